@@ -1,0 +1,83 @@
+"""What workers observe. `analysis` turns it into a Result."""
+
+from typing import Literal
+
+from pydantic import JsonValue
+
+from quantbench.record import Record
+from quantbench.result import Status, StepReport
+from quantbench.sources import Manifest
+
+
+class Built(Record):
+    """A variant's Draft."""
+
+    kind: Literal["built"] = "built"
+    draft: Manifest
+    steps: tuple[StepReport, ...]
+
+
+class Score(Record):
+    """Counts from comparing a variant's outputs with fp32's, sample by sample."""
+
+    samples: int
+    unusable: int = 0  # samples that hold NaN or infinity, and were left out
+    signal: float
+    noise: float
+    broken: bool = False  # an output had another shape, or was not finite where fp32's was
+    answers: int = 0  # a sample can have many: one for each token or pixel
+    agreed: int = 0
+    labelled: int = 0
+    correct: int = 0
+    lost: int = 0  # fp32 was right and the variant is wrong
+    gained: int = 0
+
+
+class Point(Record):
+    """One combination of the sweep."""
+
+    batch_size: int
+    threads: int | None
+    concurrency: int
+
+
+class Turn(Record):
+    """One variant's share of a round."""
+
+    calls_ms: tuple[float, ...]
+    calls_per_second: float  # of all streams together
+
+
+class Series(Record):
+    """A variant's timings at one point. Rounds with the same index ran side by side."""
+
+    point: Point
+    status: Status = "ok"
+    reason: str | None = None
+    shapes: dict[str, tuple[int, ...]] = {}
+    loads: tuple[tuple[Turn, ...], ...] = ()
+    load_ms: float | None = None
+    first_call_ms: float | None = None
+
+
+class Observed(Record):
+    """Everything seen of one variant on one target."""
+
+    status: Status = "ok"
+    reason: str | None = None
+    file: Manifest | None = None
+    size_bytes: int | None = None
+    score: Score | None = None
+    series: tuple[Series, ...] = ()
+
+
+class Measured(Record):
+    """One target's measurements, or why this worker cannot make them."""
+
+    kind: Literal["measured"] = "measured"
+    unavailable: str | None = None
+    device: str | None = None
+    form: str | None = None
+    options: dict[str, JsonValue] = {}
+    environment: dict[str, JsonValue] = {}
+    variants: dict[str, Observed] = {}

@@ -1,0 +1,1 @@
+"""A run as a graph of jobs, and what keeps that graph moving."""

@@ -1,0 +1,63 @@
+"""A run planned into jobs: build each variant, measure each target, conclude.
+
+`quantbench run` walks this graph in one process; the service keeps it in the database.
+"""
+
+from collections.abc import Collection, Iterable
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from quantbench.evidence import Built, Measured
+from quantbench.record import Record
+from quantbench.result import Result
+from quantbench.spec import Spec
+
+
+class Job(Record):
+    kind: Literal["build", "measure", "conclude"]
+    subject: str = ""  # the variant to build, or the runtime to measure on
+    after: tuple[str, ...] = ()  # keys of jobs that must have ended, however they ended
+
+    @property
+    def key(self) -> str:
+        """Names the job within its run."""
+        return f"{self.kind}:{self.subject}"
+
+    @property
+    def title(self) -> str:
+        verb = {"build": "Build", "measure": "Measure on", "conclude": "Conclude"}[self.kind]
+        return f"{verb} {self.subject}".strip()
+
+
+class Progress(Record):
+    stage: str
+    done: int = 0
+    total: int | None = None
+
+
+class Concluded(Record):
+    kind: Literal["concluded"] = "concluded"
+    result: Result
+
+
+class Outcome(Record):
+    """How a job ended: with an output, or with the reason why there is none."""
+
+    output: Annotated[Built | Measured | Concluded, Field(discriminator="kind")] | None = None
+    failure: str | None = None
+    adds: tuple[Job, ...] = ()  # further jobs for the same run
+
+
+def plan(spec: Spec) -> list[Job]:
+    builds = [Job(kind="build", subject=variant.name) for variant in spec.variants if variant.steps]
+    built = tuple(job.key for job in builds)
+    measures = [Job(kind="measure", subject=runtime, after=built) for runtime in spec.runtimes]
+    return [*builds, *measures, Job(kind="conclude")]
+
+
+def ready(jobs: Iterable[Job], ended: Collection[str]) -> list[Job]:
+    """Pick the unended jobs that may start. Conclude waits for all others, added ones too."""
+    remaining = [job for job in jobs if job.key not in ended]
+    work = [job for job in remaining if job.kind != "conclude"]
+    return [job for job in work or remaining if all(key in ended for key in job.after)]

@@ -1,0 +1,170 @@
+"""What users get back: result.json. Keys may be added; none is renamed or removed."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import JsonValue
+
+from quantbench.record import Record
+from quantbench.sources import ModelSummary
+from quantbench.steps import BASELINE
+
+Status = Literal["ok", "failed", "skipped"]
+Verdict = Literal["faster", "slower", "same", "unsure"]
+
+EXACT_DB = 150.0  # the SQNR of identical outputs, since JSON has no infinity
+
+
+class Interval(Record):
+    """An estimate with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Target(Record):
+    """A runtime, its options and one physical device."""
+
+    id: str
+    runtime: str
+    options: dict[str, JsonValue] = {}
+    device: str | None = None  # None when the target was never reached
+    environment: dict[str, JsonValue] = {}
+    form: str | None = None
+    status: Status = "ok"
+    reason: str | None = None
+
+
+class Quality(Record):
+    """How one variant's outputs compare with the labels, and with fp32's on the same target."""
+
+    target: str
+    runtime: str
+    samples: int
+    metric: Literal["top1"] | None = None  # None without labels, like `value` and `drop`
+    value: float | None = None  # percent
+    drop: Interval | None = None  # points lost
+    agreement: float | None = None  # percent; None when no output names a class
+    agreement_interval: Interval | None = None
+    sqnr_db: float
+
+
+class Latency(Record):
+    """Milliseconds a call. A percentile with too few samples behind it is None."""
+
+    p50: float
+    p90: float | None
+    p95: float | None
+    p99: float | None
+
+
+class Measurement(Record):
+    """One variant on one target at one point of the sweep. Only an `ok` one has figures."""
+
+    target: str
+    runtime: str
+    status: Status
+    reason: str | None = None
+    file: str | None = None
+    shapes: dict[str, tuple[int, ...]] = {}  # as they were fed
+    batch_size: int
+    threads: int | None  # None when the target was never reached
+    concurrency: int
+    samples: int | None = None
+    latency_ms: Latency | None = None
+    latency_interval_ms: Interval | None = None  # of the median
+    throughput: float | None = None  # samples a second
+    throughput_interval: Interval | None = None
+    speedup: Interval | None = None
+    verdict: Verdict | None = None
+    load_ms: float | None = None
+    first_call_ms: float | None = None
+    raw_ms: tuple[tuple[tuple[float, ...], ...], ...] = ()  # by load, round and call
+
+
+class Finding(Record):
+    code: str
+    target: str
+    message: str
+    evidence: dict[str, JsonValue] = {}
+    remedy: str
+
+
+class StepReport(Record):
+    """What one step of a recipe did."""
+
+    step: str
+    changed: tuple[str, ...] = ()  # layers
+    skipped: dict[str, str] = {}  # layer: why it was left alone
+    weight_share: float = 0.0  # of all layers' weights, the fraction in the changed ones
+    notes: tuple[str, ...] = ()
+
+
+class VariantResult(Record):
+    name: str
+    status: Status
+    reason: str | None = None
+    file: str | None = None  # in the first target's form, like `size_bytes`
+    size_bytes: int | None = None
+    steps: tuple[StepReport, ...] = ()
+    quality: tuple[Quality, ...] = ()
+    measurements: tuple[Measurement, ...] = ()  # for each target, in the order of the sweep
+    findings: tuple[Finding, ...] = ()
+
+    def quality_on(self, target: str) -> Quality | None:
+        return next((quality for quality in self.quality if quality.target == target), None)
+
+
+class Recommendation(Record):
+    variant: str
+    target: str
+    confirmed: bool
+    why: str  # one sentence
+    # The point of the sweep that it goes by.
+    batch_size: int
+    threads: int
+    concurrency: int
+
+
+class DataUse(Record):
+    """Which samples did what."""
+
+    name: str | None  # None when the inputs were random
+    random: bool
+    scored: int
+    calibration_name: str | None
+    calibrated: int
+
+
+class Limits(Record):
+    """The accuracy to keep. The first of these that can be measured is the one that counts."""
+
+    max_drop: float
+    min_agreement: float
+    min_sqnr_db: float
+
+
+class Result(Record):
+    format: Literal[1] = 1
+    version: str
+    created_at: datetime
+    model_name: str
+    model: ModelSummary
+    data: DataUse
+    limits: Limits
+    spec: dict[str, JsonValue]  # plain, so that a result outlives changes to the Spec class
+    notes: tuple[str, ...] = ()
+    targets: tuple[Target, ...]
+    variants: tuple[VariantResult, ...]
+    recommendation: Recommendation | None  # None when fp32 ran on no target
+    files: dict[str, str] = {}  # every file under variants/, with its SHA-256
+
+    def variant(self, name: str) -> VariantResult:
+        return {variant.name: variant for variant in self.variants}[name]
+
+    @property
+    def failure(self) -> str | None:
+        """Why the run as a whole failed: without the baseline, nothing can be compared."""
+        baseline = self.variant(BASELINE)
+        return baseline.reason if baseline.status == "failed" else None

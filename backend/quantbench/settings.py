@@ -1,0 +1,40 @@
+"""Settings, read from QUANTBENCH_* environment variables."""
+
+import tempfile
+from pathlib import Path
+
+import platformdirs
+from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from quantbench.errors import BadInput
+
+
+class Settings(BaseSettings):
+    """An unset URL means the embedded default, under `home`."""
+
+    model_config = SettingsConfigDict(env_prefix="QUANTBENCH_", env_ignore_empty=True, frozen=True)
+
+    home: Path = Field(default_factory=lambda: platformdirs.user_data_path("quantbench"))
+    database_url: str | None = None
+    broker_url: str | None = None
+    store_url: str | None = None
+    token: SecretStr | None = None
+    cache_gb: float = Field(default=20, ge=0)
+    # Outside the home, because installations with different homes still share the processor.
+    lock_dir: Path = Field(default_factory=lambda: Path(tempfile.gettempdir()))
+
+    @field_validator("home", "lock_dir")
+    @classmethod
+    def _absolute(cls, folder: Path) -> Path:
+        return folder.expanduser().absolute()
+
+
+def load_settings(home: Path | None = None) -> Settings:
+    """Read the environment; `home`, from a flag, wins over it."""
+    try:
+        return Settings() if home is None else Settings(home=home)
+    except ValidationError as error:
+        first = error.errors()[0]
+        variable = f"QUANTBENCH_{str(first['loc'][0]).upper()}"
+        raise BadInput(f"{variable} is wrong: {first['msg']}.", "Correct or unset it.") from error

@@ -1,0 +1,147 @@
+"""What users write: which variants to build, where to run them, and what accuracy to keep."""
+
+import re
+from collections import Counter
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from quantbench.errors import suggest
+from quantbench.record import Written
+from quantbench.steps import BASELINE, PRESETS, Step
+
+RuntimeName = Literal[
+    "onnxruntime-cpu",
+    "onnxruntime-cuda",
+    "onnxruntime-tensorrt",
+    "onnxruntime-migraphx",
+    "tensorrt",
+    "openvino-cpu",
+    "torch-cpu",
+    "torch-cuda",
+    "torch-hpu",
+    "tvm-cpu",
+    "tvm-cuda",
+]
+RUNTIME_NAMES: tuple[str, ...] = get_args(RuntimeName)
+DEFAULT_VARIANTS = (BASELINE, "int8", "sparse")
+MAX_VARIANTS = 32
+MAX_SWEEP_POINTS = 128
+
+T = TypeVar("T")
+
+
+def _without_repeats(values: tuple[T, ...]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(values))
+
+
+Distinct = Annotated[tuple[T, ...], Field(min_length=1), AfterValidator(_without_repeats)]
+BatchSize = Annotated[int, Field(ge=1, le=65536)]
+ThreadCount = Annotated[int, Field(ge=1, le=1024)]
+
+
+class Variant(Written):
+    """A named recipe, or a file made elsewhere. A preset's name alone stands for its recipe."""
+
+    name: str
+    steps: tuple[Step, ...] = Field(default=(), max_length=16)
+    file: str | None = None
+    model_id: int | None = None
+
+    @property
+    def is_brought(self) -> bool:
+        return self.file is not None or self.model_id is not None
+
+    @property
+    def needs_samples(self) -> bool:
+        return any(step.config.needs_samples for step in self.steps)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_preset(cls, written: Any) -> Any:
+        if isinstance(written, dict) and written.keys() == {"name"}:
+            written = written["name"]
+        if not isinstance(written, str):
+            return written
+        if (name := written.strip().lower()) not in PRESETS:
+            raise ValueError(f"'{written}' is no preset. {suggest(written, PRESETS)}")
+        return {"name": name, "steps": PRESETS[name].steps}
+
+    @field_validator("name")
+    @classmethod
+    def _fit_for_a_file_name(cls, name: str) -> str:
+        if not re.fullmatch(r"\w[\w .+-]{0,59}", name):
+            raise ValueError(
+                f"'{name}' cannot name a file. Use up to 60 letters, digits, spaces and . + - _, "
+                "and start with a letter or a digit."
+            )
+        return name
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        origins = bool(self.steps) + (self.file is not None) + (self.model_id is not None)
+        if self.name.lower() == BASELINE and (origins or self.name != BASELINE):
+            raise ValueError(f"'{BASELINE}' is the unchanged model. Give this one another name.")
+        if self.name != BASELINE and origins != 1:
+            raise ValueError(f"Give '{self.name}' exactly one of 'steps', 'file' and 'model_id'.")
+        return self
+
+
+class Sweep(Written):
+    """Every combination is timed. The recommendation goes by the first value of each."""
+
+    batch_sizes: Distinct[BatchSize] = (1, 8)
+    threads: Distinct[ThreadCount] | None = None  # None: all usable cores
+    concurrency: Distinct[ThreadCount] = (1,)
+
+    @model_validator(mode="after")
+    def _within_limit(self) -> Self:
+        points = len(self.batch_sizes) * len(self.threads or [None]) * len(self.concurrency)
+        if points > MAX_SWEEP_POINTS:
+            raise ValueError(
+                f"It has {points} combinations, and the limit is {MAX_SWEEP_POINTS}. "
+                "Split it into several runs."
+            )
+        return self
+
+
+class Timing(Written):
+    """How long to time each variant at each point of the sweep."""
+
+    seconds: float = Field(default=3.0, gt=0, le=3600)
+    loads: int = Field(default=3, ge=1, le=20)
+
+
+class Spec(Written):
+    """The settings of one run."""
+
+    variants: tuple[Variant, ...] = Field(
+        default=tuple(Variant.model_validate(name) for name in DEFAULT_VARIANTS),
+        max_length=MAX_VARIANTS,
+    )
+    runtimes: Distinct[RuntimeName] = ("onnxruntime-cpu",)
+    sweep: Sweep = Sweep()
+    timing: Timing = Timing()
+    max_drop: float = Field(default=1.0, ge=0, le=100)
+    min_agreement: float = Field(default=90.0, ge=0, le=100)
+    min_sqnr_db: float = 20.0
+    seed: int = Field(default=0, ge=0, lt=2**32)
+
+    @field_validator("variants")
+    @classmethod
+    def _baseline_first(cls, variants: tuple[Variant, ...]) -> tuple[Variant, ...]:
+        variants = _without_repeats((Variant(name=BASELINE), *variants))
+        # Some file systems ignore case, and each name becomes a file's.
+        name, uses = Counter(variant.name.lower() for variant in variants).most_common(1)[0]
+        if uses > 1:
+            raise ValueError(f"{uses} variants are named '{name}'. Give each its own name.")
+        if len(variants) > MAX_VARIANTS:
+            raise ValueError(f"The limit is {MAX_VARIANTS} variants, {BASELINE} included.")
+        return variants
+
+    @property
+    def needs_calibration(self) -> bool:
+        return any(variant.needs_samples for variant in self.variants)
+
+    def variant(self, name: str) -> Variant:
+        return next(variant for variant in self.variants if variant.name == name)

@@ -1,0 +1,122 @@
+"""Turn a spec as it was typed into a Spec, or into an error that names the nearest right value."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from quantbench.errors import BadSpec, suggest
+from quantbench.spec import Spec
+
+MAX_SPEC_BYTES = 256 * 1024
+
+
+def parse_spec(written: object) -> Spec:
+    """Check a spec that has already been decoded from YAML or JSON. None gives the defaults."""
+    try:
+        return Spec.model_validate({} if written is None else written)
+    except ValidationError as error:
+        raise _explain(error.errors()[0]) from error
+
+
+def decode_spec(content: bytes | str) -> dict[str, Any]:
+    """Decode YAML or JSON, in any of the Unicode encodings that editors save."""
+    if len(content) > MAX_SPEC_BYTES:
+        raise BadSpec(
+            f"The spec is larger than {MAX_SPEC_BYTES // 1024} kB.", "Is it the right file?"
+        )
+    try:
+        written = _decode(_as_text(content))
+    except yaml.MarkedYAMLError as error:
+        line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        tabs = "'\\t'" in str(error.problem)
+        raise BadSpec(
+            f"The spec cannot be read{line}: {error.problem}.",
+            "Indent with spaces, not tabs." if tabs else "Correct its YAML or JSON.",
+        ) from error
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise BadSpec("The spec is not YAML or JSON text.", "Is it the right file?") from error
+    if not isinstance(written, dict | None):
+        raise BadSpec("The spec holds no settings.", "Write lines such as 'variants: [int8]'.")
+    return written or {}
+
+
+def _as_text(content: bytes | str) -> str:
+    if isinstance(content, str):
+        return content
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError:
+        return content.decode("cp1252")
+
+
+def _decode(text: str) -> Any:
+    try:
+        return json.loads(text)  # JSON may be indented with tabs, which YAML forbids
+    except json.JSONDecodeError:
+        return yaml.load(text, _UniqueKeyLoader)
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """PyYAML lets a repeated key replace the first without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"'{key.value}' is given twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def _explain(error: ErrorDetails) -> BadSpec:
+    path, given = error["loc"], error["input"]
+    match error["type"]:
+        case "extra_forbidden":
+            key = str(path[-1])
+            return BadSpec(
+                f"{_place(path[:-1])} has no key '{key}'.", suggest(key, _keys_at(path[:-1]))
+            )
+        case "literal_error" if isinstance(given, str):
+            choices = re.findall(r"'([^']+)'", error["ctx"]["expected"]) or [
+                error["ctx"]["expected"]
+            ]
+            return BadSpec(f"{_place(path)} cannot be '{given}'.", suggest(given, choices))
+        case "value_error":
+            return BadSpec(f"{_place(path)} is wrong: {error['ctx']['error']}")
+        case "missing":
+            return BadSpec(f"{_place(path[:-1])} lacks '{path[-1]}'.", "Add it.")
+        case "tuple_type":
+            return BadSpec(f"{_place(path)} must be a list.", "Put its values in [brackets].")
+        case "too_short":
+            return BadSpec(f"{_place(path)} is empty.", "Give a value, or leave the key out.")
+        case "model_type":
+            return BadSpec(f"{_place(path)} must hold keys.", suggest("", _keys_at(path)))
+    shown = f" cannot be {given!r:.60}" if isinstance(given, str | int | float) else " is wrong"
+    return BadSpec(f"{_place(path)}{shown}.", error["msg"].replace("Input", "It", 1) + ".")
+
+
+def _place(path: Sequence[int | str]) -> str:
+    dotted = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
+    return f"The spec's {dotted[1:]}" if path else "The spec"
+
+
+def _keys_at(path: Sequence[int | str]) -> list[str]:
+    model: type[BaseModel] = Spec
+    for part in path:
+        if isinstance(part, str):
+            model = _model_within(model.model_fields[part].annotation) or model
+    return list(model.model_fields)
+
+
+def _model_within(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_within, get_args(annotation))), None)

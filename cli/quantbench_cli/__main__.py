@@ -1,0 +1,3 @@
+from quantbench_cli.main import main
+
+main()

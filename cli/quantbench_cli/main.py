@@ -1,0 +1,54 @@
+"""The `quantbench` command. Each command imports its machinery late, so that --help is quick."""
+
+import logging
+import os
+import signal
+import sys
+
+import typer
+
+from quantbench.errors import BadInput, QuantbenchError
+from quantbench.version import __version__
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"quantbench {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    ),
+) -> None:
+    """Find the fastest variant of a model that keeps its accuracy, on your hardware."""
+
+
+def main() -> None:
+    """Exit with 0 when done, 1 on failure and 2 on bad input. Only debugging shows a traceback."""
+    debugging = bool(os.environ.get("QUANTBENCH_DEBUG"))
+    if debugging:
+        logging.basicConfig()
+        logging.getLogger("quantbench_workers").setLevel(logging.DEBUG)
+    # As an exception, so that children are ended and scratch files removed on the way out.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app()
+    except Exception as error:
+        if debugging:
+            raise
+        print(f"Error: {_in_words(error)}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, BadInput) else 1)
+
+
+def _in_words(error: Exception) -> str:
+    if isinstance(error, QuantbenchError | OSError):
+        return str(error)
+    return (
+        f"Unexpected {type(error).__name__}: {error}. This is a fault in quantbench; "
+        "please report it, with the output under QUANTBENCH_DEBUG=1."
+    )

@@ -1,0 +1,96 @@
+"""Arguments that several commands share, and the spec that they add up to."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from quantbench.errors import BadInput, BadSpec
+
+if TYPE_CHECKING:
+    from quantbench.spec import Spec
+
+ModelPath = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="An ONNX file, or a zip of one with its weights.")
+]
+DataPath = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        help="Samples to score on: an .npz with an array for each input, and optionally 'labels'.",
+    ),
+]
+CalibrationPath = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Samples to calibrate on, in the same form as --data."),
+]
+ConfigPath = Annotated[
+    Path | None, typer.Option(metavar="SPEC", help="A YAML or JSON spec. Flags override it.")
+]
+Variants = Annotated[
+    str | None,
+    typer.Option(
+        metavar="A,B", help="Presets, or variants of the spec.", show_default="fp32,int8,sparse"
+    ),
+]
+Runtimes = Annotated[
+    str | None,
+    typer.Option(metavar="A,B", help="Where to measure.", show_default="onnxruntime-cpu"),
+]
+BatchSizes = Annotated[
+    str | None,
+    typer.Option(
+        metavar="1,8", help="The recommendation goes by the first size.", show_default="1,8"
+    ),
+]
+Home = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Where everything is kept.", show_default="QUANTBENCH_HOME"),
+]
+
+
+def existing_file(path: Path) -> Path:
+    if path.is_dir():
+        raise BadInput(f"'{path}' is a folder.", "Give the path of a file.")
+    if not path.is_file():
+        from difflib import get_close_matches
+
+        beside = [each.name for each in path.parent.glob("*")]
+        nearest = get_close_matches(path.name, beside, n=1)
+        remedy = f"Did you mean '{path.parent / nearest[0]}'?" if nearest else "Check the path."
+        raise BadInput(f"There is no file '{path}'.", remedy)
+    return path
+
+
+def spec_from(
+    config: Path | None,
+    variants: str | None = None,
+    runtimes: str | None = None,
+    batch_sizes: str | None = None,
+) -> "Spec":
+    """Lay the flags over the spec file, and make its `file` paths absolute."""
+    from quantbench.spec_reader import MAX_SPEC_BYTES, decode_spec, parse_spec
+
+    written: dict[str, Any] = {}
+    if config:
+        with existing_file(config).open("rb") as file:
+            spec = parse_spec(decode_spec(file.read(MAX_SPEC_BYTES + 1)))
+        written = spec.model_dump(mode="json")
+        for variant in written["variants"]:
+            if variant["file"] is not None:
+                variant["file"] = str(config.absolute().parent / Path(variant["file"]).expanduser())
+    if variants is not None:
+        own = {variant["name"]: variant for variant in written.get("variants", [])}
+        written["variants"] = [own.get(name, name) for name in _items(variants, "--variants")]
+    if runtimes is not None:
+        written["runtimes"] = _items(runtimes.lower(), "--runtimes")
+    if batch_sizes is not None:
+        written.setdefault("sweep", {})["batch_sizes"] = _items(batch_sizes, "--batch-sizes")
+    return parse_spec(written)
+
+
+def _items(listed: str, flag: str) -> list[str]:
+    items = [item.strip() for item in listed.split(",") if item.strip()]
+    if not items:
+        raise BadSpec(f"{flag} is empty.", "List its values with commas between them.")
+    return items

@@ -1,0 +1,84 @@
+"""Drafts and variant files that have been built before. Timings are never cached."""
+
+import hashlib
+import json
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+_LIBRARIES = ("numpy", "onnx", "onnx-ir", "onnxruntime", "onnxruntime-gpu", "scipy")
+_IN_USE_SECONDS = 3600
+
+
+def cache_key(*parts: object) -> str:
+    """Hash the parts, which must be JSON values, together with the code that builds from them."""
+    return hashlib.sha256(
+        json.dumps([_code_version(), *parts], sort_keys=True).encode()
+    ).hexdigest()
+
+
+@cache
+def _code_version() -> str:
+    # The source itself, because installs from git change code without changing the version.
+    digest = hashlib.sha256()
+    for source in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(source.read_bytes())
+    for library in _LIBRARIES:
+        with suppress(PackageNotFoundError):
+            digest.update(version(library).encode())
+    return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Cache:
+    """One folder for each key. Past the limit, the longest unused go first."""
+
+    root: Path
+    limit_bytes: int
+
+    def find(self, key: str) -> Path | None:
+        try:
+            os.utime(self.root / key)
+        except FileNotFoundError:
+            return None
+        return self.root / key
+
+    def fill(self, key: str, write: Callable[[Path], None]) -> Path:
+        """Give the key's folder, having `write` make its files unless they are there already."""
+        if found := self.find(key):
+            return found
+        partial = self.root / f"{uuid.uuid4().hex}.partial"
+        partial.mkdir(parents=True)
+        try:
+            write(partial)
+            try:
+                partial.rename(self.root / key)
+            except OSError:
+                if not self.find(key):  # otherwise another worker was first, with the same files
+                    raise
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+        self._evict()
+        return self.root / key
+
+    def _evict(self) -> None:
+        entries = []
+        for folder in self.root.iterdir():
+            with suppress(FileNotFoundError):
+                size = sum(file.stat().st_size for file in folder.iterdir())
+                entries.append((folder.stat().st_mtime, size, folder))
+        total = sum(size for _, size, _ in entries)
+        for used, size, folder in sorted(entries):
+            unwanted = total > self.limit_bytes or folder.suffix == ".partial"
+            if unwanted and time.time() - used > _IN_USE_SECONDS:
+                with suppress(FileNotFoundError):
+                    # Renamed first, so that no reader finds half of it.
+                    shutil.rmtree(folder.rename(self.root / f"{uuid.uuid4().hex}.partial"))
+                total -= size

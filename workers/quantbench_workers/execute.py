@@ -1,0 +1,51 @@
+"""Do one job. The local runner and the Celery task both come through here."""
+
+import logging
+from collections.abc import Callable, Mapping
+
+from quantbench.errors import QuantbenchError
+from quantbench.jobs.graph import Concluded, Job, Outcome
+from quantbench.jobs.request import RunRequest
+from quantbench_workers.child import Child
+from quantbench_workers.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+def execute(
+    job: Job,
+    request: RunRequest,
+    outcomes: Mapping[str, Outcome],
+    workspace: Workspace,
+    on_tick: Callable[[], None] | None = None,
+) -> Outcome:
+    """Run the job in a child process, given the outcomes of those that have ended, by key.
+
+    A failure or a crash becomes the outcome. Any other exception from `on_tick`, which runs five
+    times a second, ends the child and is passed on.
+    """
+    try:
+        with Child(on_tick=on_tick) as child:
+            return child.call(_perform, job, request, dict(outcomes), workspace)
+    except QuantbenchError as error:
+        log.debug("%s failed", job.title, exc_info=error)
+        return Outcome(failure=str(error))
+
+
+def _perform(
+    job: Job, request: RunRequest, outcomes: dict[str, Outcome], workspace: Workspace
+) -> Outcome:
+    # Imported here, so that each child loads only what its job needs.
+    match job.kind:
+        case "build":
+            from quantbench_workers.compress.build import build_variant
+
+            return Outcome(output=build_variant(job.subject, request, workspace))
+        case "measure":
+            from quantbench_workers.measure.target import measure_target
+
+            return Outcome(output=measure_target(job.subject, request, outcomes, workspace))
+        case "conclude":
+            from quantbench.analysis.conclude import conclude
+
+            return Outcome(output=Concluded(result=conclude(request, outcomes)))
