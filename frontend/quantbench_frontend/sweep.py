@@ -1,0 +1,42 @@
+"""Find a result's measurements by their place in the sweep."""
+
+from quantbench.result import Measurement, Result, VariantResult
+from quantbench_frontend.wording import plural
+
+
+def measurements_on(variant: VariantResult, target: str) -> list[Measurement]:
+    return [measurement for measurement in variant.measurements if measurement.target == target]
+
+
+def headline(result: Result, variant: VariantResult, target: str) -> Measurement | None:
+    """The measurement at the recommendation's point of the sweep, or else at the first point."""
+    place = _recommended_place(result)
+    measurements = measurements_on(variant, target)
+    return measurements[place] if place < len(measurements) else None
+
+
+def headline_point(result: Result, target: str) -> str:
+    """Name the point that `headline` picks, such as 'batch size 1, 2 threads'."""
+    found = filter(None, (headline(result, variant, target) for variant in result.variants))
+    return next(map(describe_point, found), "")
+
+
+def describe_point(measurement: Measurement) -> str:
+    parts = [f"batch size {measurement.batch_size}"]
+    if measurement.threads is not None:
+        parts.append(plural(measurement.threads, "thread"))
+    if measurement.concurrency > 1:
+        parts.append(f"concurrency {measurement.concurrency}")
+    return ", ".join(parts)
+
+
+def _recommended_place(result: Result) -> int:
+    """A place, not a point, since 'all usable cores' is another number on each machine."""
+    if not (best := result.recommendation):
+        return 0
+    points = [
+        (measurement.batch_size, measurement.threads, measurement.concurrency)
+        for measurement in measurements_on(result.variant(best.variant), best.target)
+    ]
+    point = (best.batch_size, best.threads, best.concurrency)
+    return points.index(point) if point in points else 0

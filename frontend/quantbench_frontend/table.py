@@ -1,0 +1,131 @@
+"""The table of variants as plain text, for the page and the terminal alike."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from quantbench.result import Measurement, Quality, Result, Status, Target, VariantResult, Verdict
+from quantbench.steps import BASELINE
+from quantbench_frontend import wording
+from quantbench_frontend.sweep import headline, headline_point
+
+HEADERS = ("Variant", "Latency", "Speed-up", "Top-1", "Drop", "Agreement", "SQNR", "Size")
+
+
+class Cell(NamedTuple):
+    """A figure, and its 95% interval. Set one below the other, a table fits in 80 columns."""
+
+    text: str = ""
+    interval: str = ""
+    verdict: Verdict | None = None
+
+    def lines(self) -> list[str]:
+        first = f"{self.text} {self.verdict or ''}".strip()
+        return [line for line in (first, self.interval) if line]
+
+
+@dataclass(frozen=True)
+class Row:
+    variant: str
+    cells: tuple[Cell, ...]  # one for each header; the first holds the variant's name
+    recommended: bool
+    status: Status
+    reason: str | None  # why it was not timed
+    file: str | None  # in this target's form
+
+
+@dataclass(frozen=True)
+class Table:
+    target: Target
+    point: str  # of the sweep, in words
+    headers: tuple[str, ...]
+    rows: tuple[Row, ...]
+
+    @property
+    def title(self) -> str:
+        device = f" on {self.target.device}" if self.target.device else ""
+        return ", ".join(filter(None, [self.target.runtime + device, self.point]))
+
+
+def variant_tables(result: Result) -> list[Table]:
+    """One table for each target. A column with no figure at all is left out."""
+    return [_table(result, target) for target in result.targets]
+
+
+def _table(result: Result, target: Target) -> Table:
+    timed = [(variant, headline(result, variant, target.id)) for variant in result.variants]
+    cells = [_cells(variant, measurement, target) for variant, measurement in timed]
+    headers = tuple(header for header in HEADERS if any(header in row for row in cells))
+    best = result.recommendation
+    recommended = best.variant if best and best.target == target.id else None
+    rows = []
+    for (variant, measurement), by_header in zip(timed, cells, strict=True):
+        status, reason = _outcome(variant, measurement, target)
+        row = Row(
+            variant=variant.name,
+            cells=tuple(by_header.get(header, Cell()) for header in headers),
+            recommended=variant.name == recommended,
+            status=status,
+            reason=reason,
+            file=(measurement.file if measurement else None) or variant.file,
+        )
+        rows.append(row)
+    return Table(target, headline_point(result, target.id), headers, tuple(rows))
+
+
+def _outcome(
+    variant: VariantResult, measurement: Measurement | None, target: Target
+) -> tuple[Status, str | None]:
+    if measurement and measurement.status == "ok":
+        return "ok", None
+    for source in (measurement, variant, target):
+        if source and source.status != "ok":
+            return source.status, source.reason
+    return "skipped", "It was not timed here."
+
+
+def _cells(
+    variant: VariantResult, measurement: Measurement | None, target: Target
+) -> dict[str, Cell]:
+    cells = {"Variant": Cell(variant.name)}
+    is_baseline = variant.name == BASELINE
+    if measurement:
+        cells |= _speed_cells(measurement, is_baseline)
+    if quality := variant.quality_on(target.id):
+        cells |= _quality_cells(quality, is_baseline)
+    if variant.size_bytes is not None and target.status == "ok":
+        cells["Size"] = Cell(wording.size(variant.size_bytes))
+    return cells
+
+
+def _speed_cells(measurement: Measurement, is_baseline: bool) -> dict[str, Cell]:
+    cells = {}
+    if latency := measurement.latency_ms:
+        interval = measurement.latency_interval_ms
+        cells["Latency"] = Cell(
+            wording.milliseconds(latency.p50), wording.bounds(interval) if interval else ""
+        )
+    if (speedup := measurement.speedup) and not is_baseline:
+        cells["Speed-up"] = Cell(
+            f"{wording.hundredths(speedup.value)}×",
+            wording.bounds(speedup, wording.hundredths),
+            measurement.verdict,
+        )
+    return cells
+
+
+def _quality_cells(quality: Quality, is_baseline: bool) -> dict[str, Cell]:
+    cells = {}
+    if quality.value is not None:
+        cells["Top-1"] = Cell(wording.percent(quality.value))
+    if is_baseline:
+        return cells  # the other figures would compare it with itself
+    if drop := quality.drop:
+        cells["Drop"] = Cell(wording.tenths(drop.value), wording.bounds(drop, wording.tenths))
+    if quality.agreement is not None:
+        interval = quality.agreement_interval
+        cells["Agreement"] = Cell(
+            wording.percent(quality.agreement),
+            wording.bounds(interval, wording.tenths) if interval else "",
+        )
+    cells["SQNR"] = Cell(wording.decibels(quality.sqnr_db))
+    return cells

@@ -1,0 +1,66 @@
+"""Numbers in words, written the same way on pages, in figures and in the terminal."""
+
+import math
+from collections.abc import Callable
+
+from quantbench.result import EXACT_DB, Interval
+
+
+def number(value: float) -> str:
+    """Three significant digits, but every digit before the point, and never an exponent."""
+    rounded = float(f"{value:.3g}")
+    decimals = max(2 - math.floor(math.log10(abs(rounded))), 0) if rounded else 0
+    return f"{value:,.{decimals}f}"
+
+
+def tenths(value: float) -> str:
+    return f"{value:z.1f}".replace("-", "−")
+
+
+def hundredths(value: float) -> str:
+    return f"{value:.2f}"
+
+
+def milliseconds(value: float) -> str:
+    return f"{number(value)} ms"
+
+
+def percent(value: float) -> str:
+    return f"{tenths(value)}%"
+
+
+def decibels(value: float) -> str:
+    return "exact" if value >= EXACT_DB else f"{tenths(value)} dB"
+
+
+def bounds(interval: Interval, write: Callable[[float], str] = number) -> str:
+    between = " to " if interval.low < 0 else "–"  # a dash beside a minus sign is hard to read
+    return f"{write(interval.low)}{between}{write(interval.high)}"
+
+
+def size(size_bytes: int) -> str:
+    return _scaled(size_bytes, (" B", " kB", " MB", " GB", " TB"))
+
+
+def count(amount: int) -> str:
+    return _scaled(amount, ("", " thousand", " million", " billion"))
+
+
+def plural(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours} h {minutes} min"
+    return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+
+
+def _scaled(amount: int, units: tuple[str, ...]) -> str:
+    """Divide by a thousand for each larger unit."""
+    power = 0
+    while amount / 1000**power >= 999.5 and power < len(units) - 1:
+        power += 1
+    return f"{number(amount / 1000**power) if power else amount}{units[power]}"
