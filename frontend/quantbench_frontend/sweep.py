@@ -18,16 +18,22 @@ def headline(result: Result, variant: VariantResult, target: str) -> Measurement
 def headline_point(result: Result, target: str) -> str:
     """Name the point that `headline` picks, such as 'batch size 1, 2 threads'."""
     found = filter(None, (headline(result, variant, target) for variant in result.variants))
-    return next(map(describe_point, found), "")
+    return next(map(_describe_point, found), "")
 
 
-def describe_point(measurement: Measurement) -> str:
-    parts = [f"batch size {measurement.batch_size}"]
+def describe_setting(measurement: Measurement) -> str:
+    """Name the point apart from its batch size, such as '2 threads, concurrency 4'."""
+    parts = []
     if measurement.threads is not None:
         parts.append(plural(measurement.threads, "thread"))
     if measurement.concurrency > 1:
         parts.append(f"concurrency {measurement.concurrency}")
     return ", ".join(parts)
+
+
+def _describe_point(measurement: Measurement) -> str:
+    parts = [f"batch size {measurement.batch_size}", describe_setting(measurement)]
+    return ", ".join(filter(None, parts))
 
 
 def _recommended_place(result: Result) -> int:

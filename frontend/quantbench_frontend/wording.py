@@ -1,7 +1,8 @@
-"""Numbers in words, written the same way on pages, in figures and in the terminal."""
+"""Numbers and times in words, written the same way on pages, in figures and in the terminal."""
 
 import math
 from collections.abc import Callable
+from datetime import UTC, datetime
 
 from quantbench.result import EXACT_DB, Interval
 
@@ -56,6 +57,18 @@ def duration(seconds: float) -> str:
     if hours:
         return f"{hours} h {minutes} min"
     return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def ago(time: datetime, now: datetime) -> str:
+    seconds = int((now - time).total_seconds())
+    for noun, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= length:
+            return f"{plural(seconds // length, noun)} ago"
+    return "just now"
 
 
 def _scaled(amount: int, units: tuple[str, ...]) -> str:

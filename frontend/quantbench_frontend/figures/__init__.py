@@ -1,0 +1,46 @@
+"""Pure functions from a result to Plotly figures. The browser adds the light or dark theme."""
+
+from dataclasses import dataclass
+
+import plotly.graph_objects as go
+
+from quantbench.result import Result
+from quantbench_frontend.figures.accuracy import accuracy_against_latency, accuracy_scale
+from quantbench_frontend.figures.batch import latency_by_batch_size, throughput_by_batch_size
+from quantbench_frontend.sweep import headline_point
+
+
+@dataclass(frozen=True)
+class Chart:
+    """A figure with the words around it."""
+
+    name: str
+    title: str
+    caption: str
+    figure: go.Figure
+
+
+def charts(result: Result, target: str) -> list[Chart]:
+    """One target's charts, without those that would be empty."""
+    every = [
+        Chart(
+            "accuracy",
+            "Accuracy against latency",
+            f"At {headline_point(result, target)}. Up and to the left is better. "
+            + accuracy_scale(result, target).caption,
+            accuracy_against_latency(result, target),
+        ),
+        Chart(
+            "latency",
+            "Latency against batch size",
+            "The median time of one call, with its 95% interval. Lower is better.",
+            latency_by_batch_size(result, target),
+        ),
+        Chart(
+            "throughput",
+            "Throughput against batch size",
+            "Samples a second, with the 95% interval. Higher is better.",
+            throughput_by_batch_size(result, target),
+        ),
+    ]
+    return [chart for chart in every if chart.figure.data]

@@ -1,0 +1,64 @@
+"""What the figures share."""
+
+import html
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import plotly.graph_objects as go
+
+from quantbench.result import Interval, Measurement
+from quantbench_frontend import wording
+from quantbench_frontend.palette import Look
+
+# The text is passed as data, since Plotly expands whatever is pasted into a template.
+HOVER = "<b>%{fullData.name}</b><br>%{hovertext}<extra></extra>"
+
+_WIDEST_LINEAR_RATIO = 30
+
+
+def literal(text: str) -> str:
+    """Keep a user's text as text. Plotly reads tags and `%{…}` in it, but not `&quot;`."""
+    return html.escape(text, quote=False).replace("%", "&#37;")
+
+
+def blank_figure(**layout: Any) -> go.Figure:
+    return go.Figure(layout={"template": {}, "showlegend": True, **layout})
+
+
+def marker(look: Look, size: int) -> dict[str, Any]:
+    return {"color": look.colour, "symbol": look.symbol, "size": size}
+
+
+def error_bars(intervals: Sequence[Interval], look: Look) -> dict[str, Any]:
+    return {
+        "array": [interval.high - interval.value for interval in intervals],
+        "arrayminus": [interval.value - interval.low for interval in intervals],
+        "color": look.colour,
+        "thickness": 1.5,
+        "width": 4,
+    }
+
+
+def magnitude_axis(title: str, intervals: Sequence[Interval]) -> dict[str, Any]:
+    """From zero, so that lengths compare; logarithmic where that would flatten the small values."""
+    values = [interval.value for interval in intervals]
+    if values and max(values) > _WIDEST_LINEAR_RATIO * min(values):
+        return {"title": f"{title}, log scale", "type": "log", "minorloglabels": "complete"}
+    return {"title": title, "type": "linear", "rangemode": "tozero"}
+
+
+def around(value: float, interval: Interval | None) -> Interval:
+    """The value with the interval's bounds, or with no width where there is no interval."""
+    low, high = (interval.low, interval.high) if interval else (value, value)
+    return Interval(value=value, low=low, high=high)
+
+
+def latency_of(measurement: Measurement) -> Interval | None:
+    latency = measurement.latency_ms
+    return around(latency.p50, measurement.latency_interval_ms) if latency else None
+
+
+def in_words(interval: Interval, unit: str, write: Callable[[float], str] = wording.number) -> str:
+    figure = f"{write(interval.value)}{unit}"
+    has_width = interval.low < interval.high
+    return f"{figure} ({wording.bounds(interval, write)})" if has_width else figure

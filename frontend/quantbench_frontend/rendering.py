@@ -1,0 +1,35 @@
+"""The Jinja environment that the pages and the report share."""
+
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+
+import yaml
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from quantbench.steps import BASELINE
+from quantbench_frontend import wording
+from quantbench_frontend.figures import charts
+from quantbench_frontend.palette import looks
+from quantbench_frontend.table import variant_tables
+
+STATIC = Path(__file__).parent / "static"
+PLOTLY_JS = Path(str(files("plotly") / "package_data" / "plotly.min.js"))
+
+_environment = Environment(
+    loader=PackageLoader("quantbench_frontend"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_environment.globals.update(
+    BASELINE=BASELINE, charts=charts, looks=looks, variant_tables=variant_tables, wording=wording
+)
+_environment.filters["yaml"] = partial(
+    yaml.safe_dump, sort_keys=False, allow_unicode=True, default_flow_style=None
+)
+
+
+def render(template: str, **context: object) -> str:
+    return _environment.get_template(template).render(context)
