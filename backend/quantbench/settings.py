@@ -20,6 +20,9 @@ class Settings(BaseSettings):
     broker_url: str | None = None
     store_url: str | None = None
     token: SecretStr | None = None
+    redis_prefix: str = "quantbench:"
+    lease_seconds: float = Field(default=20, ge=2, le=3600)
+    max_upload_gb: float = Field(default=10, gt=0, le=1e6)
     cache_gb: float = Field(default=20, ge=0)
     # Outside the home, because installations with different homes still share the processor.
     lock_dir: Path = Field(default_factory=lambda: Path(tempfile.gettempdir()))

@@ -1,0 +1,56 @@
+"""Bring a database up to date. Any number of processes may do so at once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import URL, Connection
+
+from quantbench.db.engine import lock_name, open_engine
+from quantbench.errors import QuantbenchError, Unsupported
+
+
+def upgrade(url: URL) -> None:
+    """Apply the missing migrations: all of them or, if one fails, none."""
+    with migrating(url) as config:
+        _refuse_newer_schema(config)
+        command.upgrade(config, "head")
+        _check_references(config.attributes["connection"])
+
+
+@contextmanager
+def migrating(url: URL) -> Iterator[Config]:
+    """Give what Alembic's commands need, inside one transaction that keeps other migrators out."""
+    # With foreign keys on, SQLite deletes the child rows of a table that is copied to be altered.
+    engine = open_engine(url, foreign_keys=False)
+    try:
+        with engine.begin() as connection:
+            lock_name(connection, "quantbench migrations")
+            config = Config(attributes={"connection": connection})
+            config.set_main_option("script_location", "quantbench_migrations:")
+            yield config
+    finally:
+        engine.dispose()
+
+
+def _refuse_newer_schema(config: Config) -> None:
+    current = MigrationContext.configure(config.attributes["connection"]).get_current_revision()
+    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+    if current is not None and current not in known:
+        raise Unsupported(
+            f"The database is at revision {current}, which this release does not know.",
+            "Upgrade quantbench, or give it a database of its own.",
+        )
+
+
+def _check_references(connection: Connection) -> None:
+    if connection.dialect.name != "sqlite":
+        return
+    if broken := connection.exec_driver_sql("PRAGMA foreign_key_check").first():
+        raise QuantbenchError(
+            f"The table '{broken[0]}' refers to a missing row of '{broken[2]}'.",
+            "The database was left as it was. Please report this.",
+        )

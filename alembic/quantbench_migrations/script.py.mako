@@ -1,0 +1,13 @@
+"""${message}."""
+
+# Workers may lag the server by a release: add a column in one release, drop the old in a later one.
+
+import sqlalchemy as sa
+from alembic import op
+${imports if imports else ""}
+revision = ${repr(up_revision)}
+down_revision = ${repr(down_revision)}
+
+
+def upgrade() -> None:
+    ${upgrades if upgrades else "pass"}

@@ -1,0 +1,129 @@
+"""Read rows, and turn them into the plain values of `resources`."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import TypeVar
+
+from sqlalchemy import Select, select
+from sqlalchemy.orm import Session, contains_eager
+
+from quantbench.db.engine import clock
+from quantbench.db.tables import LARGEST_ID, DatasetRow, JobRow, ModelRow, Row, RunRow, WorkerRow
+from quantbench.errors import NotFound
+from quantbench.resources import Page, Run, RunJob, RunSummary, StoredDataset, StoredModel, Worker
+
+RowT = TypeVar("RowT", bound=Row)
+T = TypeVar("T")
+
+OFFLINE_AFTER = timedelta(seconds=20)
+_NOUNS: dict[type[Row], str] = {ModelRow: "model", DatasetRow: "data set", RunRow: "run"}
+
+
+def find(session: Session, table: type[RowT], row_id: int, *, lock: bool = False) -> RowT:
+    row = session.get(table, row_id, with_for_update=lock) if 0 < row_id <= LARGEST_ID else None
+    if row is None:
+        raise NotFound(
+            f"There is no {_NOUNS[table]} with the id {row_id}.",
+            f"GET /api/v1/{table.__tablename__} lists those that exist.",
+        )
+    return row
+
+
+def models(session: Session, cursor: int | None, limit: int) -> Page[StoredModel]:
+    return _page(session, ModelRow, select(ModelRow), as_model, cursor, limit)
+
+
+def datasets(session: Session, cursor: int | None, limit: int) -> Page[StoredDataset]:
+    return _page(session, DatasetRow, select(DatasetRow), as_dataset, cursor, limit)
+
+
+def runs(
+    session: Session, cursor: int | None, limit: int, model_name: str | None
+) -> Page[RunSummary]:
+    query = select(RunRow).join(RunRow.model).options(contains_eager(RunRow.model))
+    if model_name is not None:
+        query = query.where(ModelRow.name == model_name)
+    return _page(session, RunRow, query, _as_run_summary, cursor, limit)
+
+
+def workers(session: Session, cursor: int | None, limit: int) -> Page[Worker]:
+    running = session.scalars(select(JobRow).where(JobRow.status == "running"))
+    job_of = {job.worker: job for job in running}
+    now = clock(session)
+
+    def as_worker(row: WorkerRow) -> Worker:
+        job = job_of.get(row.name)
+        return Worker(
+            id=row.id,
+            name=row.name,
+            device=row.device,
+            runtimes=row.runtimes,
+            online=now - row.heartbeat_at < OFFLINE_AFTER,
+            started_at=row.started_at,
+            heartbeat_at=row.heartbeat_at,
+            run_id=job.run_id if job else None,
+            job_title=job.job.title if job else None,
+        )
+
+    return _page(session, WorkerRow, select(WorkerRow), as_worker, cursor, limit)
+
+
+def as_model(row: ModelRow) -> StoredModel:
+    return StoredModel.model_validate(row, from_attributes=True)
+
+
+def as_dataset(row: DatasetRow) -> StoredDataset:
+    return StoredDataset.model_validate(row, from_attributes=True)
+
+
+def as_run(row: RunRow) -> Run:
+    jobs = sorted(row.jobs, key=lambda each: each.job.kind == "conclude")  # after added jobs too
+    return Run(**dict(_as_run_summary(row)), jobs=tuple(map(_as_job, jobs)))
+
+
+def _as_run_summary(row: RunRow) -> RunSummary:
+    return RunSummary(
+        id=row.id,
+        status=row.status,
+        failure=row.failure,
+        model_id=row.model_id,
+        model_name=row.model.name,
+        model_version=row.model.version,
+        data_id=row.data_id,
+        calibration_id=row.calibration_id,
+        created_at=row.created_at,
+        started_at=row.started_at,
+        ended_at=row.ended_at,
+        has_result=row.has_result,
+        recommendation=row.recommendation,
+    )
+
+
+def _as_job(row: JobRow) -> RunJob:
+    return RunJob(
+        id=row.id,
+        title=row.job.title,
+        status=row.status,
+        progress=row.progress if row.status == "running" else None,
+        failure=row.failure,
+        attempt=row.attempt,
+        worker=row.worker,
+        started_at=row.started_at,
+        ended_at=row.ended_at,
+    )
+
+
+def _page(
+    session: Session,
+    table: type[RowT],
+    query: Select[RowT],
+    convert: Callable[[RowT], T],
+    cursor: int | None,
+    limit: int,
+) -> Page[T]:
+    # By id and not by offset, so that rows added meanwhile neither repeat nor hide any.
+    if cursor is not None:
+        query = query.where(table.id <= min(max(cursor, 0), LARGEST_ID))
+    rows = session.scalars(query.order_by(table.id.desc()).limit(limit + 1)).all()
+    following = rows[limit].id if len(rows) > limit else None
+    return Page(items=tuple(map(convert, rows[:limit])), next=following)

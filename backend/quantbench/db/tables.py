@@ -1,0 +1,116 @@
+"""The schema. Every change here needs a migration in `quantbench_migrations`."""
+
+from datetime import datetime
+
+from sqlalchemy import ForeignKey, MetaData, Text, UniqueConstraint
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from quantbench.db.columns import TypedJson, UtcDateTime
+from quantbench.jobs.graph import Job, Outcome, Progress
+from quantbench.jobs.request import RunRequest
+from quantbench.resources import JobStatus, RunStatus, RuntimeReport
+from quantbench.result import Recommendation, Result
+from quantbench.sources import DataSummary, Manifest, ModelSummary
+
+LARGEST_ID = 2**31 - 1
+
+# Otherwise SQLite gives a deleted row's id to the next one, and old links lead somewhere new.
+_NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
+
+
+class Row(DeclarativeBase):
+    # A migration can only alter a constraint that has a name.
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_N_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+            "ck": "ck_%(table_name)s_%(constraint_name)s",
+        }
+    )
+    type_annotation_map = {datetime: UtcDateTime, str: Text}  # noqa: RUF012
+
+    id: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
+
+
+class UploadRow(Row):
+    __abstract__ = True
+
+    name: Mapped[str]
+    version: Mapped[int]
+    filename: Mapped[str]
+    manifest: Mapped[Manifest] = mapped_column(TypedJson(Manifest))
+    created_at: Mapped[datetime]
+
+
+class ModelRow(UploadRow):
+    __tablename__ = "models"
+    __table_args__ = (UniqueConstraint("name", "version"), _NEVER_REUSE_IDS)
+
+    summary: Mapped[ModelSummary] = mapped_column(TypedJson(ModelSummary))
+
+
+class DatasetRow(UploadRow):
+    __tablename__ = "datasets"
+    __table_args__ = (UniqueConstraint("name", "version"), _NEVER_REUSE_IDS)
+
+    summary: Mapped[DataSummary] = mapped_column(TypedJson(DataSummary))
+
+
+class RunRow(Row):
+    __tablename__ = "runs"
+    __table_args__ = _NEVER_REUSE_IDS
+
+    model_id: Mapped[int] = mapped_column(ForeignKey("models.id"), index=True)
+    data_id: Mapped[int | None] = mapped_column(ForeignKey("datasets.id"))
+    calibration_id: Mapped[int | None] = mapped_column(ForeignKey("datasets.id"))
+    status: Mapped[RunStatus] = mapped_column(Text, default="queued")
+    failure: Mapped[str | None]
+    created_at: Mapped[datetime]
+    started_at: Mapped[datetime | None]
+    ended_at: Mapped[datetime | None]
+    # Copied out of the result, which is too large to load for a list.
+    has_result: Mapped[bool] = mapped_column(default=False)
+    recommendation: Mapped[Recommendation | None] = mapped_column(TypedJson(Recommendation))
+    request: Mapped[RunRequest] = mapped_column(TypedJson(RunRequest), deferred=True)
+    result: Mapped[Result | None] = mapped_column(TypedJson(Result), deferred=True)
+
+    model: Mapped[ModelRow] = relationship()
+    jobs: Mapped[list["JobRow"]] = relationship(back_populates="run", order_by="JobRow.id")
+
+
+class JobRow(Row):
+    __tablename__ = "jobs"
+    __table_args__ = (UniqueConstraint("run_id", "key"), _NEVER_REUSE_IDS)
+
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id", ondelete="CASCADE"))
+    key: Mapped[str]
+    job: Mapped[Job] = mapped_column(TypedJson(Job))
+    status: Mapped[JobStatus] = mapped_column(Text, default="waiting", index=True)
+    # While it is queued: how many messages have announced it, and when the next one is due.
+    sends: Mapped[int] = mapped_column(default=0)
+    send_at: Mapped[datetime | None]
+    # Each claim raises `attempt`, which shuts out every earlier holder of the job.
+    attempt: Mapped[int] = mapped_column(default=0)
+    lost_attempts: Mapped[int] = mapped_column(default=0)
+    worker: Mapped[str | None]
+    leased_until: Mapped[datetime | None]
+    progress: Mapped[Progress | None] = mapped_column(TypedJson(Progress))
+    started_at: Mapped[datetime | None]
+    ended_at: Mapped[datetime | None]
+    failure: Mapped[str | None]
+    outcome: Mapped[Outcome | None] = mapped_column(TypedJson(Outcome), deferred=True)
+
+    run: Mapped[RunRow] = relationship(back_populates="jobs")
+
+
+class WorkerRow(Row):
+    __tablename__ = "workers"
+    __table_args__ = _NEVER_REUSE_IDS
+
+    name: Mapped[str] = mapped_column(unique=True)
+    device: Mapped[str]
+    runtimes: Mapped[dict[str, RuntimeReport]] = mapped_column(TypedJson(dict[str, RuntimeReport]))
+    started_at: Mapped[datetime]
+    heartbeat_at: Mapped[datetime]

@@ -1,0 +1,104 @@
+"""The Celery broker. It only wakes workers: a message is a job's id, and may be lost or doubled."""
+
+import fcntl
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from celery import Celery
+from kombu.exceptions import OperationalError
+from kombu.transport.sqlalchemy import Transport as SqlTransport
+from sqlalchemy import URL, make_url, text
+from sqlalchemy.exc import SQLAlchemyError
+
+from quantbench.db.engine import SQLITE_BUSY_SECONDS, Database
+from quantbench.errors import BadInput, QuantbenchError
+from quantbench.settings import Settings
+
+TASK_NAME = "quantbench.job"
+_QUEUE = "jobs"
+
+# As a transport option, this would be passed on to SQLAlchemy, which refuses it.
+SqlTransport.polling_interval = 0.25
+
+
+class BrokerAway(QuantbenchError):
+    code = "broker-away"
+
+
+class Broker:
+    """Celery on Redis, or on an SQLite file of its own."""
+
+    def __init__(self, settings: Settings) -> None:
+        embedded = URL.create("sqlite", database=str(settings.home / "broker.db"))
+        url = settings.broker_url or f"sqla+{embedded}"
+        self._file: Database | None = None
+        if url.startswith("sqla+sqlite:///"):
+            self._file = Database(make_url(url.removeprefix("sqla+")))
+            options: dict[str, Any] = {"connect_args": {"timeout": SQLITE_BUSY_SECONDS}}
+        else:
+            options = _redis_options(url, settings.redis_prefix)
+        self.celery = _configure_celery(url, options)
+
+    def declare(self) -> None:
+        """Make the queue before anyone uses it: kombu's own set-up, on first use, races."""
+        if self._file is None:
+            return  # Redis needs none
+        with Path(f"{self._file.url.database}.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            with self._file.reading() as session:
+                session.connection()  # connecting switches the file to WAL, which kombu does not
+            with self.celery.connection_for_write() as connection:
+                self.celery.amqp.queues[_QUEUE](connection.default_channel).declare()
+
+    def send(self, job_id: int) -> None:
+        try:
+            self.celery.send_task(TASK_NAME, args=[job_id], ignore_result=True)
+        except (OperationalError, SQLAlchemyError) as error:
+            raise BrokerAway(f"The broker cannot be reached: {error}") from error
+
+    def forget_delivered(self) -> None:
+        """The SQL transport hides a delivered message, but never deletes it."""
+        if self._file:
+            with self._file.writing() as session:
+                session.execute(text("DELETE FROM kombu_message WHERE NOT visible"))
+
+    def close(self) -> None:
+        self.celery.close()
+        if self._file:
+            self._file.close()
+
+
+def _redis_options(url: str, prefix: str) -> dict[str, Any]:
+    if not url.startswith(("redis://", "rediss://")):
+        raise BadInput(
+            "QUANTBENCH_BROKER_URL names neither Redis nor an SQLite file.",
+            "Give redis://HOST:PORT/NUMBER or sqla+sqlite:///FILE, or unset it.",
+        )
+    if find_spec("redis") is None:
+        raise BadInput("The Redis client is not installed.", "Run: pip install 'quantbench[redis]'")
+    return {
+        "global_keyprefix": prefix,
+        "socket_connect_timeout": 5,
+        # Redis delivers a message again if its job outlasts this. Leases recover lost jobs sooner.
+        "visibility_timeout": 24 * 3600,
+    }
+
+
+def _configure_celery(url: str, transport_options: dict[str, Any]) -> Celery:
+    celery = Celery("quantbench", set_as_current=False, fixups=[])
+    celery.conf.update(
+        # Not `broker_url`, which another program's CELERY_BROKER_URL would override.
+        broker_read_url=url,
+        broker_write_url=url,
+        broker_transport_options=transport_options,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        accept_content=["json"],
+        task_default_queue=_QUEUE,
+        task_acks_late=False,
+        task_ignore_result=True,
+        worker_prefetch_multiplier=1,
+        worker_enable_remote_control=False,
+    )
+    return celery

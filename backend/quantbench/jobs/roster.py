@@ -1,0 +1,35 @@
+"""The table of workers. Each keeps its own row fresh, since not every broker can ping them."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+
+from sqlalchemy import delete, select
+
+from quantbench.db.engine import Database, clock
+from quantbench.db.tables import WorkerRow
+from quantbench.resources import RuntimeReport
+
+SECONDS_BETWEEN_CHECK_INS = 5
+_FORGET_AFTER = timedelta(days=1)
+
+
+def check_in(
+    database: Database, name: str, device: str, runtimes: Mapping[str, RuntimeReport]
+) -> None:
+    with database.writing() as session:
+        now = clock(session)
+        known = session.scalar(select(WorkerRow).filter_by(name=name))
+        row = known or WorkerRow(name=name, started_at=now)
+        row.device, row.runtimes, row.heartbeat_at = device, dict(runtimes), now
+        session.add(row)
+
+
+def check_out(database: Database, name: str) -> None:
+    with database.writing() as session:
+        session.execute(delete(WorkerRow).filter_by(name=name))
+
+
+def forget_long_gone(database: Database) -> None:
+    with database.writing() as session:
+        long_ago = clock(session) - _FORGET_AFTER
+        session.execute(delete(WorkerRow).where(WorkerRow.heartbeat_at < long_ago))

@@ -1,0 +1,95 @@
+"""What the service says about the things it keeps. The API, pages and client all use these."""
+
+from datetime import datetime
+from typing import Generic, Literal, TypeVar
+
+from quantbench.jobs.graph import Progress
+from quantbench.record import Record
+from quantbench.result import Recommendation
+from quantbench.sources import DataSummary, ModelSummary
+
+RunStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+# A job is `waiting` for other jobs, then `queued` for a worker.
+JobStatus = Literal["waiting", "queued", "running", "succeeded", "failed", "cancelled"]
+ENDED = ("succeeded", "failed", "cancelled")
+
+T = TypeVar("T")
+
+
+class Page(Record, Generic[T]):
+    """Part of a list, newest first. Give `next` as the cursor to get the part that follows."""
+
+    items: tuple[T, ...]
+    next: int | None
+
+
+class Upload(Record):
+    id: int
+    name: str
+    version: int  # counts the uploads under this name, from 1
+    filename: str
+    created_at: datetime
+
+
+class StoredModel(Upload):
+    summary: ModelSummary
+
+
+class StoredDataset(Upload):
+    summary: DataSummary
+
+
+class RunSummary(Record):
+    id: int
+    status: RunStatus
+    failure: str | None
+    model_id: int
+    model_name: str
+    model_version: int
+    data_id: int | None
+    calibration_id: int | None
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    has_result: bool  # a failed run may have one too
+    recommendation: Recommendation | None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status in ENDED
+
+
+class RunJob(Record):
+    id: int
+    title: str
+    status: JobStatus
+    progress: Progress | None  # only while it runs
+    failure: str | None
+    attempt: int  # how many times a worker has started it
+    worker: str | None
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+class Run(RunSummary):
+    jobs: tuple[RunJob, ...]
+
+
+class RuntimeReport(Record):
+    """What a worker found when it probed one runtime."""
+
+    available: bool
+    device: str | None = None
+    reason: str | None = None  # why it is not available
+
+
+class Worker(Record):
+    id: int
+    name: str
+    device: str
+    runtimes: dict[str, RuntimeReport]
+    online: bool
+    started_at: datetime
+    heartbeat_at: datetime
+    run_id: int | None  # what it is doing now, like `job_title`
+    job_title: str | None
