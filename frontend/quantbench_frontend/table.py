@@ -6,13 +6,13 @@ from typing import NamedTuple
 from quantbench.result import Measurement, Quality, Result, Status, Target, VariantResult, Verdict
 from quantbench.steps import BASELINE
 from quantbench_frontend import wording
-from quantbench_frontend.sweep import headline, headline_point
+from quantbench_frontend.sweep import headline, headline_point, measurements_on
 
 HEADERS = ("Variant", "Latency", "Speed-up", "Top-1", "Drop", "Agreement", "SQNR", "Size")
 
 
 class Cell(NamedTuple):
-    """A figure, and its 95% interval. Set one below the other, a table fits in 80 columns."""
+    """A figure, and its 95% interval. Set one below the other, a table fits a terminal."""
 
     text: str = ""
     interval: str = ""
@@ -30,7 +30,7 @@ class Row:
     recommended: bool
     status: Status
     reason: str | None  # why it was not timed
-    file: str | None  # in this target's form
+    file: str | None  # in this target's form, if it was timed there
 
 
 @dataclass(frozen=True)
@@ -66,10 +66,15 @@ def _table(result: Result, target: Target) -> Table:
             recommended=variant.name == recommended,
             status=status,
             reason=reason,
-            file=(measurement.file if measurement else None) or variant.file,
+            file=_file(variant, target),
         )
         rows.append(row)
     return Table(target, headline_point(result, target.id), headers, tuple(rows))
+
+
+def _file(variant: VariantResult, target: Target) -> str | None:
+    files = (measurement.file for measurement in measurements_on(variant, target.id))
+    return next(filter(None, files), variant.file)
 
 
 def _outcome(

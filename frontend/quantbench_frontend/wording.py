@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from quantbench.result import EXACT_DB, Interval
 
@@ -51,8 +51,9 @@ def plural(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
-def duration(seconds: float) -> str:
-    minutes, seconds = divmod(round(seconds), 60)
+def duration(elapsed: timedelta) -> str:
+    # Never negative, though the database's clock may be ahead of this one.
+    minutes, seconds = divmod(max(round(elapsed.total_seconds()), 0), 60)
     hours, minutes = divmod(minutes, 60)
     if hours:
         return f"{hours} h {minutes} min"

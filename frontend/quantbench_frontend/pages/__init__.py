@@ -1,0 +1,15 @@
+"""The served pages. They only read: a page changes things through the REST API."""
+
+from fastapi import FastAPI
+
+from quantbench.service import Service
+from quantbench_frontend.pages import assets, errors, home, inventory, run
+
+
+def mount_pages(app: FastAPI, service: Service) -> None:
+    """Add the pages to the application that `create_app` made."""
+    app.state.service = service
+    for module in (home, run, inventory):
+        app.include_router(module.router, include_in_schema=False)
+    assets.install(app)
+    errors.install(app)

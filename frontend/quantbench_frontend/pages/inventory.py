@@ -1,0 +1,30 @@
+"""/models and /workers: what has been uploaded, and what is there to run it on."""
+
+from fastapi import APIRouter, Request
+from fastapi.responses import HTMLResponse
+
+from quantbench.api.parameters import TheService
+from quantbench.resources import Worker
+from quantbench.service import Service
+from quantbench_frontend.pages.response import page
+
+router = APIRouter()
+
+_LARGEST_FLEET = 1000
+
+
+@router.get("/models")
+def list_uploads(
+    request: Request, service: TheService, cursor: int | None = None, data_cursor: int | None = None
+) -> HTMLResponse:
+    models, datasets = service.models(cursor), service.datasets(data_cursor)
+    return page(request, "models.html", models=models, datasets=datasets)
+
+
+@router.get("/workers")
+def list_workers(request: Request, service: TheService, cursor: int | None = None) -> HTMLResponse:
+    return page(request, "workers.html", workers=service.workers(cursor))
+
+
+def online_workers(service: Service) -> list[Worker]:
+    return [worker for worker in service.workers(limit=_LARGEST_FLEET).items if worker.online]

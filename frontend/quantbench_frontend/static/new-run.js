@@ -1,0 +1,75 @@
+// The form that starts a run. The server checks the values; this puts its answer by the right field.
+
+import { Problem, post } from "./api.js";
+import { Field, UploadField } from "./fields.js";
+
+const LIMITS = ["max_drop", "min_agreement", "min_sqnr_db"];
+
+const form = document.getElementById("new-run");
+const button = form.querySelector("[type=submit]");
+const fields = Object.fromEntries([
+  ...["model", "data", "calibration"].map((name) => [name, new UploadField(name)]),
+  ...["variants", "runtimes", "batch_sizes", ...LIMITS, "run"].map((name) => [name, new Field(name)]),
+]);
+
+function readSpec() {
+  const values = new FormData(form);
+  const batchSizes = values.get("batch_sizes").split(/[\s,]+/).filter(Boolean);
+  return {
+    variants: values.getAll("variants"),
+    runtimes: values.getAll("runtimes"),
+    // A word goes as it was typed, so that the server can quote it.
+    sweep: { batch_sizes: batchSizes.map((size) => (/^-?\d+$/.test(size) ? Number(size) : size)) },
+    ...Object.fromEntries(LIMITS.map((name) => [name, Number(values.get(name))])),
+  };
+}
+
+function lacking(name, cause, remedy) {
+  return Object.assign(new Problem({ cause, remedy }), { field: fields[name] });
+}
+
+// A problem names a data set by its name, and a setting by its key.
+function fieldAtFault({ code, cause }, data, calibration) {
+  const names = (upload) => upload && cause.includes(`'${upload.name}'`);
+  if (code === "bad-model") return fields.model;
+  if (code === "bad-data") return names(calibration) && !names(data) ? fields.calibration : fields.data;
+  const key = cause.match(/^The spec's (?:sweep\.)?(\w+)/)?.[1];
+  return fields[key] ?? fields.run;
+}
+
+async function startRun() {
+  const [model, data, calibration] = await Promise.all(
+    [fields.model, fields.data, fields.calibration].map((field) => field.stored()),
+  );
+  const spec = readSpec();
+  if (!model) throw lacking("model", "There is no model to run.", "Choose an ONNX file.");
+  if (!spec.runtimes.length) throw lacking("runtimes", "No runtime is ticked.", "Tick at least one.");
+  const ids = { model_id: model.id, data_id: data?.id, calibration_id: calibration?.id };
+  try {
+    return await post("runs", { ...ids, spec });
+  } catch (problem) {
+    throw Object.assign(problem, { field: fieldAtFault(problem, data, calibration) });
+  }
+}
+
+function setBusy(busy) {
+  button.disabled = busy;
+  button.textContent = busy ? "Starting…" : "Start run";
+}
+
+form.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  for (const field of Object.values(fields)) field.clearProblem();
+  setBusy(true);
+  try {
+    const run = await startRun();
+    location.assign(`/runs/${run.id}`);
+  } catch (problem) {
+    setBusy(false);
+    problem.field.showProblem(problem);
+    problem.field.focus();
+  }
+});
+
+// The Back button can bring this page back as it was left.
+addEventListener("pageshow", () => setBusy(false));
