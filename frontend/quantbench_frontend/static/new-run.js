@@ -30,7 +30,7 @@ function lacking(name, cause, remedy) {
 
 // A problem names a data set by its name, and a setting by its key.
 function fieldAtFault({ code, cause }, data, calibration) {
-  const names = (upload) => upload && cause.includes(`'${upload.name}'`);
+  const names = (upload) => upload && cause.startsWith(`'${upload.name}'`);
   if (code === "bad-model") return fields.model;
   if (code === "bad-data") return names(calibration) && !names(data) ? fields.calibration : fields.data;
   const key = cause.match(/^The spec's (?:sweep\.)?(\w+)/)?.[1];

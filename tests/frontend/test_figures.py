@@ -1,0 +1,114 @@
+import pytest
+
+from quantbench.spec import MAX_VARIANTS
+from quantbench_frontend.figures import charts
+from quantbench_frontend.figures.accuracy import accuracy_against_latency
+from quantbench_frontend.figures.batch import latency_by_batch_size, throughput_by_batch_size
+from quantbench_frontend.palette import looks
+from tests.frontend.results import (
+    CPU,
+    NO_GPU,
+    changed,
+    failed,
+    result,
+    timed,
+    typical,
+    untimed,
+    variant,
+)
+
+
+def traces(figure):
+    return {trace.name: trace for trace in figure.data}
+
+
+def test_top1_is_drawn_with_the_paired_interval_and_the_limit():
+    figure = accuracy_against_latency(typical(), "t1")
+    int8 = traces(figure)["int8"]
+
+    assert (int8.x, int8.y) == ((5,), (79.5,))
+    assert (int8.error_x.arrayminus, int8.error_x.array) == ((0.5,), (1,))
+    # It may lose 2 points more than estimated, or 1 fewer: the long bar points down.
+    assert (int8.error_y.arrayminus, int8.error_y.array) == ((2,), (1,))
+    assert figure.layout.shapes[-1].y0 == 79
+    assert figure.layout.yaxis.title.text == "Top-1 accuracy (%)"
+
+
+def test_without_labels_agreement_stands_for_accuracy():
+    figure = accuracy_against_latency(typical(labels=False), "t1")
+
+    assert [trace.y for trace in figure.data] == [(100,), (95,)]
+    assert figure.layout.shapes[-1].y0 == 90
+
+
+def test_without_classes_sqnr_does_and_the_exact_baseline_is_an_upright_line():
+    figure = accuracy_against_latency(typical(labels=False, classes=False), "t1")
+    baseline, limit = figure.layout.shapes
+
+    assert [(trace.name, trace.y) for trace in figure.data] == [("int8", (25,))]
+    assert (baseline.name, baseline.x0, baseline.x1) == ("fp32", 10, 10)
+    assert limit.y0 == 20
+    assert figure.layout.yaxis.title.text == "SQNR against fp32 (dB)"
+
+
+def test_batch_sizes_are_in_order_whatever_the_order_of_the_sweep():
+    run = typical(batch_sizes=(128, 1, 8))
+
+    latency, throughput = latency_by_batch_size(run, "t1"), throughput_by_batch_size(run, "t1")
+
+    assert latency.layout.xaxis.categoryarray == ("1", "8", "128")
+    assert traces(latency)["int8"].x == ("1", "8", "128")
+    assert traces(latency)["int8"].y == (5, 40, 640)
+    assert traces(latency)["int8"].error_y.array == pytest.approx((1, 8, 128))
+    assert traces(throughput)["int8"].y == (200, 200, 200)
+    assert traces(throughput)["int8"].error_y.arrayminus == (20, 20, 20)
+
+
+def test_only_a_wide_range_gets_a_logarithmic_axis_and_its_title_says_so():
+    narrow = latency_by_batch_size(typical(), "t1").layout.yaxis
+    wide = latency_by_batch_size(typical(batch_sizes=(1, 128)), "t1").layout.yaxis
+
+    assert (narrow.type, narrow.title.text) == ("linear", "Median latency (ms)")
+    assert (wide.type, wide.title.text) == ("log", "Median latency (ms), log scale")
+
+
+def test_each_thread_count_gets_its_own_line_in_the_variants_colour():
+    swept = (timed("fp32", 20, threads=1), timed("fp32", 10, threads=2))
+    run = result(changed(variant("fp32", 10), measurements=swept))
+
+    one, two = latency_by_batch_size(run, "t1").data
+
+    assert (one.name, one.y) == ("fp32, 1 thread", (20,))
+    assert (two.name, two.y) == ("fp32, 2 threads", (10,))
+    assert one.line.color == two.line.color
+    assert one.line.dash != two.line.dash
+
+
+def test_what_was_not_timed_is_not_drawn():
+    partly = (timed("int8", 5), untimed("Out of memory.", batch_size=8))
+    run = result(
+        variant("fp32", 10),
+        changed(variant("int8", 5), measurements=partly),
+        failed("sparse", "It crashed."),
+        targets=(CPU, NO_GPU),
+    )
+
+    drawn = {name: trace.x for name, trace in traces(latency_by_batch_size(run, "t1")).items()}
+
+    assert drawn == {"fp32": ("1", "8"), "int8": ("1",)}
+    assert charts(run, NO_GPU.id) == []
+
+
+def test_a_variant_has_one_colour_in_every_figure_and_a_preset_in_every_run():
+    run = result(variant("fp32", 10), variant("mine", 7), variant("int8", 5))
+
+    for chart in charts(run, "t1"):
+        colours = {trace.name: trace.marker.color for trace in chart.figure.data}
+        assert colours == {name: look.colour for name, look in looks(run).items()}
+    assert looks(run)["int8"] == looks(typical())["int8"]
+
+
+def test_no_two_variants_of_the_largest_run_look_alike():
+    others = [variant(f"v{index}", 5) for index in range(MAX_VARIANTS - 1)]
+
+    assert len(set(looks(result(variant("fp32", 10), *others)).values())) == MAX_VARIANTS
