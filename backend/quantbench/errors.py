@@ -10,6 +10,7 @@ QuantbenchError         exit status 1
 │   └── Unauthorized
 ├── Conflict            right request, wrong moment
 ├── Unsupported         this machine or this model cannot do what was asked
+├── Unreachable         a server, database or broker does not answer
 └── Crashed             a child process died
 """
 
@@ -65,6 +66,10 @@ class Conflict(QuantbenchError):
 
 class Unsupported(QuantbenchError):
     code = "unsupported"
+
+
+class Unreachable(QuantbenchError):
+    code = "unreachable"
 
 
 class Crashed(QuantbenchError):

@@ -9,8 +9,14 @@ import typer
 
 from quantbench.errors import BadInput, QuantbenchError
 from quantbench.version import __version__
+from quantbench_cli.serve import serve
+from quantbench_cli.submit import submit
+from quantbench_cli.worker import worker
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
+app.command()(submit)
+app.command()(serve)
+app.command()(worker)
 
 
 def _print_version(asked: bool) -> None:

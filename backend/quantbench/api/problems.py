@@ -108,7 +108,7 @@ def _no_such_address(request: Request) -> NotFound:
 
 def _server_trouble(error: Exception) -> tuple[QuantbenchError, HTTPStatus]:
     if isinstance(error, OperationalError):
-        away = QuantbenchError("The server cannot use its database.", "Try again shortly.")
+        away = errors.Unreachable("The server cannot use its database.", "Try again shortly.")
         return away, HTTPStatus.SERVICE_UNAVAILABLE
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         full = QuantbenchError("The server's disk is full.", "Free some space, and try again.")

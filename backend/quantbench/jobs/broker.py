@@ -12,7 +12,7 @@ from sqlalchemy import URL, make_url, text
 from sqlalchemy.exc import SQLAlchemyError
 
 from quantbench.db.engine import SQLITE_BUSY_SECONDS, Database
-from quantbench.errors import BadInput, QuantbenchError
+from quantbench.errors import BadInput, Unreachable
 from quantbench.settings import Settings
 
 TASK_NAME = "quantbench.job"
@@ -20,10 +20,6 @@ _QUEUE = "jobs"
 
 # As a transport option, this would be passed on to SQLAlchemy, which refuses it.
 SqlTransport.polling_interval = 0.25
-
-
-class BrokerAway(QuantbenchError):
-    code = "broker-away"
 
 
 class Broker:
@@ -55,7 +51,7 @@ class Broker:
         try:
             self.celery.send_task(TASK_NAME, args=[job_id], ignore_result=True)
         except (OperationalError, SQLAlchemyError) as error:
-            raise BrokerAway(f"The broker cannot be reached: {error}") from error
+            raise Unreachable(f"The broker cannot be reached ({error}).") from error
 
     def forget_delivered(self) -> None:
         """The SQL transport hides a delivered message, but never deletes it."""

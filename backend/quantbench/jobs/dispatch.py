@@ -10,7 +10,8 @@ from sqlalchemy import select, update
 
 from quantbench.db.engine import Database, clock
 from quantbench.db.tables import JobRow
-from quantbench.jobs.broker import Broker, BrokerAway
+from quantbench.errors import Unreachable
+from quantbench.jobs.broker import Broker
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ def send_due_jobs(database: Database, broker: Broker) -> None:
     for sent, job_id in enumerate(due):
         try:
             broker.send(job_id)
-        except BrokerAway as error:
+        except Unreachable as error:
             log.warning("%s Queued jobs wait for it.", error)
             _retry_soon(database, due[sent:])
             return

@@ -1,0 +1,1 @@
+"""The machinery behind `serve`, `worker` and `submit`, imported only when one of them runs."""

@@ -1,0 +1,72 @@
+"""The worker processes that a server keeps running beside it."""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Event, Thread
+
+log = logging.getLogger(__name__)
+
+_SECONDS_TO_LEAVE = 10
+_LONGEST_PAUSE_SECONDS = 60
+
+
+@contextmanager
+def crew(size: int, home: Path) -> Iterator[None]:
+    """Run workers until the block ends, and replace any that dies."""
+    leaving = Event()
+    keepers = [Thread(target=_keep_one_worker, args=(home, leaving)) for _ in range(size)]
+    for keeper in keepers:
+        keeper.start()
+    try:
+        yield
+    finally:
+        leaving.set()
+        for keeper in keepers:
+            keeper.join()
+
+
+def leave_with_server() -> None:
+    """In a worker: stop when standard input closes, as it does however the server ends."""
+
+    def wait_then_stop() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(_SECONDS_TO_LEAVE)
+        os._exit(1)
+
+    Thread(target=wait_then_stop, daemon=True).start()
+
+
+def _keep_one_worker(home: Path, leaving: Event) -> None:
+    pause = 1
+    while not leaving.is_set():
+        started = time.monotonic()
+        status = _run_worker(home, leaving)
+        if leaving.is_set():
+            return
+        if time.monotonic() - started > _LONGEST_PAUSE_SECONDS:
+            pause = 1
+        log.warning("A worker ended with status %d. Another starts in %d s.", status, pause)
+        leaving.wait(pause)
+        pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+
+
+def _run_worker(home: Path, leaving: Event) -> int:
+    # -P: a file in the user's folder must not be imported in place of a library.
+    command = [sys.executable, "-P", "-m", "quantbench_cli", "worker", f"--home={home}", "--crew"]
+    # A session of its own, so that Ctrl-C reaches only the server, which then ends its workers.
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as worker:
+        while worker.poll() is None and not leaving.wait(0.5):
+            pass
+        try:
+            worker.communicate(timeout=_SECONDS_TO_LEAVE)  # closes its standard input
+        except subprocess.TimeoutExpired:
+            worker.kill()
+    return worker.returncode

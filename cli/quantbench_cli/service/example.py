@@ -1,0 +1,55 @@
+"""The built-in example, queued so that a new installation has something to show."""
+
+import sys
+from pathlib import Path
+from threading import Event
+
+from quantbench.errors import QuantbenchError
+from quantbench.service import Received, Service
+from quantbench.spec import Spec
+from quantbench_workers.child import Child
+
+NAME = "example-digits"
+
+
+class _Stopping(Exception):
+    pass
+
+
+def offer_example(service: Service, url: str, stopping: Event) -> None:
+    """Say where the example's run is, having queued one if there is none."""
+    earlier = service.runs(limit=1, model_name=NAME).items
+    try:
+        run_id = earlier[0].id if earlier else _queue_example(service, stopping)
+    except _Stopping:
+        return
+    except QuantbenchError as error:
+        print(f"The example could not be made. {error}", file=sys.stderr)
+    else:
+        print(f"The example is at {url}/runs/{run_id}", file=sys.stderr)
+
+
+def _queue_example(service: Service, stopping: Event) -> int:
+    def leave_if_stopping() -> None:
+        if stopping.is_set():
+            raise _Stopping
+
+    print("Training the example's model…", file=sys.stderr)
+    with service.temporary_folder() as folder:
+        with Child(on_tick=leave_if_stopping) as child:
+            child.call(_write_example, folder)
+
+        def received(filename: str, name: str) -> Received:
+            return Received(folder / filename, name, filename)
+
+        model = service.add_model(received("model.onnx", NAME))
+        data = service.add_dataset(received("evaluation.npz", f"{NAME}-evaluation"))
+        calibration = service.add_dataset(received("calibration.npz", f"{NAME}-calibration"))
+    return service.start_run(Spec(), model.id, data.id, calibration.id).id
+
+
+def _write_example(folder: Path) -> None:
+    # Imported in the child, so that the server never loads torch.
+    from quantbench_workers.example import write_example
+
+    write_example(folder)

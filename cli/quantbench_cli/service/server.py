@@ -1,0 +1,101 @@
+"""All in one: the API, the pages, the reconciler and some workers."""
+
+import errno
+import socket
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from threading import Event, Thread
+from types import FrameType
+
+import uvicorn
+from fastapi import FastAPI
+
+from quantbench.api.app import create_app
+from quantbench.errors import BadInput
+from quantbench.jobs.reconciler import reconcile_until
+from quantbench.loopback import is_loopback
+from quantbench.service import Service
+from quantbench.settings import Settings
+from quantbench_cli.service.crew import crew
+from quantbench_cli.service.example import offer_example
+from quantbench_cli.service.startup import open_installation
+from quantbench_frontend.pages import mount_pages
+from quantbench_workers.inspector import ChildInspector
+from quantbench_workers.workspace import scratch_folder
+
+
+def run_server(settings: Settings, host: str, port: int, workers: int, example: bool) -> None:
+    """Serve until SIGTERM or Ctrl-C."""
+    if settings.token is None and not is_loopback(host):
+        raise BadInput(
+            f"With --host {host}, other machines could use this server, and it has no token.",
+            "Set QUANTBENCH_TOKEN to a long random secret, or leave --host out.",
+        )
+    stopping = Event()
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listen(host, port))
+        installation = stack.enter_context(open_installation(settings))
+        scratch = stack.enter_context(scratch_folder(settings))
+        service = Service(installation, ChildInspector(), scratch)
+        app = create_app(service, stopping)
+        mount_pages(app, service)
+
+        stack.enter_context(crew(workers, settings.home))
+        stack.enter_context(_beside(partial(reconcile_until, stopping, installation), stopping))
+        url = _url_of(listener)
+        print(f"quantbench is at {url} (Ctrl-C stops it)", file=sys.stderr)
+        if example:
+            stack.enter_context(_beside(partial(offer_example, service, url, stopping), stopping))
+        _WebServer(app, stopping).run(sockets=[listener])
+
+
+class _WebServer(uvicorn.Server):
+    """Sets `stopping` on a signal, and then returns, where uvicorn would raise the signal again."""
+
+    def __init__(self, app: FastAPI, stopping: Event) -> None:
+        super().__init__(
+            uvicorn.Config(
+                app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=5
+            )
+        )
+        self._stopping = stopping
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self.force_exit, self.should_exit = self.should_exit, True
+        self._stopping.set()
+
+
+@contextmanager
+def _beside(work: Callable[[], None], stopping: Event) -> Iterator[None]:
+    thread = Thread(target=work, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        thread.join(timeout=5)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise BadInput(
+                f"Port {port} is already in use.", "Stop what uses it, or choose one with --port."
+            ) from error
+        raise BadInput(
+            f"Cannot listen on {host}, port {port}: {error.strerror}.", "Check --host and --port."
+        ) from error
+    # Connections inherit this. Without it, each small answer waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

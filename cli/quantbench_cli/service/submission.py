@@ -1,0 +1,66 @@
+"""Send a run's files to a server, and follow the run there."""
+
+import tempfile
+import zipfile
+from pathlib import Path
+
+from quantbench.client import Client
+from quantbench.jobs.graph import Progress
+from quantbench.resources import ENDED, Run
+from quantbench.spec import Spec, Variant
+from quantbench_cli.terminal import JobBars
+from quantbench_workers.inspector import ChildInspector
+
+
+def send_run(
+    client: Client, spec: Spec, model: Path, data: Path | None, calibration: Path | None
+) -> int:
+    """Upload everything that the run needs, start it, and give its id."""
+    model_id = _upload_model(client, model)
+    variants = tuple(_with_file_uploaded(client, variant) for variant in spec.variants)
+    return client.start_run(
+        model_id,
+        data_id=client.upload_dataset(data) if data else None,
+        calibration_id=client.upload_dataset(calibration) if calibration else None,
+        spec=spec.model_copy(update={"variants": variants}),
+    )
+
+
+def follow_run(client: Client, run_id: int) -> Run:
+    """Show a progress bar for each job until the run ends."""
+    finished: set[int] = set()
+    with JobBars() as bars:
+        for run in client.watch(run_id):
+            for job in run.jobs:
+                if job.status in ("queued", "running"):
+                    stage = "waiting for a worker" if job.status == "queued" else "starting"
+                    bars.update(job.title, job.progress or Progress(stage=stage))
+                elif job.status in ENDED and job.id not in finished:
+                    finished.add(job.id)
+                    bars.finish(
+                        job.title, "Cancelled." if job.status == "cancelled" else job.failure
+                    )
+    return run
+
+
+def _with_file_uploaded(client: Client, variant: Variant) -> Variant:
+    if variant.file is None:
+        return variant
+    # Under a name of its own: as "model", it would pass for a new version of the model itself.
+    name = f"{Path(variant.file).stem} ({variant.name})"
+    return Variant(name=variant.name, model_id=_upload_model(client, Path(variant.file), name))
+
+
+def _upload_model(client: Client, path: Path, name: str | None = None) -> int:
+    if zipfile.is_zipfile(path):
+        return client.upload_model(path, name)
+    with tempfile.TemporaryDirectory() as unpacked, tempfile.TemporaryDirectory() as packed:
+        # Only the model itself says which of the files beside it hold its weights.
+        files = ChildInspector().model(path.absolute(), path.name, Path(unpacked)).files
+        if len(files) == 1:
+            return client.upload_model(path, name)
+        archive = Path(packed) / f"{path.stem}.zip"
+        with zipfile.ZipFile(archive, "w", strict_timestamps=False) as output:
+            for member, source in files.items():
+                output.write(source, member)
+        return client.upload_model(archive, name)

@@ -1,0 +1,67 @@
+"""A Celery worker that does one job at a time."""
+
+import logging
+import os
+import signal
+import socket
+
+from celery.exceptions import WorkerShutdown
+from sqlalchemy.exc import OperationalError
+
+from quantbench.errors import QuantbenchError
+from quantbench.installation import Installation
+from quantbench.jobs.broker import TASK_NAME
+from quantbench_workers.tasks.attempt import attempt_job
+from quantbench_workers.tasks.presence import listed
+
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    def __init__(self, installation: Installation, device: str) -> None:
+        self._installation = installation
+        self._device = device
+        self._name = f"{socket.gethostname()}:{os.getpid()}"
+        self._busy = False
+        self._stopping = False
+
+    def work(self) -> None:
+        """Take jobs until SIGTERM or Ctrl-C. Either ends the current job and hands it back."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._stop)
+        celery = self._installation.broker.celery
+
+        def job(job_id: int) -> None:
+            self._on_message(job_id)
+
+        celery.task(job, name=TASK_NAME, shared=False)
+        # The controller, since Celery's own program takes over logging and signals. The solo pool,
+        # since the others reserve a job that then waits while another worker is idle.
+        controller = celery.WorkController(
+            pool="solo",
+            concurrency=1,
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=True,
+        )
+        with listed(self._installation.database, self._name, self._device):
+            log.info("Worker %s is ready for jobs on %s.", self._name, self._device)
+            controller.start()
+        if not self._stopping:
+            raise QuantbenchError("The worker stopped by itself.", "The lines above say why.")
+
+    def _on_message(self, job_id: int) -> None:
+        self._busy = True
+        try:
+            attempt_job(self._installation, job_id, self._name, lambda: self._stopping)
+        except OperationalError as error:
+            log.warning("Job %s will be queued again: the database failed: %s", job_id, error.orig)
+        finally:
+            self._busy = False
+        if self._stopping:
+            raise WorkerShutdown(0)
+
+    def _stop(self, *_: object) -> None:
+        repeated, self._stopping = self._stopping, True
+        if not self._busy and not repeated:  # a busy worker leaves once its job is handed back
+            raise WorkerShutdown(0)
