@@ -1,4 +1,4 @@
-"""Read a page as a user sees it."""
+"""Steps that several browser tests take."""
 
 
 def drawn(page, chart):
@@ -11,3 +11,18 @@ def drawn(page, chart):
 def overflows_sideways(page):
     # Charts follow a new width a moment later, so callers set the width before they load.
     return page.evaluate("document.documentElement.scrollWidth > innerWidth")
+
+
+def press_start(page):
+    page.get_by_role("button", name="Start run").click()
+
+
+def run_id_of(page):
+    page.wait_for_url("**/runs/*")
+    return int(page.url.rpartition("/")[2])
+
+
+def upload(api, resource, path, name):
+    parameters = {"name": name, "filename": path.name}
+    answer = api.post(f"/{resource}", params=parameters, content=path.read_bytes())
+    return answer.raise_for_status().json()["id"]

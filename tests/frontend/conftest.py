@@ -38,5 +38,5 @@ def page(browser, console_errors):
     page.on("console", lambda note: note.type == "error" and console_errors.append(note.text))
     yield page
     context.close()
-    servers = {urlsplit(url).netloc for url in requested if not url.startswith(("blob:", "data:"))}
-    assert len(servers) <= 1, servers
+    servers = {urlsplit(url).netloc for url in requested if url.startswith(("http", "ws"))}
+    assert servers <= {urlsplit(url).netloc for url in requested[:1]}

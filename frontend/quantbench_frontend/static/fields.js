@@ -1,6 +1,8 @@
 // The form's fields: each can show a problem, and some upload a file.
 
-import { post } from "./api.js";
+import { Problem, post } from "./api.js";
+
+const STOPPED = { cause: "The upload was stopped.", remedy: "Start the run again when you are ready." };
 
 export class Field {
   constructor(name) {
@@ -27,77 +29,81 @@ export class Field {
   }
 }
 
-// Holds a new file or an earlier upload. A file is sent at once, so a bad one is refused at once.
+// Holds a new file with the name to store it under, or an earlier upload.
 export class UploadField extends Field {
-  #upload = null; // a promise of the chosen file's upload
+  #upload = null; // kept, so that correcting another field does not send this file again
   #sending = new AbortController();
 
   constructor(name) {
     super(name);
+    this.name = this.element.querySelector(".naming input");
     this.earlier = this.element.querySelector("select");
     this.progress = this.element.querySelector("progress");
     this.status = this.element.querySelector("[role=status]");
 
-    this.control.addEventListener("change", () => {
-      this.earlier.value = "";
-      this.#showFile();
-      this.stored().catch(() => {}); // already shown beside the field
-    });
-    this.earlier.addEventListener("change", () => this.#removeFile());
+    this.control.addEventListener("change", () => this.#showFile());
+    this.name.addEventListener("input", () => this.#forgetUpload());
     this.element.querySelector("button").addEventListener("click", () => {
-      this.#removeFile();
+      this.control.value = "";
+      this.#showFile();
       this.control.focus();
     });
   }
 
-  // The id and name that the server knows the choice by, or null when nothing is chosen.
-  async stored() {
-    const [file] = this.control.files;
-    if (file) return (this.#upload ??= this.#send(file));
-    const [option] = this.earlier.selectedOptions;
-    return option.value ? { id: Number(option.value), name: option.dataset.name } : null;
+  get isEmpty() {
+    return !this.control.files.length && !this.earlier.value;
   }
 
-  #removeFile() {
-    this.control.value = "";
-    this.#showFile();
+  // Uploads the file if need be. Gives the id and name that the server knows it by, or null.
+  async stored() {
+    if (this.isEmpty) return null;
+    const [file] = this.control.files;
+    if (file) return (this.#upload ??= this.#send(file));
+    return { id: Number(this.earlier.value), name: this.earlier.selectedOptions[0].dataset.name };
   }
 
   #showFile() {
-    const [file] = this.control.files;
+    const filename = this.control.files[0]?.name ?? "";
+    this.#forgetUpload();
+    this.clearProblem();
+    this.earlier.value = "";
+    this.name.value = filename.replace(/\.[^.]*$/, "");
+    this.element.classList.toggle("has-file", Boolean(filename));
+    this.element.querySelector(".chosen b").textContent = filename;
+  }
+
+  #forgetUpload() {
     this.#sending.abort();
     this.#upload = null;
-    this.clearProblem();
-    this.progress.hidden = true;
-    this.element.classList.toggle("has-file", Boolean(file));
-    this.element.querySelector(".chosen b").textContent = file?.name ?? "";
+    this.#showStatus("");
   }
 
   async #send(file) {
     const { signal } = (this.#sending = new AbortController());
-    const path = `${this.element.dataset.resource}?${new URLSearchParams({ filename: file.name })}`;
+    const query = new URLSearchParams({ name: this.name.value, filename: file.name });
+    const onProgress = (sent) => this.#showProgress(sent);
     this.#showProgress(0);
+    this.element.scrollIntoView({ block: "nearest" });
     try {
-      const stored = await post(path, file, { signal, onProgress: (sent) => this.#showProgress(sent) });
-      this.#showEnd(`Stored as ${stored.name} v${stored.version}`);
+      const stored = await post(`${this.element.dataset.resource}?${query}`, file, { signal, onProgress });
+      this.#showStatus(`Stored as ${stored.name} v${stored.version}`);
       return stored;
-    } catch (problem) {
-      if (signal.aborted) return this.stored(); // the user has chosen something else
-      this.#upload = null; // so that starting the run tries again
-      this.#showEnd("Not stored");
+    } catch (failure) {
+      const problem = signal.aborted ? new Problem(STOPPED) : failure;
+      this.#forgetUpload(); // so that the next try sends it again
       this.showProblem(problem);
       throw Object.assign(problem, { field: this });
     }
   }
 
   #showProgress(sent) {
+    this.#showStatus(sent < 1 ? `Uploading, ${Math.floor(100 * sent)}%` : "Checking…");
     this.progress.hidden = false;
     this.progress.value = sent;
-    this.status.textContent = sent < 1 ? `Uploading, ${Math.floor(100 * sent)}%` : "Checking…";
   }
 
-  #showEnd(status) {
+  #showStatus(text) {
     this.progress.hidden = true;
-    this.status.textContent = status;
+    this.status.textContent = text;
   }
 }

@@ -38,12 +38,12 @@ function fieldAtFault({ code, cause }, data, calibration) {
 }
 
 async function startRun() {
+  const spec = readSpec();
+  if (fields.model.isEmpty) throw lacking("model", "There is no model to run.", "Choose an ONNX file.");
+  if (!spec.runtimes.length) throw lacking("runtimes", "No runtime is ticked.", "Tick at least one.");
   const [model, data, calibration] = await Promise.all(
     [fields.model, fields.data, fields.calibration].map((field) => field.stored()),
   );
-  const spec = readSpec();
-  if (!model) throw lacking("model", "There is no model to run.", "Choose an ONNX file.");
-  if (!spec.runtimes.length) throw lacking("runtimes", "No runtime is ticked.", "Tick at least one.");
   const ids = { model_id: model.id, data_id: data?.id, calibration_id: calibration?.id };
   try {
     return await post("runs", { ...ids, spec });
