@@ -4,9 +4,8 @@ import fcntl
 import os
 import shutil
 import tempfile
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,27 +37,27 @@ def open_workspace(settings: Settings, store: Store) -> Iterator[Workspace]:
 def scratch_folder(settings: Settings) -> Iterator[Path]:
     """A folder that goes when the block ends or, if this process is killed, with the next one."""
     root = settings.home / "scratch"
-    try:
-        root.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(dir=root))
-    except OSError as error:
-        raise BadInput(
-            f"Cannot write under {settings.home}: {error.strerror}.",
-            "Set QUANTBENCH_HOME to a folder that you can write to.",
-        ) from error
-    with _owning(folder):
-        _remove_abandoned(root)
+    with ExitStack() as cleanup:
         try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            root.mkdir(parents=True, exist_ok=True)
+            with _locked(root, wait=True):  # or a folder not yet locked would look abandoned
+                _remove_abandoned(root)
+                folder = Path(tempfile.mkdtemp(dir=root))
+                cleanup.enter_context(_locked(folder, wait=False))
+        except OSError as error:
+            raise BadInput(
+                f"Cannot write under {settings.home}: {error.strerror}.",
+                "Set QUANTBENCH_HOME to a folder that you can write to.",
+            ) from error
+        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+        yield folder
 
 
 @contextmanager
-def _owning(folder: Path) -> Iterator[None]:
+def _locked(folder: Path, *, wait: bool) -> Iterator[None]:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         yield
     finally:
         os.close(descriptor)
@@ -66,8 +65,5 @@ def _owning(folder: Path) -> Iterator[None]:
 
 def _remove_abandoned(root: Path) -> None:
     for folder in root.iterdir():
-        with suppress(OSError):  # in use, or just removed by someone else
-            # A new folder is left alone, since its maker may not have locked it yet.
-            if time.time() - folder.stat().st_mtime > 60:
-                with _owning(folder):
-                    shutil.rmtree(folder)
+        with suppress(OSError), _locked(folder, wait=False):  # fails for one that is in use
+            shutil.rmtree(folder)
