@@ -14,7 +14,8 @@ from threading import Event, Thread
 log = logging.getLogger(__name__)
 
 _SECONDS_TO_LEAVE = 10
-_LONGEST_PAUSE_SECONDS = 60
+_LONGEST_PAUSE_SECONDS = 30
+_SECONDS_TO_START = 10  # the pauses grow only while workers die sooner than this
 
 
 @contextmanager
@@ -51,7 +52,7 @@ def _keep_one_worker(home: Path, leaving: Event) -> None:
         status = _run_worker(home, leaving)
         if leaving.is_set():
             return
-        if time.monotonic() - started > _LONGEST_PAUSE_SECONDS:
+        if time.monotonic() - started > _SECONDS_TO_START:
             pause = 1
         log.warning("A worker ended with status %d. Another starts in %d s.", status, pause)
         leaving.wait(pause)

@@ -30,6 +30,7 @@ class Worker:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._stop)
         celery = self._installation.broker.celery
+        celery.set_current()  # where the pool looks up a message's task
 
         def job(job_id: int) -> None:
             self._on_message(job_id)
