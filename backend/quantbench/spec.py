@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from quantbench.errors import suggest
 from quantbench.record import Written
+from quantbench.result import Limits
 from quantbench.steps import BASELINE, PRESETS, Step
 
 RuntimeName = Literal[
@@ -142,6 +143,10 @@ class Spec(Written):
     @property
     def needs_calibration(self) -> bool:
         return any(variant.needs_samples for variant in self.variants)
+
+    @property
+    def limits(self) -> Limits:
+        return Limits.model_validate(self, from_attributes=True)
 
     def variant(self, name: str) -> Variant:
         return next(variant for variant in self.variants if variant.name == name)

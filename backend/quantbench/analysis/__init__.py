@@ -1,0 +1,1 @@
+"""Pure functions from evidence to a result: statistics, findings and the recommendation."""

@@ -1,0 +1,102 @@
+"""Accuracy, agreement and SQNR, with intervals, and whether they are within the user's limits."""
+
+import math
+from dataclasses import dataclass
+
+from quantbench.evidence import Score
+from quantbench.result import EXACT_DB, Interval, Limits, Quality
+
+Z_95 = 1.959964
+
+
+def quality_of(score: Score, target: str, runtime: str) -> Quality:
+    identical = not score.noise and not score.broken and score.agreed == score.answers
+    agreement = drop = None
+    if score.answers:
+        agreement = _exactly(100) if identical else _agreement(score)
+    if score.labelled:
+        drop = _exactly(0) if identical else paired_drop(score.lost, score.gained, score.labelled)
+    return Quality(
+        target=target,
+        runtime=runtime,
+        samples=score.samples,
+        metric="top1" if score.labelled else None,
+        value=100 * score.correct / score.labelled if score.labelled else None,
+        drop=drop,
+        agreement=agreement.value if agreement else None,
+        agreement_interval=agreement,
+        sqnr_db=-EXACT_DB if score.broken else sqnr_db(score.signal, score.noise),
+    )
+
+
+def sqnr_db(signal: float, noise: float) -> float:
+    """How far the output stands above its error. Each 6 dB halves the error."""
+    if not noise:
+        return EXACT_DB
+    if not signal or not math.isfinite(noise):
+        return -EXACT_DB
+    return min(max(10 * (math.log10(signal) - math.log10(noise)), -EXACT_DB), EXACT_DB)
+
+
+def paired_drop(lost: int, gained: int, samples: int) -> Interval:
+    """Points of accuracy lost, from the samples on which the two models differ.
+
+    This is Bonett and Price's adjusted Wald interval, which holds up when few samples differ.
+    """
+    p_lost, p_gained = (lost + 1) / (samples + 2), (gained + 1) / (samples + 2)
+    centre = p_lost - p_gained
+    margin = Z_95 * math.sqrt((p_lost + p_gained - centre**2) / (samples + 2))
+    value = 100 * (lost - gained) / samples
+    return Interval(
+        value=value,
+        low=min(max(100 * (centre - margin), -100), value),
+        high=max(min(100 * (centre + margin), 100), value),
+    )
+
+
+def _agreement(score: Score) -> Interval:
+    """Wilson's interval. It counts samples, since the answers within one are not independent."""
+    share, weight = score.agreed / score.answers, Z_95**2 / score.samples
+    centre = (share + weight / 2) / (1 + weight)
+    margin = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
+    value = 100 * score.agreed / score.answers
+    return Interval(
+        value=value,
+        low=min(max(100 * (centre - margin), 0), value),
+        high=max(min(100 * (centre + margin), 100), value),
+    )
+
+
+def _exactly(value: float) -> Interval:
+    return Interval(value=value, low=value, high=value)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    kept: bool  # by the estimate
+    certain: bool  # the whole interval lies on that side of the limit
+    phrase: str  # continues a sentence whose subject is the variant
+    limit: str
+
+
+def judge(quality: Quality, limits: Limits) -> Judgement:
+    """Hold a variant to the first limit that can be measured: drop, agreement, then SQNR."""
+    if quality.sqnr_db == -EXACT_DB:
+        return Judgement(False, True, "gives outputs that are not finite", "a usable output")
+    if drop := quality.drop:
+        kept = drop.value <= limits.max_drop
+        certain = drop.high <= limits.max_drop if kept else drop.low > limits.max_drop
+        phrase = f"loses {drop.value:.1f} points of top-1" if drop.value > 0 else "loses no top-1"
+        return Judgement(kept, certain, phrase, f"your limit of {limits.max_drop:g}")
+    if share := quality.agreement_interval:
+        least = limits.min_agreement
+        kept = share.value >= least
+        certain = share.low >= least if kept else share.high < least
+        phrase = f"gives fp32's answer {share.value:.1f}% of the time"
+        return Judgement(kept, certain, phrase, f"your minimum of {least:g}%")
+    return Judgement(
+        kept=quality.sqnr_db >= limits.min_sqnr_db,
+        certain=True,
+        phrase=f"matches fp32's outputs to {quality.sqnr_db:.0f} dB",
+        limit=f"your minimum of {limits.min_sqnr_db:g} dB",
+    )

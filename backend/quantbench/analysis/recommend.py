@@ -1,0 +1,108 @@
+"""Name the fastest variant that keeps the user's accuracy."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from quantbench.analysis.quality import Judgement, judge
+from quantbench.result import Interval, Limits, Measurement, Recommendation, VariantResult
+from quantbench.steps import BASELINE
+
+# An estimate this good is followed even when noise keeps its interval from proving it.
+_PROMISING_SPEEDUP = 1.1
+
+
+@dataclass(frozen=True)
+class _Option:
+    name: str
+    measurement: Measurement
+    speedup: Interval
+    # fp32's median over the speed-up, which is steadier than the variant's own median.
+    milliseconds: float
+    accuracy: Judgement
+
+    @property
+    def is_faster(self) -> bool:
+        return self.measurement.verdict == "faster" or self.speedup.value >= _PROMISING_SPEEDUP
+
+
+def recommend(
+    variants: Sequence[VariantResult], limits: Limits, *, random_inputs: bool
+) -> Recommendation | None:
+    options = sorted(_options(variants, limits), key=lambda option: option.milliseconds)
+    contenders = [option for option in options if option.name == BASELINE or option.is_faster]
+    if not contenders:
+        return None
+    best = next(option for option in contenders if option.accuracy.kept or random_inputs)
+    rejected = contenders[: contenders.index(best)]
+    where = f"at batch size {best.measurement.batch_size}"
+    if len({option.measurement.target for option in options}) > 1:
+        where = f"on {best.measurement.runtime} {where}"
+    if best.name == BASELINE:
+        why, confirmed = _for_the_baseline(rejected, options, where)
+    else:
+        why, confirmed = _for_a_variant(best, where, random_inputs)
+    return Recommendation(
+        variant=best.name,
+        target=best.measurement.target,
+        confirmed=confirmed,
+        why=why,
+        batch_size=best.measurement.batch_size,
+        threads=best.measurement.threads or 0,
+        concurrency=best.measurement.concurrency,
+    )
+
+
+def _options(variants: Sequence[VariantResult], limits: Limits) -> Iterator[_Option]:
+    """Yield every variant on every target, at the first point of the sweep that fp32 ran at."""
+    baseline = next(variant for variant in variants if variant.name == BASELINE)
+    timed = [each for each in baseline.measurements if each.latency_ms]
+    references: dict[str, Measurement] = {}
+    for each in timed:
+        if (each.batch_size, each.concurrency) == (timed[0].batch_size, timed[0].concurrency):
+            references.setdefault(each.target, each)
+    for variant in variants:
+        for each in variant.measurements:
+            reference, quality = references.get(each.target), variant.quality_on(each.target)
+            if not (reference and reference.latency_ms and quality and each.speedup):
+                continue
+            if _point(each) == _point(reference):
+                milliseconds = reference.latency_ms.p50 / each.speedup.value
+                accuracy = judge(quality, limits)
+                if variant.name == BASELINE:
+                    accuracy = Judgement(True, True, accuracy.phrase, accuracy.limit)
+                yield _Option(variant.name, each, each.speedup, milliseconds, accuracy)
+
+
+def _point(measurement: Measurement) -> tuple[int, int | None, int]:
+    return measurement.batch_size, measurement.threads, measurement.concurrency
+
+
+def _for_a_variant(best: _Option, where: str, random_inputs: bool) -> tuple[str, bool]:
+    speed = f"Use {best.name}: it is {best.speedup.value:.1f}× as fast as {BASELINE} {where}"
+    if random_inputs:
+        return f"{speed}, but without real samples its accuracy is unknown.", False
+    why = f"{speed} and {best.accuracy.phrase}"
+    if not best.accuracy.certain:
+        return f"{why}, though it takes more samples to be sure of {best.accuracy.limit}.", False
+    if best.measurement.verdict != "faster":
+        return f"{why}, though the timings are too noisy to be sure of the gain.", False
+    return f"{why}, which meets {best.accuracy.limit}.", True
+
+
+def _for_the_baseline(
+    rejected: Sequence[_Option], options: Sequence[_Option], where: str
+) -> tuple[str, bool]:
+    if rejected:
+        # One that might yet pass matters more than a faster one that cannot.
+        rival = min(rejected, key=lambda option: option.accuracy.certain)
+        doubt = "" if rival.accuracy.certain else ", though more samples could yet clear it"
+        return (
+            f"Stay with {BASELINE}: {rival.name} is {rival.speedup.value:.1f}× as fast {where} but "
+            f"{rival.accuracy.phrase}, which misses {rival.accuracy.limit}{doubt}."
+        ), rival.accuracy.certain
+    others = [option for option in options if option.name != BASELINE]
+    if not others:
+        return f"Stay with {BASELINE}: no other variant was timed {where}.", True
+    if any(option.speedup.high >= _PROMISING_SPEEDUP and option.accuracy.kept for option in others):
+        return f"Stay with {BASELINE}: no variant is clearly faster {where}.", False
+    return f"Stay with {BASELINE}: no variant is faster {where}.", True

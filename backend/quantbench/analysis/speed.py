@@ -1,0 +1,101 @@
+"""Latency, throughput and speed-up from raw timings.
+
+Calls within a round are not independent, and neither are rounds within a load. So every interval
+comes from resampling whole loads, and whole rounds within them.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from quantbench.evidence import Series
+from quantbench.result import Interval, Latency, Measurement, Verdict
+
+# With fewer calls, even the slowest one is no safe bound on the percentile.
+FEWEST_CALLS = {90: 64, 95: 130, 99: 662}
+REAL_DIFFERENCE = 0.02
+SAME_WITHIN = 0.05
+_RESAMPLES = 2000
+
+ByLoad = Sequence[Sequence[float]]  # one figure for each round of each load
+
+
+def measurement_of(
+    series: Series, baseline: Series | None, target: str, runtime: str, file: str | None
+) -> Measurement:
+    """`baseline` is fp32's series from the same rounds."""
+    measurement = Measurement(
+        target=target,
+        runtime=runtime,
+        status=series.status,
+        reason=series.reason,
+        file=file,
+        shapes=series.shapes,
+        **dict(series.point),
+    )
+    if series.status != "ok":
+        return measurement
+    calls = [call for load in series.loads for turn in load for call in turn.calls_ms]
+    latency = latency_of(calls)
+    spread = median_interval(round_medians(series))
+    batch_size = series.point.batch_size
+    throughput = median_interval(
+        [[turn.calls_per_second * batch_size for turn in load] for load in series.loads]
+    )
+    speedup = speedup_of(series, baseline) if baseline and baseline.status == "ok" else None
+    figures = {
+        "samples": len(calls),
+        "latency_ms": latency,
+        "latency_interval_ms": Interval(
+            value=latency.p50, low=min(spread.low, latency.p50), high=max(spread.high, latency.p50)
+        ),
+        "throughput": throughput.value,
+        "throughput_interval": throughput,
+        "speedup": speedup,
+        "verdict": verdict_of(speedup) if speedup else None,
+        "load_ms": series.load_ms,
+        "first_call_ms": series.first_call_ms,
+        "raw_ms": tuple(tuple(turn.calls_ms for turn in load) for load in series.loads),
+    }
+    return measurement.model_copy(update=figures)
+
+
+def latency_of(calls_ms: Sequence[float]) -> Latency:
+    tail = {
+        f"p{percent}": float(np.percentile(calls_ms, percent)) if len(calls_ms) >= fewest else None
+        for percent, fewest in FEWEST_CALLS.items()
+    }
+    return Latency(p50=float(np.median(calls_ms)), **tail)
+
+
+def round_medians(series: Series) -> list[list[float]]:
+    return [[float(np.median(turn.calls_ms)) for turn in load] for load in series.loads]
+
+
+def speedup_of(series: Series, baseline: Series) -> Interval:
+    """The median, over rounds, of fp32's time divided by the variant's in that same round."""
+    loads = zip(round_medians(baseline), round_medians(series), strict=True)
+    return median_interval([np.divide(theirs, ours).tolist() for theirs, ours in loads])
+
+
+def verdict_of(speedup: Interval) -> Verdict:
+    if speedup.low > 1 + REAL_DIFFERENCE:
+        return "faster"
+    if speedup.high < 1 - REAL_DIFFERENCE:
+        return "slower"
+    if speedup.low >= 1 - SAME_WITHIN and speedup.high <= 1 + SAME_WITHIN:
+        return "same"
+    return "unsure"
+
+
+def median_interval(loads: ByLoad) -> Interval:
+    rng = np.random.default_rng(0)  # the same timings always give the same result
+    values = np.concatenate(loads)
+    sizes = np.array([len(load) for load in loads])
+    starts = np.cumsum(sizes) - sizes
+    picked = rng.integers(len(loads), size=(_RESAMPLES, len(loads), 1))
+    rounds = rng.integers(sizes[picked], size=(_RESAMPLES, len(loads), round(sizes.mean())))
+    medians = np.median(values[starts[picked] + rounds], axis=(1, 2))
+    low, high = np.percentile(medians, [2.5, 97.5])
+    value = float(np.median(values))
+    return Interval(value=value, low=min(low, value), high=max(high, value))

@@ -1,0 +1,50 @@
+"""onnxruntime on the processor."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from quantbench_workers.arrays import Tensors
+from quantbench_workers.forms import CPU_WITH_DOT_PRODUCTS, CPU_WITHOUT_VNNI, Form
+from quantbench_workers.runtimes import host
+from quantbench_workers.runtimes.base import Available, Engine, Unavailable
+from quantbench_workers.runtimes.ort_session import Session
+
+# By default an idle pool spins for 50 ms, which would slow the variant whose turn comes next.
+OPTIONS = {"session.force_spinning_stop": "1"}
+
+
+class OnnxRuntimeCpu:
+    model_kinds: tuple[str, ...] = ("onnx",)
+
+    def probe(self) -> Available | Unavailable:
+        try:
+            import onnxruntime
+        except ImportError as error:
+            return Unavailable(reason=f"onnxruntime cannot be imported: {error}. Reinstall it.")
+        return Available(
+            device=host.processor_name(),
+            version=onnxruntime.__version__,
+            form=processor_form(),
+            options=dict(OPTIONS),
+            environment=host.environment() | {"onnxruntime": onnxruntime.__version__},
+        )
+
+    @contextmanager
+    def load(self, model: Path, threads: int) -> Iterator[Engine]:
+        yield Session(model, threads, OPTIONS)
+
+
+def processor_form() -> Form:
+    """Try the largest int8 products. Flags would not tell which kernel onnxruntime picks."""
+    import onnx.parser
+
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 13]>
+        probe (uint8[4, 64] x, int8[64, 16] w) => (int32[4, 16] y) { y = MatMulInteger(x, w) }
+    """)
+    feeds: Tensors = {"x": np.full((4, 64), 255, np.uint8), "w": np.full((64, 16), 127, np.int8)}
+    product = Session(model.SerializeToString(), 1, {}).run(feeds)["y"]
+    return CPU_WITH_DOT_PRODUCTS if (product == 64 * 255 * 127).all() else CPU_WITHOUT_VNNI
