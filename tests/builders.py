@@ -57,11 +57,16 @@ class Net:
 
     def graph(self, *outputs):
         untyped = [onnx.ValueInfoProto(name=name) for name in outputs]
-        return helper.make_graph(self.nodes, f"{self.prefix}net", self.inputs, untyped, self.weights)
+        return helper.make_graph(
+            self.nodes, f"{self.prefix}net", self.inputs, untyped, self.weights
+        )
 
     def model(self, *outputs, functions=()):
         domains = sorted({node.domain for node in self.nodes} - {""})
-        opsets = [helper.make_opsetid("", self.opset), *(helper.make_opsetid(d, 1) for d in domains)]
+        opsets = [
+            helper.make_opsetid("", self.opset),
+            *(helper.make_opsetid(d, 1) for d in domains),
+        ]
         model = helper.make_model(
             self.graph(*outputs), opset_imports=opsets, ir_version=8, functions=functions
         )

@@ -97,6 +97,7 @@ class StepReport(Record):
     step: str
     changed: tuple[str, ...] = ()  # layers
     skipped: dict[str, str] = {}  # layer: why it was left alone
+    partly: dict[str, str] = {}  # changed layer: why its activations stay in float
     weight_share: float = 0.0  # of all layers' weights, the fraction in the changed ones
     notes: tuple[str, ...] = ()
 

@@ -54,8 +54,13 @@ class Variant(Written):
         return self.file is not None or self.model_id is not None
 
     @property
-    def needs_samples(self) -> bool:
-        return any(step.config.needs_samples for step in self.steps)
+    def uses_samples(self) -> bool:
+        return any(step.config.uses_samples for step in self.steps)
+
+    @property
+    def needs_real_samples(self) -> bool:
+        """Whether the variant would be worthless if it were built from random inputs."""
+        return self.uses_samples
 
     @model_validator(mode="before")
     @classmethod
@@ -142,7 +147,7 @@ class Spec(Written):
 
     @property
     def needs_calibration(self) -> bool:
-        return any(variant.needs_samples for variant in self.variants)
+        return any(variant.uses_samples for variant in self.variants)
 
     @property
     def limits(self) -> Limits:

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from quantbench.errors import suggest
 from quantbench.record import Written
+
+Device = Literal["cpu", "cuda", "migraphx"]
 
 
 class Prune(Written):
@@ -14,21 +16,71 @@ class Prune(Written):
 
     method: Literal["sparsegpt", "magnitude"] = "sparsegpt"
     exclude: tuple[str, ...] = ()
+    device: Device = "cpu"
 
     @property
-    def needs_samples(self) -> bool:
+    def uses_samples(self) -> bool:
         return self.method != "magnitude"
 
 
 class Quantize(Written):
-    """Store weights as integers, and compute in integers wherever a kernel exists."""
+    """Store weights as integers, and compute in integers wherever a kernel exists.
 
-    calibration: Literal["mse", "minmax"] = "mse"
+    A refinement that is left unset is on, except with `minmax`, the plain and quick calibrator,
+    and with dynamic activations, which otherwise need no samples.
+    """
+
+    calibration: Literal[
+        "mse", "minmax", "percentile", "entropy", "pow2-minmse", "pow2-nonoverflow"
+    ] = "mse"
+    percentile: float = Field(default=99.999, gt=50, le=100)
+    activations: Literal["auto", "static", "dynamic", "float"] = "auto"
+    weight_bits: Literal[4, 7, 8] | None = None  # None: 8, or 7 for a target that would overflow
+    weight_scales: Literal["channel", "tensor"] = "channel"
+    rounding: Literal["compensated", "nearest"] | None = None
+    bias_correction: bool | None = None
+    equalize: bool | None = None
+    smooth: bool | None = None
+    self_check: bool | None = None
     exclude: tuple[str, ...] = ()
+    device: Device = "cpu"
 
     @property
-    def needs_samples(self) -> bool:
-        return True
+    def powers_of_two(self) -> bool:
+        return self.calibration.startswith("pow2")
+
+    @property
+    def per_channel(self) -> bool:
+        return self.weight_scales == "channel" and not self.powers_of_two
+
+    @property
+    def compensates(self) -> bool:
+        return self._refines(None if self.rounding is None else self.rounding == "compensated")
+
+    @property
+    def corrects_bias(self) -> bool:
+        return self._refines(self.bias_correction)
+
+    @property
+    def equalizes(self) -> bool:
+        return self._refines(self.equalize)
+
+    @property
+    def smooths(self) -> bool:
+        return self._refines(self.smooth)
+
+    @property
+    def checks_itself(self) -> bool:
+        return self._refines(self.self_check)
+
+    @property
+    def uses_samples(self) -> bool:
+        refinements = self.compensates, self.corrects_bias, self.equalizes, self.smooths
+        return self.activations != "dynamic" or self.checks_itself or any(refinements)
+
+    def _refines(self, asked: bool | None) -> bool:
+        plain = self.calibration == "minmax" or self.activations == "dynamic"
+        return not plain if asked is None else asked
 
 
 StepConfig = Prune | Quantize
@@ -84,6 +136,18 @@ PRESETS = {
     "int8": Preset(
         "8-bit weights and activations, calibrated on your samples.",
         (Step(quantize=Quantize()),),
+    ),
+    "int8-dynamic": Preset(
+        "8-bit weights; activations find their range on each call, so no samples are needed.",
+        (Step(quantize=Quantize(activations="dynamic")),),
+    ),
+    "int8-pow2": Preset(
+        "int8 with one power-of-two scale for each tensor, as AMD's NPUs need.",
+        (Step(quantize=Quantize(calibration="pow2-minmse", smooth=False, self_check=False)),),
+    ),
+    "int4": Preset(
+        "4-bit weights rounded to nearest, with 8-bit activations.",
+        (Step(quantize=Quantize(weight_bits=4, rounding="nearest", self_check=False)),),
     ),
     "sparse": Preset(
         "Two of every four weights zeroed, and the rest corrected to make up for them.",

@@ -38,6 +38,15 @@ class Store:
             self._put(path, place)
         return digest
 
+    def borrow(self, path: Path) -> str:
+        """Refer to a user's file where it lies. Only for a store that ends with the command."""
+        digest = digest_of(path)
+        place = self._place(digest)
+        if not place.exists():
+            place.parent.mkdir(parents=True, exist_ok=True)
+            place.symlink_to(path.resolve())
+        return digest
+
     def add_all(self, entry: str, files: Mapping[str, Path]) -> Manifest:
         return Manifest(entry=entry, files={name: self.add(path) for name, path in files.items()})
 

@@ -9,14 +9,20 @@ import typer
 
 from quantbench.errors import BadInput, QuantbenchError
 from quantbench.version import __version__
+from quantbench_cli.compress import compress
+from quantbench_cli.doctor import doctor
+from quantbench_cli.run import run
 from quantbench_cli.serve import serve
 from quantbench_cli.submit import submit
 from quantbench_cli.worker import worker
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
+app.command()(run)
+app.command()(compress)
 app.command()(submit)
 app.command()(serve)
 app.command()(worker)
+app.command()(doctor)
 
 
 def _print_version(asked: bool) -> None:

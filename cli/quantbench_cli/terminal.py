@@ -1,13 +1,20 @@
 """Progress bars on standard error, and the table of variants on standard output."""
 
+import sys
+from collections.abc import Mapping, Sequence
 from typing import Self
 
+from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, TaskID, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bars
+from rich.table import Table as Grid
+from rich.text import Text
 
 from quantbench.jobs.graph import Progress
-from quantbench.result import Result
+from quantbench.result import Result, StepReport
+from quantbench_frontend import wording
+from quantbench_frontend.table import Table, variant_tables
 
 
 def _console(*, stderr: bool) -> Console:
@@ -58,4 +65,53 @@ class JobBars:
 
 
 def print_result(result: Result) -> None:
-    print(result.recommendation)
+    console = _console(stderr=False)
+    if not console.is_terminal:
+        console.width = max(console.width, 120)
+    for table in variant_tables(result):
+        console.print(_drawn(table))
+        for row in table.rows:
+            if row.reason:
+                console.print(f"{row.variant} {row.status}: {row.reason}", soft_wrap=True)
+    for note in result.notes:
+        console.print(f"Note: {note}", soft_wrap=True)
+    for variant in result.variants:
+        for finding in variant.findings:
+            console.print(f"{variant.name}: {finding.message} {finding.remedy}", soft_wrap=True)
+    if best := result.recommendation:
+        unconfirmed = "" if best.confirmed else " (Unconfirmed.)"
+        console.print(f"\n{best.why}{unconfirmed}", style="bold", soft_wrap=True)
+
+
+def print_steps(steps: Sequence[StepReport], notes: Sequence[str]) -> None:
+    """Say what each step changed, and why it left the other layers alone."""
+    lines = []
+    for step in steps:
+        layers = wording.plural(len(step.changed), "layer")
+        lines.append(f"{step.step}: {layers}, with {step.weight_share:.1%} of the weights.")
+        lines += _by_reason("Left alone", step.skipped) + _by_reason("Weights only", step.partly)
+        lines += [f"  {note}" for note in step.notes]
+    for line in [*lines, *notes]:
+        print(line, file=sys.stderr)
+
+
+def _by_reason(what: str, reasons: Mapping[str, str], most: int = 3) -> list[str]:
+    lines = []
+    for reason in dict.fromkeys(reasons.values()):
+        names = [name for name in reasons if reasons[name] == reason]
+        more = f" and {len(names) - most} more" if len(names) > most else ""
+        lines.append(f"  {what}, as {reason}: {', '.join(names[:most])}{more}")
+    return lines
+
+
+def _drawn(table: Table) -> Grid:
+    grid = Grid(title=table.title, title_justify="left", box=box.SIMPLE_HEAD, collapse_padding=True)
+    for index, header in enumerate(table.headers):
+        grid.add_column(header, justify="right" if index else "left", overflow="fold")
+    for row in table.rows:
+        cells = []
+        for cell in row.cells:
+            figure, *interval = cell.lines() or [""]
+            cells.append(Text("\n").join([Text(figure), *(Text(each, "dim") for each in interval)]))
+        grid.add_row(*cells, style="bold green" if row.recommended else None)
+    return grid

@@ -122,7 +122,9 @@ def _measurements(name: str, spec: Spec, site: _Site, path: str | None) -> Itera
             sweep.batch_sizes, sweep.threads or [None], sweep.concurrency
         )
     ]
-    untimed = (Series(point=each, status=observed.status, reason=observed.reason) for each in points)
+    untimed = (
+        Series(point=each, status=observed.status, reason=observed.reason) for each in points
+    )
     for series in observed.series or untimed:
         baseline = baselines.get(series.point)
         yield measurement_of(series, baseline, site.target.id, site.target.runtime, path)

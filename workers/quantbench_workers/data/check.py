@@ -77,7 +77,9 @@ def _check_array(name: str, header: npz.Header, filename: str) -> None:
             "Save it as numbers, with every sample the same shape.",
         )
     if header.dtype.kind not in "biufUS":
-        raise BadData(f"'{name}' in '{filename}' holds {header.dtype}.", "Save it as plain numbers.")
+        raise BadData(
+            f"'{name}' in '{filename}' holds {header.dtype}.", "Save it as plain numbers."
+        )
     if not header.shape or 0 in header.shape or not header.row_bytes:
         raise BadData(
             f"'{name}' in '{filename}' has shape {list(header.shape)}, so it holds no samples.",

@@ -28,7 +28,9 @@ class Tally:
         for _, wanted, got in pairs:
             if (wanted_answers := answers(wanted)) is not None:
                 same_shape = got.shape == wanted.shape
-                self._add_answers(batch, wanted, wanted_answers, answers(got) if same_shape else None)
+                self._add_answers(
+                    batch, wanted, wanted_answers, answers(got) if same_shape else None
+                )
                 break
 
     def score(self, expected: int) -> Score:
@@ -98,7 +100,9 @@ def answers(output: Array) -> Array | None:
     return np.where(np.isnan(output).any(axis=class_axis), -1, output.argmax(axis=class_axis))
 
 
-def _pairs(batch: Batch, reference: Tensors, outputs: Tensors) -> Iterator[tuple[str, Array, Array]]:
+def _pairs(
+    batch: Batch, reference: Tensors, outputs: Tensors
+) -> Iterator[tuple[str, Array, Array]]:
     fed = max((len(array) for array in batch.feeds.values() if array.ndim), default=1)
     for name, wanted in reference.items():
         got = outputs[name]

@@ -158,7 +158,10 @@ def _describe(value: onnx.ValueInfoProto) -> TensorInfo:
     if not tensor.elem_type:
         return TensorInfo(name=value.name, dtype="other", shape=None)
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
-    axes = (each.dim_value if each.dim_value > 0 else each.dim_param or None for each in tensor.shape.dim)
+    axes = (
+        each.dim_value if each.dim_value > 0 else each.dim_param or None
+        for each in tensor.shape.dim
+    )
     return TensorInfo(
         name=value.name,
         dtype="str" if dtype == "object" else dtype,

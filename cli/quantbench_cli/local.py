@@ -1,0 +1,130 @@
+"""Work on the user's own files, with no server."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from quantbench.errors import BadInput, BadSpec, QuantbenchError
+from quantbench.fit import check_fit
+from quantbench.jobs.graph import Concluded, Outcome, plan, ready
+from quantbench.jobs.request import RunRequest
+from quantbench.result import Result
+from quantbench.settings import load_settings
+from quantbench.sources import Dataset, Manifest, Model
+from quantbench.spec import Spec
+from quantbench.store import Store
+from quantbench_cli.options import existing_file
+from quantbench_cli.terminal import JobBars
+from quantbench_workers import progress
+from quantbench_workers.execute import execute
+from quantbench_workers.inspector import ChildInspector
+from quantbench_workers.workspace import Workspace, open_workspace, scratch_folder
+
+
+@contextmanager
+def local_workspace() -> Iterator[Workspace]:
+    """Its store lasts as long as the command. Only the cache stays."""
+    settings = load_settings()
+    with scratch_folder(settings) as root, open_workspace(settings, Store(root)) as workspace:
+        yield workspace
+
+
+def read_request(
+    spec: Spec,
+    model: Path,
+    data: Path | None,
+    calibration: Path | None,
+    workspace: Workspace,
+    *,
+    scored: bool = True,
+) -> RunRequest:
+    """Check every file, and check them against each other."""
+    if uploaded := next((each for each in spec.variants if each.model_id is not None), None):
+        raise BadSpec(
+            f"'{uploaded.name}' has a model_id, which only a server knows.", "Give its 'file'."
+        )
+    brought = {variant.name: Path(variant.file) for variant in spec.variants if variant.file}
+    for path in filter(None, [model, data, calibration, *brought.values()]):
+        existing_file(path)
+    request = RunRequest(
+        spec=spec,
+        model=_read_model(model, workspace),
+        data=_read_data(data, workspace) if data else None,
+        calibration=_read_data(calibration, workspace) if calibration else None,
+        brought={name: _read_model(path, workspace) for name, path in brought.items()},
+    )
+    if scored:
+        request.check()
+    elif request.calibration:
+        check_fit(request.model.summary, request.calibration, scored=False)
+    return request
+
+
+def run_jobs(request: RunRequest, workspace: Workspace) -> Result:
+    jobs = plan(request.spec)
+    outcomes: dict[str, Outcome] = {}
+    with JobBars() as bars:
+        while job := next(iter(ready(jobs, outcomes)), None):
+            with progress.listening(partial(bars.update, job.title)):
+                progress.report("Starting")
+                outcome = outcomes[job.key] = execute(job, request, outcomes, workspace)
+            bars.finish(job.title, outcome.failure)
+            jobs += outcome.adds
+    if not isinstance(outcome.output, Concluded):
+        raise QuantbenchError(outcome.failure or "The run came to no result.")
+    return outcome.output.result
+
+
+def check_writable(folder: Path) -> None:
+    """Refuse now what would otherwise fail after all the work."""
+    existing = next(
+        each for each in (folder.absolute(), *folder.absolute().parents) if each.exists()
+    )
+    if not existing.is_dir():
+        raise BadInput(
+            f"'{existing}' is a file, not a folder.", "Choose another place to write to."
+        )
+    if not os.access(existing, os.W_OK):
+        raise BadInput(f"'{existing}' is not writable.", "Choose another place to write to.")
+
+
+def write_together(files: Mapping[Path, Path | str]) -> None:
+    """Copy files or write texts. None replaces an older one until all have been written."""
+    staged = {target: target.with_name(f".{uuid.uuid4().hex}.partial") for target in files}
+    try:
+        for target, source in files.items():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if isinstance(source, str):
+                staged[target].write_text(source, encoding="utf-8")
+            else:
+                shutil.copyfile(source, staged[target])
+        for target, partial_file in staged.items():
+            partial_file.replace(target)
+    finally:
+        for partial_file in staged.values():
+            partial_file.unlink(missing_ok=True)
+
+
+def _read_model(path: Path, workspace: Workspace) -> Model:
+    found = ChildInspector().model(path.absolute(), path.name, workspace.new_folder())
+    manifest = _borrow(found.entry, found.files, workspace.store)
+    return Model(name=_name(path), manifest=manifest, summary=found.summary)
+
+
+def _read_data(path: Path, workspace: Workspace) -> Dataset:
+    found = ChildInspector().data(path.absolute(), path.name, workspace.new_folder())
+    manifest = _borrow(found.entry, found.files, workspace.store)
+    return Dataset(name=path.name, manifest=manifest, summary=found.summary)
+
+
+def _borrow(entry: str, files: Mapping[str, Path], store: Store) -> Manifest:
+    return Manifest(entry=entry, files={name: store.borrow(path) for name, path in files.items()})
+
+
+def _name(path: Path) -> str:
+    """Exporters call every model model.onnx, and leave the real name to its folder."""
+    return (path.absolute().parent.name or path.stem) if path.stem == "model" else path.stem

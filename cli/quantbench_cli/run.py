@@ -1,0 +1,45 @@
+"""quantbench run"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from quantbench.errors import QuantbenchError
+from quantbench_cli import options
+
+
+def run(
+    model: options.ModelPath,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="Gets result.json, report.html and variants/.")
+    ],
+    data: options.DataPath = None,
+    calibration: options.CalibrationPath = None,
+    config: options.ConfigPath = None,
+    variants: options.Variants = None,
+    runtimes: options.Runtimes = None,
+    batch_sizes: options.BatchSizes = None,
+) -> None:
+    """Build a model's variants, measure them here, and name the one to use."""
+    spec = options.spec_from(config, variants, runtimes, batch_sizes)
+
+    from quantbench_cli import local
+    from quantbench_cli.terminal import print_result
+    from quantbench_frontend.report import render_report
+
+    local.check_writable(out / "variants")
+    with local.local_workspace() as workspace:
+        request = local.read_request(spec, model, data, calibration, workspace)
+        result = local.run_jobs(request, workspace)
+        built = {out / name: workspace.store.path(digest) for name, digest in result.files.items()}
+        texts = {
+            out / "report.html": render_report(result),
+            out / "result.json": result.model_dump_json(indent=1),
+        }
+        local.write_together({**built, **texts})
+    print_result(result)
+    print(f"The report is {out / 'report.html'}", file=sys.stderr)
+    if result.failure:
+        raise QuantbenchError("The model itself could not be measured.", result.failure)

@@ -1,0 +1,35 @@
+"""Build one variant's file outside a run, from all of the calibration samples."""
+
+from functools import partial
+
+from quantbench.jobs.request import RunRequest
+from quantbench.record import Record
+from quantbench.result import StepReport
+from quantbench.sources import Manifest
+from quantbench_workers import progress
+from quantbench_workers.compress.files import file_as_brought, file_from_draft
+from quantbench_workers.device_lock import device_lock
+from quantbench_workers.runtimes import form_for
+from quantbench_workers.workspace import Workspace
+
+
+class Compressed(Record):
+    file: Manifest
+    steps: tuple[StepReport, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def compress_alone(name: str, request: RunRequest, workspace: Workspace) -> Compressed:
+    # Imported here, in the child, since the command that names this function needs none of it.
+    from quantbench_workers.compress.build import Builder
+    from quantbench_workers.data.uses import open_samples
+
+    if not (steps := request.spec.variant(name).steps):
+        return Compressed(file=file_as_brought(request.model, workspace).manifest)
+    form = form_for(request.spec.runtimes[0])
+    samples = partial(open_samples, request.calibration, request, workspace)
+    with device_lock(workspace.lock_dir, exclusive=False):
+        built = Builder(request, workspace, samples).build(steps)
+        progress.report("Exporting")
+        file = file_from_draft(built.draft, form, workspace)
+    return Compressed(file=file.manifest, steps=built.steps, notes=(f"Its form is {form.name}.",))

@@ -1,0 +1,71 @@
+"""The Draft: what one step of a recipe hands to the next."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import onnx_ir as ir
+
+from quantbench.record import Record
+from quantbench.result import StepReport
+from quantbench_workers.compress.quantize.plan import IntegerPlan, Rounding, Roundings
+from quantbench_workers.graph.layers import Layer
+from quantbench_workers.models.files import load_model, save_with_weights_apart
+
+ENTRY = "draft.onnx"
+
+
+class _Plans(Record):
+    integers: IntegerPlan | None
+    reports: tuple[StepReport, ...]
+    roundings: list[tuple[str, int]]  # the layer and width of each, in the order of their file
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A float32 graph, and a plan of the numbers that it will be stored and computed in.
+
+    Steps never edit a Draft that they were given. A weight's zeros are its mask: no later step
+    moves a weight away from zero.
+    """
+
+    model: ir.Model
+    integers: IntegerPlan | None = None
+    roundings: Roundings = field(default_factory=dict)
+    reports: tuple[StepReport, ...] = ()
+
+    def save(self, folder: Path) -> None:
+        save_with_weights_apart(self.model, folder / ENTRY, "weights.bin")
+        listed = [(name, bits) for name, widths in self.roundings.items() for bits in widths]
+        plans = _Plans(integers=self.integers, reports=self.reports, roundings=listed)
+        (folder / "plans.json").write_text(plans.model_dump_json(), encoding="utf-8")
+        with (folder / "roundings.bin").open("wb") as file:
+            for name, bits in listed:
+                for array in self.roundings[name][bits]:
+                    np.save(file, array)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        plans = _read_plans(folder)
+        roundings: Roundings = {}
+        with (folder / "roundings.bin").open("rb") as file:
+            for name, bits in plans.roundings:
+                arrays = (np.load(file) for _ in Rounding._fields)
+                roundings.setdefault(name, {})[bits] = Rounding(*arrays)
+        return cls(load_model(folder / ENTRY), plans.integers, roundings, plans.reports)
+
+
+def reports_in(folder: Path) -> tuple[StepReport, ...]:
+    """Read a saved Draft's reports alone."""
+    return _read_plans(folder).reports
+
+
+def _read_plans(folder: Path) -> _Plans:
+    return _Plans.model_validate_json((folder / "plans.json").read_bytes())
+
+
+def weight_share(layers: Sequence[Layer], names: Collection[str]) -> float:
+    total = sum(layer.size for layer in layers)
+    return sum(layer.size for layer in layers if layer.name in names) / max(total, 1)

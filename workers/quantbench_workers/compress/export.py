@@ -1,0 +1,27 @@
+"""Write a Draft's plan into its graph, in the Form that a target needs."""
+
+import onnx_ir as ir
+from onnx_ir.passes.common import DeduplicateHashedInitializersPass
+
+from quantbench.version import __version__
+from quantbench_workers.compress.draft import Draft
+from quantbench_workers.compress.quantize.write import write_integers
+from quantbench_workers.forms import Form
+from quantbench_workers.graph.prepare import tidy
+
+
+def realise(draft: Draft, form: Form) -> ir.Model:
+    """Give a graph that runs as the variant will."""
+    model = draft.model.clone()
+    if draft.integers:
+        model = write_integers(model, draft.integers, draft.roundings, form)
+    tidy(model)
+    return model
+
+
+def export(draft: Draft, form: Form) -> ir.Model:
+    """Give the graph to save: layers that shared a weight, and still agree on it, share it again."""
+    model = realise(draft, form)
+    DeduplicateHashedInitializersPass()(model)
+    model.producer_name, model.producer_version = "quantbench", __version__
+    return model

@@ -1,0 +1,54 @@
+"""A variant as a file in the store."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from quantbench.sources import Manifest, Model
+from quantbench_workers.cache import cache_key
+from quantbench_workers.child import Child
+from quantbench_workers.forms import Form
+from quantbench_workers.workspace import Workspace
+
+ENTRY = "model.onnx"
+
+
+@dataclass(frozen=True)
+class VariantFile:
+    manifest: Manifest
+    size_bytes: int
+    untimed: str | None = None  # why its timing would say nothing
+
+
+def file_from_draft(draft: Manifest, form: Form, workspace: Workspace) -> VariantFile:
+    return _cached(draft, form, workspace)
+
+
+def file_as_brought(model: Model, workspace: Workspace) -> VariantFile:
+    """The user's own bytes, unless the weights are in files whose names could clash with others'."""
+    if len(model.manifest.files) == 1:
+        return VariantFile(model.manifest, model.summary.size_bytes)
+    return _cached(model.manifest, None, workspace)
+
+
+def _cached(source: Manifest, form: Form | None, workspace: Workspace) -> VariantFile:
+    key = cache_key("file", source.files, form and form.model_dump())
+
+    def write(folder: Path) -> None:
+        with Child() as child:  # a crash here must cost only this variant
+            child.call(_write, source, form, workspace, folder / ENTRY, f"{key:.16}.weights")
+
+    files = {file.name: file for file in workspace.cache.fill(key, write).iterdir()}
+    size = sum(file.stat().st_size for file in files.values())
+    return VariantFile(workspace.store.add_all(ENTRY, files), size)
+
+
+def _write(
+    source: Manifest, form: Form | None, workspace: Workspace, path: Path, weights_name: str
+) -> None:
+    from quantbench_workers.compress.draft import Draft
+    from quantbench_workers.compress.export import export
+    from quantbench_workers.models.files import load_model, save_model
+
+    entry = workspace.store.checkout(source, workspace.new_folder())
+    model = export(Draft.load(entry.parent), form) if form else load_model(entry)
+    save_model(model, path, weights_name)

@@ -1,0 +1,103 @@
+"""The `prune` step."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from quantbench.errors import Unsupported
+from quantbench.result import StepReport
+from quantbench.steps import Prune
+from quantbench_workers import progress
+from quantbench_workers.compress.context import Context
+from quantbench_workers.compress.draft import Draft, weight_share
+from quantbench_workers.compress.moments import Effort, LayerMoments, Moments, in_passes
+from quantbench_workers.compress.prune import two_of_four
+from quantbench_workers.compress.rig import Rig
+from quantbench_workers.graph.layers import Kind, Layer, excluded, find_layers, unusable_layers
+from quantbench_workers.graph.prepare import tidy
+
+_EFFORT = Effort(widest_block=4608, patches_per_column=8, fewest_patches=16384)
+
+
+def prune(draft: Draft, config: Prune, context: Context) -> Draft:
+    model = draft.model.clone()
+    layers, skipped = find_layers(model), unusable_layers(model)
+    by_request = excluded([*(layer.name for layer in layers), *skipped], config.exclude)
+    for layer in layers:
+        if reason := "the recipe excludes it" if layer.name in by_request else _obstacle(layer):
+            skipped[layer.name] = reason
+    chosen = [layer for layer in layers if layer.name not in skipped]
+    if not chosen:
+        raise Unsupported(
+            "No layer can take the 2:4 pattern.",
+            "It needs convolutions or matrix products whose input channels come in fours.",
+        )
+    dense = [each for each in chosen if not two_of_four.has_pattern(each.rows(), each.kernel_area)]
+    if config.method == "magnitude":
+        for layer in dense:
+            layer.set_rows(two_of_four.by_magnitude(layer.rows(), layer.kernel_area))
+    else:
+        skipped |= _prune_with_correction(
+            draft.model, dense, Rig(context.scratch, config.device), context
+        )
+    tidy(model)
+    changed = tuple(layer.name for layer in chosen if layer.name not in skipped)
+    already = len(chosen) - len(dense)
+    report = StepReport(
+        step="prune",
+        changed=changed,
+        skipped=skipped,
+        weight_share=weight_share(layers, changed),
+        notes=(f"{already} layers had the 2:4 pattern already.",) if already else (),
+    )
+    return replace(draft, model=model, reports=(*draft.reports, report))
+
+
+def pruned_alone(before: Draft, after: Draft, name: str) -> Draft:
+    """`before`, with just one layer as it is in `after`."""
+    model = before.model.clone()
+    ours, theirs = (
+        {each.name: each for each in find_layers(m)}[name] for m in (model, after.model)
+    )
+    ours.set_rows(theirs.rows())
+    if (bias := theirs.bias) is not None:
+        ours.shift_bias(bias if ours.bias is None else bias - ours.bias)
+    return replace(before, model=model)
+
+
+def _obstacle(layer: Layer) -> str | None:
+    if not layer.is_linear:
+        what = "an embedding table" if layer.kind is Kind.TABLE else f"this {layer.node.op_type}"
+        return f"no sparse kernel exists for {what}"
+    if (channels := layer.row_length // layer.kernel_area) % 4:
+        each = " in each group" if layer.groups > 1 else ""
+        return f"its input channels ({channels}{each}) are not a multiple of 4"
+    if not np.isfinite(layer.rows()).all():
+        return "its weights hold NaN or infinity"
+    return None
+
+
+def _prune_with_correction(
+    original: ir.Model, layers: Sequence[Layer], rig: Rig, context: Context
+) -> dict[str, str]:
+    """Prune the layers against the original's activations. Give those that had to stay dense."""
+    samples, skipped = context.samples, {}
+    for group in in_passes(layers, _EFFORT):
+        moments = LayerMoments(group, _EFFORT, samples.calls, context.seed)
+        for tensors in rig.watch(original, moments.inputs, samples, "Watching the layers' inputs"):
+            moments.add(tensors)
+        for layer in progress.track("Pruning", group, len(group)):
+            if moments.of[layer.name].count:
+                _prune_layer(layer, moments.of[layer.name])
+            else:
+                skipped[layer.name] = "it is in a loop, or in a branch that no sample took"
+    return skipped
+
+
+def _prune_layer(layer: Layer, moments: Moments) -> None:
+    rows, centred = layer.rows(), layer.bias_site is not None
+    pruned = two_of_four.by_second_order(rows, layer.kernel_area, moments, centred=centred)
+    layer.set_rows(pruned)
+    layer.shift_bias(moments.mean_output(rows - pruned))

@@ -1,0 +1,85 @@
+"""Choose the zeros of a 2:4 pattern, and correct the weights that remain."""
+
+from itertools import combinations
+
+import numpy as np
+
+from quantbench_workers.arrays import Array
+from quantbench_workers.compress.compensation import damp, spreading_factors, sweep
+from quantbench_workers.compress.moments import Moments
+
+_PAIRS = np.array(list(combinations(range(4), 2)))
+_REFITS = 12
+
+
+def in_fours(rows: Array, kernel_area: int) -> Array:
+    """View rows as [output, run of channels, 4, kernel position].
+
+    Sparse tensor cores want two zeros among four input channels at each kernel position, which is
+    not the same as among four neighbours in memory.
+    """
+    return rows.reshape(len(rows), -1, 4, kernel_area)
+
+
+def has_pattern(rows: Array, kernel_area: int) -> bool:
+    return bool((np.count_nonzero(in_fours(rows, kernel_area), axis=2) <= 2).all())
+
+
+def by_magnitude(rows: Array, kernel_area: int) -> Array:
+    fours = in_fours(rows, kernel_area).copy()
+    np.put_along_axis(fours, np.abs(fours).argsort(axis=2)[:, :, :2], 0, axis=2)
+    return fours.reshape(rows.shape)
+
+
+def by_second_order(rows: Array, kernel_area: int, moments: Moments, *, centred: bool) -> Array:
+    """SparseGPT, and then a least-squares fit of the kept weights to the dense layer's output."""
+    dense = moments.split(rows)
+    width = dense.shape[1]
+    # Reorder the columns so that each four that compete lie side by side.
+    order = np.arange(width).reshape(-1, 4, kernel_area).transpose(0, 2, 1).ravel()
+    moment = moments.second_moment(centred=centred)[:, order[:, None], order]
+    damp(moment, share=0.01 + 0.1 * width / moments.count)
+    dense = np.ascontiguousarray(dense[:, order])
+    pruned, factors = dense.copy(), spreading_factors(moment)
+
+    def choose(first: int, four: Array) -> Array:
+        return _prune_four(four, factors[:, first : first + 4, first : first + 4])
+
+    sweep(pruned, factors, choose, step=4)
+    _refit(pruned, dense, moment)
+    return moments.join(pruned[:, np.argsort(order)])
+
+
+def _prune_four(four: Array, factor: Array) -> Array:
+    """Zero whichever of the six pairs costs least once everything after it has been corrected."""
+    columns = factor[:, :, _PAIRS].transpose(0, 2, 1, 3).astype(np.float64)  # [block, pair, 4, 2]
+    # For each pair: the smallest scaled errors that take exactly these two weights to zero.
+    solution = columns @ np.linalg.inv(columns.transpose(0, 1, 3, 2) @ columns)
+    options = solution.astype(np.float32) @ four[:, _PAIRS]  # [block, pair, 4, output]
+    best = np.square(options).sum(axis=2).argmin(axis=1)
+    errors: Array = np.take_along_axis(options, best[:, None, None], axis=1)[:, 0]
+    four -= factor.transpose(0, 2, 1) @ errors
+    np.put_along_axis(four, _PAIRS[best].transpose(0, 2, 1), 0, axis=1)
+    return errors
+
+
+def _refit(pruned: Array, dense: Array, moment: Array) -> None:
+    """Conjugate gradients on the kept weights: the sweep could not go back to earlier columns."""
+    kept = pruned != 0
+    preconditioner = kept / np.einsum("bii->bi", moment)[:, :, None]
+    residual = moment @ (dense - pruned)
+    direction, previous = np.zeros_like(pruned), np.ones_like(pruned[:, :1])
+    for _ in range(_REFITS):
+        descent = residual * preconditioner
+        current = (descent * residual).sum(axis=1, keepdims=True)
+        direction = descent + _ratio(current, previous) * direction
+        curvature = moment @ direction
+        length = _ratio(current, (direction * curvature).sum(axis=1, keepdims=True))
+        pruned += length * direction
+        residual -= length * curvature
+        previous = current
+
+
+def _ratio(above: Array, below: Array) -> Array:
+    ratio: Array = np.divide(above, below, out=np.zeros_like(above), where=below > 1e-30)
+    return ratio

@@ -1,0 +1,42 @@
+"""Bring any model into the plain shape that the compression steps expect."""
+
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from quantbench_workers.graph.fold_batchnorm import fold_batchnorm
+from quantbench_workers.graph.fold_constants import fold_constants
+from quantbench_workers.graph.name_everything import name_everything
+from quantbench_workers.graph.simplify_gemm import simplify_gemm
+from quantbench_workers.graph.skeleton import raise_opset
+from quantbench_workers.graph.widen_half import widen_half
+
+PER_CHANNEL_OPSET = 13
+
+_lift_constants = passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)
+
+
+def prepare(model: ir.Model) -> ir.Model:
+    passes.InlinePass()(model)
+    passes.TopologicalSortPass()(model)
+    passes.RemoveInitializersFromInputsPass()(model)
+    model.ir_version = max(model.ir_version, 4)  # before that, weights had to be inputs
+    name_everything(model)
+    _lift_constants(model)
+    model = raise_opset(model, PER_CHANNEL_OPSET)
+    _lift_constants(model)  # the conversion turns attributes into Constant nodes
+    for rewrite in (widen_half, fold_constants, simplify_gemm, fold_batchnorm):
+        rewrite(model)
+        tidy(model)
+    passes.IdentityEliminationPass()(model)
+    passes.RemoveUnusedOpsetsPass()(model)
+    return model
+
+
+def tidy(model: ir.Model) -> None:
+    """Drop what an edit has left unused, and settle any clash of names."""
+    passes.RemoveUnusedNodesPass()(model)
+    for graph in model.graphs():
+        for name, value in list(graph.initializers.items()):
+            if not value.uses() and not value.is_graph_output():
+                del graph.initializers[name]
+    name_everything(model)
