@@ -81,18 +81,15 @@ class Client:
 
     def watch(self, run_id: int) -> Iterator[Run]:
         """Yield the run now and after each change, until it ends; the server may restart."""
-        run, heard_at = self.run(run_id), time.monotonic()
-        yield run
-        while not run.has_ended:
+        before = None
+        while True:
+            run = self._run_despite_outage(run_id)
+            if run != before:
+                yield run
+            if run.has_ended:
+                return
+            before = run
             time.sleep(_SECONDS_BETWEEN_LOOKS)
-            try:
-                before, run, heard_at = run, self.run(run_id), time.monotonic()
-            except Unreachable:
-                if time.monotonic() - heard_at > _LONGEST_OUTAGE_SECONDS:
-                    raise
-            else:
-                if run != before:
-                    yield run
 
     def wait(self, run_id: int) -> Result:
         """Wait for the run to end, and give its result. Raises if it ended without one."""
@@ -118,6 +115,16 @@ class Client:
             partial.replace(to)
         finally:
             partial.unlink(missing_ok=True)
+
+    def _run_despite_outage(self, run_id: int) -> Run:
+        deadline = time.monotonic() + _LONGEST_OUTAGE_SECONDS
+        while True:
+            try:
+                return self.run(run_id)
+            except Unreachable:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(_SECONDS_BETWEEN_LOOKS)
 
     def _upload(self, route: str, path: Path, name: str | None) -> int:
         with path.open("rb") as file:

@@ -37,13 +37,12 @@ def attempt_job(
         outcome = _work(installation, lease, _Heartbeat(leases, lease, is_stopping))
     except _Abandoned:
         leases.hand_back(lease)  # does nothing if the job is no longer ours
-        ending = "stopped"
+        ending = "Stopped."
     else:
-        ending = "done" if outcome.failure is None else "failed"
-        if not leases.finish(lease, outcome):
-            ending = "dropped"
+        recorded = leases.finish(lease, outcome)
+        ending = (outcome.failure or "Done.") if recorded else "Too late to count."
     seconds = time.monotonic() - started
-    log.info("Run %d: %s: %s after %.1f s.", lease.run_id, lease.job.title, ending, seconds)
+    log.info("Run %d, %s (%.1f s): %s", lease.run_id, lease.job.title, seconds, ending)
     send_due_jobs(installation.database, installation.broker)
 
 
