@@ -44,6 +44,8 @@ def size(size_bytes: int) -> str:
 
 
 def count(amount: int) -> str:
+    if amount < 1_000_000:
+        return f"{amount:,}"
     return _scaled(amount, ("", " thousand", " million", " billion"))
 
 

@@ -34,6 +34,14 @@ def test_top1_is_drawn_with_the_paired_interval_and_the_limit():
     assert figure.layout.yaxis.title.text == "Top-1 accuracy (%)"
 
 
+def test_no_bar_reaches_beyond_all_answers_right():
+    (_, int8) = accuracy_against_latency(
+        result(variant("fp32", 10), variant("int8", 5, drop=-19.5)), "t1"
+    ).data
+
+    assert (int8.y, int8.error_y.array) == ((99.5,), (0.5,))
+
+
 def test_without_labels_agreement_stands_for_accuracy():
     figure = accuracy_against_latency(typical(labels=False), "t1")
 

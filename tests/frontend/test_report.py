@@ -117,7 +117,9 @@ def test_whatever_was_skipped_is_listed_with_its_reason():
     int8 = changed(
         int8,
         measurements=(*int8.measurements, untimed("Out of memory.", batch_size=8)),
-        steps=(StepReport(step="quantize", skipped={"conv1": "Excluded."}),),
+        steps=(
+            StepReport(step="quantize", skipped={"conv1": "Excluded."}, partly={"fc": "Wide."}),
+        ),
     )
 
     words = words_of(result(variant("fp32", 10), int8, targets=(CPU, NO_GPU)))
@@ -125,6 +127,7 @@ def test_whatever_was_skipped_is_listed_with_its_reason():
     assert "tensorrt skipped No worker has a GPU." in words
     assert "8 2 1 skipped Out of memory." in words
     assert "1 layer left alone conv1 Excluded." in words
+    assert "1 of them with activations left in float fc Wide." in words
 
 
 def test_it_refers_to_nothing_but_the_variants_beside_it():

@@ -22,6 +22,10 @@ def test_a_size_takes_the_largest_unit_that_fits(size, written):
     assert wording.size(size) == written
 
 
+def test_only_large_counts_are_rounded():
+    assert [wording.count(amount) for amount in (5738, 11_689_512)] == ["5,738", "11.7 million"]
+
+
 def test_a_loss_that_rounds_to_nothing_has_no_sign():
     assert [wording.tenths(value) for value in (-0.04, -0.06)] == ["0.0", "−0.1"]
 

@@ -66,7 +66,8 @@ def _top1(quality: Quality) -> Interval | None:
         return parts.around(quality.value, None)
     # The paired interval, which is the one that the limit is judged by.
     baseline = quality.value + drop.value
-    return Interval(value=quality.value, low=baseline - drop.high, high=baseline - drop.low)
+    low, high = max(baseline - drop.high, 0), min(baseline - drop.low, 100)
+    return Interval(value=quality.value, low=low, high=high)
 
 
 def _agreement(quality: Quality) -> Interval | None:

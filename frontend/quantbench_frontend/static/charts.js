@@ -16,6 +16,7 @@
       automargin: true,
       exponentformat: "none",
       separatethousands: true,
+      ticklabelstandoff: 4,
       gridcolor: colour("line"),
       zerolinecolor: colour("line-strong"),
       title: { standoff: 10, font: { size: 12 } },
