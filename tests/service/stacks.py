@@ -57,12 +57,12 @@ class Program:
     def log(self) -> str:
         return self.log_file.read_text()
 
-    def wait_to_say(self, pattern: str) -> str:
+    def wait_to_say(self, pattern: str, seconds: float = 90) -> str:
         def look() -> re.Match[str] | None:
             assert self.process.poll() is None, self.log
             return re.search(pattern, self.log)
 
-        return wait_for(look)[0]
+        return wait_for(look, seconds)[0]
 
     def stop(self) -> int:
         self.process.terminate()
