@@ -3,7 +3,7 @@
 from quantbench.result import Result
 from quantbench_frontend.rendering import PLOTLY_JS, STATIC, render
 
-_STYLES = (STATIC / "base.css", STATIC / "result.css")
+_STYLES = (STATIC / "base.css", STATIC / "parts.css", STATIC / "result.css")
 _SCRIPTS = (PLOTLY_JS, STATIC / "charts.js")
 
 

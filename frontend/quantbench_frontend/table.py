@@ -69,7 +69,8 @@ def _table(result: Result, target: Target) -> Table:
             file=_file(variant, target),
         )
         rows.append(row)
-    return Table(target, headline_point(result, target.id), headers, tuple(rows))
+    point = headline_point(result, target.id) if target.status == "ok" else ""
+    return Table(target, point, headers, tuple(rows))
 
 
 def _file(variant: VariantResult, target: Target) -> str | None:

@@ -21,7 +21,8 @@ export function post(path, body = {}, { onProgress, signal } = {}) {
     request.open("POST", `${location.origin}/api/v1/${path}`);
     request.responseType = "json";
     request.setRequestHeader("Content-Type", `application/${isFile ? "octet-stream" : "json"}`);
-    request.upload.onprogress = (event) => onProgress?.(event.total ? event.loaded / event.total : 1);
+    request.upload.onprogress = (event) =>
+      onProgress?.(event.total ? event.loaded / event.total : 1);
     request.onloadend = () => {
       const succeeded = request.status >= 200 && request.status < 300;
       if (succeeded) resolve(request.response);
@@ -35,6 +36,8 @@ export function post(path, body = {}, { onProgress, signal } = {}) {
 function problemOf({ response, status }) {
   if (response?.cause) return new Problem(response);
   // A proxy's error page, or no answer at all.
-  const cause = status ? `The server answered with status ${status}.` : "The server did not answer.";
+  const cause = status
+    ? `The server answered with status ${status}.`
+    : "The server did not answer.";
   return new Problem({ cause, remedy: "Check that it is running, and try again." });
 }

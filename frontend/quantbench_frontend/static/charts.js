@@ -30,11 +30,22 @@
       margin: { l: 56, r: 16, t: 28, b: 44 },
       xaxis: axis,
       yaxis: axis,
-      legend: { orientation: "h", x: 0, y: 1.03, yanchor: "bottom", font: { color: colour("text") } },
+      legend: {
+        orientation: "h",
+        x: 0,
+        y: 1.03,
+        yanchor: "bottom",
+        font: { color: colour("text") },
+      },
       hovermode: "closest",
       hoverlabel: { bgcolor: colour("surface"), font: { color: colour("text") }, align: "left" },
       shapedefaults: { line: { color: colour("bad") } },
-      modebar: { orientation: "v", bgcolor: "transparent", color: colour("muted"), activecolor: colour("text") },
+      modebar: {
+        orientation: "v",
+        bgcolor: "transparent",
+        color: colour("muted"),
+        activecolor: colour("text"),
+      },
     };
   }
 

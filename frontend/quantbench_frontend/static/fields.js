@@ -2,7 +2,10 @@
 
 import { Problem, post } from "./api.js";
 
-const STOPPED = { cause: "The upload was stopped.", remedy: "Start the run again when you are ready." };
+const STOPPED = {
+  cause: "The upload was stopped.",
+  remedy: "Start the run again when you are ready.",
+};
 
 export class Field {
   constructor(name) {
@@ -85,7 +88,10 @@ export class UploadField extends Field {
     this.#showProgress(0);
     this.element.scrollIntoView({ block: "nearest" });
     try {
-      const stored = await post(`${this.element.dataset.resource}?${query}`, file, { signal, onProgress });
+      const stored = await post(`${this.element.dataset.resource}?${query}`, file, {
+        signal,
+        onProgress,
+      });
       this.#showStatus(`Stored as ${stored.name} v${stored.version}`);
       return stored;
     } catch (failure) {

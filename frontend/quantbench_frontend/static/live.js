@@ -48,7 +48,10 @@ async function follow() {
   while (live.dataset.refreshSeconds) {
     await new Promise((resolve) => setTimeout(resolve, 1000 * live.dataset.refreshSeconds));
     if (document.hidden) continue;
-    unreachable.hidden = await refresh().then(() => true, () => false);
+    unreachable.hidden = await refresh().then(
+      () => true,
+      () => false,
+    );
   }
 }
 

@@ -9,12 +9,18 @@ const form = document.getElementById("new-run");
 const button = form.querySelector("[type=submit]");
 const fields = Object.fromEntries([
   ...["model", "data", "calibration"].map((name) => [name, new UploadField(name)]),
-  ...["variants", "runtimes", "batch_sizes", ...LIMITS, "run"].map((name) => [name, new Field(name)]),
+  ...["variants", "runtimes", "batch_sizes", ...LIMITS, "run"].map((name) => [
+    name,
+    new Field(name),
+  ]),
 ]);
 
 function readSpec() {
   const values = new FormData(form);
-  const batchSizes = values.get("batch_sizes").split(/[\s,]+/).filter(Boolean);
+  const batchSizes = values
+    .get("batch_sizes")
+    .split(/[\s,]+/)
+    .filter(Boolean);
   return {
     variants: values.getAll("variants"),
     runtimes: values.getAll("runtimes"),
@@ -32,15 +38,18 @@ function lacking(name, cause, remedy) {
 function fieldAtFault({ code, cause }, data, calibration) {
   const names = (upload) => upload && cause.startsWith(`'${upload.name}'`);
   if (code === "bad-model") return fields.model;
-  if (code === "bad-data") return names(calibration) && !names(data) ? fields.calibration : fields.data;
+  if (code === "bad-data")
+    return names(calibration) && !names(data) ? fields.calibration : fields.data;
   const key = cause.match(/^The spec's (?:sweep\.)?(\w+)/)?.[1];
   return fields[key] ?? fields.run;
 }
 
 async function startRun() {
   const spec = readSpec();
-  if (fields.model.isEmpty) throw lacking("model", "There is no model to run.", "Choose an ONNX file.");
-  if (!spec.runtimes.length) throw lacking("runtimes", "No runtime is ticked.", "Tick at least one.");
+  if (fields.model.isEmpty)
+    throw lacking("model", "There is no model to run.", "Choose an ONNX file.");
+  if (!spec.runtimes.length)
+    throw lacking("runtimes", "No runtime is ticked.", "Tick at least one.");
   const [model, data, calibration] = await Promise.all(
     [fields.model, fields.data, fields.calibration].map((field) => field.stored()),
   );
