@@ -95,4 +95,4 @@ def suggest(wrong: str, choices: Iterable[str], *, most: int = 16) -> str:
     listed = ", ".join(names[:most]) + (", …" if len(names) > most else "")
     nearest = get_close_matches(wrong.lower()[:200], by_lower_case, n=1, cutoff=0.5)
     guess = f"Did you mean '{by_lower_case[nearest[0]]}'? " if nearest else ""
-    return f"{guess}Choose from: {listed}."
+    return f"{guess}Choose from: {listed}." if most else guess.strip()

@@ -7,6 +7,7 @@ from pydantic import JsonValue
 from quantbench.record import Record
 from quantbench.result import Status, StepReport
 from quantbench.sources import Manifest
+from quantbench.steps import FloatFormat
 
 
 class Built(Record):
@@ -15,6 +16,7 @@ class Built(Record):
     kind: Literal["built"] = "built"
     draft: Manifest
     steps: tuple[StepReport, ...]
+    float_format: FloatFormat | None = None
 
 
 class Score(Record):
@@ -31,6 +33,13 @@ class Score(Record):
     correct: int = 0
     lost: int = 0  # fp32 was right and the variant is wrong
     gained: int = 0
+
+
+class Retrial(Record):
+    """A second score, with other options of the runtime."""
+
+    options: dict[str, str]
+    score: Score
 
 
 class Point(Record):
@@ -68,6 +77,7 @@ class Observed(Record):
     file: Manifest | None = None
     size_bytes: int | None = None
     score: Score | None = None
+    without_saturation: Retrial | None = None
     series: tuple[Series, ...] = ()
 
 

@@ -91,6 +91,26 @@ class Finding(Record):
     remedy: str
 
 
+class LayerError(Record):
+    """SQNRs on a few calibration samples. None where there was no way, or no time, to measure."""
+
+    layer: str
+    so_far_db: float | None  # of this layer's output, with all layers changed
+    alone_db: float | None  # of the model's output, with only this layer changed
+
+
+class Trial(Record):
+    """A candidate that a search tried, on calibration samples and with a brief timing."""
+
+    description: str
+    speedup: float
+    drop: float | None
+    agreement: float | None
+    sqnr_db: float
+    kept: bool  # whether it kept the accuracy
+    chosen: bool
+
+
 class StepReport(Record):
     """What one step of a recipe did."""
 
@@ -100,6 +120,9 @@ class StepReport(Record):
     partly: dict[str, str] = {}  # changed layer: why its activations stay in float
     weight_share: float = 0.0  # of all layers' weights, the fraction in the changed ones
     notes: tuple[str, ...] = ()
+    errors: tuple[LayerError, ...] = ()  # of the changed layers, in the order in which they run
+    overflowing: dict[str, float] = {}  # tensor too large for fp16: the largest value seen
+    trials: tuple[Trial, ...] = ()
 
 
 class VariantResult(Record):

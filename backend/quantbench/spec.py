@@ -60,7 +60,7 @@ class Variant(Written):
     @property
     def needs_real_samples(self) -> bool:
         """Whether the variant would be worthless if it were built from random inputs."""
-        return self.uses_samples
+        return any(step.config.uses_samples and not step.cast for step in self.steps)
 
     @model_validator(mode="before")
     @classmethod
@@ -82,6 +82,15 @@ class Variant(Written):
                 "and start with a letter or a digit."
             )
         return name
+
+    @field_validator("steps")
+    @classmethod
+    def _one_number_format(cls, steps: tuple[Step, ...]) -> tuple[Step, ...]:
+        if len(formats := [step.name for step in steps if not step.prune]) > 1:
+            raise ValueError(
+                f"{' and '.join(formats)} each choose the number format. Keep one of them."
+            )
+        return steps
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:

@@ -95,6 +95,8 @@ def _explain(error: ErrorDetails) -> BadSpec:
             return BadSpec(f"{_place(path[:-1])} lacks '{path[-1]}'.", "Add it.")
         case "tuple_type":
             return BadSpec(f"{_place(path)} must be a list.", "Put its values in [brackets].")
+        case "int_parsing" | "int_from_float" | "int_type":
+            return BadSpec(f"{_place(path)} cannot be {given!r:.60}.", "Give a whole number.")
         case "too_short":
             return BadSpec(f"{_place(path)} is empty.", "Give a value, or leave the key out.")
         case "model_type":

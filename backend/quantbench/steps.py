@@ -9,6 +9,7 @@ from quantbench.errors import suggest
 from quantbench.record import Written
 
 Device = Literal["cpu", "cuda", "migraphx"]
+FloatFormat = Literal["fp16", "bf16", "bfp16"]
 
 
 class Prune(Written):
@@ -83,7 +84,33 @@ class Quantize(Written):
         return not plain if asked is None else asked
 
 
-StepConfig = Prune | Quantize
+class Cast(Written):
+    """Store and compute in a 16-bit float format."""
+
+    format: FloatFormat = "fp16"
+    operators: tuple[str, ...] | None = None  # None: the layers, and what lies between them
+    keep: tuple[str, ...] = ()  # operators that stay in float32
+    exclude: tuple[str, ...] = ()
+    device: Device = "cpu"
+
+    @property
+    def uses_samples(self) -> bool:
+        return self.format == "fp16"  # to find what would overflow
+
+
+class Auto(Written):
+    """Search for the fastest int8 recipe that keeps the spec's accuracy."""
+
+    seconds: float = Field(default=300, gt=0)
+    exclude: tuple[str, ...] = ()
+    device: Device = "cpu"
+
+    @property
+    def uses_samples(self) -> bool:
+        return True
+
+
+StepConfig = Prune | Quantize | Cast | Auto
 
 
 class Step(Written):
@@ -91,6 +118,8 @@ class Step(Written):
 
     prune: Prune | None = None
     quantize: Quantize | None = None
+    cast: Cast | None = None
+    auto: Auto | None = None
 
     @property
     def name(self) -> str:
@@ -160,5 +189,20 @@ PRESETS = {
     "sparse-int8": Preset(
         "Pruned to 2:4, then quantized; the zeros stay exact.",
         (Step(prune=Prune()), Step(quantize=Quantize())),
+    ),
+    "fp16": Preset(
+        "Half precision, with whatever would overflow kept in float32.",
+        (Step(cast=Cast(format="fp16")),),
+    ),
+    "bf16": Preset(
+        "bfloat16: the range of float32, with fewer digits.", (Step(cast=Cast(format="bf16")),)
+    ),
+    "bfp16": Preset(
+        "Block floating point, as AMD's NPUs compute. Emulated, to show its accuracy.",
+        (Step(cast=Cast(format="bfp16")),),
+    ),
+    "auto": Preset(
+        "Searches for the fastest int8 recipe that keeps your accuracy, for up to five minutes.",
+        (Step(auto=Auto()),),
     ),
 }

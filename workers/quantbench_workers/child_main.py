@@ -53,7 +53,7 @@ def _describe(error: Exception) -> Reply:
     elif isinstance(error, OSError):
         cause, remedy = f"{error}.", "Check the disk's free space and the folder's permissions."
     else:
-        cause = f"Unexpected {type(error).__name__}: {str(error):.500}."
+        cause = f"Unexpected {type(error).__name__}: {error!s:.500}."
         remedy = "This is a fault in quantbench; please report it."
     return Reply(error=(QuantbenchError.code, cause, remedy), trace=traceback.format_exc())
 

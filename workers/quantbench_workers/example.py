@@ -94,6 +94,10 @@ def _as_onnx(network: "nn.Sequential") -> ir.Model:
             if tensor.is_floating_point()
         ]
         current = tape.op(op_type, [current, *weights], attributes, name=name)
-    current.name, current.dtype, current.shape = "logits", image.dtype, ir.Shape(["batch", 10])
+    current.name, current.dtype, current.shape = (
+        "logits",
+        ir.DataType.FLOAT,
+        ir.Shape(["batch", 10]),
+    )
     graph.outputs.append(current)
     return ir.Model(graph, ir_version=8)

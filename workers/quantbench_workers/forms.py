@@ -1,10 +1,13 @@
 """What a target needs of a file. One Draft is exported once for each Form."""
 
+from typing import Self
+
 from quantbench.record import Record
 
 
 class Form(Record):
     name: str
+    summary: str
     # Without VNNI, x86 adds pairs of uint8 × int8 products in 16 bits; 7-bit weights always fit.
     weight_bits: int = 8
     # Signed activations, zero points of 0 and float biases, where others take uint8 and int32.
@@ -13,12 +16,24 @@ class Form(Record):
     quantized_outputs: bool = True
     dynamic_activations: bool = True
     float_formats: tuple[str, ...] = ()  # those that the target computes in, besides float32
+    # Those that it loads but computes in float32. Any other format is emulated in the file.
+    accepted_float_formats: tuple[str, ...] = ("fp16",)
+
+    def emulating(self) -> Self:
+        """A Form whose files round as a real device would, which accepted ones do not."""
+        return self.model_copy(update={"accepted_float_formats": ()})
 
 
-CPU_WITH_DOT_PRODUCTS = Form(name="cpu-8bit")
-CPU_WITHOUT_VNNI = Form(name="cpu-7bit", weight_bits=7)
+CPU_WITH_DOT_PRODUCTS = Form(
+    name="cpu-8bit",
+    summary="for processors with VNNI or Arm's dot products. For older x86, set weight_bits: 7.",
+)
+CPU_WITHOUT_VNNI = Form(
+    name="cpu-7bit", summary="7-bit weights, which overflow on no processor.", weight_bits=7
+)
 TENSORRT = Form(
     name="tensorrt",
+    summary="symmetric int8 with float biases, and real 16-bit floats.",
     symmetric=True,
     quantized_outputs=False,
     dynamic_activations=False,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import product
 
+from quantbench.analysis.findings import Case, findings_for
 from quantbench.analysis.notes import notes_on
 from quantbench.analysis.quality import quality_of
 from quantbench.analysis.recommend import recommend
@@ -33,7 +34,7 @@ def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
         for number, runtime in enumerate(spec.runtimes, start=1)
     ]
     files: dict[str, str] = {}
-    variants = [_variant(each.name, spec, sites, outcomes, files) for each in spec.variants]
+    variants = [_variant(each.name, request, sites, outcomes, files) for each in spec.variants]
     data = request.data_use()
     return Result(
         version=__version__,
@@ -42,7 +43,7 @@ def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
         model=request.model.summary,
         data=data,
         limits=spec.limits,
-        spec=spec.model_dump(mode="json"),
+        spec=spec.model_dump(mode="json", exclude_none=True),
         notes=tuple(notes_on(request, variants[0].quality)),
         targets=tuple(site.target for site in sites),
         variants=tuple(variants),
@@ -67,11 +68,12 @@ def _site(target_id: str, runtime: str, spec: Spec, outcomes: Mapping[str, Outco
 
 def _variant(
     name: str,
-    spec: Spec,
+    request: RunRequest,
     sites: Sequence[_Site],
     outcomes: Mapping[str, Outcome],
     files: dict[str, str],
 ) -> VariantResult:
+    spec, random_inputs = request.spec, request.scoring_source is None
     paths = [_publish(name, site, files) for site in sites]
     # It is ok if it ran anywhere, and otherwise failed if it failed anywhere.
     leading = min(
@@ -79,7 +81,7 @@ def _variant(
         key=lambda observed: ("ok", "failed", "skipped").index(observed.status),
     )
     built = outcomes.get(Job(kind="build", subject=name).key, Outcome()).output
-    return VariantResult(
+    variant = VariantResult(
         name=name,
         status=leading.status,
         reason=leading.reason,
@@ -97,6 +99,13 @@ def _variant(
             for measurement in _measurements(name, spec, site, path)
         ),
     )
+    cases = (
+        Case(variant, site.target, site.observed[name], quality, spec.limits, random_inputs)
+        for site in sites
+        if (quality := variant.quality_on(site.target.id))
+    )
+    findings = tuple(finding for case in cases for finding in findings_for(case))
+    return variant.model_copy(update={"findings": findings})
 
 
 def _publish(name: str, site: _Site, files: dict[str, str]) -> str | None:

@@ -22,6 +22,7 @@ def notes_on(request: RunRequest, baseline: Sequence[Quality]) -> Iterator[str]:
         )
     for quality in baseline[:1]:
         if quality.samples < data.scored:
-            yield f"{data.scored - quality.samples} samples hold NaN or infinity, and were left out."
+            left_out = data.scored - quality.samples
+            yield f"{left_out} samples hold NaN or infinity, and were left out."
         if quality.value is None and any(array.name == LABELS for array in source.summary.arrays):
             yield "The labels were not used: they are not one class number for each answer."

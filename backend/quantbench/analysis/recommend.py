@@ -8,7 +8,8 @@ from quantbench.result import Interval, Limits, Measurement, Recommendation, Var
 from quantbench.steps import BASELINE
 
 # An estimate this good is followed even when noise keeps its interval from proving it.
-_PROMISING_SPEEDUP = 1.1
+_STRIKING_SPEEDUP = 1.5
+_WORTHWHILE_SPEEDUP = 1.1
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class _Option:
 
     @property
     def is_faster(self) -> bool:
-        return self.measurement.verdict == "faster" or self.speedup.value >= _PROMISING_SPEEDUP
+        return self.measurement.verdict == "faster" or self.speedup.value >= _STRIKING_SPEEDUP
 
 
 def recommend(
@@ -103,6 +104,8 @@ def _for_the_baseline(
     others = [option for option in options if option.name != BASELINE]
     if not others:
         return f"Stay with {BASELINE}: no other variant was timed {where}.", True
-    if any(option.speedup.high >= _PROMISING_SPEEDUP and option.accuracy.kept for option in others):
+    if any(
+        option.speedup.high >= _WORTHWHILE_SPEEDUP and option.accuracy.kept for option in others
+    ):
         return f"Stay with {BASELINE}: no variant is clearly faster {where}.", False
     return f"Stay with {BASELINE}: no variant is faster {where}.", True

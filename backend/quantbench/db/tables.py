@@ -29,7 +29,7 @@ class Row(DeclarativeBase):
             "ck": "ck_%(table_name)s_%(constraint_name)s",
         }
     )
-    type_annotation_map = {datetime: UtcDateTime, str: Text}  # noqa: RUF012
+    type_annotation_map = {datetime: UtcDateTime, str: Text}
 
     id: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
 

@@ -8,7 +8,6 @@ from quantbench.result import StepReport
 from quantbench.sources import Manifest
 from quantbench_workers import progress
 from quantbench_workers.compress.files import file_as_brought, file_from_draft
-from quantbench_workers.device_lock import device_lock
 from quantbench_workers.runtimes import form_for
 from quantbench_workers.workspace import Workspace
 
@@ -28,8 +27,12 @@ def compress_alone(name: str, request: RunRequest, workspace: Workspace) -> Comp
         return Compressed(file=file_as_brought(request.model, workspace).manifest)
     form = form_for(request.spec.runtimes[0])
     samples = partial(open_samples, request.calibration, request, workspace)
-    with device_lock(workspace.lock_dir, exclusive=False):
-        built = Builder(request, workspace, samples).build(steps)
+    builder = Builder(steps, request, workspace, samples)
+    with builder.holding_the_device():
+        built = builder.build()
         progress.report("Exporting")
         file = file_from_draft(built.draft, form, workspace)
-    return Compressed(file=file.manifest, steps=built.steps, notes=(f"Its form is {form.name}.",))
+    notes = [f"Its form is {form.name}: {form.summary}"]
+    if built.float_format not in (None, *form.float_formats, *form.accepted_float_formats):
+        notes = [f"It emulates {built.float_format} in float32: it shows accuracy, not speed."]
+    return Compressed(file=file.manifest, steps=built.steps, notes=tuple(notes))

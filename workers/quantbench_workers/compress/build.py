@@ -1,19 +1,26 @@
 """The build job: apply a variant's recipe, step by step, to the prepared model."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from quantbench.errors import BadData, Unsupported
 from quantbench.evidence import Built
 from quantbench.jobs.request import RunRequest
+from quantbench.result import StepReport
 from quantbench.steps import Step
 from quantbench_workers import progress
 from quantbench_workers.cache import cache_key
+from quantbench_workers.compress import attribution
+from quantbench_workers.compress.auto import auto
+from quantbench_workers.compress.cast.step import cast, cast_only
 from quantbench_workers.compress.context import Context
-from quantbench_workers.compress.draft import ENTRY, Draft, reports_in
-from quantbench_workers.compress.prune.step import prune
-from quantbench_workers.compress.quantize.step import quantize
+from quantbench_workers.compress.draft import ENTRY, Draft, read_plans
+from quantbench_workers.compress.prune.step import prune, pruned_only
+from quantbench_workers.compress.quantize.step import quantize, quantized_only
 from quantbench_workers.compress.rig import Rig
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.data.uses import calibration_samples
@@ -22,53 +29,122 @@ from quantbench_workers.graph.prepare import prepare
 from quantbench_workers.models.files import load_model
 from quantbench_workers.workspace import Workspace
 
-STEPS: dict[str, Callable[[Draft, Any, Context], Draft]] = {
-    "prune": prune,
-    "quantize": quantize,
+
+class StepKind(NamedTuple):
+    apply: Callable[[Draft, Any, Context], Draft]
+    restrict: attribution.Restriction
+
+
+STEPS = {
+    "prune": StepKind(prune, pruned_only),
+    "quantize": StepKind(quantize, quantized_only),
+    "cast": StepKind(cast, cast_only),
+    "auto": StepKind(auto, quantized_only),
 }
 
 
 def build_variant(name: str, request: RunRequest, workspace: Workspace) -> Built:
-    builder = Builder(request, workspace, partial(calibration_samples, request, workspace))
-    with device_lock(workspace.lock_dir, exclusive=False):
-        return builder.build(request.spec.variant(name).steps)
+    samples = partial(calibration_samples, request, workspace)
+    builder = Builder(request.spec.variant(name).steps, request, workspace, samples)
+    with builder.holding_the_device():
+        return builder.build().model_copy(update={"steps": builder.explained_steps()})
 
 
 class Builder:
-    """Builds Drafts through the cache, so that recipes with a common start share its work."""
+    """Builds a Draft through the cache, so that recipes with a common start share its work."""
 
     def __init__(
-        self, request: RunRequest, workspace: Workspace, open_samples: Callable[[], Samples]
+        self,
+        steps: Sequence[Step],
+        request: RunRequest,
+        workspace: Workspace,
+        open_samples: Callable[[], Samples],
     ) -> None:
-        self._request, self._workspace = request, workspace
-        spec = request.spec
-        self._context = Context(open_samples, workspace.new_folder(), spec.seed, spec.limits)
-
-    def build(self, steps: Sequence[Step]) -> Built:
         # Pruning moves float weights, so scales and roundings are only chosen after it.
-        folder = self._folder(sorted(steps, key=lambda step: step.prune is None))
+        self._steps = sorted(steps, key=lambda step: step.prune is None)
+        self._request, self._workspace = request, workspace
+        self._source = request.calibration or request.data
+        self._context = Context(
+            open_samples=open_samples,
+            random_samples=self._source is None,
+            scratch=workspace.new_folder(),
+            seed=request.spec.seed,
+            limits=request.spec.limits,
+        )
+        self._rig = Rig(self._context.scratch)
+
+    @contextmanager
+    def holding_the_device(self) -> Iterator[None]:
+        times_candidates = any(step.auto for step in self._steps)
+        with device_lock(self._workspace.lock_dir, exclusive=times_candidates):
+            yield
+
+    def build(self) -> Built:
+        folder = self._folder(len(self._steps))
         files = {file.name: file for file in folder.iterdir()}
-        return Built(draft=self._workspace.store.add_all(ENTRY, files), steps=reports_in(folder))
+        plans = read_plans(folder)
+        return Built(
+            draft=self._workspace.store.add_all(ENTRY, files),
+            steps=plans.reports,
+            float_format=plans.floats.format if plans.floats else None,
+        )
 
-    def _folder(self, steps: Sequence[Step]) -> Path:
-        return self._workspace.cache.fill(self._key(steps), partial(self._write, steps))
+    def explained_steps(self) -> tuple[StepReport, ...]:
+        """The steps' reports, with their layers' errors. That takes as long as building does."""
+        reports = []
+        for count in range(1, len(self._steps) + 1):
+            key = cache_key("errors", self._key(count), self._samples_key())
+            folder = self._workspace.cache.fill(key, partial(self._write_errors, count))
+            reports.append(StepReport.model_validate_json((folder / "report.json").read_bytes()))
+        return tuple(reports)
 
-    def _write(self, steps: Sequence[Step], folder: Path) -> None:
-        *earlier, last = steps
-        draft = Draft.load(self._folder(earlier)) if earlier else self._prepared()
-        Rig(self._context.scratch).pin(draft.model)
-        STEPS[last.name](draft, last.config, self._context).save(folder)
+    def _folder(self, count: int) -> Path:
+        """The folder of the Draft after the first `count` steps."""
+        return self._workspace.cache.fill(self._key(count), partial(self._write_draft, count))
 
+    def _draft(self, count: int) -> Draft:
+        if not count:
+            return self._prepared
+        # A copy, because the store has hard links to these files, which ONNX readers refuse.
+        copy = shutil.copytree(self._folder(count), self._workspace.new_folder() / "draft")
+        draft = Draft.load(copy)
+        self._rig.pin(draft.model)
+        return draft
+
+    @cached_property
     def _prepared(self) -> Draft:
         progress.report("Reading the model")
         workspace = self._workspace
         path = workspace.store.checkout(self._request.model.manifest, workspace.new_folder())
-        return Draft(prepare(load_model(path)))
+        model = prepare(load_model(path))
+        self._rig.pin(model)
+        return Draft(model)
 
-    def _key(self, steps: Sequence[Step]) -> str:
-        request, samples = self._request, None
-        if any(step.config.uses_samples for step in steps):
-            source = request.calibration or request.data
-            samples = [source and source.manifest.files, self._context.samples.count]
-        recipe = [step.model_dump(mode="json") for step in steps]
-        return cache_key("draft", request.model.manifest.files, recipe, samples, request.spec.seed)
+    def _write_draft(self, count: int, folder: Path) -> None:
+        step = self._steps[count - 1]
+        STEPS[step.name].apply(self._draft(count - 1), step.config, self._context).save(folder)
+
+    def _write_errors(self, count: int, folder: Path) -> None:
+        before, after = self._draft(count - 1), self._draft(count)
+        report, restrict = after.reports[-1], STEPS[self._steps[count - 1].name].restrict
+        # If it cannot run, measuring it will say why.
+        with suppress(BadData, Unsupported):
+            samples = self._context.samples.at_most(attribution.SAMPLES, self._context.seed)
+            errors = attribution.layer_errors(before, after, restrict, samples, self._rig)
+            report = report.model_copy(update={"errors": tuple(errors)})
+        (folder / "report.json").write_text(report.model_dump_json(), encoding="utf-8")
+
+    def _key(self, count: int) -> str:
+        steps, spec = self._steps[:count], self._request.spec
+        return cache_key(
+            "draft",
+            self._request.model.manifest.files,
+            [step.model_dump(mode="json") for step in steps],
+            any(step.config.uses_samples for step in steps) and self._samples_key(),
+            any(step.auto for step in steps) and spec.limits.model_dump(),
+            spec.seed,
+        )
+
+    def _samples_key(self) -> object:
+        # With the seed, the count tells which part of the file was set aside.
+        return self._source and [self._source.manifest.files, self._context.samples.count]

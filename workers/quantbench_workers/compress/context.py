@@ -12,6 +12,7 @@ from quantbench_workers.data.samples import Samples
 @dataclass
 class Context:
     open_samples: Callable[[], Samples]
+    random_samples: bool  # whether noise stands in for real ones
     scratch: Path
     seed: int
     limits: Limits

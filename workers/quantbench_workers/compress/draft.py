@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from quantbench.record import Record
 from quantbench.result import StepReport
+from quantbench_workers.compress.cast.plan import FloatPlan
 from quantbench_workers.compress.quantize.plan import IntegerPlan, Rounding, Roundings
 from quantbench_workers.graph.layers import Layer
 from quantbench_workers.models.files import load_model, save_with_weights_apart
@@ -17,8 +18,11 @@ from quantbench_workers.models.files import load_model, save_with_weights_apart
 ENTRY = "draft.onnx"
 
 
-class _Plans(Record):
+class Plans(Record):
+    """The part of a saved Draft that is quick to read."""
+
     integers: IntegerPlan | None
+    floats: FloatPlan | None
     reports: tuple[StepReport, ...]
     roundings: list[tuple[str, int]]  # the layer and width of each, in the order of their file
 
@@ -34,12 +38,15 @@ class Draft:
     model: ir.Model
     integers: IntegerPlan | None = None
     roundings: Roundings = field(default_factory=dict)
+    floats: FloatPlan | None = None
     reports: tuple[StepReport, ...] = ()
 
     def save(self, folder: Path) -> None:
         save_with_weights_apart(self.model, folder / ENTRY, "weights.bin")
         listed = [(name, bits) for name, widths in self.roundings.items() for bits in widths]
-        plans = _Plans(integers=self.integers, reports=self.reports, roundings=listed)
+        plans = Plans(
+            integers=self.integers, floats=self.floats, reports=self.reports, roundings=listed
+        )
         (folder / "plans.json").write_text(plans.model_dump_json(), encoding="utf-8")
         with (folder / "roundings.bin").open("wb") as file:
             for name, bits in listed:
@@ -48,22 +55,19 @@ class Draft:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        plans = _read_plans(folder)
+        plans = read_plans(folder)
         roundings: Roundings = {}
         with (folder / "roundings.bin").open("rb") as file:
             for name, bits in plans.roundings:
                 arrays = (np.load(file) for _ in Rounding._fields)
                 roundings.setdefault(name, {})[bits] = Rounding(*arrays)
-        return cls(load_model(folder / ENTRY), plans.integers, roundings, plans.reports)
+        return cls(
+            load_model(folder / ENTRY), plans.integers, roundings, plans.floats, plans.reports
+        )
 
 
-def reports_in(folder: Path) -> tuple[StepReport, ...]:
-    """Read a saved Draft's reports alone."""
-    return _read_plans(folder).reports
-
-
-def _read_plans(folder: Path) -> _Plans:
-    return _Plans.model_validate_json((folder / "plans.json").read_bytes())
+def read_plans(folder: Path) -> Plans:
+    return Plans.model_validate_json((folder / "plans.json").read_bytes())
 
 
 def weight_share(layers: Sequence[Layer], names: Collection[str]) -> float:

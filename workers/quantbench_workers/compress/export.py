@@ -4,6 +4,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import DeduplicateHashedInitializersPass
 
 from quantbench.version import __version__
+from quantbench_workers.compress.cast.write import write_floats
 from quantbench_workers.compress.draft import Draft
 from quantbench_workers.compress.quantize.write import write_integers
 from quantbench_workers.forms import Form
@@ -15,12 +16,15 @@ def realise(draft: Draft, form: Form) -> ir.Model:
     model = draft.model.clone()
     if draft.integers:
         model = write_integers(model, draft.integers, draft.roundings, form)
+    if floats := draft.floats:
+        real = floats.format in (*form.float_formats, *form.accepted_float_formats)
+        model = write_floats(model, floats, emulated=not real)
     tidy(model)
     return model
 
 
 def export(draft: Draft, form: Form) -> ir.Model:
-    """Give the graph to save: layers that shared a weight, and still agree on it, share it again."""
+    """Give the graph to save, in which equal weights are stored once."""
     model = realise(draft, form)
     DeduplicateHashedInitializersPass()(model)
     model.producer_name, model.producer_version = "quantbench", __version__

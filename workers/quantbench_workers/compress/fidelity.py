@@ -19,9 +19,13 @@ _UNLIKE = 10  # channels this far apart in size, with none between, measure diff
 _SILENT = 1e-4
 
 
+def as_on_this_processor(draft: Draft) -> ir.Model:
+    return realise(draft, processor_form().emulating())
+
+
 class Fidelity:
     def __init__(self, reference: ir.Model, samples: Samples, rig: Rig) -> None:
-        self._rig, self._form = rig, processor_form()
+        self._rig = rig
         self._feeds: list[Tensors] = []
         self._wanted: list[Tensors] = []
         session, held = rig.load(reference), 0
@@ -36,7 +40,7 @@ class Fidelity:
 
     def of(self, draft: Draft, most_calls: int | None = None) -> float:
         """The SQNR, in dB, of the output that fares worst."""
-        session = self._rig.load(realise(draft, self._form))
+        session = self._rig.load(as_on_this_processor(draft))
         got = [session.run(feeds) for feeds in self._feeds[:most_calls]]
         names = [name for name, array in self._wanted[0].items() if array.dtype.kind in "fiub"]
         floats = [name for name in names if self._wanted[0][name].dtype.kind == "f"]

@@ -16,7 +16,6 @@ ENTRY = "model.onnx"
 class VariantFile:
     manifest: Manifest
     size_bytes: int
-    untimed: str | None = None  # why its timing would say nothing
 
 
 def file_from_draft(draft: Manifest, form: Form, workspace: Workspace) -> VariantFile:
@@ -24,7 +23,7 @@ def file_from_draft(draft: Manifest, form: Form, workspace: Workspace) -> Varian
 
 
 def file_as_brought(model: Model, workspace: Workspace) -> VariantFile:
-    """The user's own bytes, unless the weights are in files whose names could clash with others'."""
+    """The user's own bytes, unless it has weight files, whose names could clash with others'."""
     if len(model.manifest.files) == 1:
         return VariantFile(model.manifest, model.summary.size_bytes)
     return _cached(model.manifest, None, workspace)

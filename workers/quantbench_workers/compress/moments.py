@@ -46,7 +46,7 @@ class Moments:
         self._buffer: list[Array] = []
         self._count = 0
         shape = self._groups * self._blocks, self._width
-        # Sums are taken about the first mean, because float32 would lose a small spread in a large one.
+        # Sums are taken about the first mean: float32 would lose a small spread in a large mean.
         self._origin = np.zeros(shape, np.float32)
         self._sum = np.zeros(shape)
         self._products = np.zeros((*shape, self._width), np.float32)

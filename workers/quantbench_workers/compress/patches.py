@@ -30,10 +30,7 @@ class PatchSampler:
 
     def draw(self, tensor: Array, most: int, rng: np.random.Generator) -> Array:
         """Give up to `most` patches as rows, each ordered by channel and then kernel position."""
-        if self._kernel:
-            windows = self._windows(tensor)
-        else:
-            windows = tensor.reshape(-1, self._length)
+        windows = self._windows(tensor) if self._kernel else tensor.reshape(-1, self._length)
         positions = windows.shape[: 1 + len(self._kernel)]
         count = math.prod(positions)
         if count > most:

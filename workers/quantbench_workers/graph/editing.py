@@ -49,7 +49,7 @@ def add_constant(graph: ir.Graph, name: str, array: Array | np.generic) -> ir.Va
     value = ir.Value(
         name=name,
         type=ir.TensorType(tensor.dtype),
-        shape=ir.Shape(tensor.shape),
+        shape=ir.Shape(array.shape),
         const_value=tensor,
     )
     graph.register_initializer(value)

@@ -22,7 +22,7 @@ def expose(model: ir.Model, names: Iterable[str]) -> dict[str, str]:
         if attribute.type == ir.AttributeType.GRAPH
     }
     outputs = {}
-    for name in names:
+    for name in dict.fromkeys(names):
         value = values.get(name)
         while value is not None and value.graph is not model.graph:
             owner = owners[value.graph]

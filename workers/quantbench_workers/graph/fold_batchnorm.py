@@ -25,6 +25,6 @@ def fold_batchnorm(model: ir.Model) -> None:
 
 
 def _can_fold(layer: Layer, norm: ir.Node) -> bool:
-    training = len(norm.outputs) > 1 or norm.attributes.get_int("training_mode", 0)
+    training = len(norm.outputs) > 1 or norm.attributes.get_int("training_mode")
     # A MatMul's channels are last, which is axis 1 only at a rank that may be unknown.
     return not training and layer.node.op_type in ("Conv", "ConvTranspose", "Gemm")

@@ -74,7 +74,7 @@ class Layer:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._tensor.shape.numpy()
+        return tuple(self._tensor.shape.numpy())
 
     @property
     def size(self) -> int:
@@ -223,4 +223,4 @@ def _weight_shape(value: ir.Value | None) -> tuple[int, ...]:
     """The shape of a float32 constant, and () for anything else."""
     tensor = value.const_value if value else None
     usable = tensor is not None and tensor.dtype == ir.DataType.FLOAT and tensor.size
-    return tensor.shape.numpy() if tensor is not None and usable else ()
+    return tuple(tensor.shape.numpy()) if tensor is not None and usable else ()

@@ -11,7 +11,7 @@ _OLDEST_IR_VERSIONS = {13: 7, 21: 10, 22: 10}  # by opset
 
 
 def raise_opset(model: ir.Model, opset: int) -> ir.Model:
-    """Convert a model that is older than `opset`. Operators change, so the number alone won't do."""
+    """Convert a model that is older than `opset`. Operators change from one to the next."""
     current = model.opset_imports.get("", opset)
     if current < opset:
         skeleton, weights = _without_weights(model)
@@ -19,7 +19,7 @@ def raise_opset(model: ir.Model, opset: int) -> ir.Model:
             converted = ir.from_proto(onnx.version_converter.convert_version(skeleton, opset))
         except Exception as error:  # the converter's errors share no narrower base class
             raise Unsupported(
-                f"It needs opset {opset}, and cannot be converted from {current}: {str(error):.300}",
+                f"It cannot be converted from opset {current} to {opset}: {error!s:.300}",
                 f"Export the model with opset {opset} or newer.",
             ) from error
         _restore(converted, model, weights)
@@ -45,7 +45,7 @@ def _without_weights(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, ir.Ten
             weights[name_of(value)] = tensor
             del skeleton.graph.initializers[name_of(value)]
             value.const_value = None
-            value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape)
+            value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape.numpy())
             skeleton.graph.inputs.append(value)
         elif isinstance(tensor, ir.ExternalTensor):
             value.const_value = ir.Tensor(tensor.numpy(), tensor.dtype, name=value.name)

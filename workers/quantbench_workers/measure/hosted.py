@@ -1,7 +1,7 @@
 """One variant, loaded in a child process of its own. The parent tells it when to run."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import cycle
@@ -30,11 +30,18 @@ class WarmedUp(Record):
 
 
 class HostedVariant:
-    def __init__(self, runtime: Runtime, model: Path, threads: int, samples: Samples) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        model: Path,
+        threads: int,
+        options: Mapping[str, str],
+        samples: Samples,
+    ) -> None:
         runtime.probe()  # imports the vendor's library, which is no part of the load time
         started = time.perf_counter()
         self._open = ExitStack()  # never closed: the engine lives as long as the process
-        self._engine = self._open.enter_context(runtime.load(model, threads))
+        self._engine = self._open.enter_context(runtime.load(model, threads, options))
         self._load_ms = (time.perf_counter() - started) * 1e3
         self._samples = samples
         self._batches: list[Tensors] = []

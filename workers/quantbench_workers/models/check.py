@@ -50,7 +50,7 @@ def _parse(path: Path, filename: str) -> onnx.ModelProto:
         )
     content = path.read_bytes()
     try:
-        model = onnx.ModelProto.FromString(content)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except DecodeError:
         model = onnx.ModelProto()
     if model.graph.output and model.opset_import:

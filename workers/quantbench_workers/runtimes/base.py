@@ -1,5 +1,6 @@
 """What a runtime must offer."""
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
@@ -17,6 +18,7 @@ class Available(Record):
     form: Form
     options: dict[str, JsonValue]
     environment: dict[str, JsonValue]
+    against_saturation: dict[str, str] = {}  # where int8 sums overflow, options that prevent it
 
 
 class Unavailable(Record):
@@ -36,5 +38,7 @@ class Runtime(Protocol):
     def probe(self) -> Available | Unavailable:
         """Say what it can do on this machine, or why it cannot run here."""
 
-    def load(self, model: Path, threads: int) -> AbstractContextManager[Engine]:
+    def load(
+        self, model: Path, threads: int, options: Mapping[str, str]
+    ) -> AbstractContextManager[Engine]:
         """Load for exactly this runtime and device, or raise; never substitute another."""

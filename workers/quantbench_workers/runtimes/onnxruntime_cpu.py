@@ -1,7 +1,8 @@
 """onnxruntime on the processor."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from quantbench_workers.runtimes.ort_session import Session
 
 # By default an idle pool spins for 50 ms, which would slow the variant whose turn comes next.
 OPTIONS = {"session.force_spinning_stop": "1"}
+_EXACT_SUMS = {"session.x64quantprecision": "1"}
 
 
 class OnnxRuntimeCpu:
@@ -29,14 +31,16 @@ class OnnxRuntimeCpu:
             version=onnxruntime.__version__,
             form=processor_form(),
             options=dict(OPTIONS),
+            against_saturation=_EXACT_SUMS if processor_form() == CPU_WITHOUT_VNNI else {},
             environment=host.environment() | {"onnxruntime": onnxruntime.__version__},
         )
 
     @contextmanager
-    def load(self, model: Path, threads: int) -> Iterator[Engine]:
-        yield Session(model, threads, OPTIONS)
+    def load(self, model: Path, threads: int, options: Mapping[str, str]) -> Iterator[Engine]:
+        yield Session(model, threads, {**OPTIONS, **options})
 
 
+@cache
 def processor_form() -> Form:
     """Try the largest int8 products. Flags would not tell which kernel onnxruntime picks."""
     import onnx.parser

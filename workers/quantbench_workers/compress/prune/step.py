@@ -55,15 +55,14 @@ def prune(draft: Draft, config: Prune, context: Context) -> Draft:
     return replace(draft, model=model, reports=(*draft.reports, report))
 
 
-def pruned_alone(before: Draft, after: Draft, name: str) -> Draft:
-    """`before`, with just one layer as it is in `after`."""
+def pruned_only(before: Draft, after: Draft, names: Sequence[str]) -> Draft:
+    """`before`, with just the named layers as they are in `after`."""
     model = before.model.clone()
-    ours, theirs = (
-        {each.name: each for each in find_layers(m)}[name] for m in (model, after.model)
-    )
-    ours.set_rows(theirs.rows())
-    if (bias := theirs.bias) is not None:
-        ours.shift_bias(bias if ours.bias is None else bias - ours.bias)
+    for dense, pruned in zip(find_layers(model), find_layers(after.model), strict=True):
+        if dense.name in names:
+            dense.set_rows(pruned.rows())
+            if (bias := pruned.bias) is not None:
+                dense.shift_bias(bias if dense.bias is None else bias - dense.bias)
     return replace(before, model=model)
 
 

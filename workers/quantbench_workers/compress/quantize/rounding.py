@@ -49,7 +49,7 @@ def _scale_floor(layer: Layer, input_range: Range | None) -> Array:
 
 
 def _scales(rows: Array, limit: int, floor: Array, config: Quantize) -> Array:
-    scales = np.maximum(np.maximum(rows.max(axis=1), -rows.min(axis=1)) / limit, floor)
+    scales: Array = np.maximum(np.maximum(rows.max(axis=1), -rows.min(axis=1)) / limit, floor)
     if config.powers_of_two:
         scale = nearest_power_of_two(scales.max())
         if config.calibration == "pow2-minmse" and rows.any():

@@ -24,12 +24,6 @@ class Checked:
     changes: dict[str, str]  # layer: why
 
 
-def quantized_alone(before: Draft, after: Draft, name: str) -> Draft:
-    """`after`, with every layer but one in float."""
-    assert after.integers is not None
-    return replace(after, integers=after.integers.only([name]))
-
-
 def self_check(
     draft: Draft, plan: IntegerPlan, layers: Mapping[str, Layer], fidelity: Fidelity
 ) -> Checked:

@@ -61,11 +61,16 @@ def quantize(draft: Draft, config: Quantize, context: Context) -> Draft:
         checked = self_check(result, plan, {layer.name: layer for layer in layers}, fidelity)
         plan, why = checked.plan, why | checked.changes
         notes.append(f"It reached {checked.sqnr_db:.1f} dB on {set_aside.count} set-aside samples.")
-    report = report_on(plan, everything, skipped | why, notes)
+    report = _report(plan, everything, skipped | why, notes)
     return replace(result, integers=plan, reports=(*draft.reports, report))
 
 
-def report_on(
+def quantized_only(before: Draft, after: Draft, names: Sequence[str]) -> Draft:
+    """`after`, with every other layer in float."""
+    return replace(after, integers=after.integers and after.integers.only(names))
+
+
+def _report(
     plan: IntegerPlan, layers: Sequence[Layer], why: dict[str, str], notes: Sequence[str]
 ) -> StepReport:
     """`why` tells, for any layer that is not wholly in integers, the reason."""

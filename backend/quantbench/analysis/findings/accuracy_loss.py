@@ -1,0 +1,48 @@
+"""accuracy-loss: the layers that cause the drop, ranked."""
+
+import json
+
+from quantbench.analysis.findings.case import Case
+from quantbench.analysis.quality import judge
+from quantbench.result import Finding
+from quantbench.steps import BASELINE
+
+_NAMED = 3
+_LISTED = 10
+
+
+def accuracy_loss(case: Case) -> Finding | None:
+    verdict = judge(case.quality, case.limits)
+    if verdict.kept or case.random_inputs or case.variant.name == BASELINE:
+        return None
+    message = f"It {verdict.phrase}, which misses {verdict.limit}."
+    # Errors of different layers are nearly independent, so their powers add up.
+    culprits = sorted(
+        (
+            (10 ** (-error.alone_db / 10), error.layer, step.step, error.alone_db)
+            for step in case.variant.steps
+            for error in step.errors
+            if error.alone_db is not None
+        ),
+        reverse=True,
+    )
+    total = sum(noise for noise, *_ in culprits)
+    remedy = "Compare it with the int8 preset, which shows each layer's error."
+    if culprits:
+        step = culprits[0][2]
+        named = {layer: noise for noise, layer, own, _ in culprits[:_NAMED] if own == step}
+        message += f" {sum(named.values()) / total:.0%} of the error comes from {', '.join(named)}."
+        remedy = f"Add exclude: {json.dumps(list(named))} to its {step} step"
+        remedy += ", or let the auto preset choose." if step == "quantize" else "."
+    return Finding(
+        code="accuracy-loss",
+        target=case.target.id,
+        message=message,
+        evidence={
+            "layers": [
+                {"layer": layer, "step": step, "share_of_error": noise / total, "alone_db": alone}
+                for noise, layer, step, alone in culprits[:_LISTED]
+            ]
+        },
+        remedy=remedy,
+    )

@@ -1,0 +1,67 @@
+"""Where the accuracy went: each layer's error, and how much the model's output feels it."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from quantbench.analysis.quality import sqnr_db
+from quantbench.result import LayerError
+from quantbench_workers import progress
+from quantbench_workers.compress.draft import Draft
+from quantbench_workers.compress.fidelity import Fidelity, as_on_this_processor
+from quantbench_workers.compress.rig import Rig
+from quantbench_workers.data.samples import Samples
+from quantbench_workers.graph.editing import name_of
+from quantbench_workers.graph.layers import find_layers
+
+SAMPLES = 8
+_SECONDS = 60  # for trying layers one at a time; in a huge model the likeliest go first
+
+# From the Drafts before and after a step, one in which it changed only the named layers.
+Restriction = Callable[[Draft, Draft, Sequence[str]], Draft]
+
+
+def layer_errors(
+    before: Draft, after: Draft, restrict: Restriction, samples: Samples, rig: Rig
+) -> list[LayerError]:
+    """Judge the last step of `after`."""
+    changed, untouched = after.reports[-1].changed, restrict(before, after, [])
+    if not changed:
+        return []
+    so_far = _errors_so_far(untouched, after, samples, rig)
+    levels = [so_far.get(name, 0.0) for name in changed]
+    falls = dict(zip(changed, np.diff(levels, prepend=max(levels)), strict=True))
+    fidelity = Fidelity(untouched.model, samples, rig)
+    deadline, alone = time.monotonic() + _SECONDS, {}
+    likeliest_first = sorted(changed, key=falls.__getitem__)
+    for name in progress.track("Weighing each layer's error", likeliest_first, len(changed)):
+        if time.monotonic() < deadline:
+            alone[name] = fidelity.of(restrict(before, after, [name]))
+    return [
+        LayerError(layer=name, so_far_db=so_far.get(name), alone_db=alone.get(name))
+        for name in changed
+    ]
+
+
+def _errors_so_far(
+    untouched: Draft, changed: Draft, samples: Samples, rig: Rig
+) -> dict[str, float]:
+    outputs = {layer.name: name_of(layer.output) for layer in find_layers(untouched.model)}
+    streams = (
+        rig.watch(model, filter(None, outputs.values()), samples, "Comparing layers")
+        for model in (untouched.model, as_on_this_processor(changed))
+    )
+    signal: Counter[str] = Counter()
+    noise: Counter[str] = Counter()
+    for wanted, got in zip(*streams, strict=True):
+        for name in wanted.keys() & got.keys():
+            if wanted[name].shape == got[name].shape and np.isfinite(wanted[name]).all():
+                signal[name] += np.square(wanted[name], dtype=float).sum()
+                noise[name] += np.square(wanted[name] - got[name], dtype=float).sum()
+    return {
+        layer: sqnr_db(signal[name], noise[name])
+        for layer, name in outputs.items()
+        if name in signal
+    }

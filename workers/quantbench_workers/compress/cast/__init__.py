@@ -1,0 +1,1 @@
+"""Narrow floats: `step` chooses the nodes, and `write` puts the plan into a graph."""
