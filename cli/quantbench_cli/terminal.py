@@ -90,6 +90,11 @@ def print_steps(steps: Sequence[StepReport], notes: Sequence[str]) -> None:
         layers = wording.plural(len(step.changed), "layer")
         lines.append(f"{step.step}: {layers}, with {step.weight_share:.1%} of the weights.")
         lines += _by_reason("Left alone", step.skipped) + _by_reason("Weights only", step.partly)
+        lines += [
+            f"  {'Chose' if trial.chosen else 'Tried'} {trial.description}: {trial.speedup:.2f}×, "
+            f"{trial.sqnr_db:.1f} dB, {'keeps' if trial.kept else 'misses'} the accuracy"
+            for trial in step.trials
+        ]
         lines += [f"  {note}" for note in step.notes]
     for line in [*lines, *notes]:
         print(line, file=sys.stderr)

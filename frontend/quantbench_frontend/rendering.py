@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from quantbench.steps import BASELINE
 from quantbench_frontend import wording
-from quantbench_frontend.figures import charts
+from quantbench_frontend.figures import charts, layer_charts
 from quantbench_frontend.palette import looks
 from quantbench_frontend.table import variant_tables
 
@@ -24,7 +24,12 @@ _environment = Environment(
     lstrip_blocks=True,
 )
 _environment.globals.update(
-    BASELINE=BASELINE, charts=charts, looks=looks, variant_tables=variant_tables, wording=wording
+    BASELINE=BASELINE,
+    charts=charts,
+    layer_charts=layer_charts,
+    looks=looks,
+    variant_tables=variant_tables,
+    wording=wording,
 )
 _environment.filters["yaml"] = partial(
     yaml.safe_dump, sort_keys=False, allow_unicode=True, default_flow_style=None

@@ -2,7 +2,6 @@ import httpx
 import pytest
 
 from quantbench_cli.service.startup import open_installation
-from tests.builders import write_workload
 from tests.service.bench import Bench
 from tests.service.stacks import KINDS, open_stack
 
@@ -24,11 +23,6 @@ def embedded(tmp_path):
 def bench(stack):
     with open_installation(stack.settings) as installation:
         yield Bench(installation, stack.folder)
-
-
-@pytest.fixture(scope="session")
-def workload(tmp_path_factory):
-    return write_workload(tmp_path_factory.mktemp("workload"))
 
 
 @pytest.fixture(scope="module", params=KINDS)

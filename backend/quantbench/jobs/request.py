@@ -26,7 +26,7 @@ class RunRequest(Record):
             check_same_interface(self.model.summary, name, other.summary)
         if self.scoring_source and not self.data_use().scored:
             raise BadData(
-                f"'{self.scoring_source.name}' has one sample, which cannot both calibrate and score.",
+                f"The one sample of '{self.scoring_source.name}' cannot both calibrate and score.",
                 "Bring more samples: a few hundred give useful figures.",
             )
 

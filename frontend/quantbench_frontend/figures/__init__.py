@@ -7,6 +7,7 @@ import plotly.graph_objects as go
 from quantbench.result import Result
 from quantbench_frontend.figures.accuracy import accuracy_against_latency, accuracy_scale
 from quantbench_frontend.figures.batch import latency_by_batch_size, throughput_by_batch_size
+from quantbench_frontend.figures.layer_errors import error_by_layer, sensitivity_by_layer
 from quantbench_frontend.sweep import headline_point
 
 
@@ -41,6 +42,27 @@ def charts(result: Result, target: str) -> list[Chart]:
             "Throughput against batch size",
             "Samples a second, with the 95% interval. Higher is better.",
             throughput_by_batch_size(result, target),
+        ),
+    ]
+    return [chart for chart in every if chart.figure.data]
+
+
+def layer_charts(result: Result) -> list[Chart]:
+    """The charts of the variants' errors, which belong to no one target."""
+    every = [
+        Chart(
+            "sensitivity",
+            "Sensitivity",
+            "How close the model stays to float32 when only this layer is changed. "
+            "The lowest layers do the most harm.",
+            sensitivity_by_layer(result),
+        ),
+        Chart(
+            "error",
+            "Error along the network",
+            "How close each layer's output is to float32's when all are changed. "
+            "Each 6 dB halves the error.",
+            error_by_layer(result),
         ),
     ]
     return [chart for chart in every if chart.figure.data]

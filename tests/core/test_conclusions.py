@@ -1,0 +1,114 @@
+"""From evidence to a recommendation."""
+
+import pytest
+
+from quantbench.evidence import Measured, Observed
+from quantbench.jobs.graph import Job, plan, ready
+from quantbench.jobs.request import RunRequest
+from quantbench.sources import Manifest
+from quantbench.spec_reader import parse_spec
+from tests.core.runs import MODEL, dataset, result_of, score, seen
+
+
+@pytest.mark.parametrize(
+    ("int8", "variant", "confirmed", "words"),
+    [
+        (seen(5, score=score(lost=2, gained=1)), "int8", True, "2.0× as fast"),
+        (seen(5, score=score(lost=14, gained=6)), "int8", False, "more samples"),
+        (seen(5, score=score(lost=18, gained=6)), "fp32", False, "more samples"),
+        (seen(5, score=score(lost=60)), "fp32", True, "loses 6.0 points"),
+        (seen(9.9), "fp32", True, "no variant is faster"),
+        (seen(20), "fp32", True, "no variant is faster"),
+        (seen([7, 9, 11]), "fp32", False, "clearly faster"),
+        (seen([4, 5, 11]), "int8", False, "noisy"),
+        (Observed(status="failed", reason="It crashed."), "fp32", True, "no other variant"),
+    ],
+)
+def test_the_recommendation_weighs_speed_and_accuracy(int8, variant, confirmed, words):
+    best = result_of({"int8": int8}).recommendation
+
+    assert (best.variant, best.confirmed) == (variant, confirmed)
+    assert words in best.why
+
+
+def test_a_faster_variant_that_loses_too_much_gives_way_to_the_next():
+    result = result_of({"int4": seen(2, score=score(lost=300)), "int8": seen(5), "sparse": seen(8)})
+    assert result.recommendation.variant == "int8"
+
+
+def test_without_labels_agreement_decides_and_without_classes_sqnr():
+    def chosen(**counts):
+        return result_of(
+            {"int8": seen(5, score=score(labelled=0, **counts))}
+        ).recommendation.variant
+
+    assert (chosen(lost=50), chosen(lost=150)) == ("int8", "fp32")
+    assert (chosen(answers=0, noise=1e-3), chosen(answers=0, noise=0.1)) == ("int8", "fp32")
+
+
+def test_outputs_that_are_not_finite_are_never_recommended():
+    broken = score().model_copy(update={"broken": True})
+    assert result_of({"int8": seen(1, score=broken)}).recommendation.variant == "fp32"
+
+
+def test_random_inputs_confirm_nothing():
+    result = result_of({"int8": seen(5)}, data=False)
+
+    assert not result.recommendation.confirmed
+    assert "mean nothing" in result.notes[0]
+
+
+def test_a_target_that_is_not_there_is_skipped_with_its_reason_and_no_figures():
+    absent = {"tensorrt": Measured(unavailable="No GPU.")}
+
+    result = result_of({"int8": seen(5)}, measured=absent, runtimes=["tensorrt", "onnxruntime-cpu"])
+
+    skipped = [each for each in result.variant("int8").measurements if each.target == "t1"]
+    assert {(each.status, each.reason, each.latency_ms) for each in skipped} == {
+        ("skipped", "No GPU.", None)
+    }
+    assert (result.variant("int8").status, result.recommendation.target) == ("ok", "t2")
+
+
+def test_each_target_gets_its_own_form_and_the_fastest_is_named():
+    other_file = Manifest(entry="model.onnx", files={"model.onnx": "1" * 64})
+    gpu = Measured(form="two", variants={"fp32": seen(2), "int8": seen(1, file=other_file)})
+
+    result = result_of(
+        {"int8": seen(5)}, measured={"tensorrt": gpu}, runtimes=["onnxruntime-cpu", "tensorrt"]
+    )
+
+    files = [each.file for each in result.variant("int8").measurements]
+    assert files == ["variants/int8.onnx", "variants/two/int8.onnx"]
+    assert set(result.files) == {"variants/fp32.onnx", *files}
+    assert "on tensorrt" in result.recommendation.why
+
+
+def test_jobs_wait_for_builds_and_conclude_waits_for_added_ones():
+    jobs = plan(parse_spec({"variants": ["int8"]}))
+    added = Job(kind="measure", subject="tensorrt")
+
+    def next_up(*ended):
+        return [job.key for job in ready(jobs, ended)]
+
+    assert next_up() == ["build:int8"]
+    assert next_up("build:int8") == ["measure:onnxruntime-cpu"]
+    assert next_up("build:int8", "measure:onnxruntime-cpu") == ["conclude:"]
+    jobs.append(added)
+    assert next_up("build:int8", "measure:onnxruntime-cpu") == [added.key]
+
+
+@pytest.mark.parametrize(
+    ("variant", "data", "calibration", "scored", "calibrated"),
+    [
+        ("int8", dataset(samples=90), dataset("other", 40), 90, 40),
+        ("int8", dataset(samples=90), None, 60, 30),
+        ("int8", dataset(samples=90), dataset(samples=90), 60, 30),
+        ("int8", None, dataset(samples=9000), 8744, 256),
+        ("int8-dynamic", dataset(samples=90), None, 90, 0),
+    ],
+)
+def test_samples_that_calibrate_never_score(variant, data, calibration, scored, calibrated):
+    spec = parse_spec({"variants": [variant]})
+    use = RunRequest(spec=spec, model=MODEL, data=data, calibration=calibration).data_use()
+    assert (use.scored, use.calibrated) == (scored, calibrated)

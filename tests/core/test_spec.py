@@ -1,0 +1,112 @@
+"""Specs, as people type them."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from quantbench.errors import BadSpec
+from quantbench.spec_reader import decode_spec, parse_spec
+from quantbench.steps import PRESETS
+
+EXAMPLE = """
+variants:
+  - int8
+  - name: mine
+    steps:
+      - prune: {method: sparsegpt}
+      - quantize: {calibration: mse, exclude: [fc]}
+  - name: théirs
+    file: resnet18.int8.onnx
+runtimes: [onnxruntime-cpu]
+sweep: {batch_sizes: [1, 8], threads: [2], concurrency: [1]}
+max_drop: 1.0
+min_agreement: 90
+"""
+
+
+def names(spec):
+    return [variant.name for variant in spec.variants]
+
+
+def test_the_defaults():
+    spec = parse_spec(None)
+    assert (names(spec), spec.runtimes) == (["fp32", "int8", "sparse"], ("onnxruntime-cpu",))
+
+
+def test_fp32_always_comes_first_and_once():
+    assert names(parse_spec({"variants": ["int8", "FP32", "int8"]})) == ["fp32", "int8"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_a_file_reads_alike_however_it_was_saved(encoding, line_end):
+    spec = parse_spec(decode_spec(EXAMPLE.replace("\n", line_end).encode(encoding)))
+
+    assert names(spec) == ["fp32", "int8", "mine", "théirs"]
+    assert spec.variant("mine").steps[1].quantize.exclude == ("fc",)
+
+
+def test_json_may_be_indented_with_tabs():
+    assert decode_spec(json.dumps({"max_drop": 2}, indent="\t")) == {"max_drop": 2}
+
+
+def test_a_stored_spec_reads_back_the_same():
+    spec = parse_spec(
+        {"variants": [*PRESETS, {"name": "bare", "steps": ["prune", {"cast": None}]}]}
+    )
+    assert parse_spec(json.loads(spec.model_dump_json())) == spec
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("variants: [int9]", "Did you mean 'int8'"),
+        ("varients: [int8]", "Did you mean 'variants'"),
+        ("sweep: {batch_size: [1]}", "Did you mean 'batch_sizes'"),
+        ("runtimes: [onnxruntime]", "Did you mean 'onnxruntime-cpu'"),
+        ("variants: [{name: a, steps: [{quantise: {}}]}]", "Did you mean 'quantize'"),
+        ("variants: [{name: a, steps: [{prune: {metod: x}}]}]", "Did you mean 'method'"),
+        ("variants: [{name: a, steps: [{quantize: {calibration: MSE}}]}]", "Did you mean 'mse'"),
+        ("variants: [{name: a, steps: [{prune: {}, cast: {}}]}]", "one step"),
+        ("variants: [{name: a, steps: [quantize, cast]}]", "Keep one"),
+        ("variants: [{name: ../a, steps: [prune]}]", "cannot name a file"),
+        ("variants: [{name: fp32, steps: [prune]}]", "another name"),
+        ("variants: [{name: a, steps: [prune], file: b}]", "exactly one"),
+        ("variants: [int8, {name: INT8, file: b}]", "own name"),
+        ("sweep: {batch_sizes: [0]}", r"batch_sizes\[0\] cannot be 0"),
+        ("sweep: {batch_sizes: [two]}", "whole number"),
+        ("sweep: {batch_sizes: []}", "is empty"),
+        (f"sweep: {{batch_sizes: {list(range(1, 200))}}}", "limit is 128"),
+        ("max_drop: .nan", "max_drop"),
+        ("max_drop: 1\nmax_drop: 2", "line 2: 'max_drop' is given twice"),
+        ("sweep:\n\tthreads: [1]", "line 2.*spaces, not tabs"),
+        ("- int8", "holds no settings"),
+        ("!!python/object/apply:os.getcwd []", "cannot be read"),
+        ("[" * 5000, "not YAML"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_a_mistake_is_named_with_the_nearest_right_value(text, message):
+    with pytest.raises(BadSpec, match=message):
+        parse_spec(decode_spec(text))
+
+
+KEYS = st.sampled_from(
+    ["variants", "name", "steps", "quantize", "weight_bits", "sweep", "threads", "x"]
+)
+ANY_JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5) | KEYS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
+)
+
+
+@given(st.dictionaries(KEYS, ANY_JSON, max_size=2))
+def test_anything_gives_a_spec_or_a_bad_spec(written):
+    try:
+        spec = parse_spec(written)
+    except BadSpec as error:
+        assert error.cause.startswith("The spec")  # noqa: PT017
+    else:
+        assert names(spec)[0] == "fp32"

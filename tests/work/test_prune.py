@@ -1,0 +1,101 @@
+"""2:4 sparsity."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from quantbench.errors import Unsupported
+from quantbench_workers.compress import moments
+from quantbench_workers.compress.prune import step
+from tests.builders import Net, classifier, images
+from tests.work.harness import compress
+
+DATA = {"image": images(96)}
+
+
+def most_of_four(weight, axis):
+    by_channel = np.moveaxis(weight, axis, -1)
+    return np.count_nonzero(by_channel.reshape(*by_channel.shape[:-1], -1, 4), axis=-1).max()
+
+
+def test_magnitude_keeps_the_two_largest_of_four_and_explains_the_layer_it_skips():
+    net = Net()
+    weight = np.array([[0.1, -0.9, 0.5, 0.2], [0.7, 0.1, -0.2, -0.8]])
+    wide = net.op("Gemm", net.input("x", "batch", 4), weight, transB=1, name="wide")
+    model = net.model(net.op("MatMul", wide, np.array([[0.3], [0.4]]), name="narrow"))
+
+    result = compress(model, {"x": net.random(4, 4)}, "sparse-magnitude")
+
+    assert_allclose(result.weight("wide"), [[0, -0.9, 0.5, 0], [0.7, 0, 0, -0.8]])
+    assert result.report.skipped == {"narrow": "its input channels (2) are not a multiple of 4"}
+    assert result.report.weight_share == 0.8
+
+
+@pytest.mark.parametrize("preset", ["sparse", "sparse-magnitude", "sparse-int8"])
+def test_the_pattern_runs_along_the_input_channels(preset):
+    result = compress(classifier(), DATA, preset)
+    assert [most_of_four(result.weight(name), 1) for name in ("inner", "outer", "head")] == [2] * 3
+
+
+@given(
+    channels=st.sampled_from([4, 8, 20]),
+    size=st.integers(1, 3),
+    group=st.sampled_from([1, 2]),
+    widest_block=st.sampled_from([40, 4608]),
+)
+def test_correction_beats_magnitude_for_any_convolution(
+    monkeypatch, channels, size, group, widest_block
+):
+    monkeypatch.setattr(step, "_EFFORT", moments.Effort(widest_block, 8, 2048))
+    net, inputs = Net(), channels * group
+    x = net.conv(net.input("x", "batch", 3, 8, 8), 3, inputs)
+    model = net.model(net.conv(x, inputs, 6, size, group, name="pruned"))
+
+    corrected, plain = (
+        compress(model, {"x": images(16)}, p) for p in ("sparse", "sparse-magnitude")
+    )
+
+    assert most_of_four(corrected.weight("pruned"), 1) == 2
+    assert corrected.sqnr_db > plain.sqnr_db + 3
+
+
+def test_a_matmul_is_pruned_along_its_first_axis_and_keeps_its_mean():
+    net = Net()
+    model = net.model(net.linear(net.input("x", "batch", 3, 16), 16, 6, name="product"))
+
+    result = compress(model, {"x": 2 + net.random(64, 3, 16)}, "sparse")
+
+    assert most_of_four(result.weight("product"), 0) == 2
+    assert_allclose(result.got[0].mean(axis=(0, 1)), result.wanted[0].mean(axis=(0, 1)), atol=1e-4)
+
+
+def test_inputs_that_repeat_each_other_are_pruned_almost_without_loss():
+    net = Net()
+    model = net.model(net.gemm(net.input("x", "batch", 16), 16, 8))
+    assert compress(model, {"x": net.random(512, 8).repeat(2, axis=1)}, "sparse").sqnr_db > 25
+
+
+def test_several_passes_give_what_one_does(monkeypatch):
+    in_one = compress(classifier(), DATA, "sparse-int8")
+    monkeypatch.setattr(moments, "_PASS_BYTES", 1)
+    assert compress(classifier(), DATA, "sparse-int8").model == in_one.model
+
+
+def test_a_model_that_is_sparse_already_is_left_as_it_is_and_quantized_with_its_zeros():
+    sparse = compress(classifier(), DATA, "sparse")
+
+    again = compress(sparse.model, DATA, "sparse")
+    quantized = compress(sparse.model, DATA, "int8")
+
+    assert_array_equal(again.weight("inner"), sparse.weight("inner"))
+    assert again.report.notes == ("3 layers had the 2:4 pattern already.",)
+    assert not quantized.weight("inner")[sparse.weight("inner") == 0].any()
+
+
+def test_a_model_with_nothing_to_prune_is_refused():
+    net = Net()
+    model = net.model(net.conv(net.input("x", "batch", 3, 8, 8), 3, 4))
+    with pytest.raises(Unsupported, match="No layer"):
+        compress(model, {"x": images(4)}, "sparse")
