@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import onnx_ir as ir
 
 from quantbench.steps import Quantize
 from quantbench_workers import progress
+from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.compress.moments import Effort, LayerMoments, in_passes
 from quantbench_workers.compress.quantize.histogram import Histogram
 from quantbench_workers.compress.quantize.placement import place
@@ -47,6 +49,7 @@ def calibrate(
     families, watched = placement.families(), placement.telling()
     with_counts = config.calibration not in NEED_NO_COUNTS
     histograms = {family: Histogram(with_counts=with_counts) for family in families.values()}
+    partners = placement.partners() if config.calibration == "mse" else {}
     found = Calibration()
     informed = adjustable if config.compensates or config.corrects_bias else []
     for group in in_passes(informed, _EFFORT):
@@ -56,7 +59,7 @@ def calibrate(
             found.calls += 1
             moments.add(tensors)
             for name in tensors.keys() & watched:
-                histograms[families[name]].add(tensors[name])
+                histograms[families[name]].add(_what_matters(name, tensors, partners))
                 found.ranks[name] = tensors[name].ndim
         if watched:  # later passes, for a large model, only gather moments
             seen = {name: each for name, each in histograms.items() if not each.is_empty}
@@ -71,3 +74,15 @@ def calibrate(
                 layer, config, moments.of[layer.name], input_range
             )
     return found
+
+
+def _what_matters(name: str, tensors: Tensors, partners: dict[str, str]) -> Array:
+    """A residual branch reaches far below zero, but a Relu hides all that lies under the shortcut.
+
+    Raised to that level, its values ask for a far narrower range, and give the same result.
+    """
+    other = tensors.get(partners.get(name, ""))
+    if other is None or other.shape != tensors[name].shape:
+        return tensors[name]
+    raised: Array = np.maximum(tensors[name], -other)
+    return raised

@@ -111,6 +111,9 @@ def _best_factors(
         rows = _relative([np.abs(source.rows()).max(axis=1) for source in group.sources])
         return _centred(np.sqrt(rows / weights))
     peaks = _relative([sink.channels.peak for sink in sinks])
+    # A channel that was quiet in these few samples may not be in the next. So each is taken to be
+    # able to matter as much as a typical one, by its size and its weights together.
+    peaks = np.maximum(peaks, np.minimum(np.median(peaks * weights) / weights, 1))
     options = [np.ones_like(peaks), *(peaks**strength for strength in _STRENGTHS)]
     options += [peaks**strength / weights ** (1 - strength) for strength in _STRENGTHS]
     noise = [sum(sink.noise(factors) for sink in sinks) for factors in options]

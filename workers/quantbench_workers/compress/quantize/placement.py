@@ -43,8 +43,18 @@ class Placement:
 
     def telling(self) -> list[str]:
         """The tensors whose values should choose the scales: not those that are only moved on."""
-        passed_on = {value for value in self.moved_from.values() if only_reader(value)}
-        return [name for name in self.families() if name not in set(map(name_of, passed_on))]
+        passed_on = {name_of(value) for value in self.moved_from.values() if only_reader(value)}
+        return [name for name in self.families() if name not in passed_on]
+
+    def partners(self) -> dict[str, str]:
+        """Map each tensor that only enters a sum followed by a Relu to the sum's other term."""
+        found = {}
+        for node, slot in self.reads:
+            if node.op_type == "Add" and _after_activation(node.outputs[0]) is not node.outputs[0]:
+                term, other = node.inputs[slot], node.inputs[1 - slot]
+                if term and other and only_reader(term):
+                    found[name_of(term)] = name_of(other)
+        return found
 
     def _origin(self, value: ir.Value) -> ir.Value:
         while value in self.moved_from:

@@ -11,8 +11,6 @@ from quantbench_workers.compress.quantize.histogram import Histogram
 from quantbench_workers.compress.quantize.plan import Range
 
 _SMALLEST_SPAN = 1e-12
-# Clipping always errs the same way, and so harms later layers more than rounding noise does.
-_CLIPPING_WEIGHT = 4.0
 _SHRINKS = np.geomspace(1, 1 / 64, 49)
 _ENTROPY_BINS = 2048
 
@@ -62,7 +60,7 @@ def _mse(histogram: Histogram, extremes: Range, config: Quantize) -> Range:
     above = np.square(np.maximum(centres - highs[:, None], 0)) @ counts
     steps = (highs - lows[:, None]) / 255
     rounding = steps**2 / 12 * counts[np.abs(centres) > _SMALLEST_SPAN].sum()  # zero is exact
-    errors = rounding + _CLIPPING_WEIGHT * (below[:, None] + above)
+    errors = rounding + below[:, None] + above
     low, high = np.unravel_index(errors.argmin(), errors.shape)
     return float(lows[low]), float(highs[high])
 
