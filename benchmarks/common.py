@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import psutil
@@ -36,8 +37,9 @@ def watched(command: Sequence[object], env: dict[str, str] | None = None) -> Cos
                 peak = max(peak, sum(each.memory_info().rss for each in family))
             if peak > MOST_MEMORY_BYTES:
                 process.kill()
+            # Seldom, since looking takes time from the command that is being watched.
             with suppress(psutil.TimeoutExpired):
-                process.wait(0.1)
+                process.wait(0.25)
         if process.returncode:
             output.seek(0)
             raise subprocess.SubprocessError(f"{command} failed:\n{output.read()[-2000:]}")
@@ -63,8 +65,8 @@ def run_workload(workload: Path, out: Path, spec: object = None) -> tuple[Result
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    for row in (headers, ["---"] * len(headers), *rows):
-        print(f"| {' | '.join(map(str, row))} |")
+    for row in chain([headers, ["---"] * len(headers)], rows):
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
     print(flush=True)
 
 

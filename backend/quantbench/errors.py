@@ -12,6 +12,7 @@ QuantbenchError         exit status 1
 ├── Unsupported         this machine or this model cannot do what was asked
 ├── Unreachable         a server, database or broker does not answer
 └── Crashed             a child process died
+    └── OutOfMemory
 """
 
 from collections.abc import Iterable, Iterator
@@ -74,6 +75,10 @@ class Unreachable(QuantbenchError):
 
 class Crashed(QuantbenchError):
     code = "crashed"
+
+
+class OutOfMemory(Crashed):
+    code = "out-of-memory"
 
 
 def revive(code: str, cause: str, remedy: str) -> QuantbenchError:

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import JsonValue
 
 from quantbench.record import Record
-from quantbench.result import Status, StepReport
+from quantbench.result import Noise, Point, Profile, Status, StepReport
 from quantbench.sources import Manifest
 from quantbench.steps import FloatFormat
 
@@ -42,19 +42,12 @@ class Retrial(Record):
     score: Score
 
 
-class Point(Record):
-    """One combination of the sweep."""
-
-    batch_size: int
-    threads: int | None
-    concurrency: int
-
-
 class Turn(Record):
     """One variant's share of a round."""
 
     calls_ms: tuple[float, ...]
     calls_per_second: float  # of all streams together
+    noise: Noise = Noise()
 
 
 class Series(Record):
@@ -64,9 +57,22 @@ class Series(Record):
     status: Status = "ok"
     reason: str | None = None
     shapes: dict[str, tuple[int, ...]] = {}
+    output_shapes: dict[str, tuple[int, ...]] = {}
     loads: tuple[tuple[Turn, ...], ...] = ()
     load_ms: float | None = None
     first_call_ms: float | None = None
+    peak_memory_bytes: int | None = None
+    noise: Noise | None = None
+
+
+class FixedBatch(Record):
+    """A file that takes one batch size: a checked copy that takes any, or why there is none."""
+
+    size: int
+    copy_file: Manifest | None = None
+    rewritten: tuple[str, ...] = ()  # nodes that had the size written into them
+    sqnr_db: float | None = None  # of the copy's outputs against the original's
+    obstacle: str | None = None
 
 
 class Observed(Record):
@@ -78,7 +84,10 @@ class Observed(Record):
     size_bytes: int | None = None
     score: Score | None = None
     without_saturation: Retrial | None = None
+    fixed_batch: FixedBatch | None = None
     series: tuple[Series, ...] = ()
+    profiles: tuple[Profile, ...] = ()
+    ms_by_batch_size: dict[int, float] = {}  # a brief scan, for fp32 if its calls are very short
 
 
 class Measured(Record):

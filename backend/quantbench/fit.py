@@ -1,9 +1,10 @@
 """Whether a data set fits a model, judged from their summaries alone."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from quantbench.errors import BadData, BadModel
+from quantbench.errors import BadData, BadModel, BadSpec, suggest
 from quantbench.sources import LABELS, Dataset, DataSummary, ModelSummary, TensorInfo
 
 
@@ -49,6 +50,28 @@ def feeding(model: ModelSummary, data: DataSummary) -> Feeding:
         )
     names = {name: array.name for name, array in arrays.items()}
     return Feeding(names, frozenset(whole), min(fixed_sizes, default=None))
+
+
+def check_axes(model: ModelSummary, names: Iterable[str]) -> None:
+    """The axes of a sweep must be named, dynamic axes of the inputs, other than the batch."""
+    shapes = [each.shape for each in model.inputs if each.shape]
+    batch_axes = {shape[0] for shape in shapes}
+    free = [
+        axis
+        for shape in shapes
+        for axis in shape
+        if isinstance(axis, str) and axis not in batch_axes
+    ]
+    for name in names:
+        if name in batch_axes:
+            raise BadSpec(f"'{name}' is the model's batch axis.", "Sweep it with batch_sizes.")
+        if name not in free:
+            raise BadSpec(
+                f"The spec's sweep.axes names '{name}', but the model has no such dynamic axis.",
+                suggest(name, free)
+                if free
+                else "Export the model with that axis dynamic and named.",
+            )
 
 
 def check_same_interface(model: ModelSummary, variant: str, other: ModelSummary) -> None:

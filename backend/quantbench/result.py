@@ -11,6 +11,7 @@ from quantbench.steps import BASELINE
 
 Status = Literal["ok", "failed", "skipped"]
 Verdict = Literal["faster", "slower", "same", "unsure"]
+Work = Literal["integer", "float", "conversion", "other"]
 
 EXACT_DB = 150.0  # the SQNR of identical outputs, since JSON has no infinity
 
@@ -21,6 +22,28 @@ class Interval(Record):
     value: float
     low: float
     high: float
+
+
+class Point(Record):
+    """One combination of the sweep."""
+
+    batch_size: int
+    threads: int | None  # None when the target was never reached
+    concurrency: int
+    axes: dict[str, int] = {}  # sizes of the named axes that are swept
+
+    def __hash__(self) -> int:
+        return hash((self.batch_size, self.threads, self.concurrency, *sorted(self.axes.items())))
+
+    @property
+    def point(self) -> "Point":
+        """Of a record that adds figures to its point, the point alone."""
+        return Point(**{name: getattr(self, name) for name in Point.model_fields})
+
+    def describe_size(self) -> str:
+        """Such as 'batch size 8, sequence 128'."""
+        sizes = {"batch size": self.batch_size} | self.axes
+        return ", ".join(f"{name} {size}" for name, size in sizes.items())
 
 
 class Target(Record):
@@ -59,7 +82,16 @@ class Latency(Record):
     p99: float | None
 
 
-class Measurement(Record):
+class Noise(Record):
+    """What else went on during the timing. Shares are of the time, on average."""
+
+    other_cores: float = 0.0  # kept busy by other processes
+    waiting: float = 0.0  # the share for which threads stood ready and had no core
+    stolen: float = 0.0  # the share that a hypervisor or a quota took away
+    repeated_rounds: int = 0
+
+
+class Measurement(Point):
     """One variant on one target at one point of the sweep. Only an `ok` one has figures."""
 
     target: str
@@ -68,9 +100,7 @@ class Measurement(Record):
     reason: str | None = None
     file: str | None = None
     shapes: dict[str, tuple[int, ...]] = {}  # as they were fed
-    batch_size: int
-    threads: int | None  # None when the target was never reached
-    concurrency: int
+    output_shapes: dict[str, tuple[int, ...]] = {}  # as they came back
     samples: int | None = None
     latency_ms: Latency | None = None
     latency_interval_ms: Interval | None = None  # of the median
@@ -80,6 +110,8 @@ class Measurement(Record):
     verdict: Verdict | None = None
     load_ms: float | None = None
     first_call_ms: float | None = None
+    peak_memory_bytes: int | None = None  # what loading and running added to the process
+    noise: Noise | None = None
     raw_ms: tuple[tuple[tuple[float, ...], ...], ...] = ()  # by load, round and call
 
 
@@ -89,6 +121,56 @@ class Finding(Record):
     message: str
     evidence: dict[str, JsonValue] = {}
     remedy: str
+    explains_ms: float | None = None  # of one call; findings are ranked by it
+    spec: dict[str, JsonValue] | None = None  # a whole spec that tries the remedy
+
+
+class Kernel(Record):
+    """One thing that the runtime executed, after its fusions."""
+
+    operator: str  # in the runtime's own words
+    node: str | None  # the node of the file that it stands for, if any
+    work: Work
+    precision: str
+    device: str
+    ms: float
+
+
+class LayerTime(Record):
+    """A convolution or matrix product, with its conversions and the work up to the next one."""
+
+    layer: str
+    weights: Literal["integer", "float"] | None  # as the file stores them; None if it has none
+    sparse: bool = False  # whether they have the 2:4 pattern
+    kernels: tuple[Kernel, ...]
+
+    @property
+    def ms(self) -> float:
+        return sum(kernel.ms for kernel in self.kernels)
+
+    @property
+    def product(self) -> Kernel | None:
+        """The kernel that does the layer's own arithmetic."""
+        products = (kernel for kernel in self.kernels if kernel.work in ("integer", "float"))
+        return max(products, key=lambda kernel: kernel.ms, default=None)
+
+    def ms_of(self, *works: Work) -> float:
+        return sum(kernel.ms for kernel in self.kernels if kernel.work in works)
+
+
+class Profile(Point):
+    """Where one call's time goes. Times are scaled so that they add up to the measured median."""
+
+    target: str = ""
+    layers: tuple[LayerTime, ...]
+    batch_norms: dict[str, str] = {}  # node that ran on its own: why
+
+    @property
+    def ms(self) -> float:
+        return sum(layer.ms for layer in self.layers)
+
+    def ms_of(self, *works: Work) -> float:
+        return sum(layer.ms_of(*works) for layer in self.layers)
 
 
 class LayerError(Record):
@@ -134,21 +216,35 @@ class VariantResult(Record):
     steps: tuple[StepReport, ...] = ()
     quality: tuple[Quality, ...] = ()
     measurements: tuple[Measurement, ...] = ()  # for each target, in the order of the sweep
+    profiles: tuple[Profile, ...] = ()
     findings: tuple[Finding, ...] = ()
 
     def quality_on(self, target: str) -> Quality | None:
         return next((quality for quality in self.quality if quality.target == target), None)
 
+    def profile_at(self, target: str, point: Point) -> Profile | None:
+        profiles = (each for each in self.profiles if each.target == target)
+        return next((each for each in profiles if each.point == point.point), None)
 
-class Recommendation(Record):
+
+class Recommendation(Point):
+    """Its point is the one that it goes by."""
+
     variant: str
     target: str
     confirmed: bool
     why: str  # one sentence
-    # The point of the sweep that it goes by.
-    batch_size: int
-    threads: int
-    concurrency: int
+    more_samples: int | None = None  # about how many would settle the accuracy
+
+
+class BestThroughput(Point):
+    """The most samples a second within the latency limit, at the accuracy asked for."""
+
+    variant: str
+    target: str
+    throughput: float
+    latency_ms: float  # p95 or, with too few calls for that, the slowest call
+    why: str
 
 
 class DataUse(Record):
@@ -182,6 +278,7 @@ class Result(Record):
     targets: tuple[Target, ...]
     variants: tuple[VariantResult, ...]
     recommendation: Recommendation | None  # None when fp32 ran on no target
+    best_throughput: BestThroughput | None = None  # None without a limit, or if nothing meets it
     files: dict[str, str] = {}  # every file under variants/, with its SHA-256
 
     def variant(self, name: str) -> VariantResult:

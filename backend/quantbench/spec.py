@@ -1,14 +1,16 @@
 """What users write: which variants to build, where to run them, and what accuracy to keep."""
 
+import math
 import re
 from collections import Counter
+from itertools import product
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from quantbench.errors import suggest
 from quantbench.record import Written
-from quantbench.result import Limits
+from quantbench.result import Limits, Point
 from quantbench.steps import BASELINE, PRESETS, Step
 
 RuntimeName = Literal[
@@ -38,6 +40,7 @@ def _without_repeats(values: tuple[T, ...]) -> tuple[T, ...]:
 
 Distinct = Annotated[tuple[T, ...], Field(min_length=1), AfterValidator(_without_repeats)]
 BatchSize = Annotated[int, Field(ge=1, le=65536)]
+AxisSize = Annotated[int, Field(ge=1, le=2**24)]
 ThreadCount = Annotated[int, Field(ge=1, le=1024)]
 
 
@@ -108,10 +111,35 @@ class Sweep(Written):
     batch_sizes: Distinct[BatchSize] = (1, 8)
     threads: Distinct[ThreadCount] | None = None  # None: all usable cores
     concurrency: Distinct[ThreadCount] = (1,)
+    # Sizes by the name of a dynamic axis. "height,width" moves both together.
+    axes: dict[str, Distinct[AxisSize]] = {}
+
+    @property
+    def axis_names(self) -> list[str]:
+        return [name for key in self.axes for name in _names_in(key)]
+
+    def points(self, usable_cores: int | None = None) -> list[Point]:
+        shapes = [
+            {
+                name: size
+                for key, size in zip(self.axes, sizes, strict=True)
+                for name in _names_in(key)
+            }
+            for sizes in product(*self.axes.values())
+        ]
+        return [
+            Point(batch_size=batch_size, threads=threads, concurrency=concurrency, axes=axes)
+            for batch_size, axes, threads, concurrency in product(
+                self.batch_sizes, shapes, self.threads or [usable_cores], self.concurrency
+            )
+        ]
 
     @model_validator(mode="after")
     def _within_limit(self) -> Self:
         points = len(self.batch_sizes) * len(self.threads or [None]) * len(self.concurrency)
+        points *= math.prod(map(len, self.axes.values()))
+        if len(set(self.axis_names)) < len(self.axis_names):
+            raise ValueError("It names an axis twice. Give each axis one list of sizes.")
         if points > MAX_SWEEP_POINTS:
             raise ValueError(
                 f"It has {points} combinations, and the limit is {MAX_SWEEP_POINTS}. "
@@ -120,11 +148,17 @@ class Sweep(Written):
         return self
 
 
+def _names_in(key: str) -> list[str]:
+    return [name.strip() for name in key.split(",")]
+
+
 class Timing(Written):
     """How long to time each variant at each point of the sweep."""
 
-    seconds: float = Field(default=3.0, gt=0, le=3600)
-    loads: int = Field(default=3, ge=1, le=20)
+    loads: int = Field(default=3, ge=1, le=20)  # the fewest
+    # More loads follow until every speed-up is known to this many percent, or time is up.
+    precision: float = Field(default=2.0, ge=0, le=100)
+    seconds: float = Field(default=8.0, gt=0, le=3600)
 
 
 class Spec(Written):
@@ -140,6 +174,7 @@ class Spec(Written):
     max_drop: float = Field(default=1.0, ge=0, le=100)
     min_agreement: float = Field(default=90.0, ge=0, le=100)
     min_sqnr_db: float = 20.0
+    max_latency_ms: float | None = Field(default=None, gt=0)
     seed: int = Field(default=0, ge=0, lt=2**32)
 
     @field_validator("variants")

@@ -51,10 +51,14 @@ def compress(
     from quantbench_workers.compress.alone import compress_alone
 
     local.check_writable(output.parent)
-    with local.local_workspace() as workspace:
+    # The child loads its libraries while the files are being checked.
+    with (
+        local.local_workspace() as workspace,
+        Child(imports=["quantbench_workers.compress.build", "onnxruntime"]) as child,
+    ):
         request = local.read_request(spec, model, None, calibration, workspace, scored=False)
         title = f"Build {chosen.name}"
-        with JobBars() as bars, progress.listening(partial(bars.update, title)), Child() as child:
+        with JobBars() as bars, progress.listening(partial(bars.update, title)):
             made = child.call(compress_alone, chosen.name, request, workspace)
             bars.finish(title, None)
         places = {name: output.with_name(name) for name in made.file.files} | {

@@ -53,6 +53,8 @@ def existing_file(path: Path) -> Path:
     if path.is_dir():
         raise BadInput(f"'{path}' is a folder.", "Give the path of a file.")
     if not path.is_file():
+        if path.exists():
+            raise BadInput(f"'{path}' is a pipe or a device.", "Save it to a file first.")
         from difflib import get_close_matches
 
         beside = [each.name for each in path.parent.glob("*")]

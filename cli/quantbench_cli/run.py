@@ -26,6 +26,7 @@ def run(
     spec = options.spec_from(config, variants, runtimes, batch_sizes)
 
     from quantbench_cli import local
+    from quantbench_cli.remedies import Remedies
     from quantbench_cli.terminal import print_result
     from quantbench_frontend.report import render_report
 
@@ -38,8 +39,9 @@ def run(
             out / "report.html": render_report(result),
             out / "result.json": result.model_dump_json(indent=1),
         }
-        local.write_together({**built, **texts})
-    print_result(result)
+        remedies = Remedies(result, model, {"--data": data, "--calibration": calibration}, out)
+        local.write_together({**built, **texts, **remedies.files})
+    print_result(result, remedies.command_for)
     print(f"The report is {out / 'report.html'}", file=sys.stderr)
     if result.failure:
         raise QuantbenchError("The model itself could not be measured.", result.failure)

@@ -1,7 +1,7 @@
 """Progress bars on standard error, and the table of variants on standard output."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
 from rich import box
@@ -12,8 +12,9 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from quantbench.jobs.graph import Progress
-from quantbench.result import Result, StepReport
+from quantbench.result import Finding, Result, StepReport
 from quantbench_frontend import wording
+from quantbench_frontend.findings import grouped_findings
 from quantbench_frontend.table import Table, variant_tables
 
 
@@ -64,7 +65,8 @@ class JobBars:
             self._console.print(line, soft_wrap=True)
 
 
-def print_result(result: Result) -> None:
+def print_result(result: Result, command_for: Callable[[Finding], str] | None = None) -> None:
+    """`command_for` gives the command that tries a finding's spec."""
     console = _console(stderr=False)
     if not console.is_terminal:
         console.width = max(console.width, 120)
@@ -75,12 +77,28 @@ def print_result(result: Result) -> None:
                 console.print(f"{row.variant} {row.status}: {row.reason}", soft_wrap=True)
     for note in result.notes:
         console.print(f"Note: {note}", soft_wrap=True)
-    for variant in result.variants:
-        for finding in variant.findings:
-            console.print(f"{variant.name}: {finding.message} {finding.remedy}", soft_wrap=True)
+    _print_findings(console, result, command_for)
+    if most := result.best_throughput:
+        console.print(f"\n{most.why}", soft_wrap=True)
     if best := result.recommendation:
         unconfirmed = "" if best.confirmed else " (Unconfirmed.)"
         console.print(f"\n{best.why}{unconfirmed}", style="bold", soft_wrap=True)
+
+
+def _print_findings(
+    console: Console, result: Result, command_for: Callable[[Finding], str] | None
+) -> None:
+    runtimes = {
+        each.id: f" on {each.runtime}" for each in result.targets if len(result.targets) > 1
+    }
+    for asides in (False, True):
+        for names, findings in grouped_findings(result, asides=asides):
+            for finding in findings:
+                title = f"\n{', '.join(names)}{runtimes.get(finding.target, '')}: {finding.code}"
+                console.print(title, style="bold", soft_wrap=True)
+                console.print(f"  {finding.message}\n  {finding.remedy}", soft_wrap=True)
+                if finding.spec and command_for:
+                    console.print(f"  $ {command_for(finding)}", style="cyan", soft_wrap=True)
 
 
 def print_steps(steps: Sequence[StepReport], notes: Sequence[str]) -> None:

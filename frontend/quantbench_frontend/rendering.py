@@ -9,8 +9,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from quantbench.steps import BASELINE
 from quantbench_frontend import wording
-from quantbench_frontend.figures import charts, layer_charts
+from quantbench_frontend.figures import charts, layer_charts, time_charts
+from quantbench_frontend.findings import grouped_findings
 from quantbench_frontend.palette import looks
+from quantbench_frontend.profiles import side_by_side
 from quantbench_frontend.table import variant_tables
 
 STATIC = Path(__file__).parent / "static"
@@ -27,7 +29,10 @@ _environment.globals.update(
     BASELINE=BASELINE,
     charts=charts,
     layer_charts=layer_charts,
+    grouped_findings=grouped_findings,
     looks=looks,
+    side_by_side=side_by_side,
+    time_charts=time_charts,
     variant_tables=variant_tables,
     wording=wording,
 )

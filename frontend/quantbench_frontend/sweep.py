@@ -23,7 +23,7 @@ def headline_point(result: Result, target: str) -> str:
 
 def describe_setting(measurement: Measurement) -> str:
     """Name the point apart from its batch size, such as '2 threads, concurrency 4'."""
-    parts = []
+    parts = [f"{name} {size}" for name, size in measurement.axes.items()]
     if measurement.threads is not None:
         parts.append(plural(measurement.threads, "thread"))
     if measurement.concurrency > 1:
@@ -40,9 +40,5 @@ def _recommended_place(result: Result) -> int:
     """A place, not a point, since 'all usable cores' is another number on each machine."""
     if not (best := result.recommendation):
         return 0
-    points = [
-        (measurement.batch_size, measurement.threads, measurement.concurrency)
-        for measurement in measurements_on(result.variant(best.variant), best.target)
-    ]
-    point = (best.batch_size, best.threads, best.concurrency)
-    return points.index(point) if point in points else 0
+    points = [each.point for each in measurements_on(result.variant(best.variant), best.target)]
+    return points.index(best.point) if best.point in points else 0

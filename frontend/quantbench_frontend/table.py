@@ -75,7 +75,8 @@ def _table(result: Result, target: Target) -> Table:
 
 def _file(variant: VariantResult, target: Target) -> str | None:
     files = (measurement.file for measurement in measurements_on(variant, target.id))
-    return next(filter(None, files), variant.file)
+    # The shortest path is the variant's own file, and not its copy for other batch sizes.
+    return min(filter(None, files), key=len, default=variant.file)
 
 
 def _outcome(

@@ -6,22 +6,10 @@ import shutil
 import numpy as np
 import onnx
 import pytest
-import yaml
 
-from tests.builders import QUICK_TIMING, Net, classifier, images, run_model, write_workload
+from tests.builders import Net, classifier, images, run_model, write_workload
+from tests.commands.running import findings_of, run
 from tests.support import quantbench
-
-
-def run(folder, out, *arguments, data=True, **spec):
-    config = out.parent / "spec.yaml"
-    config.write_text(yaml.safe_dump({"timing": QUICK_TIMING, **spec}))
-    samples = ["--data", folder / "evaluation.npz"] if data else []
-    done = quantbench(
-        "run", folder / "model.onnx", *samples, "--config", config, "--out", out, *arguments
-    )
-    assert "Traceback" not in done.stderr
-    result = json.loads((out / "result.json").read_text()) if out.exists() else {"variants": []}
-    return done, result, {variant["name"]: variant for variant in result["variants"]}
 
 
 def test_the_main_job_gives_a_result_a_report_and_files_that_score_as_it_says(workload, tmp_path):
@@ -45,7 +33,9 @@ def test_the_main_job_gives_a_result_a_report_and_files_that_score_as_it_says(wo
             [1, 3, 8, 8],
             [8, 3, 8, 8],
         ]
-    [loss] = [each for each in variants["sparse"]["findings"] if each["code"] == "accuracy-loss"]
+    assert not findings_of(variants["fp32"]).keys() & {"fixed-batch", "restricted-cores"}
+    assert "no-sparse-kernels" in findings_of(variants["sparse"])
+    loss = findings_of(variants["sparse"])["accuracy-loss"]
     assert {each["layer"] for each in loss["evidence"]["layers"]} == {"inner", "outer", "head"}
     assert len(variants["int8"]["steps"][0]["errors"]) == 4
 

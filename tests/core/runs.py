@@ -1,9 +1,10 @@
 """Made-up evidence, concluded into a result."""
 
 from quantbench.analysis.conclude import conclude
-from quantbench.evidence import Built, Measured, Observed, Point, Score, Series, Turn
+from quantbench.evidence import Built, Measured, Observed, Score, Series, Turn
 from quantbench.jobs.graph import Outcome
 from quantbench.jobs.request import RunRequest
+from quantbench.result import Point
 from quantbench.sources import Dataset, DataSummary, Manifest, Model, ModelSummary, TensorInfo
 from quantbench.spec_reader import parse_spec
 
@@ -58,9 +59,9 @@ def seen(ms, **more):
     )
 
 
-def result_of(variants, *, steps=None, data=True, measured=None, **spec):
-    """`variants` holds what was observed, by preset; fp32 takes 10 ms unless it is given."""
-    variants = {"fp32": seen(10, score=score(noise=0))} | variants
+def result_of(observed, *, steps=None, data=True, measured=None, **spec):
+    """`observed` holds what was observed, by preset; fp32 takes 10 ms unless it is given."""
+    variants = {"fp32": seen(10, score=score(noise=0))} | observed
     request = RunRequest(
         spec=parse_spec({"variants": list(variants), **spec}),
         model=MODEL,

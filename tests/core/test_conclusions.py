@@ -2,12 +2,14 @@
 
 import pytest
 
+from quantbench.analysis.quality import paired_drop
+from quantbench.errors import BadSpec
 from quantbench.evidence import Measured, Observed
 from quantbench.jobs.graph import Job, plan, ready
 from quantbench.jobs.request import RunRequest
 from quantbench.sources import Manifest
 from quantbench.spec_reader import parse_spec
-from tests.core.runs import MODEL, dataset, result_of, score, seen
+from tests.core.runs import MODEL, SAMPLES, dataset, result_of, score, seen, timed
 
 
 @pytest.mark.parametrize(
@@ -112,3 +114,47 @@ def test_samples_that_calibrate_never_score(variant, data, calibration, scored, 
     spec = parse_spec({"variants": [variant]})
     use = RunRequest(spec=spec, model=MODEL, data=data, calibration=calibration).data_use()
     assert (use.scored, use.calibrated) == (scored, calibrated)
+
+
+@pytest.mark.parametrize(("lost", "gained"), [(14, 6), (10, 5), (20, 6)])
+def test_the_samples_that_it_asks_for_are_about_enough(lost, gained):
+    best = result_of({"int8": seen(5, score=score(lost, gained))}).recommendation
+
+    def is_settled(samples):
+        drop = paired_drop(lost * samples / SAMPLES, gained * samples / SAMPLES, samples)
+        return not drop.low <= 1 < drop.high
+
+    assert f"about {best.more_samples:,} more samples" in best.why
+    assert is_settled(SAMPLES + best.more_samples)
+    assert not is_settled(SAMPLES + best.more_samples / 2)
+
+
+def test_an_estimate_on_the_limit_asks_for_no_samples():
+    best = result_of({"int8": seen(5, score=score(lost=16, gained=6))}).recommendation
+    assert (best.more_samples, best.confirmed, "too near" in best.why) == (None, False, True)
+
+
+@pytest.mark.parametrize(
+    ("limit", "best"), [(100, ("int8", 16)), (25, ("int8", 8)), (6, ("int8", 1)), (1, None)]
+)
+def test_the_best_throughput_keeps_the_latency_limit_and_the_accuracy(limit, best):
+    def swept(*times, **more):
+        return seen(1, series=list(map(timed, times, (1, 8, 16))), **more)
+
+    observed = {
+        "fp32": swept(10, 40, 60),
+        "int8": swept(5, 20, 30),
+        "int4": swept(0.5, 2, 3, score=score(lost=300)),
+    }
+
+    result = result_of(observed, max_latency_ms=limit)
+
+    most = result.best_throughput
+    assert (most and (most.variant, most.batch_size)) == best
+    assert any("within 1 ms" in note for note in result.notes) == (best is None)
+
+
+@pytest.mark.parametrize(("axis", "words"), [("batch", "batch_sizes"), ("length", "no such")])
+def test_a_sweep_of_an_axis_that_the_model_lacks_is_refused(axis, words):
+    with pytest.raises(BadSpec, match=words):
+        RunRequest(spec=parse_spec({"sweep": {"axes": {axis: [4]}}}), model=MODEL).check()

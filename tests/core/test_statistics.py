@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from quantbench.analysis.quality import paired_drop, quality_of
 from quantbench.analysis.speed import latency_of, measurement_of, speedup_of, verdict_of
-from quantbench.evidence import Point, Score, Series, Turn
-from quantbench.result import Interval
+from quantbench.evidence import Score, Series, Turn
+from quantbench.result import Interval, Point
 
 
 def series(round_times, batch_size=1):
@@ -92,3 +92,14 @@ def test_quality_without_labels_has_agreement_and_sqnr_only():
     assert (quality.value, quality.drop, quality.agreement, quality.sqnr_db) == (None, None, 95, 30)
     interval = quality.agreement_interval
     assert (interval.low, interval.high) == pytest.approx((91.04, 97.26), abs=0.01)
+
+
+def test_the_interval_covers_the_true_speedup_though_there_are_only_three_loads():
+    rng = np.random.default_rng(0)
+
+    def noisy():
+        return series(np.exp(rng.normal(0, 0.03, (3, 1)) + rng.normal(0, 0.01, (3, 10))))
+
+    intervals = [speedup_of(noisy(), noisy()) for _ in range(300)]
+
+    assert np.mean([each.low <= 1 <= each.high for each in intervals]) >= 0.92

@@ -47,9 +47,9 @@ class Treacherous(OnnxRuntimeCpu):
         self.crashing_batch, self.log = crashing_batch, log
 
     @contextmanager
-    def load(self, model, threads, options):
+    def load(self, model, setup):
         self.quantized = b"QuantizeLinear" in model.read_bytes()
-        with super().load(model, threads, options) as self.engine:
+        with super().load(model, setup) as self.engine:
             yield self
 
     def run(self, feeds):

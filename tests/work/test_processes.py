@@ -92,7 +92,7 @@ def test_the_cache_builds_once_and_keeps_nothing_of_a_failure(tmp_path):
 def test_a_full_cache_drops_what_was_longest_unused(tmp_path):
     cache = Cache(tmp_path, limit_bytes=25)
     for days, key in [(3, "used again"), (2, "stale")]:
-        os.utime(cache.fill(key, write_ten_bytes), [time.time() - days * 86400] * 2)
+        os.utime(cache.fill(key, write_ten_bytes), (time.time() - days * 86400,) * 2)
     cache.find("used again")
 
     cache.fill("new", write_ten_bytes)

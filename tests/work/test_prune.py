@@ -1,5 +1,7 @@
 """2:4 sparsity."""
 
+from itertools import combinations
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -40,7 +42,7 @@ def test_the_pattern_runs_along_the_input_channels(preset):
 
 
 @given(
-    channels=st.sampled_from([4, 8, 20]),
+    channels=st.sampled_from([8, 20]),
     size=st.integers(1, 3),
     group=st.sampled_from([1, 2]),
     widest_block=st.sampled_from([40, 4608]),
@@ -59,6 +61,17 @@ def test_correction_beats_magnitude_for_any_convolution(
 
     assert most_of_four(corrected.weight("pruned"), 1) == 2
     assert corrected.sqnr_db > plain.sqnr_db + 3
+
+
+def test_of_four_inputs_it_keeps_the_best_pair_that_there_is():
+    net = Net()
+    x = net.random(4000, 3) @ net.random(3, 4) + net.random(4000, 4, scale=0.1)
+    weight = net.random(4, 6)
+    model = net.model(net.op("MatMul", net.input("x", "batch", 4), weight))
+    errors = [np.linalg.lstsq(x[:, pair], x @ weight)[1] for pair in combinations(range(4), 2)]
+    best_db = 10 * np.log10(np.square(x @ weight).sum() / np.min(errors, axis=0).sum())
+
+    assert compress(model, {"x": x}, "sparse").sqnr_db == pytest.approx(best_db, abs=0.5)
 
 
 def test_a_matmul_is_pruned_along_its_first_axis_and_keeps_its_mean():

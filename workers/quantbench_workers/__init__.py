@@ -2,5 +2,5 @@
 
 import os
 
-# onnxruntime reports usage unless this is set before it is imported.
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# These libraries report usage unless they are told not to before they are imported.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")

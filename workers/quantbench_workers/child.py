@@ -11,7 +11,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from multiprocessing.connection import Connection
@@ -20,7 +20,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, get_type_hints
 import psutil
 from pydantic import JsonValue, TypeAdapter
 
-from quantbench.errors import Crashed, revive
+from quantbench.errors import Crashed, OutOfMemory, revive
 from quantbench.jobs.graph import Progress
 from quantbench.record import Record
 from quantbench_workers import progress
@@ -44,19 +44,24 @@ class Reply(Record):
 class Child:
     """A child process that ends, with all its descendants, when the `with` block does.
 
+    It starts by importing `imports`, so that several children can do that at once.
     While a call waits, `on_tick` runs five times a second; raising from it abandons the call.
     On Linux the child also dies with the thread that started it, so keep it on one thread.
     """
 
     def __init__(
-        self, *, on_tick: Callable[[], None] | None = None, env: Mapping[str, str] | None = None
+        self,
+        *,
+        on_tick: Callable[[], None] | None = None,
+        env: Mapping[str, str] | None = None,
+        imports: Sequence[str] = (),
     ) -> None:
         self._on_tick = on_tick
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the child
         inherited = {name: value for name, value in os.environ.items() if name not in _SECRETS}
         ours, theirs = socket.socketpair()
         with theirs:
-            arguments = [str(theirs.fileno()), str(os.getpid())]
+            arguments = [str(theirs.fileno()), str(os.getpid()), *imports]
             # -P: a file in the user's folder must not be imported in place of a library.
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "quantbench_workers.child_main", *arguments],
@@ -78,6 +83,9 @@ class Child:
     def call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         value: R = self._ask("call", partial(function, *args, **kwargs), adapter_for(function))
         return value
+
+    def wait_until_ready(self) -> None:
+        self.call(_nothing)
 
     def host(self, factory: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
         """Make an object that stays in the child, for `call_hosted`."""
@@ -129,7 +137,7 @@ class Child:
     def _cause_of_death(self) -> Crashed:
         status = self._process.wait()
         if status == -signal.SIGKILL:
-            return Crashed(
+            return OutOfMemory(
                 "Its process was killed (SIGKILL), as happens when memory runs out.",
                 "Free some memory, or use smaller batch sizes.",
             )
@@ -139,6 +147,36 @@ class Child:
         self._output.seek(max(os.fstat(self._output.fileno()).st_size - 400, 0))
         last_lines = self._output.read().decode(errors="replace").strip().splitlines()[-1:]
         return Crashed(" Its last output: ".join([f"Its process crashed ({how}).", *last_lines]))
+
+
+class Helper:
+    """Makes many calls in one child, to save the starts. After a crash, the next gets a new one."""
+
+    def __init__(self) -> None:
+        self._child: Child | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        self._child = self._child or Child()
+        try:
+            return self._child.call(function, *args, **kwargs)
+        except Crashed:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._child:
+            self._child.close()
+            self._child = None
+
+
+def _nothing() -> None:
+    pass
 
 
 @cache

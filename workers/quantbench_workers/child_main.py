@@ -1,6 +1,7 @@
 """The child's end of `child.Child`: answer calls until the parent goes away."""
 
 import ctypes
+import importlib
 import os
 import pickle
 import signal
@@ -9,7 +10,7 @@ import threading
 import traceback
 from multiprocessing.connection import Connection
 
-from quantbench.errors import QuantbenchError
+from quantbench.errors import OutOfMemory, QuantbenchError
 from quantbench_workers import progress
 from quantbench_workers.child import Reply, adapter_for
 
@@ -49,8 +50,8 @@ def _describe(error: Exception) -> Reply:
         trace = "\n".join(getattr(error, "__notes__", [])) or None
         return Reply(error=(error.code, error.cause, error.remedy), trace=trace)
     if isinstance(error, MemoryError):
-        cause, remedy = "Memory ran out.", "Free some, or use smaller batch sizes."
-    elif isinstance(error, OSError):
+        return _describe(OutOfMemory("Memory ran out.", "Free some, or use smaller batch sizes."))
+    if isinstance(error, OSError):
         cause, remedy = f"{error}.", "Check the disk's free space and the folder's permissions."
     else:
         cause = f"Unexpected {type(error).__name__}: {error!s:.500}."
@@ -75,4 +76,6 @@ def _die_with(parent: int) -> None:
 if __name__ == "__main__":
     _die_with(int(sys.argv[2]))
     os.set_inheritable(int(sys.argv[1]), False)  # or a grandchild would hide this one's death
+    for module in sys.argv[3:]:
+        importlib.import_module(module)
     _Server(Connection(int(sys.argv[1]))).serve()

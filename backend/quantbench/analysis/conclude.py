@@ -3,17 +3,19 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import product
 
 from quantbench.analysis.findings import Case, findings_for
 from quantbench.analysis.notes import notes_on
+from quantbench.analysis.profiles import scaled
 from quantbench.analysis.quality import quality_of
 from quantbench.analysis.recommend import recommend
 from quantbench.analysis.speed import measurement_of
-from quantbench.evidence import Built, Measured, Observed, Point, Series
+from quantbench.analysis.throughput import best_throughput
+from quantbench.evidence import Built, Measured, Observed, Series
 from quantbench.jobs.graph import Job, Outcome
 from quantbench.jobs.request import RunRequest
 from quantbench.result import Measurement, Result, Target, VariantResult
+from quantbench.sources import Manifest
 from quantbench.spec import Spec
 from quantbench.steps import BASELINE
 from quantbench.version import __version__
@@ -34,8 +36,14 @@ def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
         for number, runtime in enumerate(spec.runtimes, start=1)
     ]
     files: dict[str, str] = {}
-    variants = [_variant(each.name, request, sites, outcomes, files) for each in spec.variants]
-    data = request.data_use()
+    variants = [_variant(each.name, spec, sites, outcomes, files) for each in spec.variants]
+    variants = [_explained(each, variants[0], request, sites) for each in variants]
+    data, notes = request.data_use(), list(notes_on(request, variants[0].quality))
+    most = None
+    if most_ms := spec.max_latency_ms:
+        most = best_throughput(variants, spec.limits, most_ms, random_inputs=data.random)
+        if most is None:
+            notes.append(f"No variant that keeps the accuracy answers within {most_ms:g} ms.")
     return Result(
         version=__version__,
         created_at=datetime.now(UTC),
@@ -44,10 +52,11 @@ def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
         data=data,
         limits=spec.limits,
         spec=spec.model_dump(mode="json", exclude_none=True),
-        notes=tuple(notes_on(request, variants[0].quality)),
+        notes=tuple(notes),
         targets=tuple(site.target for site in sites),
         variants=tuple(variants),
         recommendation=recommend(variants, spec.limits, random_inputs=data.random),
+        best_throughput=most,
         files=files,
     )
 
@@ -68,20 +77,24 @@ def _site(target_id: str, runtime: str, spec: Spec, outcomes: Mapping[str, Outco
 
 def _variant(
     name: str,
-    request: RunRequest,
+    spec: Spec,
     sites: Sequence[_Site],
     outcomes: Mapping[str, Outcome],
     files: dict[str, str],
 ) -> VariantResult:
-    spec, random_inputs = request.spec, request.scoring_source is None
-    paths = [_publish(name, site, files) for site in sites]
+    paths = [_publish(site.observed[name].file, name, "variants", site, files) for site in sites]
     # It is ok if it ran anywhere, and otherwise failed if it failed anywhere.
     leading = min(
         (site.observed[name] for site in sites),
         key=lambda observed: ("ok", "failed", "skipped").index(observed.status),
     )
     built = outcomes.get(Job(kind="build", subject=name).key, Outcome()).output
-    variant = VariantResult(
+    measurements = [
+        measurement
+        for site, path in zip(sites, paths, strict=True)
+        for measurement in _measurements(name, spec, site, path, files)
+    ]
+    return VariantResult(
         name=name,
         status=leading.status,
         reason=leading.reason,
@@ -93,14 +106,31 @@ def _variant(
             for site in sites
             if (score := site.observed[name].score)
         ),
-        measurements=tuple(
-            measurement
-            for site, path in zip(sites, paths, strict=True)
-            for measurement in _measurements(name, spec, site, path)
+        measurements=tuple(measurements),
+        profiles=tuple(
+            scaled(profile, each.latency_ms.p50).model_copy(update={"target": each.target})
+            for site in sites
+            for profile in site.observed[name].profiles
+            for each in measurements
+            if each.latency_ms and (each.target, each.point) == (site.target.id, profile.point)
         ),
     )
+
+
+def _explained(
+    variant: VariantResult, baseline: VariantResult, request: RunRequest, sites: Sequence[_Site]
+) -> VariantResult:
     cases = (
-        Case(variant, site.target, site.observed[name], quality, spec.limits, random_inputs)
+        Case(
+            variant=variant,
+            baseline=baseline,
+            target=site.target,
+            observed=site.observed[variant.name],
+            observed_of_baseline=site.observed[BASELINE],
+            quality=quality,
+            spec=request.spec,
+            random_inputs=request.scoring_source is None,
+        )
         for site in sites
         if (quality := variant.quality_on(site.target.id))
     )
@@ -108,32 +138,33 @@ def _variant(
     return variant.model_copy(update={"findings": findings})
 
 
-def _publish(name: str, site: _Site, files: dict[str, str]) -> str | None:
-    """Add the variant's files to `files`, and give its path. A second form gets its own folder."""
-    if (manifest := site.observed[name].file) is None:
+def _publish(
+    manifest: Manifest | None, name: str, folder: str, site: _Site, files: dict[str, str]
+) -> str | None:
+    """Add a variant's files to `files`, and give its path. A second form gets its own folder."""
+    if manifest is None:
         return None
     digest = manifest.files[manifest.entry]
-    path = f"variants/{name}.onnx"
-    if files.get(path, digest) != digest:
-        path = f"variants/{site.target.form}/{name}.onnx"
-    folder = path.rpartition("/")[0]
+    if files.get(f"{folder}/{name}.onnx", digest) != digest:
+        folder = f"{folder}/{site.target.form}"
     for file_name, file_digest in manifest.files.items():
-        files[path if file_name == manifest.entry else f"{folder}/{file_name}"] = file_digest
-    return path
-
-
-def _measurements(name: str, spec: Spec, site: _Site, path: str | None) -> Iterator[Measurement]:
-    observed, sweep = site.observed[name], spec.sweep
-    baselines = {series.point: series for series in site.observed[BASELINE].series}
-    points = list(baselines) or [
-        Point(batch_size=batch_size, threads=threads, concurrency=concurrency)
-        for batch_size, threads, concurrency in product(
-            sweep.batch_sizes, sweep.threads or [None], sweep.concurrency
+        files[f"{folder}/{f'{name}.onnx' if file_name == manifest.entry else file_name}"] = (
+            file_digest
         )
-    ]
+    return f"{folder}/{name}.onnx"
+
+
+def _measurements(
+    name: str, spec: Spec, site: _Site, path: str | None, files: dict[str, str]
+) -> Iterator[Measurement]:
+    observed, target = site.observed[name], site.target
+    fixed = observed.fixed_batch
+    copy = _publish(fixed.copy_file if fixed else None, name, "variants/any-batch", site, files)
+    baselines = {series.point: series for series in site.observed[BASELINE].series}
     untimed = (
-        Series(point=each, status=observed.status, reason=observed.reason) for each in points
+        Series(point=each, status=observed.status, reason=observed.reason)
+        for each in baselines or spec.sweep.points()
     )
     for series in observed.series or untimed:
-        baseline = baselines.get(series.point)
-        yield measurement_of(series, baseline, site.target.id, site.target.runtime, path)
+        file = copy if fixed and copy and series.point.batch_size != fixed.size else path
+        yield measurement_of(series, baselines.get(series.point), target.id, target.runtime, file)

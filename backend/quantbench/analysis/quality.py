@@ -7,6 +7,7 @@ from quantbench.evidence import Score
 from quantbench.result import EXACT_DB, Interval, Limits, Quality
 
 Z_95 = 1.959964
+_MOST_SAMPLES_ASKED = 100_000
 
 
 def quality_of(score: Score, target: str, runtime: str) -> Quality:
@@ -77,6 +78,7 @@ class Judgement:
     certain: bool  # the whole interval lies on that side of the limit
     phrase: str  # continues a sentence whose subject is the variant
     limit: str
+    more_samples: int | None = None  # that would make it certain; None if that is out of reach
 
 
 def judge(quality: Quality, limits: Limits) -> Judgement:
@@ -87,16 +89,30 @@ def judge(quality: Quality, limits: Limits) -> Judgement:
         kept = drop.value <= limits.max_drop
         certain = drop.high <= limits.max_drop if kept else drop.low > limits.max_drop
         phrase = f"loses {drop.value:.1f} points of top-1" if drop.value > 0 else "loses no top-1"
-        return Judgement(kept, certain, phrase, f"your limit of {limits.max_drop:g}")
+        more = None if certain else _more_samples(drop, limits.max_drop, quality.samples)
+        return Judgement(kept, certain, phrase, f"your limit of {limits.max_drop:g}", more)
     if share := quality.agreement_interval:
         least = limits.min_agreement
         kept = share.value >= least
         certain = share.low >= least if kept else share.high < least
         phrase = f"gives fp32's answer {share.value:.1f}% of the time"
-        return Judgement(kept, certain, phrase, f"your minimum of {least:g}%")
+        more = None if certain else _more_samples(share, least, quality.samples)
+        return Judgement(kept, certain, phrase, f"your minimum of {least:g}%", more)
     return Judgement(
         kept=quality.sqnr_db >= limits.min_sqnr_db,
         certain=True,
         phrase=f"matches fp32's outputs to {quality.sqnr_db:.0f} dB",
         limit=f"your minimum of {limits.min_sqnr_db:g} dB",
     )
+
+
+def _more_samples(interval: Interval, limit: float, samples: int) -> int | None:
+    """An interval narrows with the root of the samples. This assumes that the estimate stays."""
+    gap = abs(limit - interval.value)
+    reach = (
+        interval.high - interval.value if limit > interval.value else interval.value - interval.low
+    )
+    if not gap or (more := samples * ((reach / gap) ** 2 - 1)) > _MOST_SAMPLES_ASKED:
+        return None
+    unit = 10 ** max(len(str(int(more))) - 2, 1)  # two digits are all that it is good for
+    return int(max(math.ceil(more / unit), 1) * unit)

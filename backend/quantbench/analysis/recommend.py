@@ -35,21 +35,23 @@ def recommend(
         return None
     best = next(option for option in contenders if option.accuracy.kept or random_inputs)
     rejected = contenders[: contenders.index(best)]
-    where = f"at batch size {best.measurement.batch_size}"
+    where = f"at {best.measurement.describe_size()}"
     if len({option.measurement.target for option in options}) > 1:
         where = f"on {best.measurement.runtime} {where}"
     if best.name == BASELINE:
-        why, confirmed = _for_the_baseline(rejected, options, where)
+        # One that might yet pass matters more than a faster one that cannot.
+        in_doubt = min(rejected, key=lambda option: option.accuracy.certain, default=None)
+        why, confirmed = _for_the_baseline(in_doubt, options, where)
     else:
+        in_doubt = None if random_inputs else best
         why, confirmed = _for_a_variant(best, where, random_inputs)
     return Recommendation(
         variant=best.name,
         target=best.measurement.target,
         confirmed=confirmed,
         why=why,
-        batch_size=best.measurement.batch_size,
-        threads=best.measurement.threads or 0,
-        concurrency=best.measurement.concurrency,
+        more_samples=in_doubt.accuracy.more_samples if in_doubt else None,
+        **dict(best.measurement.point),
     )
 
 
@@ -59,14 +61,18 @@ def _options(variants: Sequence[VariantResult], limits: Limits) -> Iterator[_Opt
     timed = [each for each in baseline.measurements if each.latency_ms]
     references: dict[str, Measurement] = {}
     for each in timed:
-        if (each.batch_size, each.concurrency) == (timed[0].batch_size, timed[0].concurrency):
+        # Not by the threads, since "all usable cores" is another number on each machine.
+        if (each.describe_size(), each.concurrency) == (
+            timed[0].describe_size(),
+            timed[0].concurrency,
+        ):
             references.setdefault(each.target, each)
     for variant in variants:
         for each in variant.measurements:
             reference, quality = references.get(each.target), variant.quality_on(each.target)
             if not (reference and reference.latency_ms and quality and each.speedup):
                 continue
-            if _point(each) == _point(reference):
+            if each.point == reference.point:
                 milliseconds = reference.latency_ms.p50 / each.speedup.value
                 accuracy = judge(quality, limits)
                 if variant.name == BASELINE:
@@ -74,8 +80,10 @@ def _options(variants: Sequence[VariantResult], limits: Limits) -> Iterator[_Opt
                 yield _Option(variant.name, each, each.speedup, milliseconds, accuracy)
 
 
-def _point(measurement: Measurement) -> tuple[int, int | None, int]:
-    return measurement.batch_size, measurement.threads, measurement.concurrency
+def _to_be_sure(accuracy: Judgement) -> str:
+    if accuracy.more_samples is None:
+        return "that is too near the limit for any likely number of samples to settle"
+    return f"bring about {accuracy.more_samples:,} more samples to be sure"
 
 
 def _for_a_variant(best: _Option, where: str, random_inputs: bool) -> tuple[str, bool]:
@@ -84,19 +92,17 @@ def _for_a_variant(best: _Option, where: str, random_inputs: bool) -> tuple[str,
         return f"{speed}, but without real samples its accuracy is unknown.", False
     why = f"{speed} and {best.accuracy.phrase}"
     if not best.accuracy.certain:
-        return f"{why}, though it takes more samples to be sure of {best.accuracy.limit}.", False
+        return f"{why}, within {best.accuracy.limit}; {_to_be_sure(best.accuracy)}.", False
     if best.measurement.verdict != "faster":
         return f"{why}, though the timings are too noisy to be sure of the gain.", False
     return f"{why}, which meets {best.accuracy.limit}.", True
 
 
 def _for_the_baseline(
-    rejected: Sequence[_Option], options: Sequence[_Option], where: str
+    rival: _Option | None, options: Sequence[_Option], where: str
 ) -> tuple[str, bool]:
-    if rejected:
-        # One that might yet pass matters more than a faster one that cannot.
-        rival = min(rejected, key=lambda option: option.accuracy.certain)
-        doubt = "" if rival.accuracy.certain else ", though more samples could yet clear it"
+    if rival:
+        doubt = "" if rival.accuracy.certain else f"; {_to_be_sure(rival.accuracy)}"
         return (
             f"Stay with {BASELINE}: {rival.name} is {rival.speedup.value:.1f}× as fast {where} but "
             f"{rival.accuracy.phrase}, which misses {rival.accuracy.limit}{doubt}."

@@ -7,6 +7,7 @@ comes from resampling whole loads, and whole rounds within them.
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import stdtrit
 
 from quantbench.evidence import Series
 from quantbench.result import Interval, Latency, Measurement, Verdict
@@ -31,6 +32,7 @@ def measurement_of(
         reason=series.reason,
         file=file,
         shapes=series.shapes,
+        output_shapes=series.output_shapes,
         **dict(series.point),
     )
     if series.status != "ok":
@@ -47,7 +49,9 @@ def measurement_of(
         "samples": len(calls),
         "latency_ms": latency,
         "latency_interval_ms": Interval(
-            value=latency.p50, low=min(spread.low, latency.p50), high=max(spread.high, latency.p50)
+            value=latency.p50,
+            low=latency.p50 * (spread.low / spread.value),
+            high=latency.p50 * (spread.high / spread.value),
         ),
         "throughput": throughput.value,
         "throughput_interval": throughput,
@@ -55,6 +59,8 @@ def measurement_of(
         "verdict": verdict_of(speedup) if speedup else None,
         "load_ms": series.load_ms,
         "first_call_ms": series.first_call_ms,
+        "peak_memory_bytes": series.peak_memory_bytes,
+        "noise": series.noise,
         "raw_ms": tuple(tuple(turn.calls_ms for turn in load) for load in series.loads),
     }
     return measurement.model_copy(update=figures)
@@ -88,7 +94,26 @@ def verdict_of(speedup: Interval) -> Verdict:
     return "unsure"
 
 
+def relative_margin(interval: Interval) -> float:
+    """How far the interval reaches from its estimate, as a share of that."""
+    return max(interval.high - interval.value, interval.value - interval.low) / interval.value
+
+
 def median_interval(loads: ByLoad) -> Interval:
+    """The wider of two: resampling a few loads never leaves their range, and is too sure."""
+    resampled = _resampled(loads)
+    if len(loads) == 1:
+        return resampled
+    by_load = np.log([np.median(load) for load in loads])
+    error = by_load.std(ddof=1) / np.sqrt(len(loads))
+    reach = float(np.exp(stdtrit(len(loads) - 1, 0.975) * error))  # Student's t
+    value = resampled.value
+    return Interval(
+        value=value, low=min(resampled.low, value / reach), high=max(resampled.high, value * reach)
+    )
+
+
+def _resampled(loads: ByLoad) -> Interval:
     rng = np.random.default_rng(0)  # the same timings always give the same result
     values = np.concatenate(loads)
     sizes = np.array([len(load) for load in loads])

@@ -1,7 +1,7 @@
 """Everything that a run starts from."""
 
 from quantbench.errors import BadData
-from quantbench.fit import check_fit, check_same_interface
+from quantbench.fit import check_axes, check_fit, check_same_interface
 from quantbench.record import Record
 from quantbench.result import DataUse
 from quantbench.sources import Dataset, Model
@@ -22,6 +22,7 @@ class RunRequest(Record):
         """Raise BadInput unless the parts fit each other. It opens no file, so it is instant."""
         for dataset in filter(None, [self.data, self.calibration]):
             check_fit(self.model.summary, dataset, scored=dataset is self.scoring_source)
+        check_axes(self.model.summary, self.spec.sweep.axis_names)
         for name, other in self.brought.items():
             check_same_interface(self.model.summary, name, other.summary)
         if self.scoring_source and not self.data_use().scored:

@@ -8,6 +8,8 @@ from quantbench.result import Result
 from quantbench_frontend.figures.accuracy import accuracy_against_latency, accuracy_scale
 from quantbench_frontend.figures.batch import latency_by_batch_size, throughput_by_batch_size
 from quantbench_frontend.figures.layer_errors import error_by_layer, sensitivity_by_layer
+from quantbench_frontend.figures.time_spent import time_by_work
+from quantbench_frontend.profiles import side_by_side
 from quantbench_frontend.sweep import headline_point
 
 
@@ -45,6 +47,20 @@ def charts(result: Result, target: str) -> list[Chart]:
         ),
     ]
     return [chart for chart in every if chart.figure.data]
+
+
+def time_charts(result: Result, target: str) -> list[Chart]:
+    """One for each point of the sweep that was profiled."""
+    return [
+        Chart(
+            f"time{number or ''}",
+            f"One call at {compared.point}",
+            "Compute is convolutions and matrix products. Conversions quantize, dequantize, cast "
+            "or change the memory layout.",
+            time_by_work(compared),
+        )
+        for number, compared in enumerate(side_by_side(result, target))
+    ]
 
 
 def layer_charts(result: Result) -> list[Chart]:

@@ -3,30 +3,42 @@
 import { Problem, post } from "./api.js";
 import { Field, UploadField } from "./fields.js";
 
-const LIMITS = ["max_drop", "min_agreement", "min_sqnr_db"];
+const LIMITS = ["max_drop", "min_agreement", "min_sqnr_db", "max_latency_ms"];
+const LISTS = ["batch_sizes", "threads", "concurrency"];
 
 const form = document.getElementById("new-run");
 const button = form.querySelector("[type=submit]");
 const fields = Object.fromEntries([
   ...["model", "data", "calibration"].map((name) => [name, new UploadField(name)]),
-  ...["variants", "runtimes", "batch_sizes", ...LIMITS, "run"].map((name) => [
+  ...["variants", "runtimes", ...LISTS, "axes", ...LIMITS, "run"].map((name) => [
     name,
     new Field(name),
   ]),
 ]);
 
+// A word goes as it was typed, so that the server can quote it.
+function numbersIn(text) {
+  const words = text.split(/[\s,]+/).filter(Boolean);
+  return words.map((word) => (/^-?\d+$/.test(word) ? Number(word) : word));
+}
+
+function axesIn(text) {
+  const axes = text.split(";").filter((part) => part.trim());
+  const pairs = axes.map((part) => part.split(/[:=](?=[^:=]*$)/));
+  return Object.fromEntries(pairs.map(([name, sizes = ""]) => [name.trim(), numbersIn(sizes)]));
+}
+
 function readSpec() {
   const values = new FormData(form);
-  const batchSizes = values
-    .get("batch_sizes")
-    .split(/[\s,]+/)
-    .filter(Boolean);
+  const filled = (names, read) =>
+    Object.fromEntries(
+      names.filter((name) => values.get(name)).map((name) => [name, read(values.get(name))]),
+    );
   return {
     variants: values.getAll("variants"),
     runtimes: values.getAll("runtimes"),
-    // A word goes as it was typed, so that the server can quote it.
-    sweep: { batch_sizes: batchSizes.map((size) => (/^-?\d+$/.test(size) ? Number(size) : size)) },
-    ...Object.fromEntries(LIMITS.map((name) => [name, Number(values.get(name))])),
+    sweep: { ...filled(LISTS, numbersIn), ...filled(["axes"], axesIn) },
+    ...filled(LIMITS, Number),
   };
 }
 

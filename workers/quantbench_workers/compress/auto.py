@@ -3,12 +3,15 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+import onnx_ir as ir
 
+from quantbench.analysis.profiles import scaled, slower_layers
 from quantbench.analysis.quality import Judgement, judge, quality_of
 from quantbench.errors import Unsupported
-from quantbench.result import Quality, StepReport, Trial
+from quantbench.result import Point, Profile, Quality, StepReport, Trial
 from quantbench.steps import Auto, Quantize
 from quantbench_workers import progress
 from quantbench_workers.compress.context import Context
@@ -18,7 +21,9 @@ from quantbench_workers.compress.quantize.step import quantize, quantized_only
 from quantbench_workers.compress.rig import Rig
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.layers import find_layers
+from quantbench_workers.measure.profiling import by_layer
 from quantbench_workers.measure.scoring import Tally
+from quantbench_workers.runtimes.ort_profile import profile_session
 from quantbench_workers.runtimes.ort_session import Session
 
 _MOST_TO_CONFIRM = 256
@@ -44,6 +49,7 @@ def auto(draft: Draft, config: Auto, context: Context) -> Draft:
     search = _Search(draft, config, replace(context, open_samples=lambda: seen))
     search.try_calibrators()
     search.try_layers_in_float()
+    search.try_without_slow_layers()
     notes = ["The time budget ended the search."] if search.out_of_time else []
     chosen = None
     for candidate in search.ranking():
@@ -101,10 +107,28 @@ class _Search:
         best = max(self.candidates, key=lambda each: each.quality.sqnr_db)
         worst_first, count = self._by_harm(best.draft), 1
         while count < len(worst_first) and self._has_time():
-            lighter = _with_in_float(best.draft, worst_first[:count])
+            lighter = _with_in_float(best.draft, worst_first[:count], "it costs accuracy")
             if self._try(f"{best.description}, {count} of the layers in float", lighter).kept:
                 return
             count = min(2 * count, max((count + len(worst_first)) // 2, count + 1))
+
+    def try_without_slow_layers(self) -> None:
+        """Give up the layers that int8 makes slower. That moves the conversions, so repeat."""
+        kept = [each for each in self.candidates if each.kept]
+        best, start = max(kept, key=lambda each: each.speedup, default=None), None
+        while best and self._has_time():
+            start = start or best
+            # Only the profiles' shares are trusted; their totals come from the timing.
+            before = scaled(self._profile(self._draft.model), best.speedup)
+            after = scaled(self._profile(as_on_this_processor(best.draft)), 1)
+            changed = best.draft.reports[-1].changed
+            slow = [x.after.layer for x in slower_layers(before, after) if x.after.layer in changed]
+            if not slow or len(slow) == len(changed):
+                return
+            lighter = _with_in_float(best.draft, slow, "it is slower in int8")
+            count = len(start.draft.reports[-1].changed) - len(lighter.reports[-1].changed)
+            tried = self._try(f"{start.description}, {count} slower layers in float", lighter)
+            best = tried if tried.speedup > best.speedup else None
 
     def ranking(self) -> Iterator[_Candidate]:
         """Those that kept the accuracy and are no slower than float32, best first."""
@@ -181,17 +205,22 @@ class _Search:
             ratios.append(turn(self._float) / turn(session))
         return float(np.median(ratios))
 
+    def _profile(self, model: ir.Model) -> Profile:
+        batch = next(self._context.samples.batches())
+        executed = profile_session(partial(self._rig.load, model), batch.feeds)
+        return by_layer(executed, model, Point(batch_size=batch.size, threads=None, concurrency=1))
+
     def _has_time(self) -> bool:
         self.out_of_time = time.monotonic() > self._deadline
         return not self.out_of_time
 
 
-def _with_in_float(draft: Draft, names: Sequence[str]) -> Draft:
+def _with_in_float(draft: Draft, names: Sequence[str], why: str) -> Draft:
     *earlier, report = draft.reports
     remaining = tuple(name for name in report.changed if name not in names)
     changes = {
         "changed": remaining,
-        "skipped": report.skipped | dict.fromkeys(names, "the search found that it costs accuracy"),
+        "skipped": report.skipped | dict.fromkeys(names, f"the search found that {why}"),
         "partly": {name: why for name, why in report.partly.items() if name in remaining},
         "weight_share": weight_share(find_layers(draft.model), remaining),
     }

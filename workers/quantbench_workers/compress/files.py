@@ -5,7 +5,7 @@ from pathlib import Path
 
 from quantbench.sources import Manifest, Model
 from quantbench_workers.cache import cache_key
-from quantbench_workers.child import Child
+from quantbench_workers.child import Helper
 from quantbench_workers.forms import Form
 from quantbench_workers.workspace import Workspace
 
@@ -18,23 +18,33 @@ class VariantFile:
     size_bytes: int
 
 
-def file_from_draft(draft: Manifest, form: Form, workspace: Workspace) -> VariantFile:
-    return _cached(draft, form, workspace)
+def file_from_draft(
+    draft: Manifest, form: Form, workspace: Workspace, helper: Helper | None = None
+) -> VariantFile:
+    """With a helper, a crash costs only this file."""
+    return _cached(draft, form, workspace, helper)
 
 
-def file_as_brought(model: Model, workspace: Workspace) -> VariantFile:
+def file_as_brought(
+    model: Model, workspace: Workspace, helper: Helper | None = None
+) -> VariantFile:
     """The user's own bytes, unless it has weight files, whose names could clash with others'."""
     if len(model.manifest.files) == 1:
         return VariantFile(model.manifest, model.summary.size_bytes)
-    return _cached(model.manifest, None, workspace)
+    return _cached(model.manifest, None, workspace, helper)
 
 
-def _cached(source: Manifest, form: Form | None, workspace: Workspace) -> VariantFile:
+def _cached(
+    source: Manifest, form: Form | None, workspace: Workspace, helper: Helper | None
+) -> VariantFile:
     key = cache_key("file", source.files, form and form.model_dump())
 
     def write(folder: Path) -> None:
-        with Child() as child:  # a crash here must cost only this variant
-            child.call(_write, source, form, workspace, folder / ENTRY, f"{key:.16}.weights")
+        arguments = source, form, workspace, folder / ENTRY, f"{key:.16}.weights"
+        if helper:
+            helper.call(_write, *arguments)
+        else:
+            _write(*arguments)
 
     files = {file.name: file for file in workspace.cache.fill(key, write).iterdir()}
     size = sum(file.stat().st_size for file in files.values())

@@ -31,14 +31,15 @@ class Rig:
         """Move the weights to disk, where every copy of the model can load them at no cost."""
         self._move_weights(model, f"{uuid.uuid4().hex}.bin")
 
-    def load(self, model: ir.Model) -> Session:
+    def load(self, model: ir.Model, profile_into: Path | None = None) -> Session:
         name = uuid.uuid4().hex
         model = model.clone()
         self._move_weights(model, f"{name}.bin")
         ir.save(model, self.folder / f"{name}.onnx")
         try:
             provider = _PROVIDERS[self.device]
-            return Session(self.folder / f"{name}.onnx", usable_cores(), _OPTIONS, provider)
+            path = self.folder / f"{name}.onnx"
+            return Session(path, usable_cores(), _OPTIONS, provider, profile_into)
         finally:
             for file in self.folder.glob(f"{name}.*"):
                 file.unlink()

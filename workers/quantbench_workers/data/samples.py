@@ -1,20 +1,21 @@
 """Samples as a stream of model inputs that can be read again and again."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, compress, cycle, islice
 from pathlib import Path
 from typing import Self
 
-import ml_dtypes  # noqa: F401 - teaches numpy the name "bfloat16"
 import numpy as np
 
 from quantbench.errors import BadData
 from quantbench.fit import Feeding, feeding
-from quantbench.sources import LABELS, DataSummary, ModelSummary
+from quantbench.sources import LABELS, DataSummary, ModelSummary, TensorInfo
 from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.data import npz
+
+_LARGE_BATCH_BYTES = 2**26
 
 
 @dataclass(frozen=True)
@@ -69,12 +70,19 @@ class Samples:
             labels = np.stack([row[LABELS] for row in group]) if self._labelled else None
             yield Batch(self._join(filled, how), labels, len(group), len(group) < len(filled))
 
-    def for_timing(self, batch_size: int, most: int = 4) -> list[Tensors]:
-        """Give a few full batches, repeating rows where there are too few."""
-        rows = list(islice(self._rows(), batch_size * most))
-        endless = cycle(rows)
-        count = max(len(rows) // batch_size, 1)
-        return [self._join(list(islice(endless, batch_size)), self.feeding) for _ in range(count)]
+    def for_timing(
+        self, batch_size: int, axes: Mapping[str, int] | None = None, most: int = 4
+    ) -> list[Tensors]:
+        """Give a few full batches. Rows and swept axes are cut or repeated to fit."""
+        how, rows, batches = self.feeding, cycle(self._rows()), list[Tensors]()
+        while len(batches) < min(most, max(self.count // batch_size, 1)):
+            feeds = self._join(list(islice(rows, batch_size)), how)
+            batches.append(
+                {x.name: _resized(feeds[x.name], x, axes or {}) for x in self.model.inputs}
+            )
+            if sum(array.nbytes for array in batches[0].values()) > _LARGE_BATCH_BYTES:
+                break
+        return batches
 
     @property
     def _labelled(self) -> bool:
@@ -96,9 +104,19 @@ class Samples:
         feeds = {}
         for wanted in self.model.inputs:
             parts = [row[how.arrays[wanted.name]] for row in rows]
-            array = np.asarray(parts[0]) if wanted.name in how.whole else np.stack(parts)
+            if wanted.name not in how.whole:
+                array = np.stack(parts)
+            else:
+                array = np.concatenate(parts) if len(parts) > 1 else np.asarray(parts[0])
             feeds[wanted.name] = _converted(array, wanted.dtype, wanted.name)
         return feeds
+
+
+def _resized(array: Array, wanted: TensorInfo, sizes: Mapping[str, int]) -> Array:
+    for index, axis in enumerate(wanted.shape or ()):
+        if isinstance(axis, str) and axis in sizes:
+            array = array.take(np.arange(sizes[axis]), axis=index, mode="wrap")
+    return array
 
 
 def _all_finite(arrays: Iterable[Array]) -> bool:
@@ -108,8 +126,10 @@ def _all_finite(arrays: Iterable[Array]) -> bool:
 def _converted(array: Array, dtype: str, name: str) -> Array:
     if dtype == "str":
         return array.astype(str).astype(object)
-    if array.dtype == dtype:
+    if array.dtype.name == dtype:
         return array
+    if dtype not in np.sctypeDict:
+        import ml_dtypes  # noqa: F401 - teaches numpy names such as "bfloat16", and is slow to load
     with np.errstate(over="ignore"):
         converted = array.astype(dtype)
     if np.isfinite(converted).all() if "float" in dtype else (converted == array).all():

@@ -191,6 +191,8 @@ def excluded(names: Iterable[str], patterns: Iterable[str]) -> set[str]:
             for name in names
             if fnmatchcase(name, pattern) or part in f"/{name.replace('.', '/')}/"
         }
+        if pattern in names:  # so that 'conv1' does not also take 'layer2.conv1'
+            found = {pattern}
         if not found:
             raise BadSpec(f"No layer matches the exclusion '{pattern}'.", suggest(pattern, names))
         matched |= found

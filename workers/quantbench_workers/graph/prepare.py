@@ -12,18 +12,23 @@ from quantbench_workers.graph.widen_half import widen_half
 
 PER_CHANNEL_OPSET = 13
 
-_lift_constants = passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)
+lift_constants = passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)
 
 
-def prepare(model: ir.Model) -> ir.Model:
+def flatten_and_name(model: ir.Model) -> None:
+    """Changes no arithmetic, and gives each layer the name that all variants know it by."""
     passes.InlinePass()(model)
     passes.TopologicalSortPass()(model)
     passes.RemoveInitializersFromInputsPass()(model)
     model.ir_version = max(model.ir_version, 4)  # before that, weights had to be inputs
     name_everything(model)
-    _lift_constants(model)
+
+
+def prepare(model: ir.Model) -> ir.Model:
+    flatten_and_name(model)
+    lift_constants(model)
     model = raise_opset(model, PER_CHANNEL_OPSET)
-    _lift_constants(model)  # the conversion turns attributes into Constant nodes
+    lift_constants(model)  # the conversion turns attributes into Constant nodes
     for rewrite in (widen_half, fold_constants, simplify_gemm, fold_batchnorm):
         rewrite(model)
         tidy(model)

@@ -1,7 +1,8 @@
 """One variant, loaded in a child process of its own. The parent tells it when to run."""
 
+import statistics
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import cycle
@@ -9,50 +10,55 @@ from pathlib import Path
 
 import numpy as np
 
+from quantbench.errors import Unsupported
 from quantbench.evidence import Score, Turn
 from quantbench.record import Record
+from quantbench.result import Point
 from quantbench_workers import progress
 from quantbench_workers.arrays import Tensors
+from quantbench_workers.child import Child
 from quantbench_workers.data.samples import Samples
+from quantbench_workers.measure import vitals
 from quantbench_workers.measure.scoring import Tally
-from quantbench_workers.runtimes.base import Runtime
+from quantbench_workers.runtimes.base import Runtime, Setup
 
 MOST_CALLS_IN_A_TURN = 100  # bounds the raw timings of a very small model
-_WARM_UP_SECONDS = 0.2
-_WARM_UP_CALLS = 10
-_SLOW_WARM_UP_SECONDS = 1.0  # a slow model gets fewer calls
+_STILL_FALLING = 0.98
+_MOST_WARM_UP_TURNS = 40
 
 
 class WarmedUp(Record):
     shapes: dict[str, tuple[int, ...]]
+    output_shapes: dict[str, tuple[int, ...]]
     load_ms: float
     first_call_ms: float
+    peak_memory_bytes: int
+
+
+def start_host(runtime: Runtime) -> Child:
+    """A child for a HostedVariant. The vendor's library is no part of the load time."""
+    return Child(imports=[__name__, runtime.library])
 
 
 class HostedVariant:
-    def __init__(
-        self,
-        runtime: Runtime,
-        model: Path,
-        threads: int,
-        options: Mapping[str, str],
-        samples: Samples,
-    ) -> None:
-        runtime.probe()  # imports the vendor's library, which is no part of the load time
+    def __init__(self, runtime: Runtime, model: Path, setup: Setup, samples: Samples) -> None:
+        self._resident_before = vitals.resident_bytes()
         started = time.perf_counter()
         self._open = ExitStack()  # never closed: the engine lives as long as the process
-        self._engine = self._open.enter_context(runtime.load(model, threads, options))
+        self._engine = self._open.enter_context(runtime.load(model, setup))
         self._load_ms = (time.perf_counter() - started) * 1e3
-        self._samples = samples
+        self._setup, self._samples = setup, samples
+        self._callers = ThreadPoolExecutor(setup.concurrency)
         self._batches: list[Tensors] = []
         self._last_call_seconds = 0.0
 
     def record_outputs(self, reference: Path, stage: str) -> Score:
         """Write this variant's outputs for the others to be compared with, and score it."""
-        tally = Tally()
+        tally, known = Tally(), [output.name for output in self._samples.model.outputs]
         with reference.open("wb") as file:
             for batch in progress.track(stage, self._samples.batches(), self._samples.calls):
-                outputs = self._engine.run(batch.feeds)
+                given = self._engine.run(batch.feeds)
+                outputs = {name: given[name] for name in known if name in given}
                 np.save(file, list(outputs))
                 for output in outputs.values():
                     np.save(file, output.astype(str) if output.dtype == object else output)
@@ -67,34 +73,66 @@ class HostedVariant:
                 tally.add(batch, wanted, self._engine.run(batch.feeds))
         return tally.score(self._samples.count)
 
-    def warm_up(self, batch_size: int) -> WarmedUp:
-        self._batches = self._samples.for_timing(batch_size)
-        batches = cycle(self._batches)
-        calls = [self._timed_call(batches)]
-        while sum(calls) < _SLOW_WARM_UP_SECONDS and len(calls) < 10 * MOST_CALLS_IN_A_TURN:
-            if sum(calls) >= _WARM_UP_SECONDS and len(calls) >= _WARM_UP_CALLS:
-                break
-            calls.append(self._timed_call(batches))
-        self._last_call_seconds = calls[-1]
-        shapes = {name: array.shape for name, array in self._batches[0].items()}
-        return WarmedUp(shapes=shapes, load_ms=self._load_ms, first_call_ms=calls[0] * 1e3)
+    def takes_other_batch_sizes(self) -> bool:
+        """Try one, since a model may declare a free batch and still have the size written in."""
+        if self._samples.feeding.fixed_batch:
+            return False
+        try:
+            self._engine.run(self._samples.for_timing(3, most=1)[0])
+        except Unsupported:
+            return False
+        return True
 
-    def take_turn(self, seconds: float, concurrency: int) -> Turn:
+    def warm_up(self, point: Point, turn_seconds: float) -> WarmedUp:
+        """Call it until two turns in a row have brought no more gain."""
+        vitals.keep_within_free_memory()
+        self._batches = self._samples.for_timing(point.batch_size, point.axes)
+        started = time.perf_counter()
+        outputs = self._engine.run(self._batches[0])
+        first_call_ms = (time.perf_counter() - started) * 1e3
+        output_shapes = {
+            each.name: outputs[each.name].shape
+            for each in self._samples.model.outputs
+            if each.name in outputs
+        }
+        del outputs
+        best, steady_turns = first_call_ms / 1e3, 0
+        for _ in range(_MOST_WARM_UP_TURNS):
+            self._last_call_seconds = statistics.median(self._streams(turn_seconds))
+            steady_turns = (
+                0 if self._last_call_seconds < _STILL_FALLING * best else steady_turns + 1
+            )
+            best = min(best, self._last_call_seconds)
+            # A call that outlasts a turn has warmed every cache by itself.
+            if steady_turns == 2 or (steady_turns and best > turn_seconds):
+                break
+        return WarmedUp(
+            shapes={name: array.shape for name, array in self._batches[0].items()},
+            output_shapes=output_shapes,
+            load_ms=self._load_ms,
+            first_call_ms=first_call_ms,
+            peak_memory_bytes=max(vitals.peak_bytes() - self._resident_before, 0),
+        )
+
+    def take_turn(self, seconds: float) -> Turn:
         # The previous variant has pushed this one out of the processor's caches.
         if self._last_call_seconds < seconds:
             self._stream(seconds / 10)
-        started = time.perf_counter()
-        if concurrency == 1:
-            calls = self._stream(seconds)
-        else:
-            with ThreadPoolExecutor(concurrency) as pool:
-                streams = pool.map(self._stream, [seconds] * concurrency)
-                calls = [call for stream in streams for call in stream]
+        before, started = vitals.Clocks.read(), time.perf_counter()
+        calls = self._streams(seconds)
         elapsed = time.perf_counter() - started
+        threads = self._setup.threads + self._setup.concurrency - 1
         return Turn(
             calls_ms=tuple(float(f"{call * 1e3:.5g}") for call in calls),
             calls_per_second=len(calls) / elapsed,
+            noise=vitals.Clocks.read().noise_since(before, threads),
         )
+
+    def _streams(self, seconds: float) -> list[float]:
+        if self._setup.concurrency == 1:
+            return self._stream(seconds)
+        streams = self._callers.map(self._stream, [seconds] * self._setup.concurrency)
+        return [call for stream in streams for call in stream]
 
     def _stream(self, seconds: float) -> list[float]:
         deadline = time.perf_counter() + seconds

@@ -1,49 +1,46 @@
-"""The measure job: export, score and time every variant on one target."""
+"""The measure job: examine, time and profile every variant on one target."""
 
+import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
+from contextlib import suppress
 
+from quantbench.analysis.profiles import worth_explaining
+from quantbench.analysis.speed import measurement_of
 from quantbench.errors import QuantbenchError, Unsupported
-from quantbench.evidence import Built, Measured, Observed, Point, Retrial, Score, Series
+from quantbench.evidence import Built, Measured, Observed, Series
 from quantbench.jobs.graph import Job, Outcome
 from quantbench.jobs.request import RunRequest
+from quantbench.result import Point, Profile
 from quantbench.spec import Variant
 from quantbench.steps import BASELINE
 from quantbench_workers import progress
-from quantbench_workers.child import Child
-from quantbench_workers.compress.files import VariantFile, file_as_brought, file_from_draft
-from quantbench_workers.data.samples import Samples
+from quantbench_workers.child import Helper
 from quantbench_workers.data.uses import scoring_samples
 from quantbench_workers.device_lock import device_lock
-from quantbench_workers.measure.hosted import HostedVariant
+from quantbench_workers.measure.contestant import Contestant
+from quantbench_workers.measure.examine import Examined, Examiner
+from quantbench_workers.measure.profiling import profile_file, scan_batch_sizes
 from quantbench_workers.measure.timing import time_variants
 from quantbench_workers.runtimes import RUNTIMES, Available, Unavailable, probe
 from quantbench_workers.runtimes.base import Runtime
 from quantbench_workers.runtimes.host import usable_cores
 from quantbench_workers.workspace import Workspace
 
-
-@dataclass(frozen=True)
-class _Scored:
-    observed: Observed
-    path: Path
-    untimed: str | None  # why its timing would say nothing
+_SHORT_CALL_MS = 2.0  # in a longer one, a fixed cost of the runtime cannot be the most
 
 
 def measure_target(
     runtime_name: str, request: RunRequest, outcomes: Mapping[str, Outcome], workspace: Workspace
 ) -> Measured:
-    with Child() as child:
-        found = child.call(probe, runtime_name)
-    if isinstance(found, Unavailable):
-        return Measured(unavailable=found.reason)
-    runtime, kind = RUNTIMES[runtime_name], request.model.summary.kind
-    if kind not in runtime.model_kinds:
-        return Measured(unavailable=f"{runtime_name} does not take {kind} models.")
-    with device_lock(workspace.lock_dir, exclusive=True):
-        variants = _Bench(runtime, found, request, workspace).observe(outcomes)
+    with Helper() as helper:
+        found = helper.call(probe, runtime_name)
+        if isinstance(found, Unavailable):
+            return Measured(unavailable=found.reason)
+        runtime, kind = RUNTIMES[runtime_name], request.model.summary.kind
+        if kind not in runtime.model_kinds:
+            return Measured(unavailable=f"{runtime_name} does not take {kind} models.")
+        with device_lock(workspace.lock_dir, exclusive=True):
+            variants = _Bench(runtime, request, workspace, helper).observe(found, outcomes)
     return Measured(
         device=found.device,
         form=found.form.name,
@@ -55,98 +52,84 @@ def measure_target(
 
 class _Bench:
     def __init__(
-        self, runtime: Runtime, found: Available, request: RunRequest, workspace: Workspace
+        self, runtime: Runtime, request: RunRequest, workspace: Workspace, helper: Helper
     ) -> None:
-        self._runtime, self._found = runtime, found
-        self._request, self._workspace = request, workspace
+        self._runtime, self._request = runtime, request
+        self._workspace, self._helper = workspace, helper
         self._samples = scoring_samples(request, workspace)
-        self._reference = workspace.new_folder() / "outputs"
+        self._points = request.spec.sweep.points(usable_cores())
+        # A model that takes none of the sizes asked for is also timed at its own.
+        fixed, sweep = self._samples.feeding.fixed_batch, request.spec.sweep
+        if fixed and fixed not in sweep.batch_sizes:
+            own = sweep.model_copy(update={"batch_sizes": (fixed,)})
+            self._points += own.points(usable_cores())
 
-    def observe(self, outcomes: Mapping[str, Outcome]) -> dict[str, Observed]:
-        scored: dict[str, _Scored] = {}
-        failed: dict[str, Observed] = {}
+    def observe(self, found: Available, outcomes: Mapping[str, Outcome]) -> dict[str, Observed]:
+        examiner = Examiner(
+            self._runtime, found, self._request, self._samples, self._workspace, self._helper
+        )
+        examined: dict[str, Examined] = {}
+        observed: dict[str, Observed] = {}
         for variant in self._request.spec.variants:
             try:
-                if BASELINE in failed:
+                if BASELINE in observed:
                     raise Unsupported(f"There is nothing to compare it with: {BASELINE} failed.")
-                scored[variant.name] = self._examine(variant, _built(variant, outcomes))
+                built = _built(variant, outcomes)
+                examined[variant.name] = examiner.examine(variant, built, self._points)
             except QuantbenchError as error:
-                failed[variant.name] = Observed(status="failed", reason=str(error))
-        series = self._time(scored)
-        return failed | {
-            name: each.observed.model_copy(update={"series": series[name]})
-            for name, each in scored.items()
-        }
+                observed[variant.name] = Observed(status="failed", reason=str(error))
+        if BASELINE not in examined:
+            return observed
+        series = self._time(examined)
+        for name, points in _worth_profiling(series).items():
+            seen = {"series": series[name], "profiles": self._profile(name, examined[name], points)}
+            observed[name] = examined[name].observed.model_copy(update=seen)
+        scan = self._scan(examined[BASELINE], series[BASELINE])
+        observed[BASELINE] = observed[BASELINE].model_copy(update={"ms_by_batch_size": scan})
+        return observed
 
-    def _examine(self, variant: Variant, built: Built | None) -> _Scored:
-        form, workspace, name = self._found.form, self._workspace, variant.name
-        if built:
-            progress.report(f"Exporting {name}")
-            file = file_from_draft(built.draft, form, workspace)
-        else:
-            file = file_as_brought(self._request.brought.get(name, self._request.model), workspace)
-        path, untimed = self._checkout(file), None
-        score = self._score(name, path)
-        if built and built.float_format not in (None, *form.float_formats):
-            untimed = (
-                f"This target cannot compute in {built.float_format}, so the format was emulated: "
-                "its accuracy is real, but a timing would not be its speed."
-            )
-            if built.float_format in form.accepted_float_formats:
-                twin = file_from_draft(built.draft, form.emulating(), workspace)
-                score = self._score(name, self._checkout(twin))
-        retrial = None
-        if (exact := self._found.against_saturation) and self._may_saturate(variant):
-            retrial = Retrial(options=exact, score=self._score(name, path, exact))
-        observed = Observed(
-            file=file.manifest, size_bytes=file.size_bytes, score=score, without_saturation=retrial
-        )
-        return _Scored(observed, path, untimed)
-
-    def _may_saturate(self, variant: Variant) -> bool:
-        chosen_widths = (step.quantize.weight_bits for step in variant.steps if step.quantize)
-        return variant.is_brought or 8 in chosen_widths
-
-    def _checkout(self, file: VariantFile) -> Path:
-        return self._workspace.store.checkout(file.manifest, self._workspace.new_folder())
-
-    def _score(self, name: str, path: Path, options: Mapping[str, str] | None = None) -> Score:
-        how = HostedVariant.record_outputs if name == BASELINE else HostedVariant.compare_outputs
-        with self._load(path, usable_cores(), options) as child:
-            return child.call_hosted(how, self._reference, f"Scoring {name}")
-
-    def _time(self, scored: Mapping[str, _Scored]) -> dict[str, tuple[Series, ...]]:
+    def _time(self, examined: Mapping[str, Examined]) -> dict[str, tuple[Series, ...]]:
         spec = self._request.spec
-        points = _points(self._request, self._samples)
-        fixed = self._samples.feeding.fixed_batch
-        possible = [point for point in points if fixed in (None, point.batch_size)]
-        loaders = {
-            name: partial(self._load, each.path)
-            for name, each in scored.items()
-            if not each.untimed
+        contestants = {
+            name: Contestant(self._runtime, each.files, self._samples)
+            for name, each in examined.items()
         }
-        timed = time_variants(loaders, possible, spec.timing, spec.seed)
-        not_possible = (
-            f"The model only takes a batch of {fixed}. "
-            "Export it with a dynamic batch axis to time other sizes."
-        )
+        time_variants(list(contestants.values()), self._points, spec.timing, spec.seed)
         return {
             name: tuple(
-                timed.get(name, {}).get(point)
-                or Series(point=point, status="skipped", reason=each.untimed or not_possible)
-                for point in points
+                contestants[name].series(point)
+                if point in each.files
+                else Series(point=point, status="skipped", reason=each.why_untimed)
+                for point in self._points
             )
-            for name, each in scored.items()
+            for name, each in examined.items()
         }
 
-    def _load(self, path: Path, threads: int, options: Mapping[str, str] | None = None) -> Child:
-        child = Child()
-        try:
-            child.host(HostedVariant, self._runtime, path, threads, options or {}, self._samples)
-        except BaseException:
-            child.close()
-            raise
-        return child
+    def _profile(self, name: str, examined: Examined, points: list[Point]) -> tuple[Profile, ...]:
+        progress.report(f"Profiling {name}")
+        profiles = []
+        for point in points:
+            file, scratch = examined.files[point], self._workspace.new_folder()
+            with suppress(QuantbenchError):  # the timings stand without it
+                profiles.append(
+                    self._helper.call(
+                        profile_file, self._runtime, file, point, self._samples, scratch
+                    )
+                )
+        return tuple(profiles)
+
+    def _scan(self, examined: Examined, series: tuple[Series, ...]) -> dict[int, float]:
+        first = next((each for each in series if each.status == "ok"), None)
+        if first is None or statistics.median(first.loads[0][0].calls_ms) > _SHORT_CALL_MS:
+            return {}
+        own_size = self._samples.feeding.natural_batch
+        # If the batch was freed, that copy is the file of every other size.
+        file = examined.files[min(examined.files, key=lambda point: point.batch_size == own_size)]
+        with suppress(QuantbenchError):
+            return self._helper.call(
+                scan_batch_sizes, self._runtime, file, first.point, self._samples
+            )
+        return {}
 
 
 def _built(variant: Variant, outcomes: Mapping[str, Outcome]) -> Built | None:
@@ -159,13 +142,14 @@ def _built(variant: Variant, outcomes: Mapping[str, Outcome]) -> Built | None:
     return outcome.output
 
 
-def _points(request: RunRequest, samples: Samples) -> list[Point]:
-    sweep, fixed = request.spec.sweep, samples.feeding.fixed_batch
-    # A model that takes none of the sizes asked for is still timed at its own.
-    own_size = [fixed] if fixed and fixed not in sweep.batch_sizes else []
-    return [
-        Point(batch_size=batch_size, threads=threads, concurrency=concurrency)
-        for batch_size in [*sweep.batch_sizes, *own_size]
-        for threads in sweep.threads or [usable_cores()]
-        for concurrency in sweep.concurrency
-    ]
+def _worth_profiling(series: Mapping[str, tuple[Series, ...]]) -> dict[str, list[Point]]:
+    """By variant: its first point, and the one that its findings explain. fp32 gets them all."""
+    points: dict[str, list[Point]] = {}
+    for name, own in series.items():
+        pairs = zip(own, series[BASELINE], strict=True)
+        timed = [measurement_of(*pair, "", "", None) for pair in pairs if pair[0].status == "ok"]
+        focus = None if name == BASELINE else worth_explaining(timed)
+        points[name] = list(dict.fromkeys(each.point for each in [*timed[:1], focus] if each))
+    wanted = {point for own in points.values() for point in own}
+    points[BASELINE] = [x.point for x in series[BASELINE] if x.status == "ok" and x.point in wanted]
+    return points

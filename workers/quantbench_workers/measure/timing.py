@@ -3,105 +3,108 @@
 Whatever disturbs the machine then hits every variant of a round alike, and cancels in the ratio.
 """
 
+import math
 import random
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from itertools import groupby
+from collections.abc import Sequence
+from itertools import count
 
-from quantbench.errors import Crashed, QuantbenchError
-from quantbench.evidence import Point, Series, Turn
+from quantbench.analysis.speed import median_interval, relative_margin, round_medians, speedup_of
+from quantbench.result import Point
 from quantbench.spec import Timing
 from quantbench_workers import progress
-from quantbench_workers.child import Child
-from quantbench_workers.measure.hosted import HostedVariant, WarmedUp
+from quantbench_workers.measure.contestant import Contestant
 
-_TURN_SECONDS = 0.05
+_TURN_SECONDS = 0.04
+_MOST_SECONDS_A_LOAD = 2.0
 _FEWEST_ROUNDS = 5  # of each load
-
-Loader = Callable[[int], Child]  # starts a child that hosts one variant with that many threads
-
-
-@dataclass
-class _Contestant:
-    """A variant, the process that it is loaded in just now, and what it has shown so far."""
-
-    load: Loader
-    child: Child | None = None
-    warmed_up: dict[Point, WarmedUp] = field(default_factory=dict)
-    turns: dict[Point, list[list[Turn]]] = field(default_factory=dict)
-    failures: dict[Point, str] = field(default_factory=dict)
-
-    def warm_up(self, point: Point) -> None:
-        if point not in self.failures and point.threads:
-            with self._failing_alone(point):
-                self.child = self.child or self.load(point.threads)
-                warmed_up = self.child.call_hosted(HostedVariant.warm_up, point.batch_size)
-                self.warmed_up.setdefault(point, warmed_up)
-                self.turns.setdefault(point, []).append([])
-
-    def take_turn(self, point: Point, seconds: float) -> None:
-        if point not in self.failures and self.child:
-            with self._failing_alone(point):
-                turn = self.child.call_hosted(HostedVariant.take_turn, seconds, point.concurrency)
-                self.turns[point][-1].append(turn)
-
-    def unload(self) -> None:
-        if self.child:
-            self.child.close()
-            self.child = None
-
-    def series(self, point: Point) -> Series:
-        if point in self.failures:
-            return Series(point=point, status="failed", reason=self.failures[point])
-        loads = tuple(tuple(turns) for turns in self.turns[point])
-        return Series(point=point, loads=loads, **dict(self.warmed_up[point]))
-
-    @contextmanager
-    def _failing_alone(self, point: Point) -> Iterator[None]:
-        try:
-            yield
-        except QuantbenchError as error:
-            self.failures[point] = str(error)
-            if isinstance(error, Crashed):
-                self.unload()
+_DISTURBED = 0.1  # of a turn, lost on top of what the same variant's calmest turn lost
 
 
 def time_variants(
-    loaders: Mapping[str, Loader], points: Sequence[Point], timing: Timing, seed: int
-) -> dict[str, dict[Point, Series]]:
-    contestants = {name: _Contestant(load) for name, load in loaders.items()}
-    everyone, order = list(contestants.values()), random.Random(seed)
-    by_threads = sorted(points, key=lambda point: point.threads or 0)
-    done = 0
-    for _ in range(timing.loads):
-        # The number of threads is fixed when a model is loaded.
-        for _, same_threads in groupby(by_threads, key=lambda point: point.threads):
-            try:
-                for point in same_threads:
-                    stage = f"Timing batch size {point.batch_size}"
-                    progress.report(stage, done, timing.loads * len(points))
-                    _deal_rounds(everyone, point, timing.seconds / timing.loads, order)
-                    done += 1
-            finally:
-                for contestant in everyone:
-                    contestant.unload()
-    return {
-        name: {point: contestant.series(point) for point in points}
-        for name, contestant in contestants.items()
-    }
+    everyone: Sequence[Contestant], points: Sequence[Point], timing: Timing, seed: int
+) -> None:
+    """The first contestant is the baseline."""
+    order = random.Random(seed)
+    # The fewest loads take a third of the budget, which leaves room for loading, and for more.
+    seconds_each = min(timing.seconds / timing.loads / 3, _MOST_SECONDS_A_LOAD)
+    # Small sizes first: they then share a load, and peak memory is that of the size at hand.
+    open_points = sorted(points, key=lambda x: (x.threads or 0, x.concurrency, _elements(x)))
+    spent = dict.fromkeys(points, 0.0)
+    for load in count(1):
+        try:
+            for done, point in enumerate(open_points):
+                progress.report(
+                    f"Timing {point.describe_size()}, load {load}", done, len(open_points)
+                )
+                started, runners = time.monotonic(), _runners(everyone, point)
+                _deal_rounds(runners, point, seconds_each, order)
+                spent[point] += (time.monotonic() - started) / max(len(runners), 1)
+        finally:
+            for contestant in everyone:
+                contestant.unload()
+        open_points = [
+            point
+            for point in open_points
+            if load < timing.loads
+            or (spent[point] < timing.seconds and 100 * _margin(everyone, point) > timing.precision)
+        ]
+        if not open_points:
+            return
+
+
+def _elements(point: Point) -> int:
+    return point.batch_size * math.prod(point.axes.values())
+
+
+def _runners(everyone: Sequence[Contestant], point: Point) -> list[Contestant]:
+    return [contestant for contestant in everyone if contestant.runs_at(point)]
+
+
+def _margin(everyone: Sequence[Contestant], point: Point) -> float:
+    """That of the least certain speed-up or, where there is none, latency."""
+    series = [contestant.series(point) for contestant in _runners(everyone, point)]
+    if len(series) > 1 and everyone[0].runs_at(point):
+        intervals = [speedup_of(each, series[0]) for each in series[1:]]
+    else:
+        intervals = [median_interval(round_medians(each)) for each in series]
+    return max(map(relative_margin, intervals), default=0.0)
 
 
 def _deal_rounds(
-    everyone: list[_Contestant], point: Point, seconds_each: float, order: random.Random
+    runners: list[Contestant], point: Point, seconds_each: float, order: random.Random
 ) -> None:
-    for contestant in order.sample(everyone, len(everyone)):
-        contestant.warm_up(point)
     turn_seconds = min(_TURN_SECONDS, seconds_each / _FEWEST_ROUNDS)
-    deadline = time.monotonic() + seconds_each * len(everyone)
-    for dealt in range(max(round(seconds_each / turn_seconds), _FEWEST_ROUNDS)):
-        if dealt >= _FEWEST_ROUNDS and time.monotonic() > deadline:
-            break
-        for contestant in order.sample(everyone, len(everyone)):
+    for contestant in runners:
+        contestant.start(point)
+    for contestant in runners:  # so that no one's start falls into another's load time
+        contestant.wait_until_started(point)
+    for contestant in order.sample(runners, len(runners)):
+        contestant.warm_up(point, turn_seconds)
+
+    def deal() -> None:
+        for contestant in order.sample(runners, len(runners)):
             contestant.take_turn(point, turn_seconds)
+
+    deadline, wanted = time.monotonic() + seconds_each * len(runners), 0
+    while wanted < _FEWEST_ROUNDS or (
+        wanted < seconds_each / turn_seconds and time.monotonic() < deadline
+    ):
+        deal()
+        wanted += 1
+    for _ in range(wanted):  # a disturbed round is repeated, but not for ever
+        if len(_rounds_that_count(_runners(runners, point), fewest=0)) >= wanted:
+            break
+        deal()
+    counting = _rounds_that_count(_runners(runners, point), fewest=_FEWEST_ROUNDS)
+    for contestant in _runners(runners, point):
+        contestant.keep(point, counting)
+
+
+def _rounds_that_count(runners: Sequence[Contestant], fewest: int) -> list[int]:
+    """The calm ones, or else the least disturbed. Counters decide, never the timings."""
+    lost = [[turn.noise.waiting + turn.noise.stolen for turn in each.turns] for each in runners]
+    beyond_the_least = ([share - min(shares) for share in shares] for shares in lost)
+    by_round = [max(shares) for shares in zip(*beyond_the_least, strict=True)]
+    calm = sum(share <= _DISTURBED for share in by_round)
+    return sorted(range(len(by_round)), key=by_round.__getitem__)[: max(calm, fewest)]

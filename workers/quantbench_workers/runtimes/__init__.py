@@ -4,11 +4,13 @@ from quantbench.spec import RUNTIME_NAMES
 from quantbench_workers.forms import CPU_WITHOUT_VNNI, TENSORRT, Form
 from quantbench_workers.runtimes.base import Available, Runtime, Unavailable
 from quantbench_workers.runtimes.onnxruntime_cpu import OnnxRuntimeCpu
+from quantbench_workers.runtimes.openvino_cpu import OpenVinoCpu
 
 __all__ = ["RUNTIMES", "Available", "Unavailable", "form_for", "probe", "probe_all"]
 
 RUNTIMES: dict[str, Runtime] = {
     "onnxruntime-cpu": OnnxRuntimeCpu(),
+    "openvino-cpu": OpenVinoCpu(),
 }
 _FORMS_FROM_AFAR = {
     "tensorrt": TENSORRT,

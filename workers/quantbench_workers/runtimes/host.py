@@ -10,21 +10,27 @@ from pydantic import JsonValue
 
 from quantbench.version import __version__
 
-_RELEVANT_INSTRUCTIONS = (
-    *("avx2", "avx512f", "avx_vnni", "avx512_vnni", "avx512_bf16", "amx_int8", "amx_bf16"),
-    *("asimddp", "i8mm", "bf16", "sve"),
-)
+CGROUP = Path("/sys/fs/cgroup")
+_FOR_INT8 = ("avx_vnni", "avx512_vnni", "amx_int8", "asimddp", "i8mm")
+_RELEVANT_INSTRUCTIONS = ("avx2", "avx512f", "avx512_bf16", "amx_bf16", "bf16", "sve", *_FOR_INT8)
 
 
 def usable_cores() -> int:
     """Count the cores that affinity and a container's quota leave to this process."""
-    cores = os.cpu_count() or 1
+    return min(_core_limits().values())
+
+
+def _core_limits() -> dict[str | None, int]:
+    """By what sets the limit; None is the machine itself."""
+    limits: dict[str | None, int] = {None: os.cpu_count() or 1}
     if hasattr(os, "sched_getaffinity"):
-        cores = len(os.sched_getaffinity(0))
-    with suppress(OSError, ValueError):  # no cgroup, or a quota of "max"
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cores = min(cores, math.ceil(int(quota) / int(period)))
-    return cores
+        limits["the process's affinity"] = len(os.sched_getaffinity(0))
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):  # not that version of cgroups, or a quota of "max"
+            quota, period = (int(x) for file in files for x in (CGROUP / file).read_text().split())
+            if quota > 0:
+                limits["the container's CPU quota"] = math.ceil(quota / period)
+    return limits
 
 
 def processor_name() -> str:
@@ -33,10 +39,15 @@ def processor_name() -> str:
 
 def environment() -> dict[str, JsonValue]:
     present = (_cpuinfo("flags") or _cpuinfo("Features")).split()
+    limits = _core_limits()
     return {
         "processor": processor_name(),
         "instruction_sets": [name for name in _RELEVANT_INSTRUCTIONS if name in present],
+        # None where the system does not tell, which is not the same as having none.
+        "int8_instructions": [name for name in _FOR_INT8 if name in present] if present else None,
+        "sparse_kernels": False,
         "usable_cores": usable_cores(),
+        "cores_limited_by": min(limits, key=limits.__getitem__),
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
         "python": platform.python_version(),
         "quantbench": __version__,

@@ -1,8 +1,8 @@
 """onnxruntime on the processor."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +10,8 @@ import numpy as np
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.forms import CPU_WITH_DOT_PRODUCTS, CPU_WITHOUT_VNNI, Form
 from quantbench_workers.runtimes import host
-from quantbench_workers.runtimes.base import Available, Engine, Unavailable
-from quantbench_workers.runtimes.ort_session import Session
+from quantbench_workers.runtimes.base import Available, Engine, Executed, Setup, Unavailable
+from quantbench_workers.runtimes.ort_session import CPU, Session
 
 # By default an idle pool spins for 50 ms, which would slow the variant whose turn comes next.
 OPTIONS = {"session.force_spinning_stop": "1"}
@@ -19,6 +19,7 @@ _EXACT_SUMS = {"session.x64quantprecision": "1"}
 
 
 class OnnxRuntimeCpu:
+    library = "onnxruntime"
     model_kinds: tuple[str, ...] = ("onnx",)
 
     def probe(self) -> Available | Unavailable:
@@ -36,8 +37,14 @@ class OnnxRuntimeCpu:
         )
 
     @contextmanager
-    def load(self, model: Path, threads: int, options: Mapping[str, str]) -> Iterator[Engine]:
-        yield Session(model, threads, {**OPTIONS, **options})
+    def load(self, model: Path, setup: Setup) -> Iterator[Engine]:
+        yield Session(model, setup.threads, OPTIONS | setup.options)
+
+    def profile(self, model: Path, setup: Setup, feeds: Tensors) -> list[Executed]:
+        from quantbench_workers.runtimes.ort_profile import profile_session
+
+        load = partial(Session, model, setup.threads, OPTIONS | setup.options, CPU)
+        return profile_session(load, feeds)
 
 
 @cache

@@ -4,13 +4,13 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
-
 from quantbench.errors import Unsupported
 from quantbench.settings import load_settings
 from quantbench_workers.arrays import Tensors
+from quantbench_workers.runtimes.base import run_failure
 
 CPU = "CPUExecutionProvider"
+OPTIMIZED = "optimized.onnx"
 
 
 class Session:
@@ -20,6 +20,7 @@ class Session:
         threads: int,
         config: Mapping[str, str],
         provider: str = CPU,
+        profile_into: Path | None = None,
     ) -> None:
         import onnxruntime
 
@@ -27,6 +28,12 @@ class Session:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 4
+        if profile_into:
+            options.enable_profiling = True
+            options.profile_file_prefix = str(profile_into / "profile")
+            options.optimized_model_filepath = str(profile_into / OPTIMIZED)
+            weights_file = "session.optimized_model_external_initializers_file_name"
+            options.add_session_config_entry(weights_file, "weights")
         for key, value in config.items():
             options.add_session_config_entry(key, value)
         try:
@@ -51,8 +58,10 @@ class Session:
         try:
             return dict(zip(self._names, self._session.run(self._names, feeds), strict=False))
         except Exception as error:
-            shapes = ", ".join(f"{name} {list(np.shape(array))}" for name, array in feeds.items())
-            raise Unsupported(f"onnxruntime cannot run it on {shapes}: {_gist(error)}") from error
+            raise run_failure("onnxruntime", feeds, _gist(error)) from error
+
+    def end_profile(self) -> Path:
+        return Path(self._session.end_profiling())
 
 
 def _load_failure(error: Exception) -> Unsupported:

@@ -4,18 +4,54 @@ from collections.abc import Callable
 
 from quantbench.analysis.findings.accuracy_loss import accuracy_loss
 from quantbench.analysis.findings.case import Case
+from quantbench.analysis.findings.conversion_overhead import conversion_overhead
+from quantbench.analysis.findings.fixed_batch import fixed_batch
 from quantbench.analysis.findings.fp16_overflow import fp16_overflow
+from quantbench.analysis.findings.int8_not_executed import int8_not_executed
 from quantbench.analysis.findings.int8_saturation import int8_saturation
+from quantbench.analysis.findings.no_int8_instructions import no_int8_instructions
+from quantbench.analysis.findings.no_known_cause import no_known_cause
+from quantbench.analysis.findings.no_sparse_kernels import no_sparse_kernels
+from quantbench.analysis.findings.noisy_machine import noisy_machine
+from quantbench.analysis.findings.overhead_bound import overhead_bound
+from quantbench.analysis.findings.restricted_cores import restricted_cores
+from quantbench.analysis.findings.slow_int8_kernels import slow_int8_kernels
+from quantbench.analysis.findings.sparse_not_chosen import sparse_not_chosen
+from quantbench.analysis.findings.speedup_ceiling import speedup_ceiling
+from quantbench.analysis.findings.unfused_batchnorm import unfused_batchnorm
 from quantbench.result import Finding
 
 __all__ = ["Case", "findings_for"]
 
-RULES: tuple[Callable[[Case], Finding | None], ...] = (
+Rule = Callable[[Case], Finding | None]
+
+# Each of these can be why a variant is not faster.
+CAUSES: tuple[Rule, ...] = (
+    int8_not_executed,
+    slow_int8_kernels,
+    no_int8_instructions,
+    conversion_overhead,
+    no_sparse_kernels,
+    sparse_not_chosen,
+    speedup_ceiling,
+    overhead_bound,
+)
+REMARKS: tuple[Rule, ...] = (
+    unfused_batchnorm,
     int8_saturation,
     accuracy_loss,
     fp16_overflow,
+    restricted_cores,
+    noisy_machine,
+    fixed_batch,
 )
 
 
 def findings_for(case: Case) -> list[Finding]:
-    return [finding for rule in RULES if (finding := rule(case))]
+    """Ranked by the time that they explain. Those that explain none follow, in the order above."""
+    causes = _apply(CAUSES, case) or _apply((no_known_cause,), case)
+    return sorted(causes + _apply(REMARKS, case), key=lambda each: -(each.explains_ms or 0))
+
+
+def _apply(rules: tuple[Rule, ...], case: Case) -> list[Finding]:
+    return [finding for rule in rules if (finding := rule(case))]

@@ -3,6 +3,7 @@
 import json
 
 from quantbench.analysis.findings.case import Case
+from quantbench.analysis.findings.remedies import excluding, with_preset
 from quantbench.analysis.quality import judge
 from quantbench.result import Finding
 from quantbench.steps import BASELINE
@@ -12,7 +13,7 @@ _LISTED = 10
 
 
 def accuracy_loss(case: Case) -> Finding | None:
-    verdict = judge(case.quality, case.limits)
+    verdict = judge(case.quality, case.spec.limits)
     if verdict.kept or case.random_inputs or case.variant.name == BASELINE:
         return None
     message = f"It {verdict.phrase}, which misses {verdict.limit}."
@@ -28,15 +29,18 @@ def accuracy_loss(case: Case) -> Finding | None:
     )
     total = sum(noise for noise, *_ in culprits)
     remedy = "Compare it with the int8 preset, which shows each layer's error."
+    spec = with_preset(case, "int8")
     if culprits:
         step = culprits[0][2]
         named = {layer: noise for noise, layer, own, _ in culprits[:_NAMED] if own == step}
         message += f" {sum(named.values()) / total:.0%} of the error comes from {', '.join(named)}."
         remedy = f"Add exclude: {json.dumps(list(named))} to its {step} step"
         remedy += ", or let the auto preset choose." if step == "quantize" else "."
-    return Finding(
-        code="accuracy-loss",
-        target=case.target.id,
+        spec = excluding(case, step, list(named))
+        if len(named) == sum(len(each.changed) for each in case.variant.steps if each.step == step):
+            remedy, spec = f"Those are all its layers, so do without the {step} step.", None
+    return case.finding(
+        "accuracy-loss",
         message=message,
         evidence={
             "layers": [
@@ -45,4 +49,5 @@ def accuracy_loss(case: Case) -> Finding | None:
             ]
         },
         remedy=remedy,
+        spec=spec,
     )

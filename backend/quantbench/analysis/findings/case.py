@@ -1,9 +1,18 @@
 """What a rule may look at."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
+from pydantic import JsonValue
+
+from quantbench.analysis.profiles import worth_explaining
 from quantbench.evidence import Observed
-from quantbench.result import Limits, Quality, Target, VariantResult
+from quantbench.result import Finding, Measurement, Profile, Quality, Target, VariantResult
+from quantbench.spec import Spec
+from quantbench.steps import BASELINE
+
+_GOOD_SPEEDUP = 1.25  # a variant that gains this much is not asked why it gains no more
 
 
 @dataclass(frozen=True)
@@ -11,8 +20,61 @@ class Case:
     """One variant that ran on one target."""
 
     variant: VariantResult
+    baseline: VariantResult
     target: Target
     observed: Observed
+    observed_of_baseline: Observed
     quality: Quality
-    limits: Limits
+    spec: Spec
     random_inputs: bool
+
+    @property
+    def measurements(self) -> list[Measurement]:
+        return [each for each in self.variant.measurements if each.target == self.target.id]
+
+    @cached_property
+    def focus(self) -> Measurement | None:
+        """The measurement that the findings about speed explain."""
+        return worth_explaining(self.measurements)
+
+    @property
+    def profile(self) -> Profile | None:
+        return self.variant.profile_at(self.target.id, self.focus) if self.focus else None
+
+    @property
+    def baseline_profile(self) -> Profile | None:
+        return self.baseline.profile_at(self.target.id, self.focus) if self.focus else None
+
+    @property
+    def disappoints(self) -> bool:
+        speedup = self.focus.speedup if self.focus else None
+        return self.variant.name != BASELINE and bool(speedup and speedup.value < _GOOD_SPEEDUP)
+
+    def finding(
+        self,
+        code: str,
+        message: str,
+        remedy: str,
+        evidence: dict[str, JsonValue],
+        explains_ms: float | None = None,
+        spec: dict[str, JsonValue] | None = None,
+    ) -> Finding:
+        """One that explains time says at which point, unless that is the first."""
+        if explains_ms is not None and self.focus and self.focus is not self.measurements[0]:
+            message += f" This is at {self.focus.describe_size()}, threads {self.focus.threads}."
+        return Finding(
+            code=code,
+            target=self.target.id,
+            message=message,
+            evidence=evidence,
+            remedy=remedy,
+            explains_ms=explains_ms,
+            spec=spec,
+        )
+
+
+def named(names: Iterable[str], most: int = 3) -> str:
+    """Such as 'a, b, c and 4 more'."""
+    listed = list(names)
+    more = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + more

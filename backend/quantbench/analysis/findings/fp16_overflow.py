@@ -1,6 +1,7 @@
 """fp16-overflow: tensors whose range does not fit."""
 
 from quantbench.analysis.findings.case import Case
+from quantbench.analysis.findings.remedies import with_preset
 from quantbench.result import Finding
 
 
@@ -14,13 +15,13 @@ def fp16_overflow(case: Case) -> Finding | None:
         if peaks.keys() - {largest}
         else ""
     )
-    return Finding(
-        code="fp16-overflow",
-        target=case.target.id,
+    return case.finding(
+        "fp16-overflow",
         message=(
             f"{largest} reaches {peaks[largest]:.3g}, where fp16 ends at 65504{others}. "
             "The nodes around them were kept in float32."
         ),
         evidence={"peaks": dict(peaks)},
         remedy="This file is safe, but a plain conversion would not be. bf16 has float32's range.",
+        spec=with_preset(case, "bf16"),
     )

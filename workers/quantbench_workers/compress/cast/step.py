@@ -44,8 +44,12 @@ def cast(draft: Draft, config: Cast, context: Context) -> Draft:
     notes: list[str] = []
     overflowing: dict[str, float] = {}
     if config.format == "fp16":
+        # The delicate nodes stay in float32 anyway, but a user should hear of their ranges too.
+        delicate = {
+            node: slots for node, slots in possible.items() if slots and operator(node) in _DELICATE
+        }
         overflowing = _overflowing(
-            model, chosen, Rig(context.scratch, config.device), context, notes
+            model, chosen | delicate, Rig(context.scratch, config.device), context, notes
         )
         skipped |= _unfit_for_fp16(chosen, overflowing)
     nodes = {name_of(node): slots for node, slots in chosen.items() if node.name not in skipped}

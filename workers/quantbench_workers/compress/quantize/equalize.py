@@ -14,6 +14,7 @@ import onnx_ir as ir
 from quantbench.steps import Quantize
 from quantbench_workers.arrays import Array
 from quantbench_workers.compress.quantize.channel_groups import ChannelGroup, channel_groups
+from quantbench_workers.compress.quantize.placement import place
 from quantbench_workers.compress.rig import Rig
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.editing import Inserter, constant, input_of, name_of, set_constant
@@ -74,10 +75,17 @@ def equalize(
         for layer, seen in channels.items():
             if (tensor := tensors.get(name_of(layer.input))) is not None:
                 seen.add(tensor)
+    # A Mul would send a tensor that arrives as integers back through float.
+    integers = place(model, layers, quantized_outputs=True).writes
+    groups = [
+        each
+        for each in _usable(groups, shapes, config)
+        if each.closed or each.tensors[0] not in integers
+    ]
     # All factors are chosen before any is applied, while the statistics still hold.
     chosen = [
         (group, factors)
-        for group in _usable(groups, shapes, config)
+        for group in groups
         if (factors := _best_factors(group, channels, config)) is not None
     ]
     for group, factors in chosen:

@@ -1,0 +1,36 @@
+"""no-known-cause: the variant is not faster, and no other rule can say why."""
+
+from quantbench.analysis.findings.case import Case, named
+from quantbench.analysis.findings.remedies import with_settings
+from quantbench.analysis.profiles import slower_layers
+from quantbench.result import Finding
+from quantbench.steps import BASELINE
+
+
+def no_known_cause(case: Case) -> Finding | None:
+    focus = case.focus
+    if case.variant.name == BASELINE or not focus or not focus.speedup or focus.verdict == "faster":
+        return None
+    message, slower = "There is no known cause for its not being faster.", []
+    if case.profile and case.baseline_profile:
+        slower = slower_layers(case.baseline_profile, case.profile)
+        layers = named(pair.after.layer for pair in slower)
+        message += f" These layers got slower: {layers}." if slower else " No layer got slower."
+    remedy, spec = "Compare its layers with fp32's, under 'Where the time goes'.", None
+    if focus.verdict == "unsure":
+        message += f" The timings allow {focus.speedup.low:.2f}× to {focus.speedup.high:.2f}×."
+        remedy = "Time it for longer."
+        spec = with_settings(case, "timing", seconds=min(4 * case.spec.timing.seconds, 3600))
+    return case.finding(
+        "no-known-cause",
+        message,
+        remedy,
+        {
+            "layers": [
+                {"layer": after.layer, "fp32_ms": before.ms, "ms": after.ms}
+                for before, after in slower
+            ]
+        },
+        explains_ms=sum(pair.ms for pair in slower),
+        spec=spec,
+    )

@@ -1,0 +1,28 @@
+"""no-sparse-kernels: this target multiplies the zeros like any other number."""
+
+from quantbench.analysis.findings.case import Case
+from quantbench.analysis.findings.remedies import with_preset
+from quantbench.result import Finding
+from quantbench.steps import BASELINE
+
+
+def no_sparse_kernels(case: Case) -> Finding | None:
+    if case.variant.name == BASELINE or case.target.environment.get("sparse_kernels") is not False:
+        return None
+    if not (profile := case.profile) or not (sparse := [x for x in profile.layers if x.sparse]):
+        return None
+    ms = sum(layer.ms_of("integer", "float") for layer in sparse)
+    quantized = any(layer.weights == "integer" for layer in sparse)
+    return case.finding(
+        "no-sparse-kernels",
+        f"{case.target.runtime} has no 2:4 kernels: it multiplies the zeros of the {len(sparse)} "
+        "pruned layers like any other number, so pruning saves no time here.",
+        "2:4 pays on NVIDIA GPUs from Ampere on, with TensorRT. On this target, quantize instead.",
+        {"layers": [layer.layer for layer in sparse], "share_of_time": ms / profile.ms},
+        explains_ms=ms / 2,
+        spec=None if quantized or _has_int8(case) else with_preset(case, "int8"),
+    )
+
+
+def _has_int8(case: Case) -> bool:
+    return any(variant.name == "int8" for variant in case.spec.variants)

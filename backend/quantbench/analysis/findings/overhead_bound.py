@@ -1,0 +1,34 @@
+"""overhead-bound: the work is too small to fill the device; the batch size at which that ends."""
+
+from quantbench.analysis.findings.case import Case
+from quantbench.analysis.findings.remedies import with_settings
+from quantbench.result import Finding
+
+_TELLING_SHARE = 0.5
+_NEARLY_FULL = 1.25  # times the least that a sample can cost
+
+
+def overhead_bound(case: Case) -> Finding | None:
+    focus, scan = case.focus, case.observed_of_baseline.ms_by_batch_size
+    if not (case.disappoints and focus and focus.latency_ms and focus.batch_size in scan):
+        return None
+    each_sample = {size: ms / size for size, ms in scan.items()}
+    least = min(each_sample.values())
+    overhead = 1 - least / each_sample[focus.batch_size]
+    if overhead < _TELLING_SHARE:
+        return None
+    full = min(size for size, ms in each_sample.items() if ms <= _NEARLY_FULL * least)
+    return case.finding(
+        "overhead-bound",
+        f"At batch size {focus.batch_size} the work is too small to fill the device: "
+        f"{overhead:.0%} of an fp32 call is a fixed cost, which cheaper arithmetic does not "
+        f"shrink. That ends at about batch size {full}.",
+        f"If you can batch your requests, compare the variants at batch size {full}.",
+        {
+            "share_of_time": overhead,
+            "batch_size": full,
+            "fp32_ms_by_batch_size": {str(size): ms for size, ms in scan.items()},
+        },
+        explains_ms=min(overhead * scan[focus.batch_size], focus.latency_ms.p50),
+        spec=with_settings(case, "sweep", batch_sizes=[full, focus.batch_size]),
+    )

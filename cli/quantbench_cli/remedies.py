@@ -1,0 +1,39 @@
+"""The specs that findings suggest, as files, and the commands that run them."""
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+import yaml
+
+from quantbench.result import Finding, Result
+
+
+class Remedies:
+    def __init__(
+        self, result: Result, model: Path, flags: Mapping[str, Path | None], out: Path
+    ) -> None:
+        """`flags` are those of the run that the commands repeat."""
+        given = (str(word) for pair in flags.items() if pair[1] for word in pair)
+        self._command = ["quantbench", "run", str(model), *given]
+        self._paths: dict[str, Path] = {}  # by the spec's text
+        for finding in (each for variant in result.variants for each in variant.findings):
+            if finding.spec:
+                name = f"{len(self._paths) + 1}-{finding.code}.yaml"
+                self._paths.setdefault(_as_yaml(finding), out / "remedies" / name)
+
+    @property
+    def files(self) -> dict[Path, str]:
+        return {path: text for text, path in self._paths.items()}
+
+    def command_for(self, finding: Finding) -> str:
+        path = self._paths[_as_yaml(finding)]
+        return shlex.join(
+            [*self._command, "--config", str(path), "--out", str(path.with_suffix(""))]
+        )
+
+
+def _as_yaml(finding: Finding) -> str:
+    return yaml.safe_dump(
+        finding.spec, sort_keys=False, allow_unicode=True, default_flow_style=None
+    )

@@ -1,0 +1,36 @@
+"""The variants' profiles on one target, side by side."""
+
+from typing import NamedTuple
+
+from quantbench.result import LayerTime, Profile, Result
+from quantbench.steps import BASELINE
+
+
+class SideBySide(NamedTuple):
+    """The profiles at one point of the sweep, by variant. fp32's comes first."""
+
+    profiles: dict[str, Profile]
+
+    @property
+    def point(self) -> str:
+        return self.profiles[BASELINE].describe_size()
+
+    def rows(self) -> dict[str, list[LayerTime | None]]:
+        """By layer, in running order, with one entry for each variant."""
+        columns = [{each.layer: each for each in x.layers} for x in self.profiles.values()]
+        names = dict.fromkeys(name for column in columns for name in column)
+        return {name: [column.get(name) for column in columns] for name in names}
+
+
+def side_by_side(result: Result, target: str) -> list[SideBySide]:
+    return [
+        SideBySide(
+            {
+                variant.name: profile
+                for variant in result.variants
+                if (profile := variant.profile_at(target, reference))
+            }
+        )
+        for reference in result.variant(BASELINE).profiles
+        if reference.target == target
+    ]

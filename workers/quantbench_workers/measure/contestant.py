@@ -1,0 +1,113 @@
+"""A variant during the timing: the process that it is loaded in, and what it has shown so far."""
+
+import statistics
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from quantbench.errors import Crashed, OutOfMemory, QuantbenchError
+from quantbench.evidence import Series, Turn
+from quantbench.result import Noise, Point
+from quantbench_workers.child import Child
+from quantbench_workers.data.samples import Samples
+from quantbench_workers.measure.hosted import HostedVariant, WarmedUp, start_host
+from quantbench_workers.runtimes.base import Runtime, Setup
+
+
+class Contestant:
+    def __init__(self, runtime: Runtime, files: Mapping[Point, Path], samples: Samples) -> None:
+        """`files` holds the points to time it at, each with the file that can take it."""
+        self._runtime, self._files, self._samples = runtime, files, samples
+        self._child: Child | None = None
+        self._meant_for: tuple[Path, Setup] | None = None
+        self._is_loaded = False
+        self._ended: dict[Point, Series] = {}
+        self._warmed_up: dict[Point, list[WarmedUp]] = {point: [] for point in files}
+        self._loads: dict[Point, list[tuple[Turn, ...]]] = {point: [] for point in files}
+        self._noise: dict[Point, list[Noise]] = {point: [] for point in files}
+        self.turns: list[Turn] = []  # since the last warm-up
+
+    def runs_at(self, point: Point) -> bool:
+        return point in self._files and point not in self._ended
+
+    def start(self, point: Point) -> None:
+        """Start a process, unless the present one suits the point too."""
+        wanted = (
+            self._files[point],
+            Setup(threads=point.threads or 1, concurrency=point.concurrency),
+        )
+        if wanted != self._meant_for:
+            self.unload()
+            self._child, self._meant_for = start_host(self._runtime), wanted
+
+    def wait_until_started(self, point: Point) -> None:
+        with self._failing_alone(point):
+            if self._child:
+                self._child.wait_until_ready()
+
+    def warm_up(self, point: Point, turn_seconds: float) -> None:
+        self.turns = []
+        with self._failing_alone(point):
+            if self._child and self._meant_for:
+                if not self._is_loaded:
+                    self._child.host(HostedVariant, self._runtime, *self._meant_for, self._samples)
+                    self._is_loaded = True
+                warmed_up = self._child.call_hosted(HostedVariant.warm_up, point, turn_seconds)
+                self._warmed_up[point].append(warmed_up)
+
+    def take_turn(self, point: Point, seconds: float) -> None:
+        with self._failing_alone(point):
+            if self._child and self.runs_at(point):
+                self.turns.append(self._child.call_hosted(HostedVariant.take_turn, seconds))
+
+    def keep(self, point: Point, rounds: Collection[int]) -> None:
+        """End this load's rounds at the point, and let those count."""
+        self._noise[point] += [turn.noise for turn in self.turns]
+        self._loads[point].append(tuple(self.turns[index] for index in sorted(rounds)))
+
+    def unload(self) -> None:
+        if self._child:
+            self._child.close()
+        self._child, self._meant_for, self._is_loaded = None, None, False
+
+    def series(self, point: Point) -> Series:
+        if point in self._ended:
+            return self._ended[point]
+        warm_ups, loads, noise = self._warmed_up[point], self._loads[point], self._noise[point]
+        return Series(
+            point=point,
+            loads=tuple(loads),
+            shapes=warm_ups[0].shapes,
+            output_shapes=warm_ups[0].output_shapes,
+            load_ms=statistics.median(each.load_ms for each in warm_ups),
+            first_call_ms=statistics.median(each.first_call_ms for each in warm_ups),
+            peak_memory_bytes=min(each.peak_memory_bytes for each in warm_ups),
+            noise=Noise(
+                other_cores=max(statistics.fmean(each.other_cores for each in noise), 0),
+                waiting=statistics.fmean(each.waiting for each in noise),
+                stolen=statistics.fmean(each.stolen for each in noise),
+                repeated_rounds=len(noise) - sum(map(len, loads)),
+            ),
+        )
+
+    @contextmanager
+    def _failing_alone(self, point: Point) -> Iterator[None]:
+        try:
+            yield
+        except QuantbenchError as error:
+            if isinstance(error, OutOfMemory):
+                reason = f"Memory ran out at {point.describe_size()} already."
+                for larger in self._files:
+                    if _is_at_least(larger, point) and self.runs_at(larger):
+                        self._ended[larger] = Series(point=larger, status="skipped", reason=reason)
+            self._ended[point] = Series(point=point, status="failed", reason=str(error))
+            if isinstance(error, Crashed):
+                self.unload()
+
+
+def _is_at_least(point: Point, other: Point) -> bool:
+    return (
+        point.batch_size >= other.batch_size
+        and point.concurrency >= other.concurrency
+        and all(point.axes[name] >= size for name, size in other.axes.items())
+    )

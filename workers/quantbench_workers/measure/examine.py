@@ -1,0 +1,118 @@
+"""Export a variant for a target, score it there, and find a file for each point of the sweep."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from quantbench.errors import QuantbenchError
+from quantbench.evidence import Built, FixedBatch, Observed, Retrial, Score
+from quantbench.jobs.request import RunRequest
+from quantbench.result import Point
+from quantbench.sources import Manifest
+from quantbench.spec import Variant
+from quantbench.steps import BASELINE
+from quantbench_workers import progress
+from quantbench_workers.child import Helper
+from quantbench_workers.compress.files import file_as_brought, file_from_draft
+from quantbench_workers.data.samples import Samples
+from quantbench_workers.measure.hosted import HostedVariant, start_host
+from quantbench_workers.runtimes.base import Available, Runtime, Setup
+from quantbench_workers.runtimes.host import usable_cores
+from quantbench_workers.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Examined:
+    observed: Observed
+    files: dict[Point, Path]  # for the points at which it can be timed
+    why_untimed: str | None  # at the others
+
+
+class Examiner:
+    """fp32 must come first: the others are scored against its outputs."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        found: Available,
+        request: RunRequest,
+        samples: Samples,
+        workspace: Workspace,
+        helper: Helper,
+    ) -> None:
+        self._runtime, self._found, self._request = runtime, found, request
+        self._samples, self._workspace, self._helper = samples, workspace, helper
+        self._reference = workspace.new_folder() / "outputs"
+        self._of_baseline: FixedBatch | None = None
+
+    def examine(self, variant: Variant, built: Built | None, points: Collection[Point]) -> Examined:
+        form, name, at = self._found.form, variant.name, (self._workspace, self._helper)
+        if built:
+            progress.report(f"Exporting {name}")
+            file = file_from_draft(built.draft, form, *at)
+        else:
+            file = file_as_brought(self._request.brought.get(name, self._request.model), *at)
+        path = self._checkout(file.manifest)
+        score, takes_any_batch = self._score(name, path)
+        observed = Observed(file=file.manifest, size_bytes=file.size_bytes, score=score)
+        if built and built.float_format not in (None, *form.float_formats):
+            if built.float_format in form.accepted_float_formats:
+                twin = file_from_draft(built.draft, form.emulating(), *at)
+                score, _ = self._score(name, self._checkout(twin.manifest))
+            why = (
+                f"This target cannot compute in {built.float_format}, so the format was emulated: "
+                "its accuracy is real, but a timing would not be its speed."
+            )
+            return Examined(observed.model_copy(update={"score": score}), {}, why)
+        if (exact := self._found.against_saturation) and self._may_saturate(variant):
+            retrial = Retrial(options=exact, score=self._score(name, path, exact)[0])
+            observed = observed.model_copy(update={"without_saturation": retrial})
+        own_size = self._samples.feeding.natural_batch
+        files = {x: path for x in points if takes_any_batch or x.batch_size == own_size}
+        if len(files) == len(points):
+            return Examined(observed, files, None)
+        fixed = self._free_the_batch(name, path)
+        if fixed.copy_file:
+            files = dict.fromkeys(points, self._checkout(fixed.copy_file)) | files
+        why = f"It only takes a batch of {own_size}, and {fixed.obstacle}."
+        return Examined(observed.model_copy(update={"fixed_batch": fixed}), files, why)
+
+    def _may_saturate(self, variant: Variant) -> bool:
+        if brought := self._request.brought.get(variant.name):
+            return any(
+                "Quant" in name or name.startswith("Q") or "Integer" in name
+                for name in brought.summary.operators
+            )
+        return any(step.quantize and step.quantize.weight_bits == 8 for step in variant.steps)
+
+    def _checkout(self, manifest: Manifest) -> Path:
+        return self._workspace.store.checkout(manifest, self._workspace.new_folder())
+
+    def _score(
+        self, name: str, path: Path, options: Mapping[str, str] | None = None
+    ) -> tuple[Score, bool]:
+        """Also tell whether it takes any batch size."""
+        how = HostedVariant.record_outputs if name == BASELINE else HostedVariant.compare_outputs
+        setup = Setup(threads=usable_cores(), options=dict(options or {}))
+        with start_host(self._runtime) as child:
+            child.host(HostedVariant, self._runtime, path, setup, self._samples)
+            score = child.call_hosted(how, self._reference, f"Scoring {name}")
+            return score, child.call_hosted(HostedVariant.takes_other_batch_sizes)
+
+    def _free_the_batch(self, name: str, path: Path) -> FixedBatch:
+        from quantbench_workers.measure.any_batch import copy_for_any_batch
+
+        # Only fp32 can be held to the very same outputs, so the others need its proof as well.
+        if self._of_baseline and self._of_baseline.obstacle:
+            return self._of_baseline
+        progress.report(f"Freeing the batch size of {name}")
+        try:
+            fixed = self._helper.call(
+                copy_for_any_batch, path, self._samples, self._workspace, rounded=name != BASELINE
+            )
+        except QuantbenchError as error:
+            obstacle = f"rewriting it failed: {error.cause.rstrip('.')}"
+            fixed = FixedBatch(size=self._samples.feeding.natural_batch, obstacle=obstacle)
+        if name == BASELINE:
+            self._of_baseline = fixed
+        return fixed
