@@ -20,8 +20,8 @@ def close_race():
     net = Net()
     x = net.op("Tanh", net.gemm(net.input("x", "batch", 16), 16, 16))
     weight = net.random(16, 16, scale=0.25)
-    offset = net.op("Add", x, 12.0)
-    x = net.op("Gemm", offset, weight, -12 * weight.sum(axis=0), name="fragile")
+    offset = net.op("Add", x, 60.0)
+    x = net.op("Gemm", offset, weight, -60 * weight.sum(axis=0), name="fragile")
     model = net.model(net.op("Add", net.gemm(x, 16, 2), 10.0))
     features = net.random(1200, 16)
     return model, {"x": features, "labels": run_model(model, {"x": features})[0].argmax(axis=1)}

@@ -88,12 +88,14 @@ def test_thin_convolutions_on_which_real_int8_is_slower(diagnose):
     assert "slow-int8-kernels" not in diagnose(*wide(), int8(), speedup=1.2)
 
 
-def test_a_float_operator_after_every_layer_makes_conversions_eat_the_gain(diagnose):
-    broken_up = convolutions(8, 112, size=1, after=lambda net, x: net.op("Abs", x))
+def test_quantizing_a_large_input_for_a_layer_that_reads_little_of_it(diagnose):
+    net = Net()
+    model = net.model(net.conv(net.input("x", "batch", 3, 512, 512), 3, 16, 1, strides=[16, 16]))
 
-    finding = diagnose(*broken_up, int8(), speedup=0.5)["conversion-overhead"]
+    findings = diagnose(model, {"x": net.random(4, 3, 512, 512)}, int8(), speedup=0.5)
 
-    assert finding.evidence["kernels"]["QuantizeLinear"] == 3
+    assert next(iter(findings)) == "conversion-overhead"
+    assert findings["conversion-overhead"].evidence["kernels"]["QuantizeLinear"] == 1
     assert "conversion-overhead" not in diagnose(*convolutions(256, 8), int8(), speedup=0.9)
 
 

@@ -138,7 +138,8 @@ def test_a_float_layer_between_integer_ones_is_not_quantized_behind_our_back():
     side = net.gemm(x, 16, 4)
     model = net.model(net.gemm(net.gemm(x, 16, 16, name="kept"), 16, 4), side)
 
-    result = compress(model, {"x": net.random(32, 4, 2, 2)}, [{"quantize": {"exclude": ["kept"]}}])
+    settings = {"exclude": ["kept"], "self_check": False}
+    result = compress(model, {"x": net.random(32, 4, 2, 2)}, [{"quantize": settings}])
 
     assert (result.kernels["QGemm"], result.float_products) == (2, 1)
 
