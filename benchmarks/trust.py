@@ -23,10 +23,17 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from common import print_table, quantbench
-from quantbench import Result
+from common import print_table
+from quantbench.analysis.speed import measurement_of
+from quantbench.result import Measurement, Point
+from quantbench.spec import Timing
+from quantbench_workers.data.random_inputs import random_samples
+from quantbench_workers.measure.contestant import Contestant
+from quantbench_workers.measure.timing import time_variants
+from quantbench_workers.models.check import inspect_model
+from quantbench_workers.runtimes.onnxruntime_cpu import OPTIONS, OnnxRuntimeCpu
 
-LAYERS, SHAPE, IN_A_RUN = 20, (1, 32, 12, 12), 5
+LAYERS, SHAPE, IN_A_RUN = 20, (1, 32, 16, 16), 5
 FEEDS = {"x": np.random.default_rng(0).standard_normal(SHAPE, np.float32)}
 
 
@@ -43,16 +50,15 @@ def write_chain(path: Path, layers: int) -> Path:
     return path
 
 
-def ours(model: Path, other: Path | None, threads: int, seconds: float, seed: int) -> Result:
-    copies = [{"name": f"copy{n}", "file": str(other)} for n in range(IN_A_RUN if other else 0)]
-    spec = {
-        "variants": copies,
-        "sweep": {"batch_sizes": [1], "threads": [threads]},
-        "timing": {"seconds": seconds},
-        "seed": seed,
-    }
-    quantbench("run", model, "--out", model.parent / "out", spec=spec)
-    return Result.model_validate_json((model.parent / "out/result.json").read_bytes())
+def ours(files: list[Path], threads: int, seconds: float, seed: int) -> list[Measurement]:
+    """The timing of a run, without its building, scoring and profiling. The first file is fp32."""
+    model = inspect_model(files[0], files[0].name, files[0].parent).summary
+    samples = random_samples(model, 32, seed, files[0].with_suffix(".npz"))
+    point = Point(batch_size=1, threads=threads, concurrency=1)
+    everyone = [Contestant(OnnxRuntimeCpu(), {point: file}, samples) for file in files]
+    time_variants(everyone, [point], Timing(seconds=seconds), seed)
+    series = [contestant.series(point) for contestant in everyone]
+    return [measurement_of(each, series[0], "", "", None) for each in series]
 
 
 def bare_loop(model: Path, threads: int, calls: int, config: dict[str, str]) -> float:
@@ -103,9 +109,12 @@ def verdicts(model: Path, count: int, seconds: float) -> Iterator[tuple[object, 
         ("10% more work", slower, 1, nullcontext),
     ):
         with beside():
-            runs = (ours(model, other, threads, seconds, seed) for seed in range(count // IN_A_RUN))
+            runs = (
+                ours([model, *[other] * IN_A_RUN], threads, seconds, seed)
+                for seed in range(count // IN_A_RUN)
+            )
             said = {
-                "quantbench": [x.measurements[0].verdict for run in runs for x in run.variants[1:]],
+                "quantbench": [each.verdict for run in runs for each in run[1:]],
                 "naive loop": [naive(model, other, threads) for _ in range(count)],
             }
         for method, words in said.items():
@@ -121,9 +130,8 @@ def verdicts(model: Path, count: int, seconds: float) -> Iterator[tuple[object, 
 def against_a_bare_loop(model: Path, seconds: float) -> None:
     medians: list[tuple[float, float]] = []
     for seed in range(9):
-        result = ours(model, None, 1, seconds, seed)
-        bare = bare_loop(model, 1, 1000, result.targets[0].options)
-        medians.append((result.variants[0].measurements[0].latency_ms.p50, bare))
+        [measurement] = ours([model], 1, seconds, seed)
+        medians.append((measurement.latency_ms.p50, bare_loop(model, 1, 1000, OPTIONS)))
     ratios = sorted(own / bare for own, bare in medians)
     print(
         f"Our median over a bare loop's, of {medians[0][1]:.2f} ms, on one thread: "

@@ -75,6 +75,13 @@ class FixedBatch(Record):
     obstacle: str | None = None
 
 
+class BatchScan(Record):
+    """A brief timing at ever larger batch sizes."""
+
+    start: Point
+    ms_by_size: dict[int, float]
+
+
 class Observed(Record):
     """Everything seen of one variant on one target."""
 
@@ -87,7 +94,7 @@ class Observed(Record):
     fixed_batch: FixedBatch | None = None
     series: tuple[Series, ...] = ()
     profiles: tuple[Profile, ...] = ()
-    ms_by_batch_size: dict[int, float] = {}  # a brief scan, for fp32 if its calls are very short
+    scan: BatchScan | None = None  # only of fp32, and only if its calls are very short
 
 
 class Measured(Record):

@@ -288,4 +288,8 @@ class Result(Record):
     def failure(self) -> str | None:
         """Why the run as a whole failed: without the baseline, nothing can be compared."""
         baseline = self.variant(BASELINE)
-        return baseline.reason if baseline.status == "failed" else None
+        if baseline.status == "failed":
+            return baseline.reason
+        if any(each.status == "ok" for each in baseline.measurements):
+            return None
+        return next((x.reason for x in baseline.measurements if x.status == "failed"), None)

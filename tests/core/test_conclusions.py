@@ -158,3 +158,34 @@ def test_the_best_throughput_keeps_the_latency_limit_and_the_accuracy(limit, bes
 def test_a_sweep_of_an_axis_that_the_model_lacks_is_refused(axis, words):
     with pytest.raises(BadSpec, match=words):
         RunRequest(spec=parse_spec({"sweep": {"axes": {axis: [4]}}}), model=MODEL).check()
+
+
+def test_staying_with_fp32_is_unconfirmed_while_an_accurate_variant_may_be_faster():
+    best = result_of(
+        {"int4": seen(5, score=score(lost=300)), "int8": seen([7, 9, 11])}
+    ).recommendation
+    assert (best.variant, best.confirmed) == ("fp32", False)
+
+
+def test_a_faster_variant_that_may_yet_pass_is_mentioned_beside_the_safe_one():
+    best = result_of({"int4": seen(2, score=score(20, 6)), "int8": seen(5)}).recommendation
+
+    assert (best.variant, best.confirmed) == ("int8", True)
+    assert f"may yet meet it; bring about {best.more_samples:,}" in best.why
+
+
+def test_a_rejected_variants_speedup_is_given_with_its_own_runtime():
+    other = Measured(variants={"fp32": seen(8), "int8": seen(9)})
+    runtimes = ["onnxruntime-cpu", "openvino-cpu"]
+
+    best = result_of(
+        {"int8": seen(5, score=score(lost=90))}, measured={"openvino-cpu": other}, runtimes=runtimes
+    ).recommendation
+
+    assert (best.variant, best.target) == ("fp32", "t2")
+    assert "2.0× as fast on onnxruntime-cpu" in best.why
+
+
+def test_a_run_in_which_nothing_could_be_timed_has_failed():
+    too_long = timed(1).model_copy(update={"status": "failed", "reason": "Too long.", "loads": ()})
+    assert result_of({"fp32": seen(1, series=[too_long])}).failure == "Too long."

@@ -77,7 +77,7 @@ def test_more_threads_than_cores(cores, is_restricted):
 
 @pytest.mark.parametrize(("lost", "is_found"), [(60, True), (2, False)])
 def test_the_remedy_for_lost_accuracy_is_a_spec_that_excludes_the_worst_layers(lost, is_found):
-    alone = {"a": 40, "b": 10, "c": 20, "d": 30}
+    alone = {"a": 40, "b": 10, "c": 12, "d": 30}
     errors = [LayerError(layer=name, so_far_db=None, alone_db=db) for name, db in alone.items()]
     report = StepReport(step="quantize", changed=list(alone), errors=errors)
 
@@ -89,7 +89,7 @@ def test_the_remedy_for_lost_accuracy_is_a_spec_that_excludes_the_worst_layers(l
     if is_found:
         spec = parse_spec(findings(result)["accuracy-loss"].spec)
         assert [each.name for each in spec.variants] == ["fp32", "int8", "int8-amended"]
-        assert (spec.variants[-1].steps[0].quantize.exclude, spec.max_drop) == (("b", "c", "d"), 2)
+        assert (spec.variants[-1].steps[0].quantize.exclude, spec.max_drop) == (("b", "c"), 2)
 
 
 @pytest.mark.parametrize(("noise_without", "is_found"), [(1e-4, True), (1e-3, False)])
@@ -106,3 +106,9 @@ def test_fp16_overflow_names_the_tensor(peaks):
     )
     messages = [each.message for each in findings(result, "fp16").values()]
     assert ["squares reaches 3e+06" in each for each in messages] == [True] * len(peaks)
+
+
+def test_a_profile_too_short_to_count_is_left_out():
+    nothing = [profile(a=0)]
+    result = result_of({"fp32": seen(1, profiles=nothing), "int8": seen(1, profiles=nothing)})
+    assert (result.variant("int8").profiles, list(findings(result))) == ((), ["no-known-cause"])

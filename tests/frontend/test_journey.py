@@ -1,6 +1,7 @@
 """From an upload to a chart, in Chromium, against a real server with a real worker."""
 
 import hashlib
+import os
 
 import httpx
 import onnx
@@ -52,6 +53,9 @@ def test_upload_a_model_start_a_run_and_read_the_charts(page, url, tmp_path):
     page.locator("[name=variants][value=sparse]").uncheck()
     page.get_by_label("Batch sizes").fill("1, 4")
     page.get_by_label("Accuracy limit").fill("2.5")
+    page.get_by_text("More to sweep").click()
+    page.get_by_label("Threads").fill("1")
+    page.get_by_label("Latency limit").fill("500")
     press_start(page)
     run_id = run_id_of(page)
 
@@ -64,6 +68,8 @@ def test_upload_a_model_start_a_run_and_read_the_charts(page, url, tmp_path):
         "calibration",
     )
     expect(page.locator(".sentence")).to_have_text(result["recommendation"]["why"])
+    expect(page.locator(".answer")).to_contain_text(result["best_throughput"]["why"])
+    assert result["recommendation"]["threads"] == 1
     expect_charts_to_show(page, result)
 
     int8 = download(page, "Download int8", tmp_path)
@@ -92,3 +98,23 @@ def test_a_run_that_fails_says_why(page, url, tmp_path):
 
         expect(page.locator("#status")).to_have_text("failed", timeout=A_WHOLE_RUN_MS)
         expect(page.locator("main")).to_contain_text(api.get(f"/runs/{run_id}").json()["failure"])
+
+
+def test_one_click_runs_a_remedy(page, url, workload):
+    with httpx.Client(base_url=f"{url}/api/v1", timeout=60) as api:
+        ids = {
+            "model_id": upload(api, "models", workload / "model.onnx", "crowded"),
+            "data_id": upload(api, "datasets", workload / "evaluation.npz", "samples"),
+        }
+        sweep = {"batch_sizes": [1], "threads": [os.cpu_count() + 1]}
+        spec = {"variants": [], "timing": QUICK_TIMING, "sweep": sweep}
+        first = api.post("/runs", json=ids | {"spec": spec}).json()["id"]
+        page.goto(f"{url}/runs/{first}")
+
+        crowded = page.locator(".finding", has_text="restricted-cores")
+        crowded.get_by_role("button", name="Try this").click(timeout=A_WHOLE_RUN_MS)
+        page.wait_for_url(f"**/runs/{first + 1}")
+
+        expect(page.locator("#status")).to_have_text("succeeded", timeout=A_WHOLE_RUN_MS)
+        expect(crowded).to_have_count(0)
+        assert api.get(f"/runs/{first + 1}").json().items() >= ids.items()

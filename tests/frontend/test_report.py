@@ -7,7 +7,16 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from playwright.sync_api import expect
 
-from quantbench.result import Finding, Result, StepReport
+from quantbench.result import (
+    Finding,
+    Kernel,
+    LayerError,
+    LayerTime,
+    Profile,
+    Result,
+    StepReport,
+    Trial,
+)
 from quantbench_frontend.figures.parts import literal
 from quantbench_frontend.rendering import render
 from quantbench_frontend.report import render_report
@@ -62,13 +71,28 @@ def words_of(run):
     return " ".join(Parsed(render_report(run)).text.split())
 
 
+def profiled(layer, **ms_by_work):
+    kernels = [
+        Kernel(operator=f"{layer}-op", node=layer, work=work, precision="int8", device="cpu", ms=ms)
+        for work, ms in ms_by_work.items()
+    ]
+    layers = [LayerTime(layer=layer, weights="float", kernels=kernels)]
+    return (Profile(target="t1", layers=layers, batch_size=1, threads=2, concurrency=1),)
+
+
 def saying(text):
     """A result with `text` in every place that a user or a model file can fill."""
-    step = StepReport(step="prune", changed=(text,), skipped={text: text}, notes=(text,))
-    finding = Finding(code="c", target="t1", message=text, remedy=text, evidence={text: [text]})
-    named = changed(variant(f"v{text}", 5), steps=(step,), findings=(finding,))
+    errors = [LayerError(layer=text, so_far_db=20, alone_db=30)]
+    step = StepReport(
+        step="prune", changed=[text], skipped={text: text}, notes=[text], errors=errors
+    )
+    finding = Finding(
+        code="c", target="t1", message=text, remedy=text, evidence={text: [text]}, spec={text: text}
+    )
+    profiles = profiled(text, float=1)
+    named = changed(variant(f"v{text}", 5), steps=(step,), findings=(finding,), profiles=profiles)
     return result(
-        variant("fp32", 10),
+        changed(variant("fp32", 10), profiles=profiles),
         named,
         failed("broken", text),
         model_name=text,
@@ -152,7 +176,7 @@ def test_no_text_changes_the_structure_of_the_page(text):
     )
 
     assert hostile.tags == harmless.tags
-    assert hostile.text.count(text) >= harmless.text.count("harmless") - 1  # YAML quotes the spec
+    assert hostile.text.count(text) >= harmless.text.count("harmless") - 3  # YAML quotes the specs
 
 
 @seed(1)
@@ -197,3 +221,37 @@ def test_it_fits_a_phone(page, tmp_path, text):
     page.evaluate("document.querySelectorAll('details').forEach(fold => fold.open = true)")
 
     assert not overflows_sideways(page)
+
+
+def test_time_and_error_are_shown_layer_by_layer(page, tmp_path):
+    errors = [
+        LayerError(layer=name, so_far_db=db, alone_db=db + 5) for name, db in [("a", 40), ("b", 20)]
+    ]
+    trial = Trial(
+        description="mse", speedup=2, drop=0.5, agreement=95, sqnr_db=25, kept=True, chosen=True
+    )
+    int8 = changed(
+        variant("int8", 5),
+        profiles=profiled("a", integer=3, conversion=2),
+        steps=(StepReport(step="auto", errors=errors, trials=[trial]),),
+    )
+    run = result(changed(variant("fp32", 10), profiles=profiled("a", float=10)), int8)
+
+    open_report(page, run, tmp_path)
+
+    assert {name: times for name, (times, _) in drawn(page, "time-time-t1").items()} == {
+        "Integer compute": [0, 3],
+        "Float compute": [10, 0],
+        "Conversions": [0, 2],
+    }
+    assert drawn(page, "sensitivity-layers") == {"int8": ([1, 2], [45, 25])}
+    assert "a 10.0 ms a-op, int8, cpu 5.00 ms a-op, int8, cpu 2.00 ms of it" in words_of(run)
+    assert "mse chosen 2.00× 0.5 95.0% 25.0 dB kept" in words_of(run)
+
+
+def test_what_holds_for_several_variants_is_said_once():
+    finding = Finding(code="fixed-batch", target="t1", message="Only one.", remedy="Export.")
+    run = result(*(changed(variant(name, 5), findings=(finding,)) for name in ("fp32", "int8")))
+
+    assert "Also worth knowing fp32 int8 Only one." in words_of(run)
+    assert words_of(run).count("Only one.") == 1

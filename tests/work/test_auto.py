@@ -13,6 +13,7 @@ def speed_by_integer_layers(monkeypatch):
     """No timed test: each candidate is taken to be a little slower than the one before."""
     speeds = iter(np.geomspace(3, 1.1, 20))
     monkeypatch.setattr(auto._Search, "_speedup", lambda *_: next(speeds))
+    monkeypatch.setattr(auto._Search, "try_without_slow_layers", lambda _: None)
 
 
 def close_race():
@@ -66,3 +67,17 @@ def test_the_time_budget_ends_the_search():
     assert len(report.trials) == 1
     assert report.trials[0].speedup > 0
     assert "The time budget ended the search." in report.notes
+
+
+def test_a_layer_that_int8_makes_slower_is_left_in_float(monkeypatch):
+    """The profiles are real. The first layer reads a 256th of the picture that it must quantize."""
+    speeds = iter([1.0] * 4 + [2.0] * 20)
+    monkeypatch.setattr(auto._Search, "_speedup", lambda *_: next(speeds))
+    net = Net()
+    x = net.conv(net.input("x", "batch", 3, 512, 512), 3, 64, 1, strides=[16, 16], name="wasteful")
+    model = net.model(net.op("GlobalAveragePool", net.conv(net.op("Abs", x), 64, 64, name="heavy")))
+
+    report = compress(model, {"x": net.random(8, 3, 512, 512)}, "auto", min_agreement=0).report
+
+    assert report.skipped == {"wasteful": "the search found that it is slower in int8"}
+    assert report.changed == ("heavy",)

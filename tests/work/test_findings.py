@@ -42,9 +42,9 @@ def diagnose(tmp_path_factory):
             [profile_file(engine, folder / name, POINT, samples, folder)]
             for name in ("model.onnx", "tried.onnx")
         )
-        sizes = scan_batch_sizes(engine, folder / "model.onnx", POINT, samples) if scan else {}
+        sizes = scan_batch_sizes(engine, folder / "model.onnx", POINT, samples) if scan else None
         observed = {
-            "fp32": seen(10, score=score(noise=0), profiles=before, ms_by_batch_size=sizes),
+            "fp32": seen(10, score=score(noise=0), profiles=before, scan=sizes),
             "tried": seen(10 / speedup, profiles=after),
         }
         measured = Measured(variants=observed, environment=engine.probe().environment | facts)
@@ -191,3 +191,23 @@ def test_kernels_are_mapped_through_fusions_to_the_same_layers_in_every_variant(
         )
         found = {x.layer: (x.weights, x.product.precision) for x in profile.layers if x.product}
         assert found == dict.fromkeys(layers, (weights, precision))
+
+
+def test_layers_are_recognised_under_the_names_that_other_tools_give_them(tmp_path):
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    net = Net()
+    x = net.conv(net.input("x", "batch", 16, 8, 8), 16, 16, name="first")
+    net.nodes[-1].output[0] = x = "first_bn"  # as a converter leaves it, having folded a BatchNorm
+    samples = samples_of(
+        net.model(net.conv(x, 16, 16, name="second")), {"x": net.random(2, 16, 8, 8)}, tmp_path
+    )
+    quantize_dynamic(
+        tmp_path / "model.onnx", tmp_path / "theirs.onnx", weight_type=QuantType.QUInt8
+    )
+
+    for file in ("model.onnx", "theirs.onnx"):
+        profile = profile_file(
+            RUNTIMES["onnxruntime-cpu"], tmp_path / file, POINT, samples, tmp_path
+        )
+        assert [each.layer for each in profile.layers if each.product] == ["first", "second"]

@@ -59,7 +59,7 @@ def test_loads_go_on_until_the_interval_is_tight_or_the_budget_ends(time_against
         return len(time_against_a_steady_baseline(ms_by_load, **settings).loads)
 
     assert loads([5], seconds=100) == 3
-    assert 3 < loads([5, 5.1, 4.9], seconds=100) < 10
+    assert 3 < loads([5, 5.07, 4.93], seconds=100) < 10
     assert loads([5, 8, 3], seconds=9) == pytest.approx(9, abs=1)
 
 

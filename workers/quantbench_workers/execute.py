@@ -7,6 +7,7 @@ from quantbench.errors import QuantbenchError
 from quantbench.jobs.graph import Concluded, Job, Outcome
 from quantbench.jobs.request import RunRequest
 from quantbench_workers.child import Child
+from quantbench_workers.device_lock import device_lock
 from quantbench_workers.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -48,4 +49,5 @@ def _perform(
         case "conclude":
             from quantbench.analysis.conclude import conclude
 
-            return Outcome(output=Concluded(result=conclude(request, outcomes)))
+            with device_lock(workspace.lock_dir, exclusive=False):
+                return Outcome(output=Concluded(result=conclude(request, outcomes)))

@@ -111,6 +111,7 @@ def _variant(
             scaled(profile, each.latency_ms.p50).model_copy(update={"target": each.target})
             for site in sites
             for profile in site.observed[name].profiles
+            if profile.ms  # a profiler may count in whole microseconds
             for each in measurements
             if each.latency_ms and (each.target, each.point) == (site.target.id, profile.point)
         ),

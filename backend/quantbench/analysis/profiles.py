@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from quantbench.result import LayerTime, Measurement, Profile
 
+GOOD_SPEEDUP = 1.25  # a variant that gains this much is not asked why it gains no more
 _CLEARLY_SLOWER = 1.1
 
 
@@ -19,7 +20,7 @@ class Slowdown(NamedTuple):
 
 def scaled(profile: Profile, total_ms: float) -> Profile:
     """A profiler slows the calls and runs at another moment, so only its shares are trusted."""
-    factor = total_ms / (profile.ms or 1)
+    factor = total_ms / profile.ms
     layers = []
     for layer in profile.layers:
         kernels = (each.model_copy(update={"ms": each.ms * factor}) for each in layer.kernels)
@@ -38,4 +39,6 @@ def slower_layers(before: Profile, after: Profile) -> list[Slowdown]:
 def worth_explaining(measurements: Sequence[Measurement]) -> Measurement | None:
     """Of a variant's measurements on a target, the first that is not faster, or else the first."""
     timed = [each for each in measurements if each.status == "ok"]
-    return min(timed, key=lambda each: each.verdict in ("faster", None), default=None)
+    not_faster = [each for each in timed if each.speedup and each.verdict != "faster"]
+    poor = [each for each in not_faster if each.speedup and each.speedup.value < GOOD_SPEEDUP]
+    return next(iter(poor or not_faster or timed), None)

@@ -84,7 +84,9 @@ class Judgement:
 def judge(quality: Quality, limits: Limits) -> Judgement:
     """Hold a variant to the first limit that can be measured: drop, agreement, then SQNR."""
     if quality.sqnr_db == -EXACT_DB:
-        return Judgement(False, True, "gives outputs that are not finite", "a usable output")
+        return Judgement(
+            False, True, "gives outputs that are not finite, or unlike fp32's", "a usable output"
+        )
     if drop := quality.drop:
         kept = drop.value <= limits.max_drop
         certain = drop.high <= limits.max_drop if kept else drop.low > limits.max_drop

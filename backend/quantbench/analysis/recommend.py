@@ -20,6 +20,11 @@ class _Option:
     # fp32's median over the speed-up, which is steadier than the variant's own median.
     milliseconds: float
     accuracy: Judgement
+    where: str
+
+    @property
+    def least_milliseconds(self) -> float:
+        return self.milliseconds * self.speedup.value / self.speedup.high
 
     @property
     def is_faster(self) -> bool:
@@ -34,23 +39,24 @@ def recommend(
     if not contenders:
         return None
     best = next(option for option in contenders if option.accuracy.kept or random_inputs)
-    rejected = contenders[: contenders.index(best)]
-    where = f"at {best.measurement.describe_size()}"
-    if len({option.measurement.target for option in options}) > 1:
-        where = f"on {best.measurement.runtime} {where}"
+    # Of those that are faster but miss the limit, one that might yet pass matters most.
+    rival = min(
+        contenders[: contenders.index(best)], key=lambda x: x.accuracy.certain, default=None
+    )
     if best.name == BASELINE:
-        # One that might yet pass matters more than a faster one that cannot.
-        in_doubt = min(rejected, key=lambda option: option.accuracy.certain, default=None)
-        why, confirmed = _for_the_baseline(in_doubt, options, where)
+        why, confirmed = _for_the_baseline(best, rival, options)
     else:
-        in_doubt = None if random_inputs else best
-        why, confirmed = _for_a_variant(best, where, random_inputs)
+        why, confirmed = _for_a_variant(best, random_inputs)
+        if confirmed and rival and not rival.accuracy.certain:
+            advice = _to_be_sure(rival.accuracy)
+            why += f" {rival.name} is faster still, and may yet meet it; {advice}."
+    in_doubt = rival if rival and best.accuracy.certain else best
     return Recommendation(
         variant=best.name,
         target=best.measurement.target,
         confirmed=confirmed,
         why=why,
-        more_samples=in_doubt.accuracy.more_samples if in_doubt else None,
+        more_samples=None if random_inputs else in_doubt.accuracy.more_samples,
         **dict(best.measurement.point),
     )
 
@@ -77,7 +83,9 @@ def _options(variants: Sequence[VariantResult], limits: Limits) -> Iterator[_Opt
                 accuracy = judge(quality, limits)
                 if variant.name == BASELINE:
                     accuracy = Judgement(True, True, accuracy.phrase, accuracy.limit)
-                yield _Option(variant.name, each, each.speedup, milliseconds, accuracy)
+                runtime = f"on {each.runtime} " if len(references) > 1 else ""
+                where = f"{runtime}at {each.describe_size()}"
+                yield _Option(variant.name, each, each.speedup, milliseconds, accuracy, where)
 
 
 def _to_be_sure(accuracy: Judgement) -> str:
@@ -86,8 +94,8 @@ def _to_be_sure(accuracy: Judgement) -> str:
     return f"bring about {accuracy.more_samples:,} more samples to be sure"
 
 
-def _for_a_variant(best: _Option, where: str, random_inputs: bool) -> tuple[str, bool]:
-    speed = f"Use {best.name}: it is {best.speedup.value:.1f}× as fast as {BASELINE} {where}"
+def _for_a_variant(best: _Option, random_inputs: bool) -> tuple[str, bool]:
+    speed = f"Use {best.name}: it is {best.speedup.value:.1f}× as fast as {BASELINE} {best.where}"
     if random_inputs:
         return f"{speed}, but without real samples its accuracy is unknown.", False
     why = f"{speed} and {best.accuracy.phrase}"
@@ -99,19 +107,23 @@ def _for_a_variant(best: _Option, where: str, random_inputs: bool) -> tuple[str,
 
 
 def _for_the_baseline(
-    rival: _Option | None, options: Sequence[_Option], where: str
+    best: _Option, rival: _Option | None, options: Sequence[_Option]
 ) -> tuple[str, bool]:
+    others = [option for option in options if option.name != BASELINE]
+    might_be_faster = any(
+        option.accuracy.kept
+        and option.least_milliseconds * _WORTHWHILE_SPEEDUP <= best.milliseconds
+        for option in others
+    )
     if rival:
         doubt = "" if rival.accuracy.certain else f"; {_to_be_sure(rival.accuracy)}"
         return (
-            f"Stay with {BASELINE}: {rival.name} is {rival.speedup.value:.1f}× as fast {where} but "
-            f"{rival.accuracy.phrase}, which misses {rival.accuracy.limit}{doubt}."
-        ), rival.accuracy.certain
-    others = [option for option in options if option.name != BASELINE]
+            f"Stay with {BASELINE}: {rival.name} is {rival.speedup.value:.1f}× as fast "
+            f"{rival.where} but {rival.accuracy.phrase}, "
+            f"which misses {rival.accuracy.limit}{doubt}."
+        ), rival.accuracy.certain and not might_be_faster
     if not others:
-        return f"Stay with {BASELINE}: no other variant was timed {where}.", True
-    if any(
-        option.speedup.high >= _WORTHWHILE_SPEEDUP and option.accuracy.kept for option in others
-    ):
-        return f"Stay with {BASELINE}: no variant is clearly faster {where}.", False
-    return f"Stay with {BASELINE}: no variant is faster {where}.", True
+        return f"Stay with {BASELINE}: no other variant was timed {best.where}.", True
+    if might_be_faster:
+        return f"Stay with {BASELINE} {best.where}: no variant is clearly faster.", False
+    return f"Stay with {BASELINE} {best.where}: no variant is faster.", True

@@ -17,6 +17,7 @@ FEWEST_CALLS = {90: 64, 95: 130, 99: 662}
 REAL_DIFFERENCE = 0.02
 SAME_WITHIN = 0.05
 _RESAMPLES = 2000
+_AT_ONCE = 200  # which bounds the memory
 
 ByLoad = Sequence[Sequence[float]]  # one figure for each round of each load
 
@@ -118,9 +119,11 @@ def _resampled(loads: ByLoad) -> Interval:
     values = np.concatenate(loads)
     sizes = np.array([len(load) for load in loads])
     starts = np.cumsum(sizes) - sizes
-    picked = rng.integers(len(loads), size=(_RESAMPLES, len(loads), 1))
-    rounds = rng.integers(sizes[picked], size=(_RESAMPLES, len(loads), round(sizes.mean())))
-    medians = np.median(values[starts[picked] + rounds], axis=(1, 2))
+    medians = []
+    for _ in range(_RESAMPLES // _AT_ONCE):
+        picked = rng.integers(len(loads), size=(_AT_ONCE, len(loads), 1))
+        rounds = rng.integers(sizes[picked], size=(_AT_ONCE, len(loads), round(sizes.mean())))
+        medians.append(np.median(values[starts[picked] + rounds], axis=(1, 2)))
     low, high = np.percentile(medians, [2.5, 97.5])
     value = float(np.median(values))
     return Interval(value=value, low=min(low, value), high=max(high, value))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from quantbench.errors import BadData, Unsupported
 from quantbench.evidence import Built
 from quantbench.jobs.request import RunRequest
-from quantbench.result import StepReport
+from quantbench.result import Limits, StepReport
 from quantbench.steps import Step
 from quantbench_workers import progress
 from quantbench_workers.cache import cache_key
@@ -28,6 +28,9 @@ from quantbench_workers.device_lock import device_lock
 from quantbench_workers.graph.prepare import prepare
 from quantbench_workers.models.files import load_model
 from quantbench_workers.workspace import Workspace
+
+# A rule of thumb: most answers that change were close calls, and many were wrong before.
+_CHANGED_ANSWERS_PER_LOST = 3
 
 
 class StepKind(NamedTuple):
@@ -69,7 +72,7 @@ class Builder:
             random_samples=self._source is None,
             scratch=workspace.new_folder(),
             seed=request.spec.seed,
-            limits=request.spec.limits,
+            limits=_limits_for_searches(request),
         )
         self._rig = Rig(self._context.scratch)
 
@@ -141,10 +144,19 @@ class Builder:
             self._request.model.manifest.files,
             [step.model_dump(mode="json") for step in steps],
             any(step.config.uses_samples for step in steps) and self._samples_key(),
-            any(step.auto for step in steps) and spec.limits.model_dump(),
+            any(step.auto for step in steps) and self._context.limits.model_dump(),
             spec.seed,
         )
 
     def _samples_key(self) -> object:
         # With the seed, the count tells which part of the file was set aside.
         return self._source and [self._source.manifest.files, self._context.samples.count]
+
+
+def _limits_for_searches(request: RunRequest) -> Limits:
+    """If the run is judged by labels that the calibration samples lack, agreement stands in."""
+    limits = request.spec.limits
+    if request.data is None or request.data.summary.label_range is None:
+        return limits
+    least = max(limits.min_agreement, 100 - _CHANGED_ANSWERS_PER_LOST * limits.max_drop)
+    return limits.model_copy(update={"min_agreement": least})

@@ -98,7 +98,8 @@ class Contestant:
             if isinstance(error, OutOfMemory):
                 reason = f"Memory ran out at {point.describe_size()} already."
                 for larger in self._files:
-                    if _is_at_least(larger, point) and self.runs_at(larger):
+                    untried = self.runs_at(larger) and not self._loads[larger]
+                    if untried and _is_at_least(larger, point):
                         self._ended[larger] = Series(point=larger, status="skipped", reason=reason)
             self._ended[point] = Series(point=point, status="failed", reason=str(error))
             if isinstance(error, Crashed):

@@ -1,10 +1,11 @@
 """Export a variant for a target, score it there, and find a file for each point of the sweep."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from quantbench.errors import QuantbenchError
+from quantbench.errors import Crashed, QuantbenchError
 from quantbench.evidence import Built, FixedBatch, Observed, Retrial, Score
 from quantbench.jobs.request import RunRequest
 from quantbench.result import Point
@@ -12,7 +13,7 @@ from quantbench.sources import Manifest
 from quantbench.spec import Variant
 from quantbench.steps import BASELINE
 from quantbench_workers import progress
-from quantbench_workers.child import Helper
+from quantbench_workers.child import Child, Helper
 from quantbench_workers.compress.files import file_as_brought, file_from_draft
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.measure.hosted import HostedVariant, start_host
@@ -53,21 +54,26 @@ class Examiner:
         else:
             file = file_as_brought(self._request.brought.get(name, self._request.model), *at)
         path = self._checkout(file.manifest)
-        score, takes_any_batch = self._score(name, path)
+        own_size = self._samples.feeding.natural_batch
+        others_asked = any(point.batch_size != own_size for point in points)
+        with self._hosting(path) as child:
+            score = self._score(name, child)
+            takes_any_batch = others_asked and _takes_any_batch(child)
         observed = Observed(file=file.manifest, size_bytes=file.size_bytes, score=score)
         if built and built.float_format not in (None, *form.float_formats):
             if built.float_format in form.accepted_float_formats:
                 twin = file_from_draft(built.draft, form.emulating(), *at)
-                score, _ = self._score(name, self._checkout(twin.manifest))
+                with self._hosting(self._checkout(twin.manifest)) as child:
+                    score = self._score(name, child)
             why = (
                 f"This target cannot compute in {built.float_format}, so the format was emulated: "
                 "its accuracy is real, but a timing would not be its speed."
             )
             return Examined(observed.model_copy(update={"score": score}), {}, why)
         if (exact := self._found.against_saturation) and self._may_saturate(variant):
-            retrial = Retrial(options=exact, score=self._score(name, path, exact)[0])
-            observed = observed.model_copy(update={"without_saturation": retrial})
-        own_size = self._samples.feeding.natural_batch
+            with suppress(QuantbenchError), self._hosting(path, exact) as child:  # only a diagnosis
+                retrial = Retrial(options=exact, score=self._score(name, child))
+                observed = observed.model_copy(update={"without_saturation": retrial})
         files = {x: path for x in points if takes_any_batch or x.batch_size == own_size}
         if len(files) == len(points):
             return Examined(observed, files, None)
@@ -88,16 +94,16 @@ class Examiner:
     def _checkout(self, manifest: Manifest) -> Path:
         return self._workspace.store.checkout(manifest, self._workspace.new_folder())
 
-    def _score(
-        self, name: str, path: Path, options: Mapping[str, str] | None = None
-    ) -> tuple[Score, bool]:
-        """Also tell whether it takes any batch size."""
-        how = HostedVariant.record_outputs if name == BASELINE else HostedVariant.compare_outputs
+    @contextmanager
+    def _hosting(self, path: Path, options: Mapping[str, str] | None = None) -> Iterator[Child]:
         setup = Setup(threads=usable_cores(), options=dict(options or {}))
         with start_host(self._runtime) as child:
             child.host(HostedVariant, self._runtime, path, setup, self._samples)
-            score = child.call_hosted(how, self._reference, f"Scoring {name}")
-            return score, child.call_hosted(HostedVariant.takes_other_batch_sizes)
+            yield child
+
+    def _score(self, name: str, child: Child) -> Score:
+        how = HostedVariant.record_outputs if name == BASELINE else HostedVariant.compare_outputs
+        return child.call_hosted(how, self._reference, f"Scoring {name}")
 
     def _free_the_batch(self, name: str, path: Path) -> FixedBatch:
         from quantbench_workers.measure.any_batch import copy_for_any_batch
@@ -116,3 +122,10 @@ class Examiner:
         if name == BASELINE:
             self._of_baseline = fixed
         return fixed
+
+
+def _takes_any_batch(child: Child) -> bool:
+    try:
+        return child.call_hosted(HostedVariant.takes_other_batch_sizes)
+    except Crashed:  # such as memory running out, which the timing will meet and report by size
+        return True

@@ -1,5 +1,6 @@
 """One variant, loaded in a child process of its own. The parent tells it when to run."""
 
+import math
 import statistics
 import time
 from collections.abc import Iterator
@@ -22,7 +23,7 @@ from quantbench_workers.measure import vitals
 from quantbench_workers.measure.scoring import Tally
 from quantbench_workers.runtimes.base import Runtime, Setup
 
-MOST_CALLS_IN_A_TURN = 100  # bounds the raw timings of a very small model
+_MOST_CALLS_KEPT = 100  # of a turn; it bounds the raw timings of a very small model
 _STILL_FALLING = 0.98
 _MOST_WARM_UP_TURNS = 40
 
@@ -77,6 +78,7 @@ class HostedVariant:
         """Try one, since a model may declare a free batch and still have the size written in."""
         if self._samples.feeding.fixed_batch:
             return False
+        vitals.keep_within_free_memory()
         try:
             self._engine.run(self._samples.for_timing(3, most=1)[0])
         except Unsupported:
@@ -122,8 +124,9 @@ class HostedVariant:
         calls = self._streams(seconds)
         elapsed = time.perf_counter() - started
         threads = self._setup.threads + self._setup.concurrency - 1
+        kept = calls[:: math.ceil(len(calls) / _MOST_CALLS_KEPT)]
         return Turn(
-            calls_ms=tuple(float(f"{call * 1e3:.5g}") for call in calls),
+            calls_ms=tuple(float(f"{call * 1e3:.5g}") for call in kept),
             calls_per_second=len(calls) / elapsed,
             noise=vitals.Clocks.read().noise_since(before, threads),
         )
@@ -138,7 +141,7 @@ class HostedVariant:
         deadline = time.perf_counter() + seconds
         batches = cycle(self._batches)
         calls = [self._timed_call(batches)]
-        while time.perf_counter() < deadline and len(calls) < MOST_CALLS_IN_A_TURN:
+        while time.perf_counter() < deadline:
             calls.append(self._timed_call(batches))
         return calls
 

@@ -1,5 +1,6 @@
 """A separate pass, after the timing, that finds where a call's time goes."""
 
+import re
 import statistics
 import time
 from collections import defaultdict
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from quantbench.evidence import BatchScan
 from quantbench.result import Kernel, LayerTime, Point, Profile, Work
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.anatomy import Anatomy, is_layer, why_unfolded
@@ -17,6 +19,7 @@ from quantbench_workers.models.files import load_model, save_model
 from quantbench_workers.runtimes.base import Executed, Runtime, Setup
 
 BEFORE_ANY_LAYER = "(before the first layer)"
+_RENAMED = re.compile("(_MatMul)?_quant$")  # by onnxruntime's quantizer
 _LARGEST_SCANNED = 1024
 _LONG_CALL_MS = 20
 
@@ -67,7 +70,7 @@ def by_layer(executed: Sequence[Executed], model: ir.Model, point: Point) -> Pro
     for layer in [None, *model.graph.all_nodes()]:
         if layer in kernels:
             weights, sparse = anatomy.weights_of(layer) if layer else (None, False)
-            name = name_of(layer) if layer else BEFORE_ANY_LAYER
+            name = _RENAMED.sub("", name_of(layer)) if layer else BEFORE_ANY_LAYER
             layers.append(
                 LayerTime(layer=name, weights=weights, sparse=sparse, kernels=tuple(kernels[layer]))
             )
@@ -83,9 +86,7 @@ def _work(executed: Executed, node: ir.Node | None, anatomy: Anatomy) -> Work:
     return "other"
 
 
-def scan_batch_sizes(
-    runtime: Runtime, path: Path, start: Point, samples: Samples
-) -> dict[int, float]:
+def scan_batch_sizes(runtime: Runtime, path: Path, start: Point, samples: Samples) -> BatchScan:
     """Milliseconds a call, doubling the batch until calls are long. Only a rough guide."""
     scan, size = {}, start.batch_size
     with runtime.load(path, Setup(threads=start.threads or 1)) as engine:
@@ -100,4 +101,4 @@ def scan_batch_sizes(
             if scan[size] > _LONG_CALL_MS:
                 break
             size *= 2
-    return scan
+    return BatchScan(start=start, ms_by_size=scan)

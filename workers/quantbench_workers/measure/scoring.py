@@ -36,7 +36,8 @@ class Tally:
     def score(self, expected: int) -> Score:
         """Sum up. Of several outputs the worst counts, so that a large one cannot hide it."""
         worst = max(
-            self._noise,
+            # An output that is all zeros in fp32 has no scale to hold an error against.
+            [name for name in self._noise if self._signal[name]] or self._noise,
             key=lambda name: self._noise[name] / max(self._signal[name], 1e-30),
             default="",
         )

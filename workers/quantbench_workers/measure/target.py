@@ -7,7 +7,7 @@ from contextlib import suppress
 from quantbench.analysis.profiles import worth_explaining
 from quantbench.analysis.speed import measurement_of
 from quantbench.errors import QuantbenchError, Unsupported
-from quantbench.evidence import Built, Measured, Observed, Series
+from quantbench.evidence import BatchScan, Built, Measured, Observed, Series
 from quantbench.jobs.graph import Job, Outcome
 from quantbench.jobs.request import RunRequest
 from quantbench.result import Point, Profile
@@ -33,7 +33,8 @@ def measure_target(
     runtime_name: str, request: RunRequest, outcomes: Mapping[str, Outcome], workspace: Workspace
 ) -> Measured:
     with Helper() as helper:
-        found = helper.call(probe, runtime_name)
+        with device_lock(workspace.lock_dir, exclusive=False):
+            found = helper.call(probe, runtime_name)
         if isinstance(found, Unavailable):
             return Measured(unavailable=found.reason)
         runtime, kind = RUNTIMES[runtime_name], request.model.summary.kind
@@ -85,7 +86,7 @@ class _Bench:
             seen = {"series": series[name], "profiles": self._profile(name, examined[name], points)}
             observed[name] = examined[name].observed.model_copy(update=seen)
         scan = self._scan(examined[BASELINE], series[BASELINE])
-        observed[BASELINE] = observed[BASELINE].model_copy(update={"ms_by_batch_size": scan})
+        observed[BASELINE] = observed[BASELINE].model_copy(update={"scan": scan})
         return observed
 
     def _time(self, examined: Mapping[str, Examined]) -> dict[str, tuple[Series, ...]]:
@@ -118,18 +119,19 @@ class _Bench:
                 )
         return tuple(profiles)
 
-    def _scan(self, examined: Examined, series: tuple[Series, ...]) -> dict[int, float]:
-        first = next((each for each in series if each.status == "ok"), None)
-        if first is None or statistics.median(first.loads[0][0].calls_ms) > _SHORT_CALL_MS:
-            return {}
+    def _scan(self, examined: Examined, series: tuple[Series, ...]) -> BatchScan | None:
+        timed = (each for each in series if each.status == "ok")
+        smallest = min(timed, key=lambda each: each.point.batch_size, default=None)
+        if smallest is None or statistics.median(smallest.loads[0][0].calls_ms) > _SHORT_CALL_MS:
+            return None
         own_size = self._samples.feeding.natural_batch
         # If the batch was freed, that copy is the file of every other size.
         file = examined.files[min(examined.files, key=lambda point: point.batch_size == own_size)]
         with suppress(QuantbenchError):
             return self._helper.call(
-                scan_batch_sizes, self._runtime, file, first.point, self._samples
+                scan_batch_sizes, self._runtime, file, smallest.point, self._samples
             )
-        return {}
+        return None
 
 
 def _built(variant: Variant, outcomes: Mapping[str, Outcome]) -> Built | None:

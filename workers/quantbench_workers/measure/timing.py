@@ -47,7 +47,7 @@ def time_variants(
             point
             for point in open_points
             if load < timing.loads
-            or (spent[point] < timing.seconds and 100 * _margin(everyone, point) > timing.precision)
+            or (spent[point] < timing.seconds and not _is_tight(everyone, point, timing.precision))
         ]
         if not open_points:
             return
@@ -61,14 +61,16 @@ def _runners(everyone: Sequence[Contestant], point: Point) -> list[Contestant]:
     return [contestant for contestant in everyone if contestant.runs_at(point)]
 
 
-def _margin(everyone: Sequence[Contestant], point: Point) -> float:
-    """That of the least certain speed-up or, where there is none, latency."""
+def _is_tight(everyone: Sequence[Contestant], point: Point, percent: float) -> bool:
+    """Whether every speed-up or, where there is none, every latency is known that well."""
     series = [contestant.series(point) for contestant in _runners(everyone, point)]
+    if series and not percent:
+        return False
     if len(series) > 1 and everyone[0].runs_at(point):
         intervals = [speedup_of(each, series[0]) for each in series[1:]]
     else:
         intervals = [median_interval(round_medians(each)) for each in series]
-    return max(map(relative_margin, intervals), default=0.0)
+    return all(100 * relative_margin(interval) <= percent for interval in intervals)
 
 
 def _deal_rounds(

@@ -1,6 +1,5 @@
 """What the system says of a process that is being timed: its memory, and what got in its way."""
 
-import os
 import resource
 import sys
 import time
@@ -47,7 +46,7 @@ class Clocks(NamedTuple):
     wall: float
     others: float  # on all cores together
     waiting: float  # of all of this process's threads together
-    stolen: float  # from one core, on average
+    stolen: float  # from all cores together
 
     @classmethod
     def read(cls) -> Self:
@@ -57,7 +56,7 @@ class Clocks(NamedTuple):
             wall=time.perf_counter(),
             others=system.user + system.nice + system.system - time.process_time(),
             waiting=_waiting_seconds(),
-            stolen=(getattr(system, "steal", 0) + throttled) / (os.cpu_count() or 1),
+            stolen=(getattr(system, "steal", 0) + throttled),
         )
 
     def noise_since(self, earlier: Self, threads: int) -> Noise:
@@ -68,7 +67,7 @@ class Clocks(NamedTuple):
         return Noise(
             other_cores=others / wall,
             waiting=max(waiting, 0) / wall / threads,
-            stolen=stolen / wall,
+            stolen=stolen / (wall * threads + max(others, 0)),
         )
 
 

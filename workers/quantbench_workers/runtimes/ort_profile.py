@@ -12,14 +12,15 @@ import numpy as np
 import onnx_ir as ir
 
 from quantbench_workers.arrays import Tensors
+from quantbench_workers.graph.editing import input_of
 from quantbench_workers.runtimes.base import Executed, call_for_a_profile
 from quantbench_workers.runtimes.ort_session import OPTIMIZED, Session
 
 _PRODUCT = re.compile("Conv|Gemm|MatMul|Attention|LSTM|GRU|RNN|Einsum")
 _CONVERSION = re.compile("(Dynamic|De)?[qQ]uantizeLinear$|Cast$|Reorder|Memcpy")
 _INTEGER = re.compile("QLinear|QGemm|QAttention|DynamicQuantize(MatMul|LSTM)|.*Integer")
-_DECORATION = re.compile(r"^fused |_token_\d+|(_bn|_mul)?_nchwc|/\w+Fusion\b.*")
-# It runs these as depthwise convolutions, and only the name tells.
+_DECORATION = re.compile(r"^fused |_token_\d+|_nchwc|/\w+Fusion\b.*")
+# It runs these as depthwise 1×1 convolutions, and marks their names.
 _DISGUISES = {"_bn_nchwc": "BatchNormalization", "_mul_nchwc": "Mul"}
 _TYPES = {"float": "fp32", "float16": "fp16", "bfloat16": "bf16", "double": "fp64", "uint8": "int8"}
 _CONTAINERS = ("If", "Loop", "Scan")  # their time is that of the nodes within
@@ -49,7 +50,10 @@ def profile_session(load: Callable[[Path], Session], feeds: Tensors) -> list[Exe
 
 
 def _executed(name: str, facts: dict[str, Any], node: ir.Node | None, ms: float) -> Executed:
-    operator = next((real for mark, real in _DISGUISES.items() if mark in name), facts["op_name"])
+    operator, weight = facts["op_name"], input_of(node, 1) if node else None
+    for mark, real in _DISGUISES.items():
+        if mark in name and weight and weight.shape and weight.shape[1:] == (1, 1, 1):
+            operator, name = real, name.replace(mark, "")
     role: Literal["product", "conversion", "other"] = "other"
     if _CONVERSION.match(operator):
         role = "conversion"

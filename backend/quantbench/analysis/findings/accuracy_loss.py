@@ -8,7 +8,8 @@ from quantbench.analysis.quality import judge
 from quantbench.result import Finding
 from quantbench.steps import BASELINE
 
-_NAMED = 3
+_MOST_NAMED = 3
+_ENOUGH = 0.8  # of the error
 _LISTED = 10
 
 
@@ -32,13 +33,20 @@ def accuracy_loss(case: Case) -> Finding | None:
     spec = with_preset(case, "int8")
     if culprits:
         step = culprits[0][2]
-        named = {layer: noise for noise, layer, own, _ in culprits[:_NAMED] if own == step}
+        named: dict[str, float] = {}
+        for noise, layer, own, _ in culprits[:_MOST_NAMED]:
+            if own == step and sum(named.values()) < _ENOUGH * total:
+                named[layer] = noise
         message += f" {sum(named.values()) / total:.0%} of the error comes from {', '.join(named)}."
         remedy = f"Add exclude: {json.dumps(list(named))} to its {step} step"
         remedy += ", or let the auto preset choose." if step == "quantize" else "."
         spec = excluding(case, step, list(named))
         if len(named) == sum(len(each.changed) for each in case.variant.steps if each.step == step):
             remedy, spec = f"Those are all its layers, so do without the {step} step.", None
+    if not verdict.certain:
+        message += " With so few samples, the miss may be chance."
+        if verdict.more_samples:
+            remedy = f"About {verdict.more_samples:,} more samples would tell. {remedy}"
     return case.finding(
         "accuracy-loss",
         message=message,

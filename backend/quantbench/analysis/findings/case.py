@@ -6,13 +6,11 @@ from functools import cached_property
 
 from pydantic import JsonValue
 
-from quantbench.analysis.profiles import worth_explaining
+from quantbench.analysis.profiles import GOOD_SPEEDUP, worth_explaining
 from quantbench.evidence import Observed
 from quantbench.result import Finding, Measurement, Profile, Quality, Target, VariantResult
 from quantbench.spec import Spec
 from quantbench.steps import BASELINE
-
-_GOOD_SPEEDUP = 1.25  # a variant that gains this much is not asked why it gains no more
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,11 @@ class Case:
     @property
     def disappoints(self) -> bool:
         speedup = self.focus.speedup if self.focus else None
-        return self.variant.name != BASELINE and bool(speedup and speedup.value < _GOOD_SPEEDUP)
+        return self.variant.name != BASELINE and bool(speedup and speedup.value < GOOD_SPEEDUP)
+
+    @property
+    def lacks_sparse_kernels(self) -> bool:
+        return self.target.environment.get("sparse_kernels") is False
 
     def finding(
         self,

@@ -7,7 +7,7 @@ from quantbench.steps import BASELINE
 
 
 def no_sparse_kernels(case: Case) -> Finding | None:
-    if case.variant.name == BASELINE or case.target.environment.get("sparse_kernels") is not False:
+    if case.variant.name == BASELINE or not case.lacks_sparse_kernels:
         return None
     if not (profile := case.profile) or not (sparse := [x for x in profile.layers if x.sparse]):
         return None

@@ -9,8 +9,11 @@ _NEARLY_FULL = 1.25  # times the least that a sample can cost
 
 
 def overhead_bound(case: Case) -> Finding | None:
-    focus, scan = case.focus, case.observed_of_baseline.ms_by_batch_size
-    if not (case.disappoints and focus and focus.latency_ms and focus.batch_size in scan):
+    focus, scanned = case.focus, case.observed_of_baseline.scan
+    if not (case.disappoints and focus and focus.latency_ms and scanned):
+        return None
+    scan, start = scanned.ms_by_size, scanned.start
+    if focus.batch_size not in scan or (focus.axes, focus.threads) != (start.axes, start.threads):
         return None
     each_sample = {size: ms / size for size, ms in scan.items()}
     least = min(each_sample.values())

@@ -29,5 +29,5 @@ def sparse_not_chosen(case: Case) -> Finding | None:
             "layers": {layer.layer: why[layer.layer] for layer in dense},
             "share_of_time": ms / profile.ms,
         },
-        explains_ms=ms / 2,
+        explains_ms=None if case.lacks_sparse_kernels else ms / 2,
     )

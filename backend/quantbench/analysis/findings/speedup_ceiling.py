@@ -27,7 +27,7 @@ def speedup_ceiling(case: Case) -> Finding | None:
         f"{at_best}, it would be {ceiling:.2f}× as fast. The rest goes to {named(rest)}.",
         "To gain more than that, make those other operators cheaper in the model itself.",
         {"share_of_time": ms / baseline.ms, "ceiling": ceiling, "other_ms": dict(rest)},
-        explains_ms=baseline.ms - ms,
+        explains_ms=None if case.lacks_sparse_kernels and not narrowed else baseline.ms - ms,
     )
 
 
