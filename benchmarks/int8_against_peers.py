@@ -26,7 +26,7 @@ REFERENCE = "ort-static"
 def compare(workload: Path, peer_python: str, scratch: Path) -> None:
     peers = [REFERENCE, "ort-static-7bit", "nncf"]
     if is_transformer(workload):
-        peers += ["ort-dynamic", "ort-dynamic-per-channel"]
+        peers += ["ort-dynamic", "ort-dynamic-7bit"]
     files = {name: scratch / f"{name}.onnx" for name in [*OURS, *peers]}
     costs: dict[str, Cost] = {}
     for name, step in OURS.items():

@@ -47,10 +47,12 @@ def onnxruntime_static(workload: Path, output: Path, *, reduce_range: bool) -> N
     )
 
 
-def onnxruntime_dynamic(workload: Path, output: Path, *, per_channel: bool) -> None:
+def onnxruntime_dynamic(workload: Path, output: Path, *, seven_bits: bool) -> None:
     from onnxruntime import quantization
 
-    quantization.quantize_dynamic(workload / "model.onnx", output, per_channel=per_channel)
+    quantization.quantize_dynamic(
+        workload / "model.onnx", output, per_channel=seven_bits, reduce_range=seven_bits
+    )
 
 
 def nncf_defaults(workload: Path, output: Path) -> None:
@@ -67,6 +69,6 @@ if __name__ == "__main__":
     if recipe.startswith("ort-static"):
         onnxruntime_static(folder, file, reduce_range=recipe.endswith("7bit"))
     elif recipe.startswith("ort-dynamic"):
-        onnxruntime_dynamic(folder, file, per_channel=recipe.endswith("per-channel"))
+        onnxruntime_dynamic(folder, file, seven_bits=recipe.endswith("7bit"))
     else:
         nncf_defaults(folder, file)

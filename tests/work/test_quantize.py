@@ -6,8 +6,8 @@ from onnx import TensorProto
 
 from quantbench.errors import BadSpec, Unsupported
 from quantbench_workers.forms import CPU_WITH_DOT_PRODUCTS, CPU_WITHOUT_VNNI, TENSORRT
-from tests.builders import Net, classifier, images
-from tests.work.harness import compress
+from tests.builders import Net, classifier, images, run_model
+from tests.work.harness import compress, prepared
 
 DATA = {"image": images(64)}
 LAYERS = ("stem", "inner", "outer", "head")
@@ -189,3 +189,30 @@ def test_a_model_without_layers_is_refused_rather_than_returned_unchanged():
     model = net.model(net.relu(net.input("x", "batch", 4)))
     with pytest.raises(Unsupported, match="No layer"):
         compress(model, {"x": net.random(8, 4)})
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_folded"), [((), True), ((1, 4, 1, 1), True), ((4, 1, 1), True), ((4,), False)]
+)
+def test_a_gain_and_bias_in_nodes_of_their_own_are_folded_if_they_go_by_channel(shape, is_folded):
+    net = Net()
+    x = net.op("Mul", net.random(*shape), net.conv(net.input("x", "batch", 3, 4, 4), 3, 4))
+    model, feeds = net.model(net.op("Add", x, net.random(*shape))), {"x": net.random(2, 3, 4, 4)}
+
+    folded = prepared(model)
+
+    assert (len(folded.graph.node) == 1) == is_folded
+    np.testing.assert_allclose(run_model(folded, feeds), run_model(model, feeds), atol=1e-5)
+
+
+def test_small_probabilities_are_no_reason_to_give_up_layers():
+    net = Net()
+    logits = net.op(
+        "Mul", net.gemm(net.relu(net.gemm(net.input("x", "batch", 16), 16, 32)), 32, 3), 6.0
+    )
+    rare = net.op("Add", logits, np.array([14.0, 0, 0]))
+
+    result = compress(net.model(net.op("Softmax", rare)), {"x": net.random(64, 16, scale=0.5)})
+
+    assert (result.report.skipped, result.report.partly) == ({}, {})
+    assert result.operators["DynamicQuantizeLinear"] == 0

@@ -91,8 +91,9 @@ def judge(quality: Quality, limits: Limits) -> Judgement:
         kept = drop.value <= limits.max_drop
         certain = drop.high <= limits.max_drop if kept else drop.low > limits.max_drop
         phrase = f"loses {drop.value:.1f} points of top-1" if drop.value > 0 else "loses no top-1"
+        limit = f"your limit of {limits.max_drop:g} point{'' if limits.max_drop == 1 else 's'}"
         more = None if certain else _more_samples(drop, limits.max_drop, quality.samples)
-        return Judgement(kept, certain, phrase, f"your limit of {limits.max_drop:g}", more)
+        return Judgement(kept, certain, phrase, limit, more)
     if share := quality.agreement_interval:
         least = limits.min_agreement
         kept = share.value >= least

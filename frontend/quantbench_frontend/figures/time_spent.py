@@ -32,7 +32,10 @@ def time_by_work(compared: SideBySide) -> go.Figure:
                 orientation="h",
                 x=times,
                 y=list(map(parts.literal, profiles)),
-                marker={"color": colour, "pattern": {"shape": pattern, "solidity": 0.12}},
+                marker={
+                    "color": colour,
+                    "pattern": {"shape": pattern, "fillmode": "overlay", "solidity": 0.08},
+                },
                 hovertext=[
                     f"{wording.milliseconds(ms)}, {ms / (profile.ms or 1):.0%}"
                     for ms, profile in zip(times, profiles.values(), strict=True)

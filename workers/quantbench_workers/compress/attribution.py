@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import onnx_ir as ir
 
 from quantbench.analysis.quality import sqnr_db
 from quantbench.result import LayerError
@@ -13,7 +14,7 @@ from quantbench_workers.compress.draft import Draft
 from quantbench_workers.compress.fidelity import Fidelity, as_on_this_processor
 from quantbench_workers.compress.rig import Rig
 from quantbench_workers.data.samples import Samples
-from quantbench_workers.graph.editing import name_of
+from quantbench_workers.graph.editing import name_of, only_reader, operator
 from quantbench_workers.graph.layers import find_layers
 
 SAMPLES = 8
@@ -48,7 +49,9 @@ def layer_errors(
 def _errors_so_far(
     untouched: Draft, changed: Draft, samples: Samples, rig: Rig
 ) -> dict[str, float]:
-    outputs = {layer.name: name_of(layer.output) for layer in find_layers(untouched.model)}
+    outputs = {
+        layer.name: name_of(_as_passed_on(layer.output)) for layer in find_layers(untouched.model)
+    }
     streams = (
         rig.watch(model, filter(None, outputs.values()), samples, "Comparing layers")
         for model in (untouched.model, as_on_this_processor(changed))
@@ -65,3 +68,12 @@ def _errors_so_far(
         for layer, name in outputs.items()
         if name in signal
     }
+
+
+def _as_passed_on(value: ir.Value) -> ir.Value:
+    """After any residual sum and activation: what a Relu discards is clipped on purpose."""
+    for operators in (("Add",), ("Relu", "Clip")):
+        reader = only_reader(value)
+        if reader is not None and operator(reader) in operators:
+            value = reader.outputs[0]
+    return value

@@ -41,10 +41,21 @@ class Fidelity:
     def of(self, draft: Draft, most_calls: int | None = None) -> float:
         """The SQNR, in dB, of the output that fares worst."""
         session = self._rig.load(as_on_this_processor(draft))
-        got = [session.run(feeds) for feeds in self._feeds[:most_calls]]
+        return self._sqnr(self._wanted, [session.run(feeds) for feeds in self._feeds[:most_calls]])
+
+    def put_worst_first(self, draft: Draft) -> None:
+        """So that a few calls show the error, even if most samples do not have it."""
+        session = self._rig.load(as_on_this_processor(draft))
+        calls = sorted(
+            zip(self._feeds, self._wanted, strict=True),
+            key=lambda call: self._sqnr([call[1]], [session.run(call[0])]),
+        )
+        self._feeds, self._wanted = [feeds for feeds, _ in calls], [wanted for _, wanted in calls]
+
+    def _sqnr(self, wanted: Sequence[Tensors], got: Sequence[Tensors]) -> float:
         names = [name for name, array in self._wanted[0].items() if array.dtype.kind in "fiub"]
         floats = [name for name in names if self._wanted[0][name].dtype.kind == "f"]
-        pairs = list(zip(self._wanted, got, strict=False))
+        pairs = list(zip(wanted, got, strict=False))
         by_output = (_worst([(a[name], b[name]) for a, b in pairs]) for name in floats or names)
         return min(by_output, default=EXACT_DB)
 
@@ -62,7 +73,9 @@ def _worst(pairs: Sequence[tuple[Array, Array]]) -> float:
         noises.append(np.square(wanted - got))
     figures = [sqnr_db(sum(each.sum() for each in signals), sum(each.sum() for each in noises))]
     for axis in (1, -1) if all(each.ndim > 1 for each in signals) else ():
-        if len({each.shape[axis] for each in signals}) == 1:
+        # Probabilities differ widely in size, and yet are all of one kind.
+        are_shares = all(np.allclose(wanted.sum(axis), 1, atol=1e-3) for wanted, _ in pairs)
+        if len({each.shape[axis] for each in signals}) == 1 and not are_shares:
             signal, noise = (_by_channel(arrays, axis).sum(axis=1) for arrays in (signals, noises))
             peaks = np.sqrt(_by_channel(signals, axis).max(axis=1))
             figures += [sqnr_db(signal[kind].sum(), noise[kind].sum()) for kind in _kinds(peaks)]

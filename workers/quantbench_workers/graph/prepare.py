@@ -3,6 +3,7 @@
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
+from quantbench_workers.graph.fold_affine import fold_affine
 from quantbench_workers.graph.fold_batchnorm import fold_batchnorm
 from quantbench_workers.graph.fold_constants import fold_constants
 from quantbench_workers.graph.name_everything import name_everything
@@ -29,7 +30,7 @@ def prepare(model: ir.Model) -> ir.Model:
     lift_constants(model)
     model = raise_opset(model, PER_CHANNEL_OPSET)
     lift_constants(model)  # the conversion turns attributes into Constant nodes
-    for rewrite in (widen_half, fold_constants, simplify_gemm, fold_batchnorm):
+    for rewrite in (widen_half, fold_constants, simplify_gemm, fold_affine, fold_batchnorm):
         rewrite(model)
         tidy(model)
     passes.IdentityEliminationPass()(model)

@@ -3,12 +3,14 @@
 from quantbench.analysis.findings.case import Case
 from quantbench.result import Finding
 
+_TELLING_SHARE = 0.15
+
 
 def no_int8_instructions(case: Case) -> Finding | None:
     environment = case.target.environment
     if not case.disappoints or environment.get("int8_instructions") != [] or not case.profile:
         return None
-    if not (ms := case.profile.ms_of("integer")):
+    if (ms := case.profile.ms_of("integer")) < _TELLING_SHARE * case.profile.ms:
         return None
     return case.finding(
         "no-int8-instructions",

@@ -23,7 +23,7 @@ def slow_int8_kernels(case: Case) -> Finding | None:
     return case.finding(
         "slow-int8-kernels",
         f"int8 really ran in {named(times)}, but took {in_int8 / in_float:.1f}× as long as float. "
-        "Thin, grouped and depthwise layers have too little arithmetic to repay its rescaling.",
+        "That is usual where there is little arithmetic, as in thin, grouped or depthwise layers.",
         remedy,
         {
             "layers": [

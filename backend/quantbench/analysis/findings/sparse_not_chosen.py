@@ -1,6 +1,6 @@
 """sparse-not-chosen: layers that could not take the 2:4 pattern."""
 
-from quantbench.analysis.findings.case import Case, named
+from quantbench.analysis.findings.case import Case
 from quantbench.result import Finding
 
 _TELLING_SHARE = 0.05
@@ -22,8 +22,8 @@ def sparse_not_chosen(case: Case) -> Finding | None:
     slowest = max(dense, key=lambda layer: layer.ms).layer
     return case.finding(
         "sparse-not-chosen",
-        f"{ms / profile.ms:.0%} of the time goes to layers that stayed dense: "
-        f"{named(layer.layer for layer in dense)}. For {slowest}, {why[slowest]}.",
+        f"{ms / profile.ms:.0%} of the time goes to layers that stayed dense. "
+        f"The costliest is {slowest}: {why[slowest]}.",
         "Only convolutions and matrix products whose input channels come in fours can be pruned.",
         {
             "layers": {layer.layer: why[layer.layer] for layer in dense},

@@ -17,7 +17,11 @@ def speedup_ceiling(case: Case) -> Finding | None:
     gaining = narrowed or {layer.layer for layer in profile.layers if layer.sparse}
     ms = sum(layer.ms_of("integer", "float") for layer in baseline.layers if layer.layer in gaining)
     # Skipping zeros halves a layer's arithmetic at best; a narrower format has no such bound.
-    at_best, saved = ("took no time at all", ms) if narrowed else ("took half the time", ms / 2)
+    at_best, saved = (
+        ("took no time at all", ms)
+        if narrowed
+        else ("took half the time, the best that 2:4 kernels can do", ms / 2)
+    )
     if not ms or baseline.ms >= _LOW_CEILING * (baseline.ms - saved):
         return None
     ceiling, rest = baseline.ms / (baseline.ms - saved), _the_rest(baseline, gaining)
@@ -25,9 +29,21 @@ def speedup_ceiling(case: Case) -> Finding | None:
         "speedup-ceiling",
         f"The layers that this variant changes take {ms / baseline.ms:.0%} of fp32's time. If they "
         f"{at_best}, it would be {ceiling:.2f}× as fast. The rest goes to {named(rest)}.",
-        "To gain more than that, make those other operators cheaper in the model itself.",
+        _remedy(case, baseline, ms),
         {"share_of_time": ms / baseline.ms, "ceiling": ceiling, "other_ms": dict(rest)},
         explains_ms=None if case.lacks_sparse_kernels and not narrowed else baseline.ms - ms,
+    )
+
+
+def _remedy(case: Case, baseline: Profile, gaining_ms: float) -> str:
+    why = {name: reason for step in case.variant.steps for name, reason in step.skipped.items()}
+    spared = {x.layer: x.ms_of("float") for x in baseline.layers if x.weights and x.layer in why}
+    if sum(spared.values()) <= gaining_ms:
+        return "To gain more than that, make those other operators cheaper in the model itself."
+    costliest = max(spared, key=spared.__getitem__)
+    return (
+        f"More time is in the layers that it left alone, such as {costliest}: {why[costliest]}. "
+        "The result gives the reason for each."
     )
 
 

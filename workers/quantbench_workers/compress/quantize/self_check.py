@@ -10,8 +10,9 @@ from quantbench_workers.compress.quantize.plan import IntegerPlan, Mode
 from quantbench_workers.graph.layers import Kind, Layer
 
 GOOD_DB = 27.0  # from here on, nothing is worth giving up speed for
-RUINED_DB = 20.0  # below this, anything is
+RUINED_DB = 20.0  # below this, nearly anything is
 _DOMINANT = 0.25  # between the two, a layer must cause this share of the noise
+_TRIFLING = 0.01  # and even below them, this share
 _MENDED_DB = 6.0  # a milder remedy must cut the layer's own noise by this much
 _HEAVY = 0.1  # with this share of the weights, a layer keeps them as integers if it can
 _CALLS_FOR_ONE_LAYER = 8
@@ -34,12 +35,13 @@ def self_check(
     current, changes = sqnr(plan), {}
     if current >= GOOD_DB:
         return Checked(plan, current, {})
+    fidelity.put_worst_first(replace(draft, integers=plan))
     names = progress.track("Finding the layers that lose accuracy", plan.modes, len(plan.modes))
     alone = {name: sqnr(plan.only([name]), _CALLS_FOR_ONE_LAYER) for name in names}
     total_size = sum(layer.size for layer in layers.values())
     for name in sorted(alone, key=alone.__getitem__):
         share = 10 ** (min(current - alone[name], 0) / 10)
-        if current >= GOOD_DB or (current >= RUINED_DB and share < _DOMINANT):
+        if current >= GOOD_DB or share < (_DOMINANT if current >= RUINED_DB else _TRIFLING):
             break
         milder = _milder_modes(layers[name], plan.modes[name], layers[name].size / total_size)
         enough = max(alone[name] + _MENDED_DB, GOOD_DB)
