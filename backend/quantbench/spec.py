@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from itertools import product
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
@@ -79,9 +80,10 @@ class Variant(Written):
     @field_validator("name")
     @classmethod
     def _fit_for_a_file_name(cls, name: str) -> str:
+        name = unicodedata.normalize("NFC", name)  # macOS writes accents apart from their letters
         if not re.fullmatch(r"\w[\w .+-]{0,59}", name):
             raise ValueError(
-                f"'{name}' cannot name a file. Use up to 60 letters, digits, spaces and . + - _, "
+                f"{name!r} cannot name a file. Use up to 60 letters, digits, spaces and . + - _, "
                 "and start with a letter or a digit."
             )
         return name

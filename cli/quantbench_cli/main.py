@@ -1,5 +1,6 @@
 """The `quantbench` command. Each command imports its machinery late, so that --help is quick."""
 
+import io
 import logging
 import os
 import signal
@@ -46,6 +47,8 @@ def main() -> None:
     if debugging:
         logging.basicConfig()
         logging.getLogger("quantbench_workers").setLevel(logging.DEBUG)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # not every encoding has × and –
+        sys.stdout.reconfigure(errors="replace")
     # As an exception, so that children are ended and scratch files removed on the way out.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

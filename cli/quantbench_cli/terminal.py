@@ -71,6 +71,11 @@ def print_result(result: Result, command_for: Callable[[Finding], str] | None = 
     if not console.is_terminal:
         console.width = max(console.width, 120)
     for table in variant_tables(result):
+        if table.target.status != "ok":
+            console.print(
+                f"{table.title} {table.target.status}: {table.target.reason}", soft_wrap=True
+            )
+            continue
         console.print(_drawn(table))
         for row in table.rows:
             if row.reason:

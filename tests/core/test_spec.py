@@ -110,3 +110,8 @@ def test_anything_gives_a_spec_or_a_bad_spec(written):
         assert error.cause.startswith("The spec")  # noqa: PT017
     else:
         assert names(spec)[0] == "fp32"
+
+
+def test_an_accent_is_the_same_however_it_was_typed():
+    spec = parse_spec({"variants": [{"name": "cafe\u0301", "steps": ["quantize"]}]})
+    assert spec.variants[-1].name == "caf\u00e9"

@@ -114,6 +114,11 @@ def test_two_of_four_on_a_processor(diagnose):
     assert "no-sparse-kernels" not in diagnose(*wide(), int8())
 
 
+def test_missing_sparse_kernels_outrank_what_would_only_matter_with_them(diagnose):
+    findings = list(diagnose(*convolutions(4, 2), SPARSE, scan=True))
+    assert (findings[0], "overhead-bound" in findings) == ("no-sparse-kernels", True)
+
+
 def test_a_layer_whose_channels_do_not_come_in_fours(diagnose):
     net = Net()
     x = net.conv(net.input("x", "batch", 62, 16, 16), 62, 64, name="odd")

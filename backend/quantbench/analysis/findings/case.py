@@ -52,6 +52,13 @@ class Case:
     def lacks_sparse_kernels(self) -> bool:
         return self.target.environment.get("sparse_kernels") is False
 
+    @property
+    def is_pruned_in_vain(self) -> bool:
+        """If so, that alone is why it is not faster, and other causes explain none of its time."""
+        layers = self.profile.layers if self.profile else ()
+        only_pruned = any(x.sparse for x in layers) and all(x.weights != "integer" for x in layers)
+        return only_pruned and self.lacks_sparse_kernels
+
     def finding(
         self,
         code: str,

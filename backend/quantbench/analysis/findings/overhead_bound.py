@@ -21,6 +21,7 @@ def overhead_bound(case: Case) -> Finding | None:
     if overhead < _TELLING_SHARE:
         return None
     full = min(size for size, ms in each_sample.items() if ms <= _NEARLY_FULL * least)
+    fixed_ms = min(overhead * scan[focus.batch_size], focus.latency_ms.p50)
     return case.finding(
         "overhead-bound",
         f"At batch size {focus.batch_size} the work is too small to fill the device: "
@@ -32,6 +33,6 @@ def overhead_bound(case: Case) -> Finding | None:
             "batch_size": full,
             "fp32_ms_by_batch_size": {str(size): ms for size, ms in scan.items()},
         },
-        explains_ms=min(overhead * scan[focus.batch_size], focus.latency_ms.p50),
+        explains_ms=None if case.is_pruned_in_vain else fixed_ms,
         spec=with_settings(case, "sweep", batch_sizes=[full, focus.batch_size]),
     )

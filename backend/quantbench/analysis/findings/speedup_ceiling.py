@@ -31,7 +31,7 @@ def speedup_ceiling(case: Case) -> Finding | None:
         f"{at_best}, it would be {ceiling:.2f}× as fast. The rest goes to {named(rest)}.",
         _remedy(case, baseline, ms),
         {"share_of_time": ms / baseline.ms, "ceiling": ceiling, "other_ms": dict(rest)},
-        explains_ms=None if case.lacks_sparse_kernels and not narrowed else baseline.ms - ms,
+        explains_ms=None if case.is_pruned_in_vain else baseline.ms - ms,
     )
 
 
