@@ -42,8 +42,9 @@ def profile_session(load: Callable[[Path], Session], feeds: Tensors) -> list[Exe
             name = event["name"].removesuffix("_kernel_time")
             _, by_call = kernels.setdefault(name, (event["args"], [0.0] * len(starts)))
             by_call[bisect_right(starts, event["ts"]) - 1] += event["dur"] / 1e3
+    # The lower quartile of the warm calls, since a disturbance only ever adds time.
     return [
-        _executed(name, facts, nodes.get(name), float(np.median(by_call[1:])))
+        _executed(name, facts, nodes.get(name), float(np.percentile(by_call[1:], 25)))
         for name, (facts, by_call) in kernels.items()
         if facts["op_name"] not in _CONTAINERS
     ]
