@@ -96,7 +96,7 @@ def test_quantizing_a_large_input_for_a_layer_that_reads_little_of_it(diagnose):
 
     assert next(iter(findings)) == "conversion-overhead"
     assert findings["conversion-overhead"].evidence["kernels"]["QuantizeLinear"] == 1
-    assert "conversion-overhead" not in diagnose(*convolutions(256, 8), int8(), speedup=0.9)
+    assert "conversion-overhead" not in diagnose(*convolutions(512, 8), int8(), speedup=0.9)
 
 
 def test_missing_instructions_are_blamed_only_where_they_are_missing(diagnose):

@@ -1,5 +1,6 @@
 """The measure job, on a runtime that crashes on cue."""
 
+from collections import Counter
 from itertools import groupby
 
 import pytest
@@ -48,5 +49,6 @@ def test_a_crash_at_one_size_keeps_the_others_and_turns_alternate(measure, tmp_p
     assert [each.shapes["image"][0] for each in result.variant("fp32").measurements] == [8, 2]
     calls = [line.split() for line in (tmp_path / "calls").read_text().splitlines()]
     turns = [process for process, _ in groupby(pid for pid, batch in calls if batch == "2")]
-    assert len(set(turns)) == 4  # two variants, loaded twice, each in a process of its own
+    # Two variants, loaded twice, each in a process of its own. The scan of sizes takes no turns.
+    assert sum(count > 1 for count in Counter(turns).values()) == 4
     assert len(turns) > 10
