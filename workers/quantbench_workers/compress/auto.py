@@ -23,6 +23,7 @@ from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.layers import find_layers
 from quantbench_workers.measure.profiling import by_layer
 from quantbench_workers.measure.scoring import Tally
+from quantbench_workers.runtimes.base import seconds_for_a_call
 from quantbench_workers.runtimes.ort_profile import profile_session
 from quantbench_workers.runtimes.ort_session import Session
 
@@ -194,9 +195,7 @@ class _Search:
         def turn(which: Session) -> float:
             calls: list[float] = []
             while sum(calls) < _TURN_SECONDS:
-                started = time.perf_counter()
-                which.run(feeds)
-                calls.append(time.perf_counter() - started)
+                calls.append(seconds_for_a_call(which, feeds))
             return float(np.median(calls))
 
         ratios: list[float] = []

@@ -3,7 +3,6 @@
 import math
 import statistics
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import cycle
@@ -21,7 +20,7 @@ from quantbench_workers.child import Child
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.measure import vitals
 from quantbench_workers.measure.scoring import Tally
-from quantbench_workers.runtimes.base import Runtime, Setup
+from quantbench_workers.runtimes.base import Runtime, Setup, seconds_for_a_call
 
 _MOST_CALLS_KEPT = 100  # of a turn; it bounds the raw timings of a very small model
 _STILL_FALLING = 0.98
@@ -123,12 +122,11 @@ class HostedVariant:
         before, started = vitals.Clocks.read(), time.perf_counter()
         calls = self._streams(seconds)
         elapsed = time.perf_counter() - started
-        threads = self._setup.threads + self._setup.concurrency - 1
         kept = calls[:: math.ceil(len(calls) / _MOST_CALLS_KEPT)]
         return Turn(
             calls_ms=tuple(float(f"{call * 1e3:.5g}") for call in kept),
             calls_per_second=len(calls) / elapsed,
-            noise=vitals.Clocks.read().noise_since(before, threads),
+            noise=vitals.Clocks.read().noise_since(before, self._setup.all_threads),
         )
 
     def _streams(self, seconds: float) -> list[float]:
@@ -140,13 +138,7 @@ class HostedVariant:
     def _stream(self, seconds: float) -> list[float]:
         deadline = time.perf_counter() + seconds
         batches = cycle(self._batches)
-        calls = [self._timed_call(batches)]
+        calls = [seconds_for_a_call(self._engine, next(batches))]
         while time.perf_counter() < deadline:
-            calls.append(self._timed_call(batches))
+            calls.append(seconds_for_a_call(self._engine, next(batches)))
         return calls
-
-    def _timed_call(self, batches: Iterator[Tensors]) -> float:
-        feeds = next(batches)
-        started = time.perf_counter()
-        self._engine.run(feeds)
-        return time.perf_counter() - started

@@ -2,7 +2,6 @@
 
 import re
 import statistics
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +15,7 @@ from quantbench_workers.graph.anatomy import Anatomy, is_layer, why_unfolded
 from quantbench_workers.graph.editing import name_of
 from quantbench_workers.graph.prepare import flatten_and_name
 from quantbench_workers.models.files import load_model, save_model
-from quantbench_workers.runtimes.base import Executed, Runtime, Setup
+from quantbench_workers.runtimes.base import Executed, Runtime, Setup, seconds_for_a_call
 
 BEFORE_ANY_LAYER = "(before the first layer)"
 _RENAMED = re.compile("(_MatMul)?_quant$")  # by onnxruntime's quantizer
@@ -94,9 +93,7 @@ def scan_batch_sizes(runtime: Runtime, path: Path, start: Point, samples: Sample
             [feeds] = samples.for_timing(size, start.axes, most=1)
             calls: list[float] = []
             while len(calls) < 5 or sum(calls) < _LONG_CALL_MS:
-                started = time.perf_counter()
-                engine.run(feeds)
-                calls.append((time.perf_counter() - started) * 1e3)
+                calls.append(seconds_for_a_call(engine, feeds) * 1e3)
             scan[size] = statistics.median(calls)
             if scan[size] > _LONG_CALL_MS:
                 break

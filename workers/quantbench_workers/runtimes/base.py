@@ -34,6 +34,11 @@ class Setup(Record):
     concurrency: int = 1
     options: dict[str, str] = {}
 
+    @property
+    def all_threads(self) -> int:
+        """Each caller beyond the first brings one thread more."""
+        return self.threads + self.concurrency - 1
+
 
 class Executed(NamedTuple):
     """One kernel in a runtime's own profile."""
@@ -66,6 +71,12 @@ class Runtime(Protocol):
 
     def profile(self, model: Path, setup: Setup, feeds: Tensors) -> list[Executed]:
         """Load anew, and give the kernels of a typical warm call, in running order."""
+
+
+def seconds_for_a_call(engine: Engine, feeds: Tensors) -> float:
+    started = time.perf_counter()
+    engine.run(feeds)
+    return time.perf_counter() - started
 
 
 def call_for_a_profile(engine: Engine, feeds: Tensors) -> int:

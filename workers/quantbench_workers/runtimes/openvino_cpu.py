@@ -84,9 +84,10 @@ class _Compiled:
     def __init__(self, model: Path, setup: Setup) -> None:
         import openvino
 
-        # As many threads in all as onnxruntime has, whose callers each join its pool.
-        threads = setup.threads + setup.concurrency - 1
-        config = {"INFERENCE_NUM_THREADS": str(threads), "NUM_STREAMS": str(setup.concurrency)}
+        config = {
+            "INFERENCE_NUM_THREADS": str(setup.all_threads),
+            "NUM_STREAMS": str(setup.concurrency),
+        }
         try:
             frontend = openvino.frontend.FrontEndManager().load_by_framework("onnx")
             graph = frontend.convert(frontend.load(str(model)))
