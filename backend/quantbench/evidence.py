@@ -17,6 +17,7 @@ class Built(Record):
     draft: Manifest
     steps: tuple[StepReport, ...]
     float_format: FloatFormat | None = None
+    earlier: tuple[Manifest, ...] = ()  # the Draft after each step but the last
 
 
 class Score(Record):
@@ -90,6 +91,7 @@ class Observed(Record):
     file: Manifest | None = None
     size_bytes: int | None = None
     score: Score | None = None
+    earlier_scores: tuple[Score | None, ...] = ()  # of `Built.earlier`
     without_saturation: Retrial | None = None
     fixed_batch: FixedBatch | None = None
     series: tuple[Series, ...] = ()

@@ -12,6 +12,7 @@ from quantbench.steps import BASELINE
 Status = Literal["ok", "failed", "skipped"]
 Verdict = Literal["faster", "slower", "same", "unsure"]
 Work = Literal["integer", "float", "conversion", "other"]
+Ending = Literal["finished", "stopped early", "out of time", "diverged"]
 
 EXACT_DB = 150.0  # the SQNR of identical outputs, since JSON has no infinity
 
@@ -193,6 +194,22 @@ class Trial(Record):
     chosen: bool
 
 
+class TunedPart(Record):
+    """Layers that were trained together. SQNRs are of their output, on set-aside samples."""
+
+    layers: tuple[str, ...]
+    weight_bits: int | None = None
+    iterations: int
+    before_db: float
+    after_db: float  # of the best state, which is the one that was kept
+    ending: Ending
+    losses: tuple[float, ...]  # on the training samples, at even steps
+
+    @property
+    def improved(self) -> bool:
+        return self.after_db > self.before_db
+
+
 class StepReport(Record):
     """What one step of a recipe did."""
 
@@ -205,6 +222,8 @@ class StepReport(Record):
     errors: tuple[LayerError, ...] = ()  # of the changed layers, in the order in which they run
     overflowing: dict[str, float] = {}  # tensor too large for fp16: the largest value seen
     trials: tuple[Trial, ...] = ()
+    parts: tuple[TunedPart, ...] = ()
+    quality: tuple[Quality, ...] = ()  # of the model as it stood after this step, by target
 
 
 class VariantResult(Record):

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from quantbench.errors import suggest
 from quantbench.record import Written
 from quantbench.result import Limits, Point
-from quantbench.steps import BASELINE, PRESETS, Step
+from quantbench.steps import BASELINE, PRESETS, Step, in_running_order
 
 RuntimeName = Literal[
     "onnxruntime-cpu",
@@ -91,10 +91,23 @@ class Variant(Written):
     @field_validator("steps")
     @classmethod
     def _one_number_format(cls, steps: tuple[Step, ...]) -> tuple[Step, ...]:
-        if len(formats := [step.name for step in steps if not step.prune]) > 1:
+        if len(formats := [step.name for step in steps if not (step.prune or step.tunes)]) > 1:
             raise ValueError(
                 f"{' and '.join(formats)} each choose the number format. Keep one of them."
             )
+        return steps
+
+    @field_validator("steps")
+    @classmethod
+    def _something_to_tune(cls, steps: tuple[Step, ...]) -> tuple[Step, ...]:
+        ordered = in_running_order(steps)
+        for index, step in enumerate(ordered):
+            if step.adaround and not any(each.quantize or each.auto for each in ordered[:index]):
+                raise ValueError("adaround has no rounding to learn. Put quantize before it.")
+            if step.tunes and not index:
+                raise ValueError(
+                    f"{step.name} has no loss to win back. Put prune, quantize or cast before it."
+                )
         return steps
 
     @model_validator(mode="after")

@@ -23,35 +23,40 @@ def parse_spec(written: object) -> Spec:
         raise _explain(error.errors()[0]) from error
 
 
-def decode_spec(content: bytes | str) -> dict[str, Any]:
-    """Decode YAML or JSON, in any of the Unicode encodings that editors save."""
-    if len(content) > MAX_SPEC_BYTES:
-        raise BadSpec(
-            f"The spec is larger than {MAX_SPEC_BYTES // 1024} kB.", "Is it the right file?"
-        )
+def decode_spec(content: bytes | str, what: str = "spec") -> dict[str, Any]:
+    """Decode YAML or JSON."""
     try:
-        written = _decode(_as_text(content))
+        written = _decode(text_of(content, what))
     except yaml.MarkedYAMLError as error:
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         tabs = "'\\t'" in str(error.problem)
         raise BadSpec(
-            f"The spec cannot be read{line}: {error.problem}.",
+            f"The {what} cannot be read{line}: {error.problem}.",
             "Indent with spaces, not tabs." if tabs else "Correct its YAML or JSON.",
         ) from error
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise BadSpec("The spec is not YAML or JSON text.", "Is it the right file?") from error
+        raise BadSpec(f"The {what} is not YAML or JSON text.", "Is it the right file?") from error
     if not isinstance(written, dict | None):
-        raise BadSpec("The spec holds no settings.", "Write lines such as 'variants: [int8]'.")
+        raise BadSpec(f"The {what} holds no settings.", "Write lines such as 'key: value'.")
     return written or {}
 
 
-def _as_text(content: bytes | str) -> str:
-    if isinstance(content, str):
-        return content
-    try:
-        return content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError:
-        return content.decode("cp1252")
+def text_of(content: bytes | str, what: str) -> str:
+    """Read any of the encodings and line ends that editors save."""
+    if len(content) > MAX_SPEC_BYTES:
+        raise BadSpec(
+            f"The {what} is larger than {MAX_SPEC_BYTES // 1024} kB.", "Is it the right file?"
+        )
+    if isinstance(content, bytes):
+        try:
+            content = content.decode(json.detect_encoding(content))
+        except UnicodeDecodeError:
+            content = content.decode("cp1252", errors="replace")
+    return re.sub(r"\r\n?", "\n", content.removeprefix("\ufeff"))
+
+
+def as_yaml(written: object) -> str:
+    return yaml.safe_dump(written, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
 def _decode(text: str) -> Any:

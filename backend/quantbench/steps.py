@@ -1,7 +1,8 @@
 """The steps that a recipe is made of, and the ready-made recipes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
@@ -10,12 +11,17 @@ from quantbench.record import Written
 
 Device = Literal["cpu", "cuda", "migraphx"]
 FloatFormat = Literal["fp16", "bf16", "bfp16"]
+ActivationType = Literal["uint8", "int8", "uint16", "int16"]
+Seconds = Annotated[float, Field(gt=0)]
 
 
 class Prune(Written):
     """Zero two of every four weights along the input-channel axis."""
 
-    method: Literal["sparsegpt", "magnitude"] = "sparsegpt"
+    method: Literal["sparsegpt", "magnitude", "admm"] = "sparsegpt"
+    only_accelerable: bool | None = None  # None: with admm, unless no layer would be left
+    augment: bool = True  # for admm, like `seconds`
+    seconds: Seconds = 3600
     exclude: tuple[str, ...] = ()
     device: Device = "cpu"
 
@@ -36,6 +42,8 @@ class Quantize(Written):
     ] = "mse"
     percentile: float = Field(default=99.999, gt=50, le=100)
     activations: Literal["auto", "static", "dynamic", "float"] = "auto"
+    activation_type: ActivationType | None = None  # None: the 8 bits that the target likes
+    symmetric: bool = False  # of activations. Powers of two always are
     weight_bits: Literal[4, 7, 8] | None = None  # None: 8, or 7 for a target that would overflow
     weight_scales: Literal["channel", "tensor"] = "channel"
     rounding: Literal["compensated", "nearest"] | None = None
@@ -101,7 +109,7 @@ class Cast(Written):
 class Auto(Written):
     """Search for the fastest int8 recipe that keeps the spec's accuracy."""
 
-    seconds: float = Field(default=300, gt=0)
+    seconds: Seconds = 300
     exclude: tuple[str, ...] = ()
     device: Device = "cpu"
 
@@ -110,7 +118,55 @@ class Auto(Written):
         return True
 
 
-StepConfig = Prune | Quantize | Cast | Auto
+class Tuning(Written):
+    """What the steps that train have in common. Unset figures are chosen to suit the job."""
+
+    iterations: int | None = Field(default=None, ge=1, le=10**7)
+    batch_size: int = Field(default=8, ge=1, le=4096)
+    learning_rate: float | None = Field(default=None, gt=0)
+    data_size: int | None = Field(default=None, ge=1)
+    early_stop: bool = False
+    seed: int | None = Field(default=None, ge=0, lt=2**32)  # None: the spec's
+    seconds: Seconds = 3600
+    update_bias: bool = True
+    augment: bool = True
+    optional: bool = False  # whether to go on without this step where torch is not installed
+    exclude: tuple[str, ...] = ()
+    device: Device = "cpu"  # for inference, as in every step
+    training_device: str = Field(default="cpu", pattern=r"^(cpu|cuda(:\d+)?)$")
+
+    @property
+    def uses_samples(self) -> bool:
+        return True
+
+
+class Piecewise(Tuning):
+    """Tuning that fits one part of the network after another. `iterations` are for each."""
+
+    by: Literal["block", "layer"] = "block"
+    # Of a part's input values, the share that the compressed network gives; float gives the rest.
+    drop_ratio: float = Field(default=1, ge=0, le=1)
+
+
+class AdaRound(Piecewise):
+    """Learn for each weight whether to round it up or down (Nagel et al.)."""
+
+    regularization: float = Field(default=0.01, ge=0)
+    beta_range: tuple[Annotated[float, Field(ge=1)], Annotated[float, Field(ge=1)]] = (20, 2)
+    warm_start: float = Field(default=0.2, ge=0, lt=1)
+
+
+class AdaQuant(Piecewise):
+    """Move the weights themselves, through their rounding (Hubara et al.)."""
+
+
+class Distill(Tuning):
+    """Tune the whole network towards the float model, with masks and quantizers in place."""
+
+    use_labels: bool = True
+
+
+StepConfig = Prune | Quantize | Cast | Auto | AdaRound | AdaQuant | Distill
 
 
 class Step(Written):
@@ -120,6 +176,9 @@ class Step(Written):
     quantize: Quantize | None = None
     cast: Cast | None = None
     auto: Auto | None = None
+    adaround: AdaRound | None = None
+    adaquant: AdaQuant | None = None
+    distill: Distill | None = None
 
     @property
     def name(self) -> str:
@@ -129,6 +188,10 @@ class Step(Written):
     def config(self) -> StepConfig:
         config: StepConfig = getattr(self, self.name)
         return config
+
+    @property
+    def tunes(self) -> bool:
+        return isinstance(self.config, Tuning)
 
     @model_validator(mode="before")
     @classmethod
@@ -152,6 +215,11 @@ class Step(Written):
         return {self.name: serialize(self).get(self.name, {})}
 
 
+def in_running_order(steps: Iterable[Step]) -> list[Step]:
+    """Pruning moves float weights, so scales and roundings are only chosen after it."""
+    return sorted(steps, key=lambda step: step.prune is None)
+
+
 @dataclass(frozen=True)
 class Preset:
     summary: str
@@ -159,6 +227,7 @@ class Preset:
 
 
 BASELINE = "fp32"
+_PRUNED_AND_TUNED = Step(prune=Prune(method="admm")), Step(distill=Distill(optional=True))
 
 PRESETS = {
     BASELINE: Preset("The model as it is: the baseline for every comparison.", ()),
@@ -174,9 +243,17 @@ PRESETS = {
         "int8 with one power-of-two scale for each tensor, as AMD's NPUs need.",
         (Step(quantize=Quantize(calibration="pow2-minmse", smooth=False, self_check=False)),),
     ),
+    "int8-adaround": Preset(
+        "int8, with each weight's rounding learned from your samples. Takes minutes.",
+        (Step(quantize=Quantize()), Step(adaround=AdaRound())),
+    ),
     "int4": Preset(
         "4-bit weights rounded to nearest, with 8-bit activations.",
         (Step(quantize=Quantize(weight_bits=4, rounding="nearest", self_check=False)),),
+    ),
+    "int4-adaround": Preset(
+        "4-bit weights, with their rounding learned from your samples. Takes minutes.",
+        (Step(quantize=Quantize(weight_bits=4, self_check=False)), Step(adaround=AdaRound())),
     ),
     "sparse": Preset(
         "Two of every four weights zeroed, and the rest corrected to make up for them.",
@@ -186,9 +263,13 @@ PRESETS = {
         "The two smallest of every four weights zeroed, with no correction.",
         (Step(prune=Prune(method="magnitude")),),
     ),
+    "sparse-finetuned": Preset(
+        "2:4, fitted layer by layer and then tuned towards the float model. Takes minutes.",
+        _PRUNED_AND_TUNED,
+    ),
     "sparse-int8": Preset(
-        "Pruned to 2:4, then quantized; the zeros stay exact.",
-        (Step(prune=Prune()), Step(quantize=Quantize())),
+        "sparse-finetuned, then quantized; the zeros stay exact.",
+        (*_PRUNED_AND_TUNED, Step(quantize=Quantize())),
     ),
     "fp16": Preset(
         "Half precision, with whatever would overflow kept in float32.",

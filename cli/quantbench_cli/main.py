@@ -10,6 +10,7 @@ import typer
 
 from quantbench.errors import BadInput, QuantbenchError
 from quantbench.version import __version__
+from quantbench_cli import importing
 from quantbench_cli.compress import compress
 from quantbench_cli.doctor import doctor
 from quantbench_cli.run import run
@@ -24,6 +25,7 @@ app.command()(submit)
 app.command()(serve)
 app.command()(worker)
 app.command()(doctor)
+app.add_typer(importing.app, name="import")
 
 
 def _print_version(asked: bool) -> None:

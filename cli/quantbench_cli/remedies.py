@@ -4,9 +4,8 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-import yaml
-
 from quantbench.result import Finding, Result
+from quantbench.spec_reader import as_yaml
 
 
 class Remedies:
@@ -20,20 +19,14 @@ class Remedies:
         for finding in (each for variant in result.variants for each in variant.findings):
             if finding.spec:
                 name = f"{len(self._paths) + 1}-{finding.code}.yaml"
-                self._paths.setdefault(_as_yaml(finding), out / "remedies" / name)
+                self._paths.setdefault(as_yaml(finding.spec), out / "remedies" / name)
 
     @property
     def files(self) -> dict[Path, str]:
         return {path: text for text, path in self._paths.items()}
 
     def command_for(self, finding: Finding) -> str:
-        path = self._paths[_as_yaml(finding)]
+        path = self._paths[as_yaml(finding.spec)]
         return shlex.join(
             [*self._command, "--config", str(path), "--out", str(path.with_suffix(""))]
         )
-
-
-def _as_yaml(finding: Finding) -> str:
-    return yaml.safe_dump(
-        finding.spec, sort_keys=False, allow_unicode=True, default_flow_style=None
-    )

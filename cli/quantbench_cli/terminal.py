@@ -1,6 +1,7 @@
 """Progress bars on standard error, and the table of variants on standard output."""
 
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
@@ -15,7 +16,10 @@ from quantbench.jobs.graph import Progress
 from quantbench.result import Finding, Result, StepReport
 from quantbench_frontend import wording
 from quantbench_frontend.findings import grouped_findings
+from quantbench_frontend.sparkline import in_characters
 from quantbench_frontend.table import Table, variant_tables
+
+_SECONDS_BETWEEN_LINES = 60  # that say how long one stage still takes, off a terminal
 
 
 def _console(*, stderr: bool) -> Console:
@@ -37,7 +41,7 @@ class JobBars:
             disable=not self._console.is_terminal,
         )
         self._tasks: dict[str, TaskID] = {}
-        self._printed: set[str] = set()
+        self._printed: dict[str, float] = {}  # line: when
 
     def __enter__(self) -> Self:
         self._bars.start()
@@ -50,19 +54,26 @@ class JobBars:
     def update(self, title: str, progress: Progress) -> None:
         # A stage of unknown length shows as an empty bar; a full one would stop the clock.
         total = max(progress.total or 1, progress.done + 1)
-        self._show(title, progress.stage, progress.done, total)
+        left = wording.time_left(progress.seconds_left) if progress.seconds_left else ""
+        curve = in_characters(progress.losses) if self._console.is_terminal else ""
+        self._show(title, progress.stage, progress.done, total, f"{curve} {left}".strip())
 
     def finish(self, title: str, failure: str | None) -> None:
         self._show(title, "failed" if failure else "done", 1, 1)
 
-    def _show(self, title: str, stage: str, done: int, total: int) -> None:
+    def _show(self, title: str, stage: str, done: int, total: int, detail: str = "") -> None:
         if title not in self._tasks:
             self._tasks[title] = self._bars.add_task(title, stage=stage)
-        self._bars.update(self._tasks[title], completed=done, total=total, stage=stage)
-        line = f"{title}: {stage}"
-        if not self._console.is_terminal and line not in self._printed:
-            self._printed.add(line)
-            self._console.print(line, soft_wrap=True)
+        self._bars.update(
+            self._tasks[title], completed=done, total=total, stage=f"{stage} {detail}"
+        )
+        line, now = f"{title}: {stage}", time.monotonic()
+        is_due = line not in self._printed or (
+            detail and now > self._printed[line] + _SECONDS_BETWEEN_LINES
+        )
+        if is_due and not self._console.is_terminal:
+            self._printed[line] = now
+            self._console.print(f"{line} ({detail})" if detail else line, soft_wrap=True)
 
 
 def print_result(result: Result, command_for: Callable[[Finding], str] | None = None) -> None:
@@ -80,6 +91,7 @@ def print_result(result: Result, command_for: Callable[[Finding], str] | None = 
         for row in table.rows:
             if row.reason:
                 console.print(f"{row.variant} {row.status}: {row.reason}", soft_wrap=True)
+    _print_recipes(console, result)
     for note in result.notes:
         console.print(f"Note: {note}", soft_wrap=True)
     _print_findings(console, result, command_for)
@@ -88,6 +100,14 @@ def print_result(result: Result, command_for: Callable[[Finding], str] | None = 
     if best := result.recommendation:
         unconfirmed = "" if best.confirmed else " (Unconfirmed.)"
         console.print(f"\n{best.why}{unconfirmed}", style="bold", soft_wrap=True)
+
+
+def _print_recipes(console: Console, result: Result) -> None:
+    for variant in result.variants:
+        scored = [step for step in variant.steps if step.quality]
+        if len(scored) > 1:
+            stages = (f"{x.step} {wording.decibels(x.quality[0].sqnr_db)}" for x in scored)
+            console.print(f"{variant.name}, step by step: {', '.join(stages)}", soft_wrap=True)
 
 
 def _print_findings(

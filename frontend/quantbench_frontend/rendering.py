@@ -1,18 +1,18 @@
 """The Jinja environment that the pages and the report share."""
 
-from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
-import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from quantbench.spec_reader import as_yaml
 from quantbench.steps import BASELINE
 from quantbench_frontend import wording
 from quantbench_frontend.figures import charts, layer_charts, time_charts
 from quantbench_frontend.findings import grouped_findings
 from quantbench_frontend.palette import looks
 from quantbench_frontend.profiles import side_by_side
+from quantbench_frontend.sparkline import sparkline
 from quantbench_frontend.table import variant_tables
 
 STATIC = Path(__file__).parent / "static"
@@ -32,13 +32,12 @@ _environment.globals.update(
     grouped_findings=grouped_findings,
     looks=looks,
     side_by_side=side_by_side,
+    sparkline=sparkline,
     time_charts=time_charts,
     variant_tables=variant_tables,
     wording=wording,
 )
-_environment.filters["yaml"] = partial(
-    yaml.safe_dump, sort_keys=False, allow_unicode=True, default_flow_style=None
-)
+_environment.filters["yaml"] = as_yaml
 
 
 def render(template: str, **context: object) -> str:

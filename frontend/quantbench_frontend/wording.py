@@ -62,6 +62,15 @@ def duration(elapsed: timedelta) -> str:
     return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
 
 
+def time_left(seconds: float) -> str:
+    """Coarsely, since it is an estimate."""
+    return (
+        f"about {round(seconds / 60)} min left"
+        if seconds > 90
+        else f"about {math.ceil(seconds / 5) * 5} s left"
+    )
+
+
 def moment(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 

@@ -13,6 +13,7 @@ from onnx import numpy_helper
 from quantbench.result import StepReport
 from quantbench.spec_reader import parse_spec
 from quantbench_workers.compress.build import STEPS
+from quantbench_workers.compress.checkpoints import Checkpoints
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft
 from quantbench_workers.compress.export import export
@@ -93,7 +94,7 @@ class Compressed:
         return [node for node in all_nodes(self.model.graph) if node.op_type == op_type]
 
 
-def compress(model, data, recipe="int8", form=None, **spec):
+def compress(model, data, recipe="int8", form=None, checkpoints=None, **spec):
     """`recipe` is a preset's name or a list of steps. Every result is checked for validity."""
     variant = recipe if isinstance(recipe, str) else {"name": "tried", "steps": recipe}
     parsed = parse_spec({"variants": [variant], **spec})
@@ -101,9 +102,19 @@ def compress(model, data, recipe="int8", form=None, **spec):
         folder = Path(name)
         samples = samples_of(model, data, folder)
         source = folder / "model.onnx" if isinstance(model, onnx.ModelProto) else model
-        context = Context(lambda: samples, False, folder, parsed.seed, parsed.limits)
-        draft = Draft(prepare(load_model(source)))
-        for step in parsed.variants[-1].steps:
+        original, steps = prepare(load_model(source)), parsed.variants[-1].steps
+        draft = Draft(original)
+        for number, step in enumerate(steps):
+            context = Context(
+                open_samples=lambda: samples,
+                open_original=lambda: original,
+                random_samples=False,
+                scratch=folder,
+                seed=parsed.seed,
+                limits=parsed.limits,
+                checkpoints=Checkpoints((checkpoints or folder) / f"step{number}"),
+                tunes=any(each.tunes for each in steps),
+            )
             draft = STEPS[step.name].apply(draft, step.config, context)
         (folder / "draft").mkdir()
         draft.save(folder / "draft")

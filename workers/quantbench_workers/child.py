@@ -116,7 +116,7 @@ class Child:
         with suppress(ConnectionError):  # a dead child is reported by the read that follows
             self._connection.send_bytes(pickle.dumps((mode, work)))
         while (reply := self._next_reply()).progress:
-            progress.report(reply.progress.stage, reply.progress.done, reply.progress.total)
+            progress.send(reply.progress)
         if reply.error:
             error = revive(*reply.error)
             if reply.trace:

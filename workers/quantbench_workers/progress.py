@@ -24,8 +24,12 @@ def listening(listener: Callable[[Progress], None] | None) -> Iterator[None]:
 
 
 def report(stage: str, done: int = 0, total: int | None = None) -> None:
+    send(Progress(stage=stage, done=done, total=total))
+
+
+def send(update: Progress) -> None:
     if listener := _listener.get():
-        listener(Progress(stage=stage, done=done, total=total))
+        listener(update)
 
 
 def track(stage: str, items: Iterable[T], total: int) -> Iterator[T]:

@@ -14,7 +14,7 @@ from quantbench.analysis.throughput import best_throughput
 from quantbench.evidence import Built, Measured, Observed, Series
 from quantbench.jobs.graph import Job, Outcome
 from quantbench.jobs.request import RunRequest
-from quantbench.result import Measurement, Result, Target, VariantResult
+from quantbench.result import Measurement, Result, StepReport, Target, VariantResult
 from quantbench.sources import Manifest
 from quantbench.spec import Spec
 from quantbench.steps import BASELINE
@@ -100,7 +100,7 @@ def _variant(
         reason=leading.reason,
         file=next(filter(None, paths), None),
         size_bytes=leading.size_bytes,
-        steps=built.steps if isinstance(built, Built) else (),
+        steps=tuple(_scored_steps(built, name, sites)) if isinstance(built, Built) else (),
         quality=tuple(
             quality_of(score, site.target.id, site.target.runtime)
             for site in sites
@@ -116,6 +116,17 @@ def _variant(
             if each.latency_ms and (each.target, each.point) == (site.target.id, profile.point)
         ),
     )
+
+
+def _scored_steps(built: Built, name: str, sites: Sequence[_Site]) -> Iterator[StepReport]:
+    for index, step in enumerate(built.steps):
+        quality = []
+        for site in sites:
+            seen = site.observed[name]
+            scores = dict(enumerate(seen.earlier_scores)) | {len(built.steps) - 1: seen.score}
+            if score := scores.get(index):
+                quality.append(quality_of(score, site.target.id, site.target.runtime))
+        yield step.model_copy(update={"quality": tuple(quality)})
 
 
 def _explained(

@@ -4,7 +4,7 @@ from threading import Event
 
 from fastapi import APIRouter, FastAPI
 
-from quantbench.api import datasets, models, problems, runs, workers
+from quantbench.api import datasets, imports, models, problems, runs, workers
 from quantbench.api.guard import Guard
 from quantbench.service import Service
 from quantbench.version import __version__
@@ -25,7 +25,7 @@ def create_app(service: Service, stopping: Event | None = None) -> FastAPI:
     problems.install(app)
 
     api = APIRouter(prefix="/api/v1", responses=problems.DOCUMENTED)
-    for resource in (models, datasets, runs, workers):
+    for resource in (models, datasets, runs, workers, imports):
         api.include_router(resource.router)
     app.include_router(api)
 

@@ -34,6 +34,8 @@ class Progress(Record):
     stage: str
     done: int = 0
     total: int | None = None
+    seconds_left: float | None = None
+    losses: tuple[float, ...] = ()  # of the training that is under way, oldest first
 
 
 class Concluded(Record):

@@ -10,7 +10,7 @@ const STOPPED = {
 export class Field {
   constructor(name) {
     this.element = document.querySelector(`[data-field="${name}"]`);
-    this.control = this.element.querySelector(":is(input, button):enabled");
+    this.control = this.element.querySelector(":is(input, textarea, button):enabled");
     this.message = this.element.querySelector(".problem");
     this.element.addEventListener("input", () => this.clearProblem());
   }

@@ -2,6 +2,7 @@
 
 import { Problem, post } from "./api.js";
 import { Field, UploadField } from "./fields.js";
+import { QuarkField } from "./quark.js";
 
 const LIMITS = ["max_drop", "min_agreement", "min_sqnr_db", "max_latency_ms"];
 const LISTS = ["batch_sizes", "threads", "concurrency"];
@@ -10,6 +11,7 @@ const form = document.getElementById("new-run");
 const button = form.querySelector("[type=submit]");
 const fields = Object.fromEntries([
   ...["model", "data", "calibration"].map((name) => [name, new UploadField(name)]),
+  ["quark", new QuarkField("quark")],
   ...["variants", "runtimes", ...LISTS, "axes", ...LIMITS, "run"].map((name) => [
     name,
     new Field(name),
@@ -62,6 +64,7 @@ async function startRun() {
     throw lacking("model", "There is no model to run.", "Choose an ONNX file.");
   if (!spec.runtimes.length)
     throw lacking("runtimes", "No runtime is ticked.", "Tick at least one.");
+  spec.variants.push(...(await fields.quark.variants()));
   const [model, data, calibration] = await Promise.all(
     [fields.model, fields.data, fields.calibration].map((field) => field.stored()),
   );

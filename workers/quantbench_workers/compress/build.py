@@ -3,7 +3,10 @@
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,14 +14,17 @@ from quantbench.errors import BadData, Unsupported
 from quantbench.evidence import Built
 from quantbench.jobs.request import RunRequest
 from quantbench.result import Limits, StepReport
-from quantbench.steps import Step
+from quantbench.sources import Manifest
+from quantbench.steps import Step, in_running_order
 from quantbench_workers import progress
 from quantbench_workers.cache import cache_key
 from quantbench_workers.compress import attribution
 from quantbench_workers.compress.auto import auto
 from quantbench_workers.compress.cast.step import cast, cast_only
+from quantbench_workers.compress.checkpoints import Checkpoints
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import ENTRY, Draft, read_plans
+from quantbench_workers.compress.finetune.step import tune
 from quantbench_workers.compress.prune.step import prune, pruned_only
 from quantbench_workers.compress.quantize.step import quantize, quantized_only
 from quantbench_workers.compress.rig import Rig
@@ -35,7 +41,7 @@ _CHANGED_ANSWERS_PER_LOST = 3
 
 class StepKind(NamedTuple):
     apply: Callable[[Draft, Any, Context], Draft]
-    restrict: attribution.Restriction
+    restrict: attribution.Restriction | None = None  # None: it adds no error of its own
 
 
 STEPS = {
@@ -43,6 +49,9 @@ STEPS = {
     "quantize": StepKind(quantize, quantized_only),
     "cast": StepKind(cast, cast_only),
     "auto": StepKind(auto, quantized_only),
+    "adaround": StepKind(tune),
+    "adaquant": StepKind(tune),
+    "distill": StepKind(tune),
 }
 
 
@@ -50,7 +59,10 @@ def build_variant(name: str, request: RunRequest, workspace: Workspace) -> Built
     samples = partial(calibration_samples, request, workspace)
     builder = Builder(request.spec.variant(name).steps, request, workspace, samples)
     with builder.holding_the_device():
-        return builder.build().model_copy(update={"steps": builder.explained_steps()})
+        built = builder.build()
+        return built.model_copy(
+            update={"steps": builder.explained_steps(), "earlier": builder.earlier_drafts()}
+        )
 
 
 class Builder:
@@ -63,16 +75,18 @@ class Builder:
         workspace: Workspace,
         open_samples: Callable[[], Samples],
     ) -> None:
-        # Pruning moves float weights, so scales and roundings are only chosen after it.
-        self._steps = sorted(steps, key=lambda step: step.prune is None)
+        self._steps = in_running_order(steps)
         self._request, self._workspace = request, workspace
         self._source = request.calibration or request.data
         self._context = Context(
-            open_samples=open_samples,
+            open_samples=cache(open_samples),
+            open_original=lambda: self._prepared.model,
             random_samples=self._source is None,
             scratch=workspace.new_folder(),
             seed=request.spec.seed,
             limits=_limits_for_searches(request),
+            checkpoints=Checkpoints(workspace.new_folder()),
+            tunes=any(step.tunes for step in steps),
         )
         self._rig = Rig(self._context.scratch)
 
@@ -83,14 +97,15 @@ class Builder:
             yield
 
     def build(self) -> Built:
-        folder = self._folder(len(self._steps))
-        files = {file.name: file for file in folder.iterdir()}
-        plans = read_plans(folder)
+        plans = read_plans(self._folder(len(self._steps)))
         return Built(
-            draft=self._workspace.store.add_all(ENTRY, files),
+            draft=self._stored(len(self._steps)),
             steps=plans.reports,
             float_format=plans.floats.format if plans.floats else None,
         )
+
+    def earlier_drafts(self) -> tuple[Manifest, ...]:
+        return tuple(map(self._stored, range(1, len(self._steps))))
 
     def explained_steps(self) -> tuple[StepReport, ...]:
         """The steps' reports, with their layers' errors. That takes as long as building does."""
@@ -103,7 +118,16 @@ class Builder:
 
     def _folder(self, count: int) -> Path:
         """The folder of the Draft after the first `count` steps."""
-        return self._workspace.cache.fill(self._key(count), partial(self._write_draft, count))
+        # In the cache, so that those of a build that nobody resumes are dropped in time.
+        checkpoints = Checkpoints(self._workspace.cache.root / f"{self._key(count)}.checkpoints")
+        write = partial(self._write_draft, count, checkpoints)
+        folder = self._workspace.cache.fill(self._key(count), write)
+        checkpoints.clear()
+        return folder
+
+    def _stored(self, count: int) -> Manifest:
+        files = {file.name: file for file in self._folder(count).iterdir()}
+        return self._workspace.store.add_all(ENTRY, files)
 
     def _draft(self, count: int) -> Draft:
         if not count:
@@ -123,9 +147,9 @@ class Builder:
         self._rig.pin(model)
         return Draft(model)
 
-    def _write_draft(self, count: int, folder: Path) -> None:
-        step = self._steps[count - 1]
-        STEPS[step.name].apply(self._draft(count - 1), step.config, self._context).save(folder)
+    def _write_draft(self, count: int, checkpoints: Checkpoints, folder: Path) -> None:
+        step, context = self._steps[count - 1], replace(self._context, checkpoints=checkpoints)
+        STEPS[step.name].apply(self._draft(count - 1), step.config, context).save(folder)
 
     def _write_errors(self, count: int, folder: Path) -> None:
         before, after = self._draft(count - 1), self._draft(count)
@@ -133,8 +157,9 @@ class Builder:
         # If it cannot run, measuring it will say why.
         with suppress(BadData, Unsupported):
             samples = self._context.samples.at_most(attribution.SAMPLES, self._context.seed)
-            errors = attribution.layer_errors(before, after, restrict, samples, self._rig)
-            report = report.model_copy(update={"errors": tuple(errors)})
+            if restrict:
+                errors = attribution.layer_errors(before, after, restrict, samples, self._rig)
+                report = report.model_copy(update={"errors": tuple(errors)})
         (folder / "report.json").write_text(report.model_dump_json(), encoding="utf-8")
 
     def _key(self, count: int) -> str:
@@ -145,6 +170,7 @@ class Builder:
             [step.model_dump(mode="json") for step in steps],
             any(step.config.uses_samples for step in steps) and self._samples_key(),
             any(step.auto for step in steps) and self._context.limits.model_dump(),
+            any(step.tunes for step in steps) and find_spec("torch") and version("torch"),
             spec.seed,
         )
 

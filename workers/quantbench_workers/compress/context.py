@@ -5,19 +5,39 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import onnx_ir as ir
+
 from quantbench.result import Limits
+from quantbench_workers.compress.checkpoints import Checkpoints
 from quantbench_workers.data.samples import Samples
+
+_ONE_IN = 10  # samples is set aside to judge tuning
+_MOST_SET_ASIDE = 128
 
 
 @dataclass
 class Context:
     open_samples: Callable[[], Samples]
+    open_original: Callable[[], ir.Model]  # the float model, before any step
     random_samples: bool  # whether noise stands in for real ones
     scratch: Path
     seed: int
     limits: Limits
+    checkpoints: Checkpoints
+    # Whether any step of the recipe tunes. Then no step may learn from the samples that judge it.
+    tunes: bool
+
+    @property
+    def samples(self) -> Samples:
+        """The calibration samples to learn from."""
+        return self._parts[1]
+
+    @property
+    def set_aside(self) -> Samples:
+        return self._parts[0]
 
     @cached_property
-    def samples(self) -> Samples:
-        """The calibration samples. They are opened late, since some steps need none."""
-        return self.open_samples()
+    def _parts(self) -> tuple[Samples, Samples]:
+        samples = self.open_samples()  # late, since some steps need none
+        count = min(max(samples.count // _ONE_IN, 1), _MOST_SET_ASIDE, samples.count - 1)
+        return samples.split(count if self.tunes else 0, self.seed)

@@ -15,6 +15,7 @@ from quantbench_workers.compress.patches import PatchSampler
 from quantbench_workers.graph.editing import name_of
 from quantbench_workers.graph.layers import Layer
 
+LARGEST_USABLE = 1e15  # of inputs, whose squares must stay finite
 _PASS_BYTES = 2**30  # covariances held at once; a larger model takes several passes
 _BUFFERED_PATCHES = 512  # a matrix product is only efficient on many at a time
 
@@ -37,11 +38,11 @@ class Moments:
     """Arrays are indexed by block first: every block of every group of the layer."""
 
     def __init__(self, layer: Layer, effort: Effort, calls: int, seed: int) -> None:
-        self._input, self._sampler = name_of(layer.input), PatchSampler(layer)
+        self._input, self.sampler = name_of(layer.input), PatchSampler(layer)
         self._groups, self._length = layer.groups, layer.row_length
         self._blocks, self._width = effort.blocks(layer)
         wanted = max(effort.patches_per_column * self._width, effort.fewest_patches)
-        self._per_call = math.ceil(wanted / calls)
+        self.per_call = math.ceil(wanted / calls)
         self._rng = np.random.default_rng(seed)
         self._buffer: list[Array] = []
         self._count = 0
@@ -53,14 +54,22 @@ class Moments:
 
     def add(self, tensors: Tensors) -> None:
         if (tensor := tensors.get(self._input)) is not None:
-            self._buffer.append(self._sampler.draw(tensor, self._per_call, self._rng))
-            if sum(map(len, self._buffer)) >= _BUFFERED_PATCHES:
-                self._flush()
+            self.add_patches(self.sampler.draw(tensor, self.per_call, self._rng))
+
+    def add_patches(self, patches: Array) -> None:
+        self._buffer.append(patches)
+        if sum(map(len, self._buffer)) >= _BUFFERED_PATCHES:
+            self._flush()
 
     @property
     def count(self) -> int:
         self._flush()
         return self._count
+
+    @property
+    def mean(self) -> Array:
+        count = max(self.count, 1)
+        return self._origin + self._sum / count
 
     def second_moment(self, *, centred: bool) -> Array:
         """The covariance, which suits a layer whose bias will absorb the mean of the error."""
@@ -74,8 +83,7 @@ class Moments:
 
     def mean_output(self, rows: Array) -> Array:
         """What a weight would add to each output channel, on average."""
-        count = max(self.count, 1)
-        mean = (self._origin + self._sum / count).reshape(self._groups, -1)[:, : self._length]
+        mean = self.mean.reshape(self._groups, -1)[:, : self._length]
         grouped = rows.reshape(self._groups, -1, self._length)
         return (grouped @ mean[:, :, None].astype(np.float32)).ravel()
 
@@ -91,19 +99,22 @@ class Moments:
         grouped = blocks.reshape(self._groups, -1, blocks.shape[2])[:, : self._length]
         return grouped.transpose(0, 2, 1).reshape(-1, self._length)
 
+    def in_blocks(self, patches: Array) -> Array:
+        """Cut patches into [patch, block, column], padded with zeros."""
+        patches = patches.reshape(len(patches), self._groups, self._length)
+        if padding := self._blocks * self._width - self._length:
+            patches = np.pad(patches, [(0, 0), (0, 0), (0, padding)])
+        return patches.reshape(len(patches), -1, self._width)
+
     def _flush(self) -> None:
         if not self._buffer:
             return
         patches = np.concatenate(self._buffer)
         self._buffer.clear()
-        usable = np.abs(patches).max(axis=1) < 1e15  # their squares must stay finite
+        usable = np.abs(patches).max(axis=1) < LARGEST_USABLE
         if not usable.any():
             return
-        patches = patches if usable.all() else patches[usable]
-        patches = patches.reshape(len(patches), self._groups, self._length)
-        if padding := self._blocks * self._width - self._length:
-            patches = np.pad(patches, [(0, 0), (0, 0), (0, padding)])
-        patches = patches.reshape(len(patches), -1, self._width)
+        patches = self.in_blocks(patches if usable.all() else patches[usable])
         if not self._count:
             self._origin = patches.mean(axis=0)
         patches -= self._origin

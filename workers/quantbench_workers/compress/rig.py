@@ -15,17 +15,17 @@ from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.expose import expose
 from quantbench_workers.models.files import SMALL_TENSOR_BYTES, stored_tensors
 from quantbench_workers.runtimes.host import usable_cores
+from quantbench_workers.runtimes.onnxruntime_cpu import OPTIONS
 from quantbench_workers.runtimes.ort_session import CPU, Session
 
 _PROVIDERS = {"cpu": CPU, "cuda": "CUDAExecutionProvider", "migraphx": "MIGraphXExecutionProvider"}
-# numpy needs the cores between one call and the next.
-_OPTIONS = {"session.force_spinning_stop": "1"}
 
 
 @dataclass(frozen=True)
 class Rig:
     folder: Path
     device: Device = "cpu"
+    literal: bool = False  # whether Quantize and Dequantize nodes run as written, and are not fused
 
     def pin(self, model: ir.Model) -> None:
         """Move the weights to disk, where every copy of the model can load them at no cost."""
@@ -39,7 +39,8 @@ class Rig:
         try:
             provider = _PROVIDERS[self.device]
             path = self.folder / f"{name}.onnx"
-            return Session(path, usable_cores(), _OPTIONS, provider, profile_into)
+            options = OPTIONS | {"session.disable_quant_qdq": str(int(self.literal))}
+            return Session(path, usable_cores(), options, provider, profile_into)
         finally:
             for file in self.folder.glob(f"{name}.*"):
                 file.unlink()

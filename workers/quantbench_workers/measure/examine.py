@@ -45,6 +45,7 @@ class Examiner:
         self._samples, self._workspace, self._helper = samples, workspace, helper
         self._reference = workspace.new_folder() / "outputs"
         self._of_baseline: FixedBatch | None = None
+        self._scores: dict[str, Score] = {}  # by file
 
     def examine(self, variant: Variant, built: Built | None, points: Collection[Point]) -> Examined:
         form, name, at = self._found.form, variant.name, (self._workspace, self._helper)
@@ -56,20 +57,19 @@ class Examiner:
         path = self._checkout(file.manifest)
         own_size = self._samples.feeding.natural_batch
         others_asked = any(point.batch_size != own_size for point in points)
-        with self._hosting(path) as child:
-            score = self._score(name, child)
-            takes_any_batch = others_asked and _takes_any_batch(child)
-        observed = Observed(file=file.manifest, size_bytes=file.size_bytes, score=score)
+        earlier = tuple(self._score_step(name, each) for each in (built.earlier if built else ()))
+        observed = Observed(file=file.manifest, size_bytes=file.size_bytes, earlier_scores=earlier)
         if built and built.float_format not in (None, *form.float_formats):
-            if built.float_format in form.accepted_float_formats:
-                twin = file_from_draft(built.draft, form.emulating(), *at)
-                with self._hosting(self._checkout(twin.manifest)) as child:
-                    score = self._score(name, child)
             why = (
                 f"This target cannot compute in {built.float_format}, so the format was emulated: "
                 "its accuracy is real, but a timing would not be its speed."
             )
+            score = self._score_draft(name, built.draft)
             return Examined(observed.model_copy(update={"score": score}), {}, why)
+        with self._hosting(path) as child:
+            score = self._scores[str(file.manifest)] = self._score(name, child)
+            takes_any_batch = others_asked and _takes_any_batch(child)
+        observed = observed.model_copy(update={"score": score})
         if (exact := self._found.against_saturation) and self._may_saturate(variant):
             with suppress(QuantbenchError), self._hosting(path, exact) as child:  # only a diagnosis
                 retrial = Retrial(options=exact, score=self._score(name, child))
@@ -82,6 +82,20 @@ class Examiner:
             files = dict.fromkeys(points, self._checkout(fixed.copy_file)) | files
         why = f"It only takes a batch of {own_size}, and {fixed.obstacle}."
         return Examined(observed.model_copy(update={"fixed_batch": fixed}), files, why)
+
+    def _score_step(self, name: str, draft: Manifest) -> Score | None:
+        with suppress(QuantbenchError):  # the variant itself may still be sound
+            return self._score_draft(f"an earlier step of {name}", draft)
+        return None
+
+    def _score_draft(self, name: str, draft: Manifest) -> Score:
+        """Recipes that start alike have the same Drafts, which are scored once."""
+        form = self._found.form.emulating()
+        file = file_from_draft(draft, form, self._workspace, self._helper).manifest
+        if str(file) not in self._scores:
+            with self._hosting(self._checkout(file)) as child:
+                self._scores[str(file)] = self._score(name, child)
+        return self._scores[str(file)]
 
     def _may_saturate(self, variant: Variant) -> bool:
         if brought := self._request.brought.get(variant.name):

@@ -43,6 +43,9 @@ def accuracy_loss(case: Case) -> Finding | None:
         spec = excluding(case, step, list(named))
         if len(named) == sum(len(each.changed) for each in case.variant.steps if each.step == step):
             remedy, spec = f"Those are all its layers, so do without the {step} step.", None
+    if preset := _tuned_counterpart(case):
+        remedy = f"Try {preset}, which wins much of it back by fine-tuning. Or: {remedy}"
+        spec = with_preset(case, preset)
     if not verdict.certain:
         message += " With so few samples, the miss may be chance."
         if verdict.more_samples:
@@ -59,3 +62,13 @@ def accuracy_loss(case: Case) -> Finding | None:
         remedy=remedy,
         spec=spec,
     )
+
+
+def _tuned_counterpart(case: Case) -> str | None:
+    steps = case.spec.variant(case.variant.name).steps
+    if any(step.tunes for step in steps):
+        return None
+    if any(step.prune for step in steps):
+        return "sparse-int8" if any(step.quantize for step in steps) else "sparse-finetuned"
+    is_coarse = any(step.quantize and step.quantize.weight_bits == 4 for step in steps)
+    return "int4-adaround" if is_coarse else None

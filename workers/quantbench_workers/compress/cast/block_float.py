@@ -36,7 +36,7 @@ def to_block_float(array: Array, axis: int) -> Array:
 def round_operands(products: Sequence[ir.Node]) -> None:
     rounded: dict[tuple[ir.Value, int, ir.Graph], ir.Value] = {}
     for node in products:
-        for slot, (value, axis) in enumerate(zip(node.inputs, _summed_axes(node), strict=False)):
+        for slot, (value, axis) in enumerate(zip(node.inputs, summed_axes(node), strict=False)):
             if (array := constant(value)) is not None:
                 set_constant(node, slot, to_block_float(array, axis))
             elif value is not None:
@@ -47,7 +47,7 @@ def round_operands(products: Sequence[ir.Node]) -> None:
                 node.replace_input_with(slot, rounded[key])
 
 
-def _summed_axes(node: ir.Node) -> tuple[int, int]:
+def summed_axes(node: ir.Node) -> tuple[int, int]:
     if node.op_type == "Gemm":
         return 1 - node.attributes.get_int("transA", 0), node.attributes.get_int("transB", 0)
     return {"MatMul": (-1, -2), "Conv": (1, 1), "ConvTranspose": (1, 0)}[node.op_type]

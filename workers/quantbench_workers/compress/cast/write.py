@@ -9,7 +9,7 @@ from quantbench_workers.graph.editing import Inserter, constant, graph_of, hand_
 from quantbench_workers.graph.skeleton import raise_opset
 
 FLOAT = ir.DataType.FLOAT
-_TYPES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
+NARROW_TYPES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
 _BF16_CONVOLUTION_OPSET = 22
 
 
@@ -21,7 +21,7 @@ def write_floats(model: ir.Model, plan: FloatPlan, *, emulated: bool) -> ir.Mode
     if plan.format == "bfp16":
         block_float.round_operands(nodes)
         return model
-    narrower = _Narrower(_TYPES[plan.format], model.opset_imports[""], emulated=emulated)
+    narrower = _Narrower(NARROW_TYPES[plan.format], model.opset_imports[""], emulated=emulated)
     for node in nodes:
         narrower.narrow(node, plan.nodes[name_of(node)])
     return model

@@ -14,6 +14,7 @@ from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft, weight_share
 from quantbench_workers.compress.moments import Effort, LayerMoments, Moments, in_passes
 from quantbench_workers.compress.prune import two_of_four
+from quantbench_workers.compress.prune.in_sequence import prune_in_sequence
 from quantbench_workers.compress.rig import Rig
 from quantbench_workers.graph.layers import Kind, Layer, excluded, find_layers, unusable_layers
 from quantbench_workers.graph.prepare import tidy
@@ -28,29 +29,34 @@ def prune(draft: Draft, config: Prune, context: Context) -> Draft:
     for layer in layers:
         if reason := "the recipe excludes it" if layer.name in by_request else _obstacle(layer):
             skipped[layer.name] = reason
+    skipped |= _of_no_use_to_a_gpu([each for each in layers if each.name not in skipped], config)
     chosen = [layer for layer in layers if layer.name not in skipped]
     if not chosen:
         raise Unsupported(
             "No layer can take the 2:4 pattern.",
-            "It needs convolutions or matrix products whose input channels come in fours.",
+            "It needs convolutions or matrix products whose input channels come in fours"
+            + (", and with only_accelerable in sixteens." if config.only_accelerable else "."),
         )
     dense = [each for each in chosen if not two_of_four.has_pattern(each.rows(), each.kernel_area)]
+    notes = _on_patterns_found(chosen, dense)
+    if config.method == "admm" and dense:
+        dense, more = prune_in_sequence(draft.model, model, dense, config, context)
+        notes += more
     if config.method == "magnitude":
         for layer in dense:
             layer.set_rows(two_of_four.by_magnitude(layer.rows(), layer.kernel_area))
-    else:
+    elif dense:
         skipped |= _prune_with_correction(
             draft.model, dense, Rig(context.scratch, config.device), context
         )
     tidy(model)
     changed = tuple(layer.name for layer in chosen if layer.name not in skipped)
-    already = len(chosen) - len(dense)
     report = StepReport(
         step="prune",
         changed=changed,
         skipped=skipped,
         weight_share=weight_share(layers, changed),
-        notes=(f"{already} layers had the 2:4 pattern already.",) if already else (),
+        notes=tuple(notes),
     )
     return replace(draft, model=model, reports=(*draft.reports, report))
 
@@ -76,6 +82,35 @@ def _obstacle(layer: Layer) -> str | None:
     if not np.isfinite(layer.rows()).all():
         return "its weights hold NaN or infinity"
     return None
+
+
+def _of_no_use_to_a_gpu(layers: Sequence[Layer], config: Prune) -> dict[str, str]:
+    """Layers that pruning would cost accuracy and gain nothing, by NVIDIA's own tools' rule."""
+    useless = {}
+    for layer in layers:
+        _, outputs, inputs, _ = layer.by_input_channel().shape
+        if inputs % 16 or outputs % 8:
+            useless[layer.name] = (
+                "a GPU's sparse kernels need input channels in sixteens and outputs in eights, "
+                f"and it has {inputs} and {outputs}"
+            )
+    by_default = config.method == "admm" and len(useless) < len(layers)
+    skips = by_default if config.only_accelerable is None else config.only_accelerable
+    return useless if skips else {}
+
+
+def _on_patterns_found(chosen: Sequence[Layer], dense: Sequence[Layer]) -> list[str]:
+    already = len(chosen) - len(dense)
+    notes = [f"{already} layers had the 2:4 pattern already."] if already else []
+    axes = {each.name: two_of_four.wrong_axis(each.rows(), each.kernel_area) for each in dense}
+    for axis in filter(None, dict.fromkeys(axes.values())):
+        names = [name for name in axes if axes[name] == axis]
+        notes.append(
+            f"{len(names)} layers, such as {names[0]}, had a 2:4 pattern along {axis}, which no "
+            "sparse kernel can use. They were pruned again along the input channels; "
+            "pruning the dense model would lose less."
+        )
+    return notes
 
 
 def _prune_with_correction(

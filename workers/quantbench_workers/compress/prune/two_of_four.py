@@ -1,5 +1,6 @@
 """Choose the zeros of a 2:4 pattern, and correct the weights that remain."""
 
+from collections.abc import Callable
 from itertools import combinations
 
 import numpy as np
@@ -7,9 +8,12 @@ import numpy as np
 from quantbench_workers.arrays import Array
 from quantbench_workers.compress.compensation import damp, spreading_factors, sweep
 from quantbench_workers.compress.moments import Moments
+from quantbench_workers.compress.prune import admm
+from quantbench_workers.compress.prune.drift import Drift
 
 _PAIRS = np.array(list(combinations(range(4), 2)))
 _REFITS = 12
+_TOO_MANY_FOR_CHANCE = 32  # weights
 
 
 def in_fours(rows: Array, kernel_area: int) -> Array:
@@ -25,6 +29,16 @@ def has_pattern(rows: Array, kernel_area: int) -> bool:
     return bool((np.count_nonzero(in_fours(rows, kernel_area), axis=2) <= 2).all())
 
 
+def wrong_axis(rows: Array, kernel_area: int) -> str | None:
+    """For a weight that lacks the pattern: the axis along which someone gave it one instead."""
+    if rows.size >= _TOO_MANY_FOR_CHANCE:
+        if len(rows) % 4 == 0 and has_pattern(rows.T, 1):
+            return "the output channels"
+        if kernel_area > 1 and has_pattern(rows, 1):
+            return "the weights as they lie in memory"
+    return None
+
+
 def by_magnitude(rows: Array, kernel_area: int) -> Array:
     fours = in_fours(rows, kernel_area).copy()
     np.put_along_axis(fours, np.abs(fours).argsort(axis=2)[:, :, :2], 0, axis=2)
@@ -34,11 +48,9 @@ def by_magnitude(rows: Array, kernel_area: int) -> Array:
 def by_second_order(rows: Array, kernel_area: int, moments: Moments, *, centred: bool) -> Array:
     """SparseGPT, and then a least-squares fit of the kept weights to the dense layer's output."""
     dense = moments.split(rows)
-    width = dense.shape[1]
-    # Reorder the columns so that each four that compete lie side by side.
-    order = np.arange(width).reshape(-1, 4, kernel_area).transpose(0, 2, 1).ravel()
+    order = _side_by_side(dense.shape[1], kernel_area)
     moment = moments.second_moment(centred=centred)[:, order[:, None], order]
-    damp(moment, share=0.01 + 0.1 * width / moments.count)
+    damp(moment, share=0.01 + 0.1 * len(order) / moments.count)
     dense = np.ascontiguousarray(dense[:, order])
     pruned, factors = dense.copy(), spreading_factors(moment)
 
@@ -48,6 +60,33 @@ def by_second_order(rows: Array, kernel_area: int, moments: Moments, *, centred:
     sweep(pruned, factors, choose, step=4)
     _refit(pruned, dense, moment)
     return moments.join(pruned[:, np.argsort(order)])
+
+
+def by_admm(
+    rows: Array, kernel_area: int, drift: Drift, on_step: Callable[[], None], *, centred: bool
+) -> Array:
+    """Fit the float network's output from the pruned network's inputs."""
+    moments = drift.moments
+    dense = moments.split(rows)
+    order = _side_by_side(dense.shape[1], kernel_area)
+    moment = moments.second_moment(centred=centred)[:, order[:, None], order]
+    damp(moment, share=0.005 + 0.25 * len(order) / drift.distinct_patches)
+    sizes = np.sqrt(np.einsum("bii->bi", moment))[:, :, None]
+    moment /= sizes
+    moment /= sizes.transpose(0, 2, 1)
+    wanted = dense[:, order] * sizes
+    correlation = drift.correlation(centred=centred)[:, order] / sizes
+    pruned = np.empty_like(wanted)
+    for block, matrix in enumerate(moment):
+        wanted[block] += admm.solve(matrix, correlation[block])
+        pruned[block] = admm.two_of_four(wanted[block], matrix, on_step)
+    _refit(pruned, wanted, moment)
+    return moments.join((pruned / sizes)[:, np.argsort(order)])
+
+
+def _side_by_side(width: int, kernel_area: int) -> Array:
+    """The order of columns in which each four that compete are neighbours."""
+    return np.arange(width).reshape(-1, 4, kernel_area).transpose(0, 2, 1).ravel()
 
 
 def _prune_four(four: Array, factor: Array) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Literal, NamedTuple, Self
 
 from quantbench.record import Record
+from quantbench.steps import ActivationType
 from quantbench_workers.arrays import Array
 
 # How a layer's activations become integers: by a calibrated range, by the range of each call, or
@@ -17,6 +18,11 @@ class Rounding(NamedTuple):
     scales: Array  # one for each row, or a single one
     bias_shift: Array  # takes out the mean of the rounding error; empty if it is unknown
 
+    @property
+    def weights(self) -> Array:
+        rows: Array = self.integers * self.scales[:, None]
+        return rows
+
 
 Roundings = dict[str, dict[int, Rounding]]  # by layer, then by bits
 
@@ -25,6 +31,7 @@ class IntegerPlan(Record):
     modes: dict[str, Mode]  # by layer; one that is absent stays in float
     ranges: dict[str, Range]  # by tensor
     symmetric: bool  # whether zero lies in the middle of every range, whatever the target
+    activation_type: ActivationType | None = None  # None: the target's
 
     def only(self, layers: Collection[str]) -> Self:
         modes = {name: mode for name, mode in self.modes.items() if name in layers}

@@ -31,7 +31,7 @@ from quantbench_workers.graph.prepare import tidy
 _MOST_SET_ASIDE = 24
 _SAMPLES_TO_EQUALIZE = 32
 # Tuning each use of a weight apart would store it that many times, and outgrow the float file.
-_MOST_USES_TUNED = 2
+MOST_USES_TUNED = 2
 
 
 def quantize(draft: Draft, config: Quantize, context: Context) -> Draft:
@@ -44,15 +44,19 @@ def quantize(draft: Draft, config: Quantize, context: Context) -> Draft:
         raise Unsupported(f"No layer of the model can be quantized: {reasons}.")
     found, set_aside, notes = Calibration(), None, list[str]()
     if config.uses_samples:
-        count = min(context.samples.count // 8, _MOST_SET_ASIDE) if config.checks_itself else 0
-        set_aside, samples = context.samples.split(count, context.seed)
+        set_aside, samples = _set_aside(context, config)
         found = _study(model, layers, config, rig, samples, context.seed, notes)
     for layer in layers:
         if layer.name not in found.roundings:
             input_range = found.ranges.get(name_of(layer.input))
             found.roundings[layer.name] = round_layer(layer, config, None, input_range)
     modes = {layer.name: _mode(model, layer, config, found) for layer in layers}
-    plan = IntegerPlan(modes=modes, ranges=found.ranges, symmetric=config.powers_of_two)
+    plan = IntegerPlan(
+        modes=modes,
+        ranges=found.ranges,
+        symmetric=config.powers_of_two or config.symmetric,
+        activation_type=config.activation_type,
+    )
     why = {layer.name: _why_weights_only(layer, config) for layer in layers}
     result = replace(draft, model=model, roundings=found.roundings)
     if set_aside and set_aside.count:
@@ -68,6 +72,14 @@ def quantize(draft: Draft, config: Quantize, context: Context) -> Draft:
 def quantized_only(before: Draft, after: Draft, names: Sequence[str]) -> Draft:
     """`after`, with every other layer in float."""
     return replace(after, integers=after.integers and after.integers.only(names))
+
+
+def _set_aside(context: Context, config: Quantize) -> tuple[Samples, Samples]:
+    """Give the samples for the self-check, and those to calibrate on."""
+    most = _MOST_SET_ASIDE if config.checks_itself else 0
+    if context.tunes:
+        return context.set_aside.at_most(most, context.seed), context.samples
+    return context.samples.split(min(context.samples.count // 8, most), context.seed)
 
 
 def _report(
@@ -89,7 +101,10 @@ def _report(
 
 def _skipped(model: ir.Model, layers: Sequence[Layer], config: Quantize) -> dict[str, str]:
     skipped = unusable_layers(model)
-    by_request = excluded([*(layer.name for layer in layers), *skipped], config.exclude)
+    names = [*(layer.name for layer in layers), *skipped]
+    # Other tools' lists name nodes without weights too, which only ever follow their layers.
+    weightless = {node.name for node in model.graph.all_nodes()} - set(names)
+    by_request = excluded(names, (each for each in config.exclude if each not in weightless))
     for layer in layers:
         if layer.name in by_request:
             skipped[layer.name] = "the recipe excludes it"
@@ -108,9 +123,7 @@ def _study(
     notes: list[str],
 ) -> Calibration:
     adjustable = [
-        layer
-        for layer in layers
-        if layer.is_linear and len(layer.weight.uses()) <= _MOST_USES_TUNED
+        layer for layer in layers if layer.is_linear and len(layer.weight.uses()) <= MOST_USES_TUNED
     ]
     if config.equalizes or config.smooths:
         # A layer that reads an existing QuantizeLinear must keep the scale that it was given.

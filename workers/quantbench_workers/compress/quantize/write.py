@@ -22,14 +22,13 @@ from quantbench_workers.graph.editing import (
 from quantbench_workers.graph.layers import Kind, Layer, find_layers
 from quantbench_workers.graph.skeleton import raise_opset
 
-_INT4_OPSET = 21
+_INT4_AND_INT16_OPSET = 21
 
 
 def write_integers(
     model: ir.Model, plan: IntegerPlan, roundings: Roundings, form: Form
 ) -> ir.Model:
-    if any(4 in roundings[name] for name in plan.modes):
-        model = raise_opset(model, _INT4_OPSET)
+    model = _with_needed_opset(model, plan, roundings)
     layers = find_layers(model)
     modes = {layer: _mode(layer, plan, form) for layer in layers if layer.name in plan.modes}
     writer = _Writer(plan, form)
@@ -42,6 +41,28 @@ def write_integers(
         elif form.quantized_outputs:
             _shield(layer)
     return model
+
+
+def rehearse_integers(model: ir.Model, plan: IntegerPlan, form: Form) -> ir.Model:
+    """Round the activations as the real graph will, but leave its layers computing in float."""
+    model = _with_needed_opset(model, plan, {})
+    modes = {x: _mode(x, plan, form) for x in find_layers(model) if x.name in plan.modes}
+    _Writer(plan, form).quantize_activations(model, [x for x in modes if modes[x] == "static"])
+    for layer in (each for each in modes if modes[each] == "dynamic"):
+        nodes = Inserter(layer.node, layer.name)
+        parts = nodes.add_many("DynamicQuantizeLinear", [layer.input], {}, 3)
+        layer.node.replace_input_with(layer.input_slot, nodes.add("DequantizeLinear", *parts))
+    return model
+
+
+def _with_needed_opset(model: ir.Model, plan: IntegerPlan, roundings: Roundings) -> ir.Model:
+    if _is_wide(plan) or any(4 in roundings.get(name, ()) for name in plan.modes):
+        return raise_opset(model, _INT4_AND_INT16_OPSET)
+    return model
+
+
+def _is_wide(plan: IntegerPlan) -> bool:
+    return plan.activation_type in ("int16", "uint16")
 
 
 def _mode(layer: Layer, plan: IntegerPlan, form: Form) -> Mode:
@@ -68,6 +89,10 @@ def _shield(layer: Layer) -> None:
 
 class _Writer:
     def __init__(self, plan: IntegerPlan, form: Form) -> None:
+        if form.symmetric and _is_wide(plan):
+            raise Unsupported(
+                f"The {form.name} form has no 16-bit integers.", "Use 8-bit activations, or fp16."
+            )
         self._plan, self._form = plan, form
         self._dynamic: dict[tuple[ir.Value, ir.Graph], list[ir.Value]] = {}
 
@@ -96,19 +121,23 @@ class _Writer:
         elif mode == "dynamic":
             self._write_dynamic(layer, rounding, bits)
         else:
-            if mode == "static" and layer.is_linear and not self._form.symmetric:
+            # On the fine scale of 16-bit activations, a bias would not fit into int32.
+            integer_bias = not (self._form.symmetric or _is_wide(self._plan))
+            if mode == "static" and layer.is_linear and integer_bias:
                 _write_bias(layer, rounding)
             self._write_weight(layer, rounding, bits)
 
     def _round_trip(self, value: ir.Value, nodes: Inserter) -> ir.Value:
         low, high = self._plan.ranges[name_of(value)]
-        zero: np.generic
+        dtype = np.dtype("int8" if self._form.symmetric else self._plan.activation_type or "uint8")
+        lowest, levels = np.iinfo(dtype).min, 2 ** np.iinfo(dtype).bits
         if self._form.symmetric or self._plan.symmetric:
-            scale = max(-low, high) / 127
-            zero = np.int8(0) if self._form.symmetric else np.uint8(128)
+            # 127 in 128 whatever the width, so that a power of two stays one.
+            scale, below_zero = max(-low, high) / (127 * levels / 256), levels // 2
         else:
-            scale = (high - low) / 255
-            zero = np.uint8(round(-low / scale))
+            scale = (high - low) / (levels - 1)
+            below_zero = round(-low / scale)
+        zero = dtype.type(lowest + below_zero)
         grid = nodes.constant(np.float32(scale), "scale"), nodes.constant(zero, "zero_point")
         return nodes.add("DequantizeLinear", nodes.add("QuantizeLinear", value, *grid), *grid)
 

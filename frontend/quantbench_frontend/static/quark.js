@@ -1,0 +1,52 @@
+// The field that turns a pasted Quark configuration into a variant, and shows what became of it.
+
+import { post } from "./api.js";
+import { Field } from "./fields.js";
+
+const PAUSE_MS = 400;
+
+function element(tag, ...children) {
+  const made = document.createElement(tag);
+  made.append(...children);
+  return made;
+}
+
+export class QuarkField extends Field {
+  #timer;
+
+  constructor(name) {
+    super(name);
+    this.preview = this.element.querySelector(".imported");
+    this.control.addEventListener("input", () => {
+      clearTimeout(this.#timer);
+      this.#timer = setTimeout(() => this.variants().catch(() => {}), PAUSE_MS);
+    });
+  }
+
+  async variants() {
+    const text = this.control.value;
+    const isCurrent = () => text === this.control.value;
+    this.preview.replaceChildren();
+    if (!text.trim()) return [];
+    try {
+      const imported = await post("imports/quark", new Blob([text]));
+      if (isCurrent()) this.#show(imported);
+      return imported.spec.variants;
+    } catch (problem) {
+      if (isCurrent()) this.showProblem(problem);
+      throw Object.assign(problem, { field: this });
+    }
+  }
+
+  #show({ spec, not_honoured, notes }) {
+    const [{ name, steps }] = spec.variants;
+    const recipe = steps.map((step) => Object.keys(step)[0]).join(", then ");
+    const refusals = Object.entries(not_honoured).map(([key, why]) =>
+      element("li", "Not honoured: ", element("code", key), `, as ${why}.`),
+    );
+    this.preview.replaceChildren(
+      element("p", "Adds the variant ", element("b", name), `: ${recipe}.`),
+      element("ul", ...refusals, ...notes.map((note) => element("li", note))),
+    );
+  }
+}

@@ -1,0 +1,1 @@
+"""The steps that train. Only `step` can be imported without torch."""

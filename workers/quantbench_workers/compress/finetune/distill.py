@@ -1,0 +1,95 @@
+"""Tune the whole network at once, towards the float model's outputs and inner tensors."""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+
+import onnx_ir as ir
+import torch
+from torch import Tensor
+
+from quantbench.steps import Distill
+from quantbench_workers.arrays import Tensors
+from quantbench_workers.bridge.module import Weights
+from quantbench_workers.compress.finetune.classroom import TORCH_FAILURES, Classroom, Tuned
+from quantbench_workers.compress.finetune.losses import Yardstick, label_regret, mean_of
+from quantbench_workers.compress.finetune.student import Student
+from quantbench_workers.compress.lessons import Lesson
+from quantbench_workers.compress.pace import Pace
+from quantbench_workers.graph.blocks import find_blocks
+from quantbench_workers.graph.editing import name_of
+from quantbench_workers.graph.expose import expose
+from quantbench_workers.graph.layers import find_layers
+
+_FEWEST_ITERATIONS = 300
+_USUAL_ROUNDS = 2  # through the samples, where that is more
+_INNER_WEIGHT = 0.5
+_LABEL_WEIGHT = 0.002
+
+
+def distill(
+    room: Classroom,
+    config: Distill,
+    tuned: Tuned,
+    names: Collection[str],
+    widths: Sequence[int | None],
+) -> None:
+    model = tuned.draft.model
+    layers = [layer for layer in find_layers(model) if layer.name in names]
+    # Inner tensors teach far more than a few outputs, and reach the layers behind a barrier.
+    blocks = find_blocks(model, layers, tuned.lacking, single=False)
+    inner = [name for block in blocks for name in block.outputs]
+    rounds = _USUAL_ROUNDS * room.samples.count // config.batch_size
+    schedule = room.schedule(max(rounds, _FEWEST_ITERATIONS))
+    pace = Pace("Distilling", [1] * len(widths), config.seconds)
+    for round, bits in enumerate(widths):
+        student = Student(tuned.draft, bits, room.rig)
+        members = [student.layers[layer.name] for layer in layers]
+        pace.begin(round, f"in {bits} bits" if len(widths) > 1 else "the whole network")
+        try:
+            exercise = partial(_WholeExercise, room, config, student, inner)
+            tuned.parts.append(room.teach(student, members, exercise, schedule, pace))
+        except TORCH_FAILURES as error:
+            tuned.skip(members, error)
+        tuned.draft = student.draft
+
+
+class _WholeExercise:
+    def __init__(
+        self, room: Classroom, config: Distill, student: Student, inner: Sequence[str]
+    ) -> None:
+        self._room, self._use_labels = room, config.use_labels
+        original = room.context.open_original()
+        self._outputs = list(map(name_of, original.graph.outputs))
+        self._inner = [name for name in inner if name not in self._outputs]
+        showing: ir.Model = room.teacher.clone()
+        expose(showing, self._inner)
+        self._teachers = [room.rig.load(showing)]
+        if any(each.step == "prune" for each in student.draft.reports) and student.draft.integers:
+            self._teachers.append(room.rig.load(original))
+        self._tests = [room.tests[call] for call in range(room.tests.per_round)]
+        self._yardstick = Yardstick(map(self._wanted, self._tests), config.training_device)
+        self._bridge = room.bridge(student, list(self._yardstick.powers))
+
+    def loss(self, call: int, weights: Weights) -> Tensor | None:
+        outer, inner = self._errors(self._room.lessons[call], weights)
+        return inner if outer is None else outer if inner is None else outer + _INNER_WEIGHT * inner
+
+    def error(self, weights: Weights) -> float:
+        errors = (self._errors(lesson, weights) for lesson in self._tests)
+        return mean_of(
+            (inner if outer is None else outer for outer, inner in errors), self._room.tests.sizes
+        )
+
+    def _errors(self, lesson: Lesson, weights: Weights) -> tuple[Tensor | None, Tensor | None]:
+        """Of the model's outputs, and of the inner tensors."""
+        wanted, yardstick = self._wanted(lesson), self._yardstick
+        got = self._bridge(yardstick.to_device(lesson.feeds), weights)
+        outputs = {name: wanted.pop(name) for name in self._outputs if name in got}
+        outer = yardstick.noise(got, outputs)
+        if outer is not None and self._use_labels and torch.is_grad_enabled():
+            name, scores = next(iter(outputs.items()))
+            outer = outer + _LABEL_WEIGHT * label_regret(got[name], scores, lesson.labels)
+        return outer, yardstick.noise(got, wanted)
+
+    def _wanted(self, lesson: Lesson) -> Tensors:
+        return {name: x for each in self._teachers for name, x in each.run(lesson.feeds).items()}

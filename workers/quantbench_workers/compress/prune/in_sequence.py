@@ -1,0 +1,102 @@
+"""Prune one layer after another, each making up for those before it."""
+
+import math
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from quantbench.errors import Unsupported
+from quantbench.steps import Prune
+from quantbench_workers import progress
+from quantbench_workers.arrays import Tensors
+from quantbench_workers.compress.context import Context
+from quantbench_workers.compress.lessons import Lessons, most_at_once
+from quantbench_workers.compress.moments import Effort
+from quantbench_workers.compress.pace import Pace
+from quantbench_workers.compress.prune.drift import Drift
+from quantbench_workers.compress.prune.two_of_four import by_admm
+from quantbench_workers.compress.rig import Rig
+from quantbench_workers.compress.spool import Room
+from quantbench_workers.compress.walk import Walk
+from quantbench_workers.graph.editing import graph_of, name_of, only_reader, operator
+from quantbench_workers.graph.layers import Layer
+
+_EFFORT = Effort(widest_block=4608, patches_per_column=24, fewest_patches=32768)
+_SAMPLES_AT_ONCE = 8
+_ENOUGH_PICTURES = 2000
+_MOST_VIEWS = 8  # of one picture
+_TYPICAL_SIZE = 500_000  # weights whose fitting takes about as long as running the samples does
+
+
+def prune_in_sequence(
+    dense: ir.Model, model: ir.Model, layers: Sequence[Layer], config: Prune, context: Context
+) -> tuple[list[Layer], list[str]]:
+    """Prune these layers of `model`, a copy of `dense`. Give those left undone, and notes."""
+    reachable = [layer for layer in layers if layer.node.graph is model.graph]
+    pace = Pace("Pruning", [each.size + _TYPICAL_SIZE for each in reachable], config.seconds)
+    rig, room, samples = Rig(context.scratch, config.device), Room(context.scratch), context.samples
+    at_once = most_at_once(rig.load(dense), samples, _SAMPLES_AT_ONCE)
+    lessons = Lessons(samples, at_once, room, seed=context.seed, augment=config.augment)
+    views = (
+        min(math.ceil(_ENOUGH_PICTURES / samples.count), _MOST_VIEWS) if lessons.has_views else 1
+    )
+    calls = views * lessons.per_round
+    feeds = (lessons[number].feeds for number in progress.track("Reading", range(calls), calls))
+    wanted = Walk(dense, feeds, rig, room)
+    got = wanted.twin(model)
+    notes = [f"It was fitted to {views} views of each picture."] if views > 1 else []
+    done = set()
+    for number, layer in enumerate(reachable):
+        pace.begin(number, layer.name)
+        if saved := context.checkpoints.load(layer.name):
+            pace.found_done()
+        elif pace.seconds_to_spare < 0:
+            notes.append(f"Time ran out at {layer.name}, so the rest was pruned in one shot.")
+            break
+        else:
+            try:
+                saved = _fit(
+                    layer, wanted, got, Drift(layer, _EFFORT, calls, views, context.seed), pace
+                )
+            except Unsupported as error:
+                notes.append(f"From {layer.name} on it was pruned in one shot. {error.cause}")
+                break
+            if saved is None:
+                continue
+            context.checkpoints.save(layer.name, saved)
+        layer.set_rows(saved["rows"])
+        layer.shift_bias(saved["bias_shift"])
+        done.add(layer)
+    return [layer for layer in layers if layer not in done], notes
+
+
+def _fit(layer: Layer, wanted: Walk, got: Walk, drift: Drift, pace: Pace) -> Tensors | None:
+    source, shortcut = name_of(layer.input), _shortcut(layer)
+    names = [source, shortcut] if shortcut else [source]
+    for walk in (wanted, got):
+        walk.reach(names, pace.beat)
+    for call in range(got.calls):
+        ideal, real = wanted.read(names, call), got.read(names, call)
+        drift.add(
+            ideal[source], real[source], ideal[shortcut] - real[shortcut] if shortcut else None
+        )
+        pace.beat()
+    drift.flush()
+    if not drift.moments.count:
+        return None
+    rows, centred = layer.rows(), layer.bias_site is not None
+    pruned = by_admm(rows, layer.kernel_area, drift, pace.beat, centred=centred)
+    shift = drift.moments.mean_output(rows - pruned) + drift.mean_error()
+    return {"rows": pruned, "bias_shift": shift}
+
+
+def _shortcut(layer: Layer) -> str | None:
+    """What is added to the layer's output, if it is known by then. The layer can mend that too."""
+    add = only_reader(layer.output)
+    if add is None or operator(add) != "Add":
+        return None
+    other = next(value for value in add.inputs if value and value is not layer.output)
+    producer, order = other.producer(), list(graph_of(layer.node))
+    if producer is None or add.graph is not layer.node.graph:
+        return None
+    return name_of(other) if order.index(producer) < order.index(layer.node) else None

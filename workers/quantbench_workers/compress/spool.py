@@ -1,0 +1,62 @@
+"""Arrays that are kept for later: in memory while there is room, and then on disk."""
+
+import os
+import tempfile
+from dataclasses import dataclass
+from io import BufferedRandom
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from quantbench_workers.arrays import Array
+
+MEMORY_BYTES = 3 * 2**29
+
+
+@dataclass
+class Room:
+    """The memory that some spools share, and the folder for what does not fit."""
+
+    folder: Path
+    taken_bytes: int = 0
+
+
+class _OnDisk(NamedTuple):
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+class Spool:
+    """One tensor's values, call by call. Its room is given back when nothing refers to it."""
+
+    def __init__(self, room: Room) -> None:
+        self._room, self._held_bytes = room, 0
+        self._items: list[Array | _OnDisk] = []
+        self._file: BufferedRandom | None = None
+
+    def append(self, array: Array) -> None:
+        if self._room.taken_bytes + array.nbytes <= MEMORY_BYTES or array.dtype == object:
+            self._room.taken_bytes += array.nbytes
+            self._held_bytes += array.nbytes
+            self._items.append(array)
+        else:
+            self._file = self._file or tempfile.TemporaryFile(dir=self._room.folder)  # noqa: SIM115
+            self._items.append(_OnDisk(self._file.seek(0, os.SEEK_END), array.shape, array.dtype))
+            self._file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+    def __getitem__(self, call: int) -> Array:
+        item = self._items[call]
+        if not isinstance(item, _OnDisk):
+            return item
+        assert self._file is not None
+        self._file.seek(item.offset)
+        array = np.empty(item.shape, item.dtype)
+        self._file.readinto(array.reshape(-1).view(np.uint8).data)
+        return array
+
+    def __del__(self) -> None:
+        self._room.taken_bytes -= self._held_bytes
+        if self._file:
+            self._file.close()
