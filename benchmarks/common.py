@@ -46,13 +46,13 @@ def watched(command: Sequence[object], env: dict[str, str] | None = None) -> Cos
     return Cost(time.perf_counter() - started, peak / 1e9)
 
 
-def quantbench(*arguments: object, spec: object = None) -> Cost:
-    """Run a command with an empty cache."""
-    with tempfile.TemporaryDirectory() as home:
-        config = Path(home, "spec.json")
+def quantbench(*arguments: object, spec: object = None, home: Path | None = None) -> Cost:
+    """Run a command with an empty cache, or with that of `home`."""
+    with tempfile.TemporaryDirectory() as empty:
+        config = Path(empty, "spec.json")
         config.write_text(json.dumps(spec or {}))
         command = [sys.executable, "-m", "quantbench_cli", *arguments, "--config", config]
-        return watched(command, {"QUANTBENCH_HOME": home})
+        return watched(command, {"QUANTBENCH_HOME": str(home or empty)})
 
 
 def run_workload(workload: Path, out: Path, spec: object = None) -> tuple[Result, Cost]:

@@ -1,4 +1,4 @@
-"""Quantize a workload with another tool: python peers.py RECIPE WORKLOAD OUTPUT.onnx
+"""Quantize a workload with another tool: python peers.py RECIPE WORKLOAD OUTPUT.onnx [CONFIG]
 
 It imports nothing of quantbench, so that it can run in an environment of its own.
 """
@@ -25,8 +25,7 @@ def is_transformer(workload: Path) -> bool:
     return "input_ids" in np.load(workload / "calibration.npz")
 
 
-def onnxruntime_static(workload: Path, output: Path, *, reduce_range: bool) -> None:
-    """MinMax with the types that run fastest, and the operators that do not ruin a transformer."""
+def reader_of(workload: Path) -> Any:
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):
@@ -36,10 +35,17 @@ def onnxruntime_static(workload: Path, output: Path, *, reduce_range: bool) -> N
         def get_next(self) -> dict[str, Any] | None:
             return next(self._feeds, None)
 
+    return Reader()
+
+
+def onnxruntime_static(workload: Path, output: Path, *, reduce_range: bool) -> None:
+    """MinMax with the types that run fastest, and the operators that do not ruin a transformer."""
+    from onnxruntime import quantization
+
     quantization.quantize_static(
         workload / "model.onnx",
         output,
-        Reader(),
+        reader_of(workload),
         per_channel=True,
         reduce_range=reduce_range,
         activation_type=quantization.QuantType.QUInt8,
@@ -64,11 +70,28 @@ def nncf_defaults(workload: Path, output: Path) -> None:
     onnx.save(nncf.quantize(model, nncf.Dataset(samples(workload)), model_type=kind), output)
 
 
+def quark_adaround(workload: Path, output: Path, configuration: Path) -> None:
+    """`configuration` is your own Python, which leaves a Config in a variable. It is run."""
+    import runpy
+
+    from quark.onnx import ModelQuantizer
+    from quark.onnx.quantization.config import Config, QuantizationConfig
+
+    known = {"Config": Config, "QuantizationConfig": QuantizationConfig}
+    made = runpy.run_path(str(configuration), known).values()
+    config = next(each for each in made if isinstance(each, Config))
+    os.chdir(output.parent)  # it leaves reports in the current folder
+    quantizer = ModelQuantizer(config)
+    quantizer.quantize_model(str(workload / "model.onnx"), str(output), reader_of(workload))
+
+
 if __name__ == "__main__":
     recipe, folder, file = sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])
     if recipe.startswith("ort-static"):
         onnxruntime_static(folder, file, reduce_range=recipe.endswith("7bit"))
     elif recipe.startswith("ort-dynamic"):
         onnxruntime_dynamic(folder, file, seven_bits=recipe.endswith("7bit"))
+    elif recipe == "quark":
+        quark_adaround(folder, file, Path(sys.argv[4]))
     else:
         nncf_defaults(folder, file)

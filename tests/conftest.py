@@ -1,7 +1,11 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.builders import write_workload
+
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as in a job; tests import torch earlier
 
 settings.register_profile(
     "seeded",

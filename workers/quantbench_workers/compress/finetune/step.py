@@ -1,5 +1,6 @@
 """The `adaround`, `adaquant` and `distill` steps."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -98,6 +99,8 @@ def _widths(draft: Draft) -> list[int | None]:
 
 def _train(draft: Draft, config: Tuning, context: Context, names: list[str]) -> "Tuned":
     progress.report("Starting torch")
+    # Or torch's idle threads would spin on the cores that onnxruntime needs for its turn.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     from quantbench_workers.compress.finetune.by_block import tune_by_block
     from quantbench_workers.compress.finetune.classroom import Classroom, Tuned
     from quantbench_workers.compress.finetune.distill import distill
