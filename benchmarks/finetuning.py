@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import yaml
+
 from common import (
     QUALITY_HEADERS,
     Cost,
@@ -63,9 +64,7 @@ def compare(arguments: argparse.Namespace, scratch: Path) -> None:
         ),
     )
     if configuration:
-        print(
-            f"Our build took {costs['imported'].seconds / costs['quark'].seconds:.2f} of Quark's time."
-        )
+        print(f"Our time over Quark's: {costs['imported'].seconds / costs['quark'].seconds:.2f}")
 
 
 if __name__ == "__main__":

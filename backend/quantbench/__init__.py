@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 from quantbench.errors import QuantbenchError
 from quantbench.result import Result
 from quantbench.spec import Spec
+from quantbench.torch_export import export_module
 from quantbench.version import __version__
 
 if TYPE_CHECKING:
     from quantbench.client import Client
 
-__all__ = ["Client", "QuantbenchError", "Result", "Spec", "__version__"]
+__all__ = ["Client", "QuantbenchError", "Result", "Spec", "__version__", "export_module"]
 
 
 def __getattr__(name: str) -> "type[Client]":

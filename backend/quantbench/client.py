@@ -1,24 +1,35 @@
 """Use a quantbench server from Python."""
 
+import glob
 import os
+import tempfile
 import time
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
 import httpx
 
 from quantbench.errors import BadInput, QuantbenchError, Unreachable, revive
+from quantbench.hub import is_on_hub
 from quantbench.loopback import is_loopback
 from quantbench.resources import Run
 from quantbench.result import Result
 from quantbench.spec import Spec
+from quantbench.spec_reader import parse_spec
+from quantbench.torch_export import export_module, named_inputs
+
+if TYPE_CHECKING:
+    import torch
+
+    from quantbench.torch_export import Example
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 _LONGEST_OUTAGE_SECONDS = 60
-_TIMEOUT = httpx.Timeout(900, connect=10)  # an upload is answered only once it has been checked
+_TIMEOUT = httpx.Timeout(2000, connect=10)  # an upload is answered only once it has been checked
 _GATEWAY_STATUSES = (502, 503, 504)
 
 
@@ -52,12 +63,51 @@ class Client:
         self._http.close()
 
     def upload_model(self, path: str | Path, name: str | None = None) -> int:
-        """Upload an ONNX file, or a zip of one with its weights, and give its id."""
+        """Upload a file or a folder, or have the server fetch "hf:NAME". Give its id."""
+        if is_on_hub(path):
+            params = {"reference": str(path), "name": name or ""}
+            return int(self._ask("POST", "/models/hub", params=params)["id"])
         return self._upload("/models", Path(path), name)
 
     def upload_dataset(self, path: str | Path, name: str | None = None) -> int:
-        """Upload samples, and give their id."""
+        """Upload a file or a folder of samples, and give their id."""
         return self._upload("/datasets", Path(path), name)
+
+    def submit_module(
+        self,
+        module: "torch.nn.Module",
+        example: "Example",
+        *,
+        name: str | None = None,
+        data: str | Path | None = None,
+        calibration: str | Path | None = None,
+        variants: "Mapping[str, torch.nn.Module] | None" = None,
+        spec: Spec | Mapping[str, Any] | None = None,
+        free_axes: Mapping[int, str] | None = None,
+    ) -> int:
+        """Export a torch module in this process, as `export_module` does, and start a run of it.
+
+        `variants` are other modules to compare with it, such as one that torch has quantized.
+        """
+        checked = spec if isinstance(spec, Spec) else parse_spec(spec and dict(spec))
+        inputs, name = named_inputs(module, example), name or type(module).__name__
+
+        def upload(each: "torch.nn.Module", stored_as: str) -> int:
+            with tempfile.TemporaryDirectory() as folder:
+                export_module(each, inputs, Path(folder, "model.onnx"), free_axes=free_axes)
+                return self.upload_model(folder, stored_as)
+
+        model_id, written = upload(module, name), checked.model_dump(mode="json")
+        for variant, other in (variants or {}).items():
+            written["variants"].append(
+                {"name": variant, "model_id": upload(other, f"{name} ({variant})")}
+            )
+        return self.start_run(
+            model_id,
+            data_id=self.upload_dataset(data) if data else None,
+            calibration_id=self.upload_dataset(calibration) if calibration else None,
+            spec=written,
+        )
 
     def start_run(
         self,
@@ -127,8 +177,9 @@ class Client:
                 time.sleep(_SECONDS_BETWEEN_LOOKS)
 
     def _upload(self, route: str, path: Path, name: str | None) -> int:
-        with path.open("rb") as file:
-            params = {"name": name or "", "filename": path.name}
+        filename = f"{path.resolve().name}.zip" if path.is_dir() else path.name
+        with _zipped(path) if path.is_dir() else path.open("rb") as file:
+            params = {"name": name or "", "filename": filename}
             return int(self._ask("POST", route, params=params, content=file)["id"])
 
     def _ask(self, method: str, route: str, **options: Any) -> Any:
@@ -167,6 +218,18 @@ class Client:
             "and not as quantbench does.",
             "Check the address.",
         )
+
+
+@contextmanager
+def _zipped(folder: Path) -> Iterator[IO[bytes]]:
+    with tempfile.TemporaryFile() as file:
+        with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
+            # Unlike Path.glob, it skips hidden files and follows links to folders.
+            for name in glob.iglob("**", root_dir=folder, recursive=True):  # noqa: PTH207
+                if (folder / name).is_file():
+                    archive.write(folder / name, name)
+        file.seek(0)
+        yield file
 
 
 def _parse_url(url: str) -> httpx.URL:

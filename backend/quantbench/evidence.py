@@ -5,7 +5,17 @@ from typing import Literal
 from pydantic import JsonValue
 
 from quantbench.record import Record
-from quantbench.result import Noise, Point, Profile, Status, StepReport
+from quantbench.result import (
+    Change,
+    Interval,
+    Metric,
+    Noise,
+    Point,
+    Profile,
+    Sample,
+    Status,
+    StepReport,
+)
 from quantbench.sources import Manifest
 from quantbench.steps import FloatFormat
 
@@ -18,6 +28,11 @@ class Built(Record):
     steps: tuple[StepReport, ...]
     float_format: FloatFormat | None = None
     earlier: tuple[Manifest, ...] = ()  # the Draft after each step but the last
+
+
+class Figure(Record):
+    value: float
+    drop: Interval
 
 
 class Score(Record):
@@ -34,6 +49,11 @@ class Score(Record):
     correct: int = 0
     lost: int = 0  # fp32 was right and the variant is wrong
     gained: int = 0
+    classes: int = 0
+    metric: Metric | None = "top1"  # the one to go by, if it could be measured
+    figures: dict[Metric, Figure] = {}  # other than top-1
+    outputs_db: dict[str, float] = {}
+    changed: tuple[Change, ...] = ()
 
 
 class Retrial(Record):
@@ -109,3 +129,5 @@ class Measured(Record):
     options: dict[str, JsonValue] = {}
     environment: dict[str, JsonValue] = {}
     variants: dict[str, Observed] = {}
+    samples: dict[int, Sample] = {}
+    also_calibrated: int = 0  # scored samples that are among those that calibrate

@@ -1,11 +1,10 @@
 """Whether a data set fits a model, judged from their summaries alone."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from quantbench.errors import BadData, BadModel, BadSpec, suggest
-from quantbench.sources import LABELS, Dataset, DataSummary, ModelSummary, TensorInfo
+from quantbench.sources import LABELS, DataSummary, ModelSummary, TensorInfo
 
 
 @dataclass(frozen=True)
@@ -21,32 +20,29 @@ class Feeding:
         return self.fixed_batch or 1
 
 
-def check_fit(model: ModelSummary, dataset: Dataset, *, scored: bool) -> None:
-    try:
-        feeding(model, dataset.summary)
-        if scored:
-            _check_labels(model, dataset.summary)
-    except BadData as error:
-        cause = f"'{dataset.name}' does not fit the model: {error.cause}"
-        raise BadData(cause, error.remedy) from error
-
-
 def feeding(model: ModelSummary, data: DataSummary) -> Feeding:
     arrays = {wanted.name: _array_for(wanted, model, data) for wanted in model.inputs}
     whole, fixed_sizes = set(), set()
     for wanted in model.inputs:
         array = arrays[wanted.name]
         _check_type(wanted, array)
+        first = wanted.shape[0] if wanted.shape else None
         if _is_stack_of_whole_inputs(wanted, array):
             whole.add(wanted.name)
-        elif wanted.shape and isinstance(wanted.shape[0], int):
-            fixed_sizes.add(wanted.shape[0])
-    if whole:
-        fixed_sizes.add(1)
+            # Batches of one can be joined into a larger batch, if the model takes that.
+            if not wanted.shape or isinstance(first, int) or (array.shape or ())[1] != 1:
+                fixed_sizes.add(1)
+        elif isinstance(first, int):
+            fixed_sizes.add(first)
     if len(fixed_sizes) > 1:
         raise BadData(
             f"the model's inputs fix their first axes at different sizes: {sorted(fixed_sizes)}.",
             "Give every array one more axis in front, so that each row is a whole input.",
+        )
+    if max(fixed_sizes, default=1) > 1 and any(None in (x.shape or ()) for x in arrays.values()):
+        raise BadData(
+            f"its samples differ in size, but the model takes {max(fixed_sizes)} at once.",
+            "Give them all one size, or export the model with a free batch axis.",
         )
     names = {name: array.name for name, array in arrays.items()}
     return Feeding(names, frozenset(whole), min(fixed_sizes, default=None))
@@ -99,6 +95,9 @@ def _array_for(wanted: TensorInfo, model: ModelSummary, data: DataSummary) -> Te
     by_name = {array.name: array for array in data.arrays}
     if wanted.name in by_name:
         return by_name[wanted.name]
+    in_order = [array for array in data.arrays if array.name != LABELS]
+    if data.unnamed and len(in_order) == len(model.inputs):
+        return in_order[model.inputs.index(wanted)]
     taken = {LABELS, *(each.name for each in model.inputs)}
     spare = [name for name in by_name if name not in taken]
     rename = f"Rename '{spare[0]}' to '{wanted.name}'." if len(spare) == 1 else ""
@@ -142,13 +141,14 @@ def _is_stack_of_whole_inputs(wanted: TensorInfo, array: TensorInfo) -> bool:
     )
 
 
-def _check_labels(model: ModelSummary, data: DataSummary) -> None:
+def check_labels(model: ModelSummary, data: DataSummary) -> None:
     labels = next((array for array in data.arrays if array.name == LABELS), None)
     if labels is None or any(wanted.name == LABELS for wanted in model.inputs):
         return
-    if labels.dtype == "str":
+    if labels.dtype == "str" and not data.label_names:
         raise BadData("its labels are text.", "Save each as the number of its class, from 0.")
-    if data.label_range is None or (classes := _class_count(model)) is None:
+    classes = None if model.values_for_each_sample == 1 else model.class_count
+    if data.label_range is None or classes is None or model.task in ("embedding", "other"):
         return
     low, high = data.label_range
     if high >= classes:
@@ -156,14 +156,3 @@ def _check_labels(model: ModelSummary, data: DataSummary) -> None:
             f"its labels run from {low} to {high}, but the model has {classes} classes.",
             f"Number them from 0 to {classes - 1}, in the order of the model's outputs.",
         )
-
-
-def _class_count(model: ModelSummary) -> int | None:
-    """The number of classes, if the first output is plainly one row of scores for each sample."""
-    output = model.outputs[0]
-    axes = (output.shape or ())[1:]
-    sizes = [axis for axis in axes if isinstance(axis, int)]
-    if _kind(output.dtype) != "float" or len(sizes) != len(axes):
-        return None
-    count = math.prod(sizes)
-    return count if count > 1 and count in sizes else None

@@ -1,6 +1,9 @@
 """The base of every value that is stored or sent."""
 
-from pydantic import BaseModel, ConfigDict
+import re
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, model_validator
 
 
 class Record(BaseModel):
@@ -10,6 +13,55 @@ class Record(BaseModel):
 
 
 class Written(BaseModel):
-    """Immutable, and typed by a person, so an unknown key is a mistake worth reporting."""
+    """Immutable, and typed by a person, so an unknown key is a mistake worth reporting.
+
+    Keys and choices may be in any letter case, and a list may be one value, or text with commas.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_typed(cls, written: Any) -> Any:
+        if not isinstance(written, dict):
+            return written
+        tidied: dict[Any, Any] = {}
+        for typed, value in written.items():
+            key = plain_key(typed) if plain_key(typed) in cls.model_fields else typed
+            if key in tidied:
+                raise ValueError(f"'{key}' is given twice. Keep one.")
+            field = cls.model_fields.get(key)
+            tidied[key] = _tidied(value, field.annotation) if field else value
+        return tidied
+
+
+def plain_key(key: object) -> str:
+    return re.sub(r"[\s-]+", "_", str(key).strip().lower())
+
+
+def _tidied(value: Any, annotation: Any) -> Any:
+    options = _options(annotation)
+    if isinstance(value, str):
+        typed = value.strip().lower()
+        choices = [x for each in options if get_origin(each) is Literal for x in get_args(each)]
+        if matching := [each for each in choices if plain_key(each) == plain_key(typed)]:
+            return matching[0]
+    if str in options and type(value) is int:  # a name that YAML took for a number
+        return str(value)
+    for option in options:
+        if get_origin(option) is dict and isinstance(value, dict):
+            return {key: _tidied(each, get_args(option)[1]) for key, each in value.items()}
+        if get_origin(option) is tuple and isinstance(value, str | int | float | list):
+            listed = value.split(",") if isinstance(value, str) else value
+            items = listed if isinstance(listed, list) else [listed]
+            if isinstance(value, str):
+                items = [each.strip() for each in items if each.strip()]
+            return [_tidied(each, get_args(option)[0]) for each in items]
+    return value
+
+
+def _options(annotation: Any) -> list[Any]:
+    """The members of a union, without their constraints."""
+    if get_origin(annotation) in (Literal, tuple, dict, None):
+        return [annotation]
+    return [option for each in get_args(annotation) for option in _options(each)]

@@ -5,7 +5,7 @@ from typing import Generic, Literal, TypeVar
 
 from quantbench.jobs.graph import Progress
 from quantbench.record import Record
-from quantbench.result import Recommendation
+from quantbench.result import Recommendation, Sample
 from quantbench.sources import DataSummary, ModelSummary
 
 RunStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -37,6 +37,13 @@ class StoredModel(Upload):
 
 class StoredDataset(Upload):
     summary: DataSummary
+
+
+class Preview(Record):
+    """The first samples as the model would get them."""
+
+    samples: tuple[Sample, ...]
+    notes: tuple[str, ...]
 
 
 class RunSummary(Record):

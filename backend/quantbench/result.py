@@ -12,8 +12,19 @@ from quantbench.steps import BASELINE
 Status = Literal["ok", "failed", "skipped"]
 Verdict = Literal["faster", "slower", "same", "unsure"]
 Work = Literal["integer", "float", "conversion", "other"]
+Metric = Literal["top1", "top5", "f1", "rmse", "mae", "cosine", "recall"]
 Ending = Literal["finished", "stopped early", "out of time", "diverged"]
 
+METRIC_NAMES = {
+    "top1": "top-1",
+    "top5": "top-5",
+    "f1": "F1",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "cosine": "cosine similarity",
+    "recall": "neighbour recall",
+}
+ERRORS = ("rmse", "mae")  # the metrics that are better the lower they are
 EXACT_DB = 150.0  # the SQNR of identical outputs, since JSON has no infinity
 
 
@@ -60,18 +71,37 @@ class Target(Record):
     reason: str | None = None
 
 
+class Change(Record):
+    """A sample whose answer is not fp32's. Answers and labels are class numbers."""
+
+    sample: int  # its place in the data set, from 0, and its key in the result's `samples`
+    label: int | None
+    before: int
+    after: int
+
+
+class Sample(Record):
+    name: str  # its file, or its line
+    text: str | None = None
+    picture: str | None = None  # a small JPEG of what the model saw, in base 64
+    label: str | None = None
+
+
 class Quality(Record):
     """How one variant's outputs compare with the labels, and with fp32's on the same target."""
 
     target: str
     runtime: str
     samples: int
-    metric: Literal["top1"] | None = None  # None without labels, like `value` and `drop`
-    value: float | None = None  # percent
-    drop: Interval | None = None  # points lost
+    metric: Metric | None = None  # None if none can be measured, like `value` and `drop`
+    value: float | None = None  # percent; an error is in the labels' own unit
+    drop: Interval | None = None  # points lost, or the percent by which an error grew
     agreement: float | None = None  # percent; None when no output names a class
     agreement_interval: Interval | None = None
     sqnr_db: float
+    metrics: dict[str, float] = {}  # all that could be measured
+    outputs_db: dict[str, float] = {}  # the SQNR of each output
+    changed: tuple[Change, ...] = ()  # the first few
 
 
 class Latency(Record):
@@ -299,6 +329,8 @@ class Result(Record):
     recommendation: Recommendation | None  # None when fp32 ran on no target
     best_throughput: BestThroughput | None = None  # None without a limit, or if nothing meets it
     files: dict[str, str] = {}  # every file under variants/, with its SHA-256
+    classes: tuple[str, ...] = ()
+    samples: dict[int, Sample] = {}  # those whose answer some variant changed
 
     def variant(self, name: str) -> VariantResult:
         return {variant.name: variant for variant in self.variants}[name]

@@ -18,13 +18,14 @@ from quantbench.db.engine import clock, lock_name
 from quantbench.db.queries import find
 from quantbench.db.tables import DatasetRow, ModelRow, RunRow, UploadRow
 from quantbench.errors import BadSpec, Conflict, NotFound, suggest
+from quantbench.inspection import Inspector
 from quantbench.installation import Installation
 from quantbench.jobs import lifecycle
 from quantbench.jobs.dispatch import send_due_jobs
 from quantbench.jobs.request import RunRequest
-from quantbench.resources import Page, Run, RunSummary, StoredDataset, StoredModel, Worker
+from quantbench.resources import Page, Preview, Run, RunSummary, StoredDataset, StoredModel, Worker
 from quantbench.result import Result
-from quantbench.sources import Dataset, Inspected, Inspector, Manifest, Model, SummaryT
+from quantbench.sources import Dataset, Inspected, Manifest, Model, ModelSummary, SummaryT
 from quantbench.spec import Spec
 
 UploadRowT = TypeVar("UploadRowT", bound=UploadRow)
@@ -60,15 +61,24 @@ class Service:
 
     def add_model(self, file: Received) -> StoredModel:
         manifest, summary = self._check_and_store(file, self._inspector.model)
-        with self._database.writing() as session:
-            row = ModelRow(manifest=manifest, summary=summary)
-            return queries.as_model(_add_version(session, row, file))
+        return self._add_model(manifest, summary, file.name, file.filename)
+
+    def add_hub_model(self, reference: str, name: str) -> StoredModel:
+        with self.temporary_folder() as scratch:
+            inspected = self._inspector.hub_model(reference, scratch)
+            manifest = inspected.stored(self._store.add)
+        return self._add_model(manifest, inspected.summary, name, reference)
 
     def add_dataset(self, file: Received) -> StoredDataset:
         manifest, summary = self._check_and_store(file, self._inspector.data)
         with self._database.writing() as session:
             row = DatasetRow(manifest=manifest, summary=summary)
-            return queries.as_dataset(_add_version(session, row, file))
+            return queries.as_dataset(_add_version(session, row, file.name, file.filename))
+
+    def preview(self, spec: Spec, model_id: int, data_id: int) -> Preview:
+        with self._database.reading() as session:
+            model, data = _model(session, model_id), _dataset(session, data_id)
+        return self._inspector.preview(RunRequest(spec=spec, model=model, data=data), self._store)
 
     def model(self, model_id: int) -> StoredModel:
         with self._database.reading() as session:
@@ -155,23 +165,28 @@ class Service:
         with self._database.reading() as session:
             return queries.workers(session, cursor, limit)
 
+    def _add_model(
+        self, manifest: Manifest, summary: ModelSummary, name: str, filename: str
+    ) -> StoredModel:
+        with self._database.writing() as session:
+            row = ModelRow(manifest=manifest, summary=summary)
+            return queries.as_model(_add_version(session, row, name, filename))
+
     def _check_and_store(
         self, file: Received, inspect: Callable[[Path, str, Path], Inspected[SummaryT]]
     ) -> tuple[Manifest, SummaryT]:
         with self.temporary_folder() as unpacked:
             inspected = inspect(file.path, file.filename, unpacked)
-            digests = {
-                name: self._store.add(path, file.digest if path == file.path else None)
-                for name, path in inspected.files.items()
-            }
-        return Manifest(entry=inspected.entry, files=digests), inspected.summary
+            known = {file.path: file.digest}
+            manifest = inspected.stored(lambda path: self._store.add(path, known.get(path)))
+        return manifest, inspected.summary
 
 
-def _add_version(session: Session, row: UploadRowT, file: Received) -> UploadRowT:
+def _add_version(session: Session, row: UploadRowT, name: str, filename: str) -> UploadRowT:
     table = type(row)
-    lock_name(session.connection(), f"{table.__tablename__}/{file.name}")
-    newest = session.scalar(select(func.max(table.version)).where(table.name == file.name))
-    row.name, row.version, row.filename = file.name, (newest or 0) + 1, file.filename
+    lock_name(session.connection(), f"{table.__tablename__}/{name}")
+    newest = session.scalar(select(func.max(table.version)).where(table.name == name))
+    row.name, row.version, row.filename = name, (newest or 0) + 1, filename
     row.created_at = clock(session)
     session.add(row)
     session.flush()

@@ -10,8 +10,9 @@ from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from quantbench.errors import suggest
-from quantbench.record import Written
-from quantbench.result import Limits, Point
+from quantbench.preprocessing import Pictures, Table
+from quantbench.record import Written, plain_key
+from quantbench.result import Limits, Metric, Point
 from quantbench.steps import BASELINE, PRESETS, Step, in_running_order
 
 RuntimeName = Literal[
@@ -69,11 +70,11 @@ class Variant(Written):
     @model_validator(mode="before")
     @classmethod
     def _expand_preset(cls, written: Any) -> Any:
-        if isinstance(written, dict) and written.keys() == {"name"}:
-            written = written["name"]
+        if isinstance(written, dict) and list(map(plain_key, written)) == ["name"]:
+            [written] = written.values()
         if not isinstance(written, str):
             return written
-        if (name := written.strip().lower()) not in PRESETS:
+        if (name := plain_key(written).replace("_", "-")) not in PRESETS:
             raise ValueError(f"'{written}' is no preset. {suggest(written, PRESETS)}")
         return {"name": name, "steps": PRESETS[name].steps}
 
@@ -186,6 +187,10 @@ class Spec(Written):
     runtimes: Distinct[RuntimeName] = ("onnxruntime-cpu",)
     sweep: Sweep = Sweep()
     timing: Timing = Timing()
+    pictures: Pictures = Pictures()
+    table: Table = Table()
+    classes: tuple[str, ...] | None = None  # in the order of the outputs. None: the model's own
+    metric: Metric | Literal["sqnr"] | None = None  # None: the one that suits the model and labels
     max_drop: float = Field(default=1.0, ge=0, le=100)
     min_agreement: float = Field(default=90.0, ge=0, le=100)
     min_sqnr_db: float = 20.0

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, get_args
 
 import yaml
@@ -10,9 +11,22 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from quantbench.errors import BadSpec, suggest
+from quantbench.record import plain_key
 from quantbench.spec import Spec
 
 MAX_SPEC_BYTES = 256 * 1024
+MAX_SPEC_DEPTH = 20
+MAX_SPEC_VALUES = 50_000
+
+
+def read_spec(content: bytes | str) -> Spec:
+    """Check a spec file. An error gives the line."""
+    try:
+        return Spec.model_validate(decode_spec(content))
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem, line = _explain(first), _line_of(first["loc"], text_of(content, "spec"))
+        raise BadSpec(f"Line {line}: {problem.cause}", problem.remedy) from error
 
 
 def parse_spec(written: object) -> Spec:
@@ -60,10 +74,61 @@ def as_yaml(written: object) -> str:
 
 
 def _decode(text: str) -> Any:
-    try:
-        return json.loads(text)  # JSON may be indented with tabs, which YAML forbids
-    except json.JSONDecodeError:
-        return yaml.load(text, _UniqueKeyLoader)
+    text = _as_yaml_reads_it(text)
+    _check_size(text)
+    with suppress(json.JSONDecodeError):  # JSON has escapes and numbers that YAML reads otherwise
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    return yaml.load(text, _UniqueKeyLoader)
+
+
+def _as_yaml_reads_it(text: str) -> str:
+    """JSON may be indented with tabs, which YAML forbids."""
+    return text.replace("\t", " ") if text.lstrip().startswith("{") else text
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        raise json.JSONDecodeError("a repeated key", "", 0)  # whose line the YAML reader will give
+    return mapping
+
+
+def _check_size(text: str) -> None:
+    """Before anything is built, since aliases of aliases make a few lines stand for billions."""
+    sizes: dict[str | None, int] = {}  # by anchor
+    within: list[tuple[str | None, int]] = []  # each open collection's anchor and first value
+    values = 0
+    for event in yaml.parse(text, yaml.SafeLoader):
+        values += (
+            sizes.get(event.anchor, MAX_SPEC_VALUES) if isinstance(event, yaml.AliasEvent) else 1
+        )
+        if isinstance(event, yaml.CollectionStartEvent):
+            within.append((event.anchor, values))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, first = within.pop()
+            sizes[anchor] = values - first
+        elif isinstance(event, yaml.ScalarEvent):
+            sizes[event.anchor] = 1
+        if len(within) > MAX_SPEC_DEPTH or values > MAX_SPEC_VALUES:
+            problem = (
+                f"it is over {MAX_SPEC_DEPTH} levels deep, or has over {MAX_SPEC_VALUES:,} values"
+            )
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+
+
+def _line_of(path: Sequence[int | str], text: str) -> int:
+    """Of the innermost part of the path that the text has."""
+    node = yaml.compose(_as_yaml_reads_it(text), yaml.SafeLoader)
+    mark = node.start_mark
+    for part in path:
+        if isinstance(node, yaml.MappingNode):
+            pairs = [pair for pair in node.value if plain_key(pair[0].value) == plain_key(part)]
+        else:
+            items = node.value if isinstance(node, yaml.SequenceNode) else []
+            pairs = [(item, item) for index, item in enumerate(items) if index == part]
+        if not pairs:
+            break
+        mark, node = pairs[0][0].start_mark, pairs[0][1]
+    return int(mark.line) + 1
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):
@@ -102,6 +167,10 @@ def _explain(error: ErrorDetails) -> BadSpec:
             return BadSpec(f"{_place(path)} must be a list.", "Put its values in [brackets].")
         case "int_parsing" | "int_from_float" | "int_type":
             return BadSpec(f"{_place(path)} cannot be {given!r:.60}.", "Give a whole number.")
+        case "float_parsing":
+            return BadSpec(
+                f"{_place(path)} cannot be {given!r:.60}.", "Give a number, such as 1.5."
+            )
         case "too_short":
             return BadSpec(f"{_place(path)} is empty.", "Give a value, or leave the key out.")
         case "model_type":
@@ -118,7 +187,7 @@ def _place(path: Sequence[int | str]) -> str:
 def _keys_at(path: Sequence[int | str]) -> list[str]:
     model: type[BaseModel] = Spec
     for part in path:
-        if isinstance(part, str):
+        if isinstance(part, str) and part in model.model_fields:
             model = _model_within(model.model_fields[part].annotation) or model
     return list(model.model_fields)
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from quantbench.errors import suggest
-from quantbench.record import Written
+from quantbench.record import Written, plain_key
 
 Device = Literal["cpu", "cuda", "migraphx"]
 FloatFormat = Literal["fp16", "bf16", "bfp16"]
@@ -197,7 +197,7 @@ class Step(Written):
     @classmethod
     def _default_settings(cls, written: Any) -> Any:
         if isinstance(written, str):
-            if written not in cls.model_fields:
+            if plain_key(written) not in cls.model_fields:
                 raise ValueError(f"'{written}' is no step. {suggest(written, cls.model_fields)}")
             return {written: {}}
         if isinstance(written, dict) and len(written) == 1:

@@ -67,7 +67,7 @@ class Store:
         partial = place.with_name(f"{uuid.uuid4().hex}.partial")
         try:
             try:
-                partial.hardlink_to(source)
+                partial.hardlink_to(source.resolve())
             except OSError:
                 shutil.copyfile(source, partial)
             _sync(partial)

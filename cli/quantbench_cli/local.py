@@ -9,15 +9,15 @@ from functools import partial
 from pathlib import Path
 
 from quantbench.errors import BadInput, BadSpec, QuantbenchError
-from quantbench.fit import check_fit
+from quantbench.hub import HubReference, is_on_hub
 from quantbench.jobs.graph import Concluded, Outcome, plan, ready
 from quantbench.jobs.request import RunRequest
 from quantbench.result import Result
 from quantbench.settings import load_settings
-from quantbench.sources import Dataset, Manifest, Model
+from quantbench.sources import Dataset, Model
 from quantbench.spec import Spec
 from quantbench.store import Store
-from quantbench_cli.options import existing_file
+from quantbench_cli.options import existing
 from quantbench_cli.terminal import JobBars
 from quantbench_workers import progress
 from quantbench_workers.execute import execute
@@ -49,7 +49,7 @@ def read_request(
         )
     brought = {variant.name: Path(variant.file) for variant in spec.variants if variant.file}
     for path in filter(None, [model, data, calibration, *brought.values()]):
-        existing_file(path)
+        existing(path)
     request = RunRequest(
         spec=spec,
         model=_read_model(model, workspace),
@@ -60,7 +60,7 @@ def read_request(
     if scored:
         request.check()
     elif request.calibration:
-        check_fit(request.model.summary, request.calibration, scored=False)
+        request.reading(request.calibration)
     return request
 
 
@@ -110,21 +110,35 @@ def write_together(files: Mapping[Path, Path | str]) -> None:
 
 
 def _read_model(path: Path, workspace: Workspace) -> Model:
-    found = ChildInspector().model(path.absolute(), path.name, workspace.new_folder())
-    manifest = _borrow(found.entry, found.files, workspace.store)
-    return Model(name=_name(path), manifest=manifest, summary=found.summary)
+    inspector, scratch = ChildInspector(), workspace.new_folder()
+    with _showing(f"Read {_name(path)}"):
+        if is_on_hub(path):
+            found = inspector.hub_model(str(path), scratch)
+        else:
+            found = inspector.model(
+                path.absolute(), path.resolve().name if path.is_dir() else path.name, scratch
+            )
+    return Model(
+        name=_name(path), manifest=found.stored(workspace.store.borrow), summary=found.summary
+    )
 
 
 def _read_data(path: Path, workspace: Workspace) -> Dataset:
-    found = ChildInspector().data(path.absolute(), path.name, workspace.new_folder())
-    manifest = _borrow(found.entry, found.files, workspace.store)
-    return Dataset(name=path.name, manifest=manifest, summary=found.summary)
+    name = path.name or path.resolve().name
+    found = ChildInspector().data(path.absolute(), name, workspace.new_folder())
+    return Dataset(name=name, manifest=found.stored(workspace.store.borrow), summary=found.summary)
 
 
-def _borrow(entry: str, files: Mapping[str, Path], store: Store) -> Manifest:
-    return Manifest(entry=entry, files={name: store.borrow(path) for name, path in files.items()})
+@contextmanager
+def _showing(title: str) -> Iterator[None]:
+    with JobBars() as bars, progress.listening(partial(bars.update, title)):
+        yield
 
 
 def _name(path: Path) -> str:
     """Exporters call every model model.onnx, and leave the real name to its folder."""
+    if is_on_hub(path):
+        return HubReference.parse(str(path)).name
+    if path.is_dir():
+        return path.resolve().name
     return (path.absolute().parent.name or path.stem) if path.stem == "model" else path.stem

@@ -14,6 +14,7 @@ from quantbench_cli import importing
 from quantbench_cli.compress import compress
 from quantbench_cli.doctor import doctor
 from quantbench_cli.run import run
+from quantbench_cli.schema import schema
 from quantbench_cli.serve import serve
 from quantbench_cli.submit import submit
 from quantbench_cli.worker import worker
@@ -25,6 +26,7 @@ app.command()(submit)
 app.command()(serve)
 app.command()(worker)
 app.command()(doctor)
+app.command()(schema)
 app.add_typer(importing.app, name="import")
 
 

@@ -6,23 +6,28 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from quantbench.errors import BadInput, BadSpec
+from quantbench.hub import is_on_hub
 
 if TYPE_CHECKING:
     from quantbench.spec import Spec
 
 ModelPath = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="An ONNX file, or a zip of one with its weights.")
+    Path,
+    typer.Argument(
+        metavar="MODEL",
+        help="An ONNX file, hf:NAME[@REVISION], or a folder or zip with ONNX or safetensors.",
+    ),
 ]
 DataPath = Annotated[
     Path | None,
     typer.Option(
-        metavar="FILE",
-        help="Samples to score on: an .npz with an array for each input, and optionally 'labels'.",
+        metavar="PATH",
+        help="Samples to score on: a folder or zip of pictures, a table, or arrays.",
     ),
 ]
 CalibrationPath = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="Samples to calibrate on, in the same form as --data."),
+    typer.Option(metavar="PATH", help="Samples to calibrate on, in any form that --data takes."),
 ]
 ConfigPath = Annotated[
     Path | None, typer.Option(metavar="SPEC", help="A YAML or JSON spec. Flags override it.")
@@ -49,6 +54,11 @@ Home = Annotated[
 ]
 
 
+def existing(path: Path) -> Path:
+    """A file, a folder, or a name on the hub."""
+    return path if is_on_hub(path) or path.is_dir() else existing_file(path)
+
+
 def existing_file(path: Path) -> Path:
     if path.is_dir():
         raise BadInput(f"'{path}' is a folder.", "Give the path of a file.")
@@ -71,21 +81,23 @@ def spec_from(
     batch_sizes: str | None = None,
 ) -> "Spec":
     """Lay the flags over the spec file, and make its `file` paths absolute."""
-    from quantbench.spec_reader import MAX_SPEC_BYTES, decode_spec, parse_spec
+    from quantbench.spec_reader import MAX_SPEC_BYTES, parse_spec, read_spec
 
     written: dict[str, Any] = {}
     if config:
         with existing_file(config).open("rb") as file:
-            spec = parse_spec(decode_spec(file.read(MAX_SPEC_BYTES + 1)))
+            spec = read_spec(file.read(MAX_SPEC_BYTES + 1))
         written = spec.model_dump(mode="json")
         for variant in written["variants"]:
-            if variant["file"] is not None:
+            if variant["file"] is not None and not is_on_hub(variant["file"]):
                 variant["file"] = str(config.absolute().parent / Path(variant["file"]).expanduser())
     if variants is not None:
-        own = {variant["name"]: variant for variant in written.get("variants", [])}
-        written["variants"] = [own.get(name, name) for name in _items(variants, "--variants")]
+        own = {variant["name"].lower(): variant for variant in written.get("variants", [])}
+        written["variants"] = [
+            own.get(name.lower(), name) for name in _items(variants, "--variants")
+        ]
     if runtimes is not None:
-        written["runtimes"] = _items(runtimes.lower(), "--runtimes")
+        written["runtimes"] = _items(runtimes, "--runtimes")
     if batch_sizes is not None:
         written.setdefault("sweep", {})["batch_sizes"] = _items(batch_sizes, "--batch-sizes")
     return parse_spec(written)

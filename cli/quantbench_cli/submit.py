@@ -37,7 +37,7 @@ def submit(
     spec = options.spec_from(config, variants, runtimes, batch_sizes)
     brought = [Path(variant.file) for variant in spec.variants if variant.file]
     for path in filter(None, [model, data, calibration, *brought]):
-        options.existing_file(path)
+        options.existing(path)
 
     with Client(url) as client:
         run_id = send_run(client, spec, model, data, calibration)

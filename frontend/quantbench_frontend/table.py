@@ -3,12 +3,22 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from quantbench.result import Measurement, Quality, Result, Status, Target, VariantResult, Verdict
+from quantbench.result import (
+    METRIC_NAMES,
+    Measurement,
+    Quality,
+    Result,
+    Status,
+    Target,
+    VariantResult,
+    Verdict,
+)
 from quantbench.steps import BASELINE
 from quantbench_frontend import wording
 from quantbench_frontend.sweep import headline, headline_point, measurements_on
 
-HEADERS = ("Variant", "Latency", "Speed-up", "Top-1", "Drop", "Agreement", "SQNR", "Size")
+_METRICS = [wording.metric(name) for name in METRIC_NAMES]
+HEADERS = ("Variant", "Latency", "Speed-up", *_METRICS, "Drop", "Agreement", "SQNR", "Size")
 
 
 class Cell(NamedTuple):
@@ -122,8 +132,8 @@ def _speed_cells(measurement: Measurement, is_baseline: bool) -> dict[str, Cell]
 
 def _quality_cells(quality: Quality, is_baseline: bool) -> dict[str, Cell]:
     cells = {}
-    if quality.value is not None:
-        cells["Top-1"] = Cell(wording.percent(quality.value))
+    if quality.metric and quality.value is not None:
+        cells[wording.metric(quality.metric)] = Cell(wording.score(quality.metric, quality.value))
     if is_baseline:
         return cells  # the other figures would compare it with itself
     if drop := quality.drop:

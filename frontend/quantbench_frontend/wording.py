@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
-from quantbench.result import EXACT_DB, Interval
+from quantbench.result import ERRORS, EXACT_DB, METRIC_NAMES, Interval
 
 
 def number(value: float) -> str:
@@ -28,6 +28,17 @@ def milliseconds(value: float) -> str:
 
 def percent(value: float) -> str:
     return f"{tenths(value)}%"
+
+
+def metric(name: str) -> str:
+    words = METRIC_NAMES[name]
+    return words[0].upper() + words[1:]
+
+
+def score(name: str, value: float) -> str:
+    if name in ERRORS:
+        return number(value)
+    return f"{hundredths(value)}%" if name == "cosine" else percent(value)
 
 
 def decibels(value: float) -> str:

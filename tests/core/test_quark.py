@@ -118,8 +118,8 @@ def test_presets_have_quarks_own_settings_and_can_be_amended():
 
 def test_the_newer_interface():
     quantize, adaquant = steps_of(
-        "QConfig(QLayerConfig(input_tensors=XInt8Spec(), weight=XInt8Spec()), exclude=['^/head/.*'],"
-        " algo_config=[AdaQuantConfig(batch_size=4)])"
+        "QConfig(QLayerConfig(input_tensors=XInt8Spec(), weight=XInt8Spec()), "
+        "exclude=['^/head/.*'], algo_config=[AdaQuantConfig(batch_size=4)])"
     )
     assert (quantize.calibration, quantize.equalize, quantize.exclude) == (
         "pow2-minmse",

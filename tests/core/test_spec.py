@@ -2,12 +2,14 @@
 
 import json
 
+import jsonschema
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from quantbench.errors import BadSpec
-from quantbench.spec_reader import decode_spec, parse_spec
+from quantbench.spec_reader import decode_spec, parse_spec, read_spec
+from quantbench.spec_schema import spec_schema
 from quantbench.steps import PRESETS
 
 EXAMPLE = """
@@ -68,7 +70,20 @@ def test_a_stored_spec_reads_back_the_same():
         ("runtimes: [onnxruntime]", "Did you mean 'onnxruntime-cpu'"),
         ("variants: [{name: a, steps: [{quantise: {}}]}]", "Did you mean 'quantize'"),
         ("variants: [{name: a, steps: [{prune: {metod: x}}]}]", "Did you mean 'method'"),
-        ("variants: [{name: a, steps: [{quantize: {calibration: MSE}}]}]", "Did you mean 'mse'"),
+        ("variants: [{name: a, steps: [{quantize: {calibration: msa}}]}]", "Did you mean 'mse'"),
+        ("variants: [{name: a, steps: [adaround]}]", "Put quantize before it"),
+        ("variants: [{name: a, steps: [distill, quantize]}]", "no loss to win back"),
+        (
+            "seed: 1\n\nSweep:\n  threads: [1]\n  Batch_Sizes:\n   - 1\n   - x",
+            "Line 7: .*whole number",
+        ),
+        ('{\n\t"seed": 1,\n\t"sweeps": 2}', "Line 3: .*no key 'sweeps'"),
+        ('{"seed": 1,\n"seed": 2}', "line 2: 'seed' is given twice"),
+        ("seed: 1\nSEED: 2", "'seed' is given twice"),
+        (
+            "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)),
+            "values",
+        ),
         ("variants: [{name: a, steps: [{prune: {}, cast: {}}]}]", "one step"),
         ("variants: [{name: a, steps: [quantize, cast]}]", "Keep one"),
         ("variants: [{name: ../a, steps: [prune]}]", "cannot name a file"),
@@ -84,13 +99,13 @@ def test_a_stored_spec_reads_back_the_same():
         ("sweep:\n\tthreads: [1]", "line 2.*spaces, not tabs"),
         ("- int8", "holds no settings"),
         ("!!python/object/apply:os.getcwd []", "cannot be read"),
-        ("[" * 5000, "not YAML"),
+        ("[" * 5000, "20 levels deep"),
     ],
     ids=lambda value: value[:40],
 )
 def test_a_mistake_is_named_with_the_nearest_right_value(text, message):
     with pytest.raises(BadSpec, match=message):
-        parse_spec(decode_spec(text))
+        read_spec(text)
 
 
 KEYS = st.sampled_from(
@@ -115,3 +130,23 @@ def test_anything_gives_a_spec_or_a_bad_spec(written):
 def test_an_accent_is_the_same_however_it_was_typed():
     spec = parse_spec({"variants": [{"name": "cafe\u0301", "steps": ["quantize"]}]})
     assert spec.variants[-1].name == "caf\u00e9"
+
+
+def test_a_spec_may_be_typed_in_any_case_and_with_commas_for_lists():
+    typed = """
+    Variants: [INT8, {Name: Mine, STEPS: [Prune, {Quantize: {Calibration: MSE, exclude: fc}}]}]
+    runtimes: OnnxRuntime-CPU
+    sweep: {batch-sizes: "1,8", Threads: 2, axes: {Sequence: "8, 16"}}
+    """
+    clean = """
+    variants: [int8, {name: Mine, steps: [prune, {quantize: {exclude: [fc]}}]}]
+    sweep: {batch_sizes: [1, 8], threads: [2], axes: {Sequence: [8, 16]}}
+    """
+    assert read_spec(typed) == read_spec(clean)
+
+
+def test_the_schema_takes_a_right_spec_and_refuses_a_wrong_one():
+    validator = jsonschema.Draft202012Validator(spec_schema())
+    validator.validate(decode_spec(EXAMPLE))
+    validator.validate(parse_spec({"variants": list(PRESETS)}).model_dump(mode="json"))
+    assert not validator.is_valid({"variants": ["int9"]})

@@ -263,7 +263,7 @@ def test_activations_take_the_type_that_is_asked_for(dtype, least_db):
         "activation_type": dtype,
         "symmetric": True,
         "calibration": "minmax",
-        "weight_bits": 8,
+        "weight_bits": 7 if dtype == "int8" else 8,  # 8 by 8 bits overflows without VNNI
     }
     result = compress(classifier(), DATA, [{"quantize": settings}])
     zeros = [result.constants[node.input[2]] for node in result.nodes("QuantizeLinear")]

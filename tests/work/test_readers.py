@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from quantbench.errors import BadData, BadModel
-from quantbench.fit import check_fit
+from quantbench.reading import reading_of
 from quantbench.sources import Dataset, Manifest
+from quantbench.spec import Spec
 from quantbench_workers.data.check import inspect_data
 from quantbench_workers.data.random_inputs import random_samples
 from quantbench_workers.data.samples import Samples
@@ -60,6 +61,7 @@ def with_weights_at(location):
         (pickle.dumps({"weights": 1}), "pickle"),
         (zipped({"archive/data.pkl": b""}), "PyTorch checkpoint"),
         (b"just some words", "not an ONNX model"),
+        (zipped({"config.json": b"{}", "pytorch_model.bin": b""}), "pickle.*save_pretrained"),
         (npz(x=np.zeros(3)), "samples, not a model"),
         (zipped({"a.onnx": MODEL, "b.onnx": MODEL}), "2 .onnx files"),
         (zipped({"a.onnx": MODEL})[:-30], "damaged zip"),
@@ -95,7 +97,7 @@ def test_a_zip_as_macos_makes_it_gives_the_model_and_its_weights(tmp_path):
     ("content", "message"),
     [
         (b"", "is empty"),
-        (MODEL, "not an .npz"),
+        (MODEL, "not an .npz, a table"),
         (npz(x=np.zeros((9, 99)))[:-99], "damaged"),
         (npz(x=np.ones((9, 999))).replace(np.ones(1).tobytes(), bytes(8), 1), "damaged"),
         (npz(), "no arrays"),
@@ -118,14 +120,13 @@ def test_a_wrong_data_file_is_recognised(tmp_path, content, message):
         ({"image": images(4)[:, :, :4]}, r"shape \[4, 3, 4, 8\]"),
         ({"image": images(4).astype(np.uint8)}, "holds uint8, but the model takes float32"),
         ({"image": images(4), "labels": [1, 2, 3, 10]}, "from 0 to 9"),
-        ({"image": images(2), "labels": ["cat", "dog"]}, "labels are text"),
     ],
 )
 def test_data_that_does_not_fit_the_model_is_told_how_to(tmp_path, arrays, message):
     samples = samples_of(classifier(), arrays, tmp_path)
     dataset = Dataset(name="mine", manifest=Manifest(entry="", files={}), summary=samples.data)
     with pytest.raises(BadData, match=message):
-        check_fit(samples.model, dataset, scored=True)
+        reading_of(samples.model, dataset, Spec(), scored=True)
 
 
 PICTURES, LABELS = images(5), np.arange(5)

@@ -3,47 +3,75 @@
 import resource
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from quantbench.errors import BadData, BadInput, BadModel, QuantbenchError
-from quantbench.sources import DataSummary, Inspected, ModelSummary
+from quantbench.jobs.request import RunRequest
+from quantbench.resources import Preview
+from quantbench.sources import DataSummary, Inspected, Makeup, ModelSummary
+from quantbench.store import Store
 from quantbench_workers.child import Child
 
-R = TypeVar("R")
-
-MAX_SECONDS = 300
+MAX_SECONDS = 1800
 MAX_MEMORY_BYTES = 12 * 2**30  # parsing the largest protobuf, 2 GB, takes three times its size
+_SAMPLES_PREVIEWED = 8
 
 
+@dataclass(frozen=True)
 class ChildInspector:
     """The `Inspector` that the command line uses, and hands to the API."""
 
+    with_makeup: bool = False  # it takes a run of the model, and only a model's page shows it
+
     def model(self, path: Path, filename: str, scratch: Path) -> Inspected[ModelSummary]:
-        return _under_limits(_inspect_model, BadModel, path, filename, scratch)
+        with _under_limits(BadModel, filename) as child:
+            return self._described(
+                child.call(_inspect_model, path, filename, scratch), child, scratch
+            )
+
+    def hub_model(self, reference: str, scratch: Path) -> Inspected[ModelSummary]:
+        with _under_limits(BadModel, reference) as child:
+            return self._described(
+                child.call(_inspect_hub_model, reference, scratch), child, scratch
+            )
 
     def data(self, path: Path, filename: str, scratch: Path) -> Inspected[DataSummary]:
-        return _under_limits(_inspect_data, BadData, path, filename, scratch)
+        with _under_limits(BadData, filename) as child:
+            return child.call(_inspect_data, path, filename, scratch)
+
+    def preview(self, request: RunRequest, store: Store) -> Preview:
+        assert request.data is not None
+        notes = request.reading(request.data, scored=True).notes
+        with _under_limits(BadData, request.data.name) as child:
+            return child.call(_preview, request, store).model_copy(update={"notes": notes})
+
+    def _described(
+        self, found: Inspected[ModelSummary], child: Child, scratch: Path
+    ) -> Inspected[ModelSummary]:
+        if self.with_makeup:
+            with suppress(QuantbenchError):  # a run will say what is wrong with such a model
+                makeup = child.call(_makeup, found.files[found.entry], found.summary, scratch)
+                summary = found.summary.model_copy(update={"makeup": makeup})
+                return found.model_copy(update={"summary": summary})
+        return found
 
 
-def _under_limits(
-    inspect: Callable[[Path, str, Path], R],
-    refusal: type[BadInput],
-    path: Path,
-    filename: str,
-    scratch: Path,
-) -> R:
+@contextmanager
+def _under_limits(refusal: type[BadInput], filename: str) -> Iterator[Child]:
     deadline = time.monotonic() + MAX_SECONDS
 
     def check_deadline() -> None:
         if time.monotonic() > deadline:
             raise QuantbenchError(f"Checking it took over {MAX_SECONDS} seconds.")
 
+    quiet = {"OPENBLAS_NUM_THREADS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
     try:
-        with Child(on_tick=check_deadline, env={"OPENBLAS_NUM_THREADS": "1"}) as child:
+        with Child(on_tick=check_deadline, env=quiet) as child:
             child.call(_limit_memory)
-            return child.call(inspect, path, filename, scratch)
+            yield child
     except BadInput:
         raise
     except QuantbenchError as error:
@@ -70,3 +98,25 @@ def _inspect_data(path: Path, filename: str, scratch: Path) -> Inspected[DataSum
     from quantbench_workers.data.check import inspect_data
 
     return inspect_data(path, filename, scratch)
+
+
+def _inspect_hub_model(reference: str, scratch: Path) -> Inspected[ModelSummary]:
+    from quantbench_workers.models.hub import inspect_hub_model
+
+    return inspect_hub_model(reference, scratch)
+
+
+def _makeup(path: Path, summary: ModelSummary, scratch: Path) -> Makeup:
+    from quantbench_workers.models.makeup import makeup_of
+
+    return makeup_of(path, summary, scratch)
+
+
+def _preview(request: RunRequest, store: Store) -> Preview:
+    from quantbench_workers.data.uses import stored_samples
+
+    assert request.data is not None
+    samples = stored_samples(request.data, request, store)
+    step = max(samples.count // _SAMPLES_PREVIEWED, 1)  # files are often sorted by class
+    shown = samples.shown(range(0, samples.count, step)[:_SAMPLES_PREVIEWED])
+    return Preview(samples=tuple(shown.values()), notes=())

@@ -38,7 +38,10 @@ def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
     files: dict[str, str] = {}
     variants = [_variant(each.name, spec, sites, outcomes, files) for each in spec.variants]
     variants = [_explained(each, variants[0], request, sites) for each in variants]
-    data, notes = request.data_use(), list(notes_on(request, variants[0].quality))
+    measured = [x.output for x in outcomes.values() if isinstance(x.output, Measured)]
+    baseline = next(filter(None, (site.observed[BASELINE].score for site in sites)), None)
+    overlap = max((each.also_calibrated for each in measured), default=0)
+    data, notes = request.data_use(), list(notes_on(request, baseline, overlap))
     most = None
     if most_ms := spec.max_latency_ms:
         most = best_throughput(variants, spec.limits, most_ms, random_inputs=data.random)
@@ -58,6 +61,8 @@ def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
         recommendation=recommend(variants, spec.limits, random_inputs=data.random),
         best_throughput=most,
         files=files,
+        classes=request.reading(source).classes if (source := request.scoring_source) else (),
+        samples={row: sample for each in measured for row, sample in each.samples.items()},
     )
 
 
@@ -125,7 +130,8 @@ def _scored_steps(built: Built, name: str, sites: Sequence[_Site]) -> Iterator[S
             seen = site.observed[name]
             scores = dict(enumerate(seen.earlier_scores)) | {len(built.steps) - 1: seen.score}
             if score := scores.get(index):
-                quality.append(quality_of(score, site.target.id, site.target.runtime))
+                figures = score.model_copy(update={"changed": ()})
+                quality.append(quality_of(figures, site.target.id, site.target.runtime))
         yield step.model_copy(update={"quality": tuple(quality)})
 
 

@@ -1,13 +1,17 @@
 """What a reader must know about the samples before trusting a run's figures."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from quantbench.evidence import Score
 from quantbench.jobs.request import RunRequest
-from quantbench.result import Quality
+from quantbench.reading import Reading
 from quantbench.sources import LABELS
 
+_NEAR_CHANCE = 0.15  # of the way from guessing to being always right
+_FEWEST_TO_TELL = 20  # labelled samples
 
-def notes_on(request: RunRequest, baseline: Sequence[Quality]) -> Iterator[str]:
+
+def notes_on(request: RunRequest, baseline: Score | None, also_calibrated: int) -> Iterator[str]:
     data, source = request.data_use(), request.scoring_source
     if source is None:
         yield (
@@ -15,14 +19,36 @@ def notes_on(request: RunRequest, baseline: Sequence[Quality]) -> Iterator[str]:
             "and calibrated variants are fit for timing only. Bring real samples."
         )
         return
+    reading = request.reading(source)
+    if baseline:
+        yield from _on_the_baseline(baseline, reading, data.scored)
+    if also_calibrated:
+        yield (
+            f"{also_calibrated} of the {data.scored} scored samples overlap with the calibration "
+            "samples, which flatters the variants. Take them out of one of the two."
+        )
     if request.shares_one_dataset:
         yield (
             f"{data.calibrated} of the {source.summary.samples} samples were set aside to "
             f"calibrate, and the other {data.scored} were scored."
         )
-    for quality in baseline[:1]:
-        if quality.samples < data.scored:
-            left_out = data.scored - quality.samples
-            yield f"{left_out} samples hold NaN or infinity, and were left out."
-        if quality.value is None and any(array.name == LABELS for array in source.summary.arrays):
-            yield "The labels were not used: they are not one class number for each answer."
+    yield from reading.notes
+    if (other := request.calibration) and data.calibrated and not request.shares_one_dataset:
+        yield from (f"In the calibration data: {note}" for note in other.summary.notes)
+
+
+def _on_the_baseline(score: Score, reading: Reading, scored: int) -> Iterator[str]:
+    if score.labelled >= _FEWEST_TO_TELL and score.classes:
+        chance, share = 1 / score.classes, score.correct / score.labelled
+        if share < chance + _NEAR_CHANCE * (1 - chance):
+            yield (
+                f"fp32 scores {share:.1%}, near chance ({chance:.1%}) or below it. That nearly "
+                "always means wrong preprocessing, or labels in another order than the model's "
+                "classes. Put that right before trusting any accuracy here."
+            )
+    if score.samples < scored:
+        yield f"{scored - score.samples} samples hold NaN or infinity, and were left out."
+    has_labels = any(array.name == LABELS for array in reading.data.arrays)
+    is_for_labels = reading.judging.task in ("classes", "regression")
+    if has_labels and is_for_labels and not (score.labelled or score.figures):
+        yield "The labels were not used: they are not one class number for each answer."

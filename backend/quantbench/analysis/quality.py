@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from quantbench.evidence import Score
-from quantbench.result import EXACT_DB, Interval, Limits, Quality
+from quantbench.evidence import Figure, Score
+from quantbench.result import ERRORS, EXACT_DB, METRIC_NAMES, Interval, Limits, Quality
 
 Z_95 = 1.959964
 _MOST_SAMPLES_ASKED = 100_000
@@ -12,21 +12,26 @@ _MOST_SAMPLES_ASKED = 100_000
 
 def quality_of(score: Score, target: str, runtime: str) -> Quality:
     identical = not score.noise and not score.broken and score.agreed == score.answers
-    agreement = drop = None
+    agreement, figures = None, dict(score.figures)
     if score.answers:
         agreement = _exactly(100) if identical else _agreement(score)
     if score.labelled:
-        drop = _exactly(0) if identical else paired_drop(score.lost, score.gained, score.labelled)
+        drop = paired_drop(score.lost, score.gained, score.labelled)
+        figures = {"top1": Figure(value=100 * score.correct / score.labelled, drop=drop), **figures}
+    figure = figures.get(score.metric) if score.metric else None
     return Quality(
         target=target,
         runtime=runtime,
         samples=score.samples,
-        metric="top1" if score.labelled else None,
-        value=100 * score.correct / score.labelled if score.labelled else None,
-        drop=drop,
+        metric=score.metric if figure else None,
+        value=figure.value if figure else None,
+        drop=(_exactly(0) if identical else figure.drop) if figure else None,
         agreement=agreement.value if agreement else None,
         agreement_interval=agreement,
         sqnr_db=-EXACT_DB if score.broken else sqnr_db(score.signal, score.noise),
+        metrics={name: each.value for name, each in figures.items()},
+        outputs_db=score.outputs_db,
+        changed=score.changed,
     )
 
 
@@ -90,8 +95,14 @@ def judge(quality: Quality, limits: Limits) -> Judgement:
     if drop := quality.drop:
         kept = drop.value <= limits.max_drop
         certain = drop.high <= limits.max_drop if kept else drop.low > limits.max_drop
-        phrase = f"loses {drop.value:.1f} points of top-1" if drop.value > 0 else "loses no top-1"
+        name = METRIC_NAMES[quality.metric or "top1"]
+        phrase = (
+            f"loses {drop.value:.1f} points of {name}" if drop.value > 0 else f"loses no {name}"
+        )
         limit = f"your limit of {limits.max_drop:g} point{'' if limits.max_drop == 1 else 's'}"
+        if quality.metric in ERRORS:
+            phrase = f"has {drop.value:.1f}% more {name}" if drop.value > 0 else f"adds no {name}"
+            limit = f"your limit of {limits.max_drop:g}%"
         more = None if certain else _more_samples(drop, limits.max_drop, quality.samples)
         return Judgement(kept, certain, phrase, limit, more)
     if share := quality.agreement_interval:

@@ -7,6 +7,7 @@ from fastapi import APIRouter, FastAPI
 from quantbench.api import datasets, imports, models, problems, runs, workers
 from quantbench.api.guard import Guard
 from quantbench.service import Service
+from quantbench.spec_schema import spec_schema
 from quantbench.version import __version__
 
 
@@ -27,6 +28,7 @@ def create_app(service: Service, stopping: Event | None = None) -> FastAPI:
     api = APIRouter(prefix="/api/v1", responses=problems.DOCUMENTED)
     for resource in (models, datasets, runs, workers, imports):
         api.include_router(resource.router)
+    api.get("/spec.schema.json", tags=["runs"])(spec_schema)
     app.include_router(api)
 
     @app.get("/healthz", tags=["health"])

@@ -20,13 +20,13 @@ MAX_NAME_LENGTH = 200
 FILE_BODY = {
     "requestBody": {
         "required": True,
-        "description": "The file itself, or a zip of several.",
+        "description": "The file itself, or a zip or tar of several.",
         "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
     }
 }
 
 # Checking a model takes a few times its size in memory, so further uploads wait their turn.
-_CHECKS_AT_ONCE = CapacityLimiter(2)
+CHECKS_AT_ONCE = CapacityLimiter(2)
 
 
 async def chunks(request: Request, limit: int, remedy: str) -> AsyncIterator[bytes]:
@@ -46,8 +46,8 @@ async def receive_upload(
 ) -> T:
     """Save the body to a temporary file, and hand that to `keep`."""
     # Only the last part counts: some clients send the whole path.
-    filename = _checked("filename", filename.replace("\\", "/").rpartition("/")[2])
-    name = _checked("name", name.strip() or PurePosixPath(filename).stem)
+    filename = checked("filename", filename.replace("\\", "/").rpartition("/")[2])
+    name = checked("name", name.strip() or PurePosixPath(filename).stem)
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise BadInput(
             "The body is a form, but it must be the file itself.",
@@ -59,7 +59,7 @@ async def receive_upload(
     try:
         path = cleanup.enter_context(service.temporary_folder()) / "upload"
         file = Received(path, name, filename, digest=await _save(body, path))
-        return await to_thread.run_sync(keep, file, limiter=_CHECKS_AT_ONCE)
+        return await to_thread.run_sync(keep, file, limiter=CHECKS_AT_ONCE)
     finally:
         with CancelScope(shield=True):
             await to_thread.run_sync(cleanup.close)  # deleting gigabytes takes a while
@@ -80,7 +80,7 @@ async def _save(body: AsyncIterator[bytes], path: Path) -> str:
     return digest.hexdigest()
 
 
-def _checked(parameter: str, text: str) -> str:
+def checked(parameter: str, text: str) -> str:
     if not text.strip(". "):
         raise BadInput(f"The {parameter} cannot be '{text:.60}'.", "Put a letter or digit in it.")
     if len(text.encode()) > MAX_NAME_LENGTH:

@@ -2,10 +2,12 @@
 
 from http import HTTPStatus
 
+from anyio import to_thread
 from fastapi import APIRouter, Request
 
-from quantbench.api.bodies import FILE_BODY, receive_upload
+from quantbench.api.bodies import CHECKS_AT_ONCE, FILE_BODY, checked, receive_upload
 from quantbench.api.parameters import Cursor, Limit, TheService
+from quantbench.hub import HubReference
 from quantbench.resources import Page, StoredModel
 from quantbench.service import PAGE_SIZE
 
@@ -18,6 +20,14 @@ async def upload_model(
 ) -> StoredModel:
     """The name defaults to the filename's stem. A name used again makes a new version."""
     return await receive_upload(request, service, name, filename or "model.onnx", service.add_model)
+
+
+@router.post("/hub", status_code=HTTPStatus.CREATED)
+async def fetch_model(service: TheService, reference: str, name: str = "") -> StoredModel:
+    """Have the server download `hf:NAME[@REVISION]` from the Hugging Face hub."""
+    reference = checked("reference", reference.strip())
+    name = checked("name", name.strip() or HubReference.parse(reference).name)
+    return await to_thread.run_sync(service.add_hub_model, reference, name, limiter=CHECKS_AT_ONCE)
 
 
 @router.get("")

@@ -11,11 +11,11 @@ from fastapi.responses import FileResponse
 from fastapi.sse import EventSourceResponse
 from pydantic import Field, ValidationError
 
-from quantbench.api.bodies import chunks
+from quantbench.api.bodies import CHECKS_AT_ONCE, chunks
 from quantbench.api.parameters import Cursor, Limit, TheService
 from quantbench.errors import BadInput, suggest
 from quantbench.record import Written
-from quantbench.resources import Page, Run, RunSummary
+from quantbench.resources import Page, Preview, Run, RunSummary
 from quantbench.result import Result
 from quantbench.service import PAGE_SIZE
 from quantbench.spec_reader import MAX_SPEC_BYTES, parse_spec
@@ -67,6 +67,17 @@ def _explain(error: ValidationError) -> BadInput:
 @router.post("", status_code=HTTPStatus.CREATED, openapi_extra=_NEW_RUN_BODY)
 def start_run(service: TheService, new: Annotated[NewRun, Depends(_read_new_run)]) -> Run:
     return service.start_run(parse_spec(new.spec), new.model_id, new.data_id, new.calibration_id)
+
+
+@router.post("/preview", openapi_extra=_NEW_RUN_BODY)
+async def preview_run(
+    service: TheService, new: Annotated[NewRun, Depends(_read_new_run)]
+) -> Preview:
+    """The first samples as that run would give them to the model. Nothing is started."""
+    if new.data_id is None:
+        raise BadInput("There is no data to preview.", "Give a data_id.")
+    arguments = parse_spec(new.spec), new.model_id, new.data_id
+    return await anyio.to_thread.run_sync(service.preview, *arguments, limiter=CHECKS_AT_ONCE)
 
 
 @router.get("")

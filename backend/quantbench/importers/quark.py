@@ -229,7 +229,7 @@ class _Translation:
         if is_for_npu:
             self._notes.append(
                 "enable_npu_cnn gives symmetric ranges and one scale for each tensor. Quark's "
-                "rewrites for its NPU compiler (int8 biases, shift limits, pool scales) are not made."
+                "rewrites for its NPU compiler, such as int8 biases, are not made."
             )
         dynamic = keys.flag("use_dynamic_quant")
         return {

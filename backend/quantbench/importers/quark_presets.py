@@ -1,4 +1,4 @@
-"""AMD Quark's named configurations, as of its version 0.13, less the options that only shape its graphs."""
+"""The named configurations of AMD Quark 0.13, less the options that only shape its graphs."""
 
 from typing import Any
 

@@ -172,7 +172,7 @@ def _from_newer_interface(given: Settings) -> Settings:
     weights = tensors.pop("weight", None)
     if not all(isinstance(x, Computed) and x.function in _SPECS for x in (activations, weights)):
         raise BadSpec(
-            "The QConfig's global_config has no activation and weight specs that quantbench can build.",
+            "The QConfig's global_config has no specs that quantbench can build.",
             f"Give its QLayerConfig input_tensors and weight, each one of {', '.join(_SPECS)}.",
         )
     dtype, method, symmetric = _SPECS[activations.function]

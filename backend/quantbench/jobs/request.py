@@ -1,7 +1,8 @@
 """Everything that a run starts from."""
 
 from quantbench.errors import BadData
-from quantbench.fit import check_axes, check_fit, check_same_interface
+from quantbench.fit import check_axes, check_same_interface
+from quantbench.reading import Reading, reading_of
 from quantbench.record import Record
 from quantbench.result import DataUse
 from quantbench.sources import Dataset, Model
@@ -21,7 +22,7 @@ class RunRequest(Record):
     def check(self) -> None:
         """Raise BadInput unless the parts fit each other. It opens no file, so it is instant."""
         for dataset in filter(None, [self.data, self.calibration]):
-            check_fit(self.model.summary, dataset, scored=dataset is self.scoring_source)
+            self.reading(dataset, scored=dataset is self.scoring_source)
         check_axes(self.model.summary, self.spec.sweep.axis_names)
         for name, other in self.brought.items():
             check_same_interface(self.model.summary, name, other.summary)
@@ -30,6 +31,9 @@ class RunRequest(Record):
                 f"The one sample of '{self.scoring_source.name}' cannot both calibrate and score.",
                 "Bring more samples: a few hundred give useful figures.",
             )
+
+    def reading(self, dataset: Dataset, *, scored: bool = False) -> Reading:
+        return reading_of(self.model.summary, dataset, self.spec, scored=scored)
 
     @property
     def scoring_source(self) -> Dataset | None:

@@ -38,7 +38,7 @@ def run_server(settings: Settings, host: str, port: int, workers: int, example: 
         listener = stack.enter_context(_listen(host, port))
         installation = stack.enter_context(open_installation(settings))
         scratch = stack.enter_context(scratch_folder(settings))
-        service = Service(installation, ChildInspector(), scratch)
+        service = Service(installation, ChildInspector(with_makeup=True), scratch)
         app = create_app(service, stopping)
         mount_pages(app, service)
 

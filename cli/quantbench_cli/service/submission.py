@@ -5,10 +5,12 @@ import zipfile
 from pathlib import Path
 
 from quantbench.client import Client
+from quantbench.hub import is_on_hub
 from quantbench.jobs.graph import Progress
 from quantbench.resources import ENDED, Run
 from quantbench.spec import Spec, Variant
 from quantbench_cli.terminal import JobBars
+from quantbench_workers.archives import is_collection
 from quantbench_workers.inspector import ChildInspector
 
 
@@ -52,7 +54,7 @@ def _with_file_uploaded(client: Client, variant: Variant) -> Variant:
 
 
 def _upload_model(client: Client, path: Path, name: str | None = None) -> int:
-    if zipfile.is_zipfile(path):
+    if is_on_hub(path) or is_collection(path):
         return client.upload_model(path, name)
     with tempfile.TemporaryDirectory() as unpacked, tempfile.TemporaryDirectory() as packed:
         # Only the model itself says which of the files beside it hold its weights.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import plotly.graph_objects as go
 
-from quantbench.result import EXACT_DB, Interval, Quality, Result
+from quantbench.result import ERRORS, EXACT_DB, Interval, Quality, Result
 from quantbench.steps import BASELINE
 from quantbench_frontend import wording
 from quantbench_frontend.figures import parts
@@ -25,11 +25,16 @@ class Scale:
 
 
 def accuracy_scale(result: Result, target: str) -> Scale:
-    """Top-1 where there are labels, else agreement where there are classes, else SQNR."""
+    """The metric where there is one, else agreement where there are classes, else SQNR."""
     baseline, limits = result.variant(BASELINE).quality_on(target), result.limits
     if baseline and baseline.value is not None:
         caption = f"Bars are 95% intervals; the upright ones are of the drop from {BASELINE}."
-        return Scale("Top-1 accuracy", "%", baseline.value - limits.max_drop, _top1, caption)
+        name = wording.metric(baseline.metric or "top1")
+        if baseline.metric in ERRORS:
+            # Negated, so that up is better on every chart.
+            return Scale(f"{name} saved", "%", -limits.max_drop, _error_saved, caption)
+        name += " accuracy" if name.startswith("Top") else ""
+        return Scale(name, "%", baseline.value - limits.max_drop, _share, caption)
     if baseline and baseline.agreement is not None:
         name = f"Agreement with {BASELINE}"
         return Scale(name, "%", limits.min_agreement, _agreement, "Bars are 95% intervals.")
@@ -59,7 +64,12 @@ def accuracy_against_latency(result: Result, target: str) -> go.Figure:
     return figure
 
 
-def _top1(quality: Quality) -> Interval | None:
+def _error_saved(quality: Quality) -> Interval | None:
+    drop = quality.drop
+    return drop and Interval(value=-drop.value, low=-drop.high, high=-drop.low)
+
+
+def _share(quality: Quality) -> Interval | None:
     if quality.value is None:
         return None
     if not (drop := quality.drop):

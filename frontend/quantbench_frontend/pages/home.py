@@ -6,7 +6,9 @@ from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
 from quantbench.api.parameters import TheService
+from quantbench.reading.pictures import PRESETS as PICTURE_PRESETS
 from quantbench.resources import Worker
+from quantbench.result import METRIC_NAMES
 from quantbench.spec import Spec
 from quantbench.steps import PRESETS
 from quantbench_frontend.pages.inventory import online_workers
@@ -34,6 +36,8 @@ def home(
         datasets=service.datasets().items,
         presets=PRESETS,
         defaults=defaults,
+        picture_presets=PICTURE_PRESETS,
+        metrics=METRIC_NAMES,
         runtimes=offered_runtimes(workers, defaults.runtimes),
         has_workers=bool(workers),
         runs=service.runs(cursor, RUNS_PER_PAGE),

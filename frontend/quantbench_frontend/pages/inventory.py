@@ -21,6 +21,11 @@ def list_uploads(
     return page(request, "models.html", models=models, datasets=datasets)
 
 
+@router.get("/models/{model_id}")
+def show_model(request: Request, service: TheService, model_id: int) -> HTMLResponse:
+    return page(request, "model.html", model=service.model(model_id))
+
+
 @router.get("/workers")
 def list_workers(request: Request, service: TheService, cursor: int | None = None) -> HTMLResponse:
     return page(request, "workers.html", workers=service.workers(cursor))

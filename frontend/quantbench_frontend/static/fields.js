@@ -1,6 +1,8 @@
 // The form's fields: each can show a problem, and some upload a file.
 
 import { Problem, post } from "./api.js";
+import { element } from "./dom.js";
+import { tarOf } from "./tar.js";
 
 const STOPPED = {
   cause: "The upload was stopped.",
@@ -32,9 +34,10 @@ export class Field {
   }
 }
 
-// Holds a new file with the name to store it under, or an earlier upload.
+// Holds a new file or folder with the name to store it under, a hub name, or an earlier upload.
 export class UploadField extends Field {
   #upload = null; // kept, so that correcting another field does not send this file again
+  #file = null;
   #sending = new AbortController();
 
   constructor(name) {
@@ -43,30 +46,52 @@ export class UploadField extends Field {
     this.earlier = this.element.querySelector("select");
     this.progress = this.element.querySelector("progress");
     this.status = this.element.querySelector("[role=status]");
+    this.hub = this.element.querySelector(".hub");
+    const folder = element("input", { type: "file", webkitdirectory: true });
 
-    this.control.addEventListener("change", () => this.#showFile());
+    this.control.addEventListener("change", () => this.#choose(this.control.files[0]));
+    this.element.querySelector(".folder").addEventListener("click", () => folder.click());
+    folder.addEventListener("change", () => {
+      const files = [...folder.files];
+      const name = files[0]?.webkitRelativePath.split("/")[0];
+      this.#choose(name && new File([tarOf(files)], `${name}.tar`));
+      folder.value = "";
+    });
+    this.hub?.addEventListener("input", () => {
+      this.earlier.value = "";
+      this.#forgetUpload();
+    });
+    this.earlier.addEventListener("change", () => this.hub && (this.hub.value = ""));
     this.name.addEventListener("input", () => this.#forgetUpload());
     this.element.querySelector("button").addEventListener("click", () => {
       this.control.value = "";
-      this.#showFile();
+      this.#choose(null);
       this.control.focus();
     });
   }
 
   get isEmpty() {
-    return !this.control.files.length && !this.earlier.value;
+    return !this.#file && !this.hub?.value.trim() && !this.earlier.value;
   }
 
   // Uploads the file if need be. Gives the id and name that the server knows it by, or null.
   async stored() {
     if (this.isEmpty) return null;
-    const [file] = this.control.files;
-    if (file) return (this.#upload ??= this.#send(file));
+    const file = this.#file;
+    if (file) {
+      const query = new URLSearchParams({ name: this.name.value, filename: file.name });
+      return (this.#upload ??= this.#send(`${this.element.dataset.resource}?${query}`, file));
+    }
+    if (this.hub?.value.trim()) {
+      const query = new URLSearchParams({ reference: this.hub.value });
+      return (this.#upload ??= this.#send(`models/hub?${query}`));
+    }
     return { id: Number(this.earlier.value), name: this.earlier.selectedOptions[0].dataset.name };
   }
 
-  #showFile() {
-    const filename = this.control.files[0]?.name ?? "";
+  #choose(file) {
+    this.#file = file;
+    const filename = file?.name ?? "";
     this.#forgetUpload();
     this.clearProblem();
     this.earlier.value = "";
@@ -81,17 +106,14 @@ export class UploadField extends Field {
     this.#showStatus("");
   }
 
-  async #send(file) {
+  async #send(route, file) {
     const { signal } = (this.#sending = new AbortController());
-    const query = new URLSearchParams({ name: this.name.value, filename: file.name });
-    const onProgress = (sent) => this.#showProgress(sent);
-    this.#showProgress(0);
+    const onProgress = (sent) => file && this.#showProgress(sent);
+    if (file) this.#showProgress(0);
+    else this.#showStatus("Downloading and exporting…");
     this.element.scrollIntoView({ block: "nearest" });
     try {
-      const stored = await post(`${this.element.dataset.resource}?${query}`, file, {
-        signal,
-        onProgress,
-      });
+      const stored = await post(route, file, { signal, onProgress });
       this.#showStatus(`Stored as ${stored.name} v${stored.version}`);
       return stored;
     } catch (failure) {
@@ -111,5 +133,6 @@ export class UploadField extends Field {
   #showStatus(text) {
     this.progress.hidden = true;
     this.status.textContent = text;
+    if (this.hub) this.element.querySelector(".hub-status").textContent = this.#file ? "" : text;
   }
 }

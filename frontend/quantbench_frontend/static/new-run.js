@@ -3,14 +3,17 @@
 import { Problem, post } from "./api.js";
 import { Field, UploadField } from "./fields.js";
 import { QuarkField } from "./quark.js";
+import { ReadingField } from "./reading.js";
 
 const LIMITS = ["max_drop", "min_agreement", "min_sqnr_db", "max_latency_ms"];
+const READING = ["pictures", "table", "classes", "metric"];
 const LISTS = ["batch_sizes", "threads", "concurrency"];
 
 const form = document.getElementById("new-run");
 const button = form.querySelector("[type=submit]");
 const fields = Object.fromEntries([
   ...["model", "data", "calibration"].map((name) => [name, new UploadField(name)]),
+  ["reading", new ReadingField("reading", preview)],
   ["quark", new QuarkField("quark")],
   ...["variants", "runtimes", ...LISTS, "axes", ...LIMITS, "run"].map((name) => [
     name,
@@ -41,6 +44,7 @@ function readSpec() {
     runtimes: values.getAll("runtimes"),
     sweep: { ...filled(LISTS, numbersIn), ...filled(["axes"], axesIn) },
     ...filled(LIMITS, Number),
+    ...fields.reading.settings,
   };
 }
 
@@ -55,13 +59,21 @@ function fieldAtFault({ code, cause }, data, calibration) {
   if (code === "bad-data")
     return names(calibration) && !names(data) ? fields.calibration : fields.data;
   const key = cause.match(/^The spec's (?:sweep\.)?(\w+)/)?.[1];
-  return fields[key] ?? fields.run;
+  return READING.includes(key) ? fields.reading : (fields[key] ?? fields.run);
+}
+
+async function preview() {
+  if (fields.model.isEmpty || fields.data.isEmpty)
+    throw lacking("reading", "There is nothing to preview.", "Choose a model and data first.");
+  const [model, data] = await Promise.all([fields.model.stored(), fields.data.stored()]);
+  const spec = fields.reading.settings;
+  return post("runs/preview", { model_id: model.id, data_id: data.id, spec });
 }
 
 async function startRun() {
   const spec = readSpec();
   if (fields.model.isEmpty)
-    throw lacking("model", "There is no model to run.", "Choose an ONNX file.");
+    throw lacking("model", "There is no model to run.", "Choose a file, or type a hub name.");
   if (!spec.runtimes.length)
     throw lacking("runtimes", "No runtime is ticked.", "Tick at least one.");
   spec.variants.push(...(await fields.quark.variants()));

@@ -1,15 +1,10 @@
 // The field that turns a pasted Quark configuration into a variant, and shows what became of it.
 
 import { post } from "./api.js";
+import { element } from "./dom.js";
 import { Field } from "./fields.js";
 
 const PAUSE_MS = 400;
-
-function element(tag, ...children) {
-  const made = document.createElement(tag);
-  made.append(...children);
-  return made;
-}
 
 export class QuarkField extends Field {
   #timer;
@@ -42,11 +37,11 @@ export class QuarkField extends Field {
     const [{ name, steps }] = spec.variants;
     const recipe = steps.map((step) => Object.keys(step)[0]).join(", then ");
     const refusals = Object.entries(not_honoured).map(([key, why]) =>
-      element("li", "Not honoured: ", element("code", key), `, as ${why}.`),
+      element("li", {}, "Not honoured: ", element("code", {}, key), `, as ${why}.`),
     );
     this.preview.replaceChildren(
-      element("p", "Adds the variant ", element("b", name), `: ${recipe}.`),
-      element("ul", ...refusals, ...notes.map((note) => element("li", note))),
+      element("p", {}, "Adds the variant ", element("b", {}, name), `: ${recipe}.`),
+      element("ul", {}, ...refusals, ...notes.map((note) => element("li", {}, note))),
     );
   }
 }

@@ -34,7 +34,7 @@ class _Instruction(NamedTuple):
 
 
 class Bridge(torch.nn.Module):
-    """Runs a graph that has been through `prepare`, or those of its `nodes` that the `outputs` need.
+    """Runs a prepared graph, or those of its `nodes` that the `outputs` need.
 
     A node that it has no torch code for runs in a session from `load`. No gradient passes
     through such a node, and it is listed in `lacking`.

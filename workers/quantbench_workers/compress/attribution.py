@@ -1,13 +1,13 @@
 """Where the accuracy went: each layer's error, and how much the model's output feels it."""
 
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
 
-from quantbench.analysis.quality import sqnr_db
 from quantbench.result import LayerError
 from quantbench_workers import progress
 from quantbench_workers.compress.draft import Draft
@@ -16,6 +16,7 @@ from quantbench_workers.compress.rig import Rig
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.editing import name_of, only_reader, operator
 from quantbench_workers.graph.layers import find_layers
+from quantbench_workers.measure.noise import OutputNoise
 
 SAMPLES = 8
 _SECONDS = 60  # for trying layers one at a time; in a huge model the likeliest go first
@@ -56,18 +57,12 @@ def _errors_so_far(
         rig.watch(model, filter(None, outputs.values()), samples, "Comparing layers")
         for model in (untouched.model, as_on_this_processor(changed))
     )
-    signal: Counter[str] = Counter()
-    noise: Counter[str] = Counter()
+    noises = defaultdict[str, OutputNoise](partial(OutputNoise, by_channel=False))
     for wanted, got in zip(*streams, strict=True):
         for name in wanted.keys() & got.keys():
-            if wanted[name].shape == got[name].shape and np.isfinite(wanted[name]).all():
-                signal[name] += np.square(wanted[name], dtype=float).sum()
-                noise[name] += np.square(wanted[name] - got[name], dtype=float).sum()
-    return {
-        layer: sqnr_db(signal[name], noise[name])
-        for layer, name in outputs.items()
-        if name in signal
-    }
+            if wanted[name].shape == got[name].shape:
+                noises[name].add(wanted[name], got[name])
+    return {layer: noises[name].sqnr_db for layer, name in outputs.items() if name in noises}
 
 
 def _as_passed_on(value: ir.Value) -> ir.Value:

@@ -184,7 +184,7 @@ class _Search:
         return self.candidates[-1]
 
     def _quality(self, session: Session, samples: Samples) -> Quality:
-        tally = Tally()
+        tally = Tally(samples.judging)
         for batch in samples.batches():
             tally.add(batch, self._float.run(batch.feeds), session.run(batch.feeds))
         return quality_of(tally.score(samples.count), target="", runtime="")

@@ -14,7 +14,7 @@ from quantbench.errors import BadData, Unsupported
 from quantbench.evidence import Built
 from quantbench.jobs.request import RunRequest
 from quantbench.result import Limits, StepReport
-from quantbench.sources import Manifest
+from quantbench.sources import TOKENIZER, Manifest
 from quantbench.steps import Step, in_running_order
 from quantbench_workers import progress
 from quantbench_workers.cache import cache_key
@@ -176,13 +176,22 @@ class Builder:
 
     def _samples_key(self) -> object:
         # With the seed, the count tells which part of the file was set aside.
-        return self._source and [self._source.manifest.files, self._context.samples.count]
+        if self._source is None:
+            return None
+        source = self._context.samples.source
+        tokenizer = self._request.model.manifest.companions.get(TOKENIZER)
+        return [
+            self._source.manifest.files,
+            self._context.samples.count,
+            repr(source.reading),
+            tokenizer,
+        ]
 
 
 def _limits_for_searches(request: RunRequest) -> Limits:
     """If the run is judged by labels that the calibration samples lack, agreement stands in."""
     limits = request.spec.limits
-    if request.data is None or request.data.summary.label_range is None:
+    if request.data is None or request.reading(request.data).data.label_range is None:
         return limits
     least = max(limits.min_agreement, 100 - _CHANGED_ANSWERS_PER_LOST * limits.max_drop)
     return limits.model_copy(update={"min_agreement": least})

@@ -42,8 +42,9 @@ class Lessons:
     ) -> None:
         self._inputs = {each.name: Spool(room) for each in samples.model.inputs}
         self._labels: list[Array | None] = []
+        are_classes = samples.judging.task == "classes"
         for batch in samples.batches():
-            self._labels.append(None if batch.padded else batch.labels)
+            self._labels.append(batch.labels if are_classes and not batch.padded else None)
             for name, spool in self._inputs.items():
                 spool.append(batch.feeds[name])
         self._seed, count = seed, len(self._labels)
@@ -64,7 +65,8 @@ class Lessons:
             others = _joined([self._row(x) for x in rng.choice(len(self._labels), len(rows))])
             return Lesson(new_views(feeds, others, rng), None)
         labels = [each for row in rows if (each := self._labels[row]) is not None]
-        return Lesson(feeds, np.concatenate(labels) if len(labels) == len(rows) else None)
+        are_alike = len(labels) == len(rows) and len({each.shape for each in labels}) == 1
+        return Lesson(feeds, np.concatenate(labels) if are_alike else None)
 
     def _row(self, row: int) -> Tensors:
         return {name: spool[row] for name, spool in self._inputs.items()}
@@ -73,4 +75,13 @@ class Lessons:
 def _joined(calls: list[Tensors]) -> Tensors:
     if len(calls) == 1:
         return calls[0]
-    return {name: np.concatenate([each[name] for each in calls]) for name in calls[0]}
+    return {name: _stacked([each[name] for each in calls]) for name in calls[0]}
+
+
+def _stacked(arrays: list[Array]) -> Array:
+    """Zeros fill up shorter samples. Teacher and student see the same, so any filling is fair."""
+    largest = np.max([each.shape[1:] for each in arrays], axis=0)
+    gaps = ([(0, 0), *((0, gap) for gap in largest - each.shape[1:])] for each in arrays)
+    return np.concatenate(
+        [np.pad(x, gap) if np.any(gap) else x for x, gap in zip(arrays, gaps, strict=True)]
+    )

@@ -25,7 +25,7 @@ class PatchSampler:
         return self._some(windows, most, rng).reshape(-1, self._length)
 
     def draw_outputs(self, tensor: Array, most: int, rng: np.random.Generator) -> Array:
-        """From a tensor like the layer's output, the rows for the patches that `draw` would give."""
+        """From a tensor like the layer's output, the rows that go with `draw`'s patches."""
         rows = np.moveaxis(tensor, 1, -1) if self._kernel else tensor.reshape(-1, tensor.shape[-1])
         return self._some(rows, most, rng).reshape(-1, rows.shape[-1])
 

@@ -1,110 +1,110 @@
-"""Check an .npz of samples, or a zip that holds one, and summarise it."""
+"""Tell what kind of samples a user has brought, check them, and summarise them."""
 
-import zipfile
+import re
 from pathlib import Path
 
-import numpy as np
-
 from quantbench.errors import BadData
-from quantbench.sources import LABELS, DataSummary, Inspected, TensorInfo
-from quantbench_workers.archives import ZIP_ERRORS, members, unpack
-from quantbench_workers.data import npz
-from quantbench_workers.mistaken_files import is_zip, refuse_if_mistaken
+from quantbench.reading.labels import listed, plain_name
+from quantbench.reading.tables import FILE_COLUMNS
+from quantbench.sources import LABELS, DataSummary, Inspected
+from quantbench_workers import archives
+from quantbench_workers.archives import Files
+from quantbench_workers.data.check_arrays import inspect_npy, inspect_npz, inspect_safetensors
+from quantbench_workers.data.check_files import (
+    ARRAY_SUFFIXES,
+    TEST_INPUT,
+    inspect_sample_files,
+    inspect_test_sets,
+)
+from quantbench_workers.data.labelling import TABLE_SUFFIXES, from_table, labels_for, listed_in
+from quantbench_workers.data.pictures import inspect_pictures
+from quantbench_workers.data.tables.check import inspect_table
+from quantbench_workers.data.tables.grid import open_grid
+from quantbench_workers.file_kinds import checked_kind
 
-_SAVE = "Save the samples with numpy.savez('data.npz', INPUT_NAME=samples, labels=labels)."
+_BRING = "Bring a folder or zip of pictures, a table, or arrays as .npz, .npy or safetensors."
+_WELCOME = ("json", "npy", "gzip", "parquet", "xlsx", "safetensors")
+_PICTURE = re.compile(
+    r".*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[pgb]m|avif|hei[cf])", re.IGNORECASE
+)
+_DOCUMENT = re.compile(
+    r".*\.(txt|md|json|xml|ya?ml|pdf|html)|(.*/)?(readme|licen[cs]e)", re.IGNORECASE
+)
+_MOST_INPUTS = 16
 
 
 def inspect_data(path: Path, filename: str, scratch: Path) -> Inspected[DataSummary]:
-    refuse_if_mistaken(path, filename, BadData, _SAVE)
-    if not is_zip(path):
-        raise BadData(f"'{filename}' is not an .npz file.", _SAVE)
-    try:
-        path = _unwrapped(path, filename, scratch)
-        headers = _read_headers(path, filename)
-        samples = _count_samples(headers, filename)
-        label_range = _label_range(path) if LABELS in headers else None
-    except (*ZIP_ERRORS, ValueError) as error:
-        raise BadData(f"'{filename}' is damaged: {error}.", "Save or copy it again.") from error
-    arrays = (
-        TensorInfo(
-            name=name,
-            dtype="str" if header.dtype.kind in "US" else header.dtype.name,
-            shape=header.shape,
+    scratch.mkdir(parents=True, exist_ok=True)
+    kind = checked_kind(path, filename, BadData, _BRING, _WELCOME)
+    if kind == "npy":
+        return inspect_npy(
+            {"input" if Path(filename).stem == LABELS else filename: path}, filename, scratch
         )
-        for name, header in headers.items()
+    if kind == "safetensors":
+        return inspect_safetensors(path, filename, scratch)
+    if kind in ("", "gzip") and archives.is_collection(path):
+        if not path.is_dir() and archives.is_zip(path) and _is_npz(path, filename):
+            return inspect_npz(path, filename)
+        return _inspect_files(
+            archives.files_of(path, filename, scratch, BadData), filename, scratch
+        )
+    if kind == "gzip":
+        unpacked = archives.gunzipped(path, filename, scratch, BadData)
+        return inspect_data(unpacked, filename.removesuffix(".gz"), scratch / "inner")
+    grid = open_grid(path, filename)
+    _, first = next(grid.rows(), (0, []))
+    pairs = zip(map(plain_name, grid.names), first, strict=False)
+    if any(name in FILE_COLUMNS and _PICTURE.fullmatch(cell) for name, cell in pairs):
+        return _inspect_listed_pictures(path, filename, scratch)
+    return inspect_table(grid, filename, scratch)
+
+
+def _is_npz(path: Path, filename: str) -> bool:
+    with archives.open_zip(path, filename) as archive:
+        names = [entry.filename for entry in archives.members(archive)]
+    arrays = [name for name in names if name.endswith(".npy")]
+    if filename.lower().endswith(".npz") and arrays:
+        return len(names) <= _MOST_INPUTS or not any("/" in name for name in names)
+    return not names or (len(names) > 1 and _are_columns(arrays, names)) or names == arrays[:1]
+
+
+def _inspect_files(files: Files, filename: str, scratch: Path) -> Inspected[DataSummary]:
+    if inputs := list(filter(TEST_INPUT.fullmatch, files)):
+        return inspect_test_sets(inputs, files, scratch)
+    content = [name for name in files if not _DOCUMENT.fullmatch(name)] or list(files)
+    arrays = [name for name in content if name.lower().endswith(ARRAY_SUFFIXES)]
+    if sum(1 for _ in filter(_PICTURE.fullmatch, content)) > len(arrays):
+        # Whatever else is there is tried too, so that no picture goes unnoticed for its name.
+        pictures = {x: files[x] for x in content if not x.lower().endswith(TABLE_SUFFIXES)}
+        return inspect_pictures(pictures, *labels_for(pictures, files), filename, scratch)
+    if len(content) == 1:
+        return inspect_data(files[content[0]], Path(content[0]).name, scratch / "inner")
+    if arrays and _are_columns(arrays, content):
+        return inspect_npy({name: files[name] for name in arrays}, filename, scratch)
+    if arrays:
+        return inspect_sample_files(arrays, files, scratch)
+    raise BadData(
+        f"It is not clear which file of '{filename}' holds the samples: {listed(content)}.",
+        f"Bring that one alone. {_BRING}",
     )
-    summary = DataSummary(
-        samples=samples,
-        arrays=tuple(arrays),
-        label_range=label_range,
-        size_bytes=path.stat().st_size,
+
+
+def _are_columns(arrays: list[str], content: list[str]) -> bool:
+    """Whether each file is one input of all samples. Files that are samples are numbered."""
+    if len(arrays) > _MOST_INPUTS or any("/" in x or not x.endswith(".npy") for x in content):
+        return False
+    return f"{LABELS}.npy" in arrays or len({re.sub(r"\d+", "", name) for name in arrays}) == len(
+        arrays
     )
-    return Inspected[DataSummary](entry="data.npz", files={"data.npz": path}, summary=summary)
 
 
-def _unwrapped(path: Path, filename: str, scratch: Path) -> Path:
-    with zipfile.ZipFile(path) as archive:
-        names = [entry.filename for entry in members(archive, filename)]
-    if len(names) == 1 and names[0].lower().endswith(".npz"):
-        return unpack(path, filename, scratch, BadData)[0]
-    return path
-
-
-def _read_headers(path: Path, filename: str) -> dict[str, npz.Header]:
-    headers = {}
-    with zipfile.ZipFile(path) as archive:
-        for entry in members(archive, filename):
-            if not entry.filename.endswith(".npy"):
-                continue
-            name = entry.filename.removesuffix(".npy")
-            with archive.open(entry) as stream:
-                header = headers[name] = npz.read_header(stream)
-                _check_array(name, header, filename)
-                expected = stream.tell() + header.row_bytes * header.shape[0]
-                while stream.read(2**20):  # reading to the end verifies the checksum
-                    pass
-                if stream.tell() < expected:
-                    raise ValueError(f"'{name}' ends early")
-    if not headers:
-        raise BadData(f"'{filename}' holds no arrays.", _SAVE)
-    return headers
-
-
-def _check_array(name: str, header: npz.Header, filename: str) -> None:
-    if header.dtype.hasobject:
-        raise BadData(
-            f"'{name}' in '{filename}' holds pickled Python objects, which are never loaded.",
-            "Save it as numbers, with every sample the same shape.",
-        )
-    if header.dtype.kind not in "biufUS":
-        raise BadData(
-            f"'{name}' in '{filename}' holds {header.dtype}.", "Save it as plain numbers."
-        )
-    if not header.shape or 0 in header.shape or not header.row_bytes:
-        raise BadData(
-            f"'{name}' in '{filename}' has shape {list(header.shape)}, so it holds no samples.",
-            "The first axis of every array must count the samples.",
-        )
-
-
-def _count_samples(headers: dict[str, npz.Header], filename: str) -> int:
-    counts = {name: header.shape[0] for name, header in headers.items()}
-    if len(set(counts.values())) > 1:
-        listed = ", ".join(f"'{name}' has {count}" for name, count in counts.items())
-        raise BadData(
-            f"The arrays in '{filename}' differ in their number of samples: {listed}.",
-            "The first axis of every array must count the samples.",
-        )
-    return next(iter(counts.values()))
-
-
-def _label_range(path: Path) -> tuple[int, int] | None:
-    lows, highs = [], []
-    for labels in npz.chunks(path, LABELS):
-        if labels.dtype.kind in "US" or not np.isfinite(labels).all():
-            return None
-        if labels.dtype.kind == "f" and (labels != np.rint(labels)).any():
-            return None
-        lows.append(int(labels.min()))
-        highs.append(int(labels.max()))
-    return min(lows), max(highs)
+def _inspect_listed_pictures(table: Path, filename: str, scratch: Path) -> Inspected[DataSummary]:
+    """A table on its own names pictures in its folder, and no others are wanted."""
+    rows = listed_in(table, filename)
+    beside = {
+        name: table.parent / name
+        for name, _ in rows
+        if not Path(name).is_absolute() and ".." not in Path(name).parts and name != table.name
+    }
+    pictures = {name: path for name, path in sorted(beside.items()) if path.is_file()}
+    return inspect_pictures(pictures, *from_table(pictures, rows, filename), filename, scratch)

@@ -5,9 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from quantbench.errors import BadData
+from quantbench.reading import Reading
+from quantbench.reading.judging import judging_of
 from quantbench.sources import Axis, DataSummary, ModelSummary, TensorInfo
 from quantbench_workers.arrays import Array
 from quantbench_workers.data.samples import Samples
+from quantbench_workers.data.sources import Source
 
 _FREE_IMAGE_SIDE = 224
 _FREE_LENGTH = 64
@@ -25,7 +28,8 @@ def random_samples(model: ModelSummary, count: int, seed: int, path: Path) -> Sa
         for each in model.inputs
     )
     summary = DataSummary(samples=count, arrays=tuple(described), size_bytes=path.stat().st_size)
-    return Samples.of(path, model, summary)
+    reading = Reading(summary, judging=judging_of(model, summary, None, insist=False))
+    return Samples.all_of(Source(path, model, reading))
 
 
 def _draw(wanted: TensorInfo, count: int, whole: bool, rng: np.random.Generator) -> Array:

@@ -1,9 +1,10 @@
 """Samples as a stream of model inputs that can be read again and again."""
 
+import hashlib
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, compress, cycle, islice
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Self
 
@@ -11,11 +12,15 @@ import numpy as np
 
 from quantbench.errors import BadData
 from quantbench.fit import Feeding, feeding
+from quantbench.reading import Reading
+from quantbench.reading.judging import Judging
+from quantbench.result import Sample
 from quantbench.sources import LABELS, DataSummary, ModelSummary, TensorInfo
 from quantbench_workers.arrays import Array, Tensors
-from quantbench_workers.data import npz
+from quantbench_workers.data.sources import Row, Source
 
 _LARGE_BATCH_BYTES = 2**26
+_SAMPLES_TO_FIND_A_SIZE = 63
 
 
 @dataclass(frozen=True)
@@ -24,20 +29,36 @@ class Batch:
     labels: Array | None
     size: int
     padded: bool  # whether further rows follow that only fill up a fixed batch
+    rows: tuple[int, ...] = ()  # their numbers in the data set
 
 
 @dataclass(frozen=True)
 class Samples:
     """Some or all rows of a data set. Rows that hold NaN or infinity are left out."""
 
-    path: Path
-    model: ModelSummary
-    data: DataSummary
+    source: Source
     chosen: Array  # one boolean for each row
 
     @classmethod
+    def all_of(cls, source: Source) -> Self:
+        return cls(source, np.ones(source.reading.data.samples, bool))
+
+    @classmethod
     def of(cls, path: Path, model: ModelSummary, data: DataSummary) -> Self:
-        return cls(path, model, data, np.ones(data.samples, bool))
+        """For arrays that need no settings to be read."""
+        return cls.all_of(Source(path, model, Reading(data)))
+
+    @property
+    def model(self) -> ModelSummary:
+        return self.source.model
+
+    @property
+    def data(self) -> DataSummary:
+        return self.source.reading.data
+
+    @property
+    def judging(self) -> Judging:
+        return self.source.reading.judging
 
     @property
     def feeding(self) -> Feeding:
@@ -67,14 +88,33 @@ class Samples:
         how, rows = self.feeding, self._rows()
         while group := list(islice(rows, how.natural_batch)):
             filled = list(islice(cycle(group), how.natural_batch))
-            labels = np.stack([row[LABELS] for row in group]) if self._labelled else None
-            yield Batch(self._join(filled, how), labels, len(group), len(group) < len(filled))
+            labels = np.stack([row.arrays[LABELS] for row in group]) if self._labelled else None
+            feeds, numbers = (
+                self._join([row.arrays for row in filled], how),
+                (x.number for x in group),
+            )
+            yield Batch(feeds, labels, len(group), len(group) < len(filled), tuple(numbers))
+
+    def shown(self, numbers: Collection[int]) -> dict[int, Sample]:
+        """These rows, as a person would recognise them."""
+        chosen = np.isin(np.arange(len(self.chosen)), list(numbers))
+        return {row.number: row.shown() for row in self.source.rows(self._names, chosen)}
+
+    def fingerprints(self) -> Iterator[bytes]:
+        """Equal for rows that feed the model alike."""
+        how = self.feeding
+        for row in self._rows():
+            feeds = self._join([row.arrays], how).values()
+            content = (
+                str(x.tolist()).encode() if x.dtype == object else x.tobytes() for x in feeds
+            )
+            yield hashlib.sha256(b"".join(content)).digest()[:12]
 
     def for_timing(
         self, batch_size: int, axes: Mapping[str, int] | None = None, most: int = 4
     ) -> list[Tensors]:
         """Give a few full batches. Rows and swept axes are cut or repeated to fit."""
-        how, rows, batches = self.feeding, cycle(self._rows()), list[Tensors]()
+        how, rows, batches = self.feeding, cycle(self._of_one_size()), list[Tensors]()
         while len(batches) < min(most, max(self.count // batch_size, 1)):
             feeds = self._join(list(islice(rows, batch_size)), how)
             batches.append(
@@ -86,17 +126,35 @@ class Samples:
 
     @property
     def _labelled(self) -> bool:
-        return self.data.label_range is not None and LABELS not in self.feeding.arrays.values()
+        is_there = any(array.name == LABELS for array in self.data.arrays)
+        is_usable = self.data.label_range is not None or self.judging.task == "regression"
+        return is_there and is_usable and LABELS not in self.feeding.arrays.values()
 
-    def _rows(self) -> Iterator[Tensors]:
-        names = [*self.feeding.arrays.values(), *([LABELS] if self._labelled else [])]
-        columns = [chain.from_iterable(npz.chunks(self.path, name)) for name in names]
-        last = int(np.flatnonzero(self.chosen).max(initial=-1))
-        usable = 0
-        for row in compress(islice(zip(*columns, strict=True), last + 1), self.chosen):
-            if _all_finite(row):
+    @property
+    def _names(self) -> list[str]:
+        return [*self.feeding.arrays.values(), *([LABELS] if self._labelled else [])]
+
+    def _of_one_size(self) -> Iterator[Tensors]:
+        """Where samples differ in size, all are cut or repeated to the size of a middling one."""
+        inputs = list(self.feeding.arrays.values())
+        rows = ({name: row.arrays[name] for name in inputs} for row in self._rows())
+        if not any(None in (array.shape or ()) for array in self.data.arrays):
+            yield from rows
+            return
+        some = self.at_most(_SAMPLES_TO_FIND_A_SIZE)._rows()
+        shapes = [{name: row.arrays[name].shape for name in inputs} for row in some]
+        middling = sorted(shapes, key=lambda each: sum(map(math.prod, each.values())))[
+            len(shapes) // 2
+        ]
+        for row in rows:
+            yield {name: _fitted(x, dict(enumerate(middling[name]))) for name, x in row.items()}
+
+    def _rows(self) -> Iterator[Row]:
+        inputs, usable = self.feeding.arrays.values(), 0
+        for row in self.source.rows(self._names, self.chosen):
+            if _all_finite(row.arrays[name] for name in inputs):
                 usable += 1
-                yield dict(zip(names, row, strict=True))
+                yield row
         if self.count and not usable:
             raise BadData("Every sample holds NaN or infinity.", "Check your preprocessing.")
 
@@ -113,9 +171,15 @@ class Samples:
 
 
 def _resized(array: Array, wanted: TensorInfo, sizes: Mapping[str, int]) -> Array:
-    for index, axis in enumerate(wanted.shape or ()):
-        if isinstance(axis, str) and axis in sizes:
-            array = array.take(np.arange(sizes[axis]), axis=index, mode="wrap")
+    axes = enumerate(wanted.shape or ())
+    return _fitted(
+        array, {index: sizes[x] for index, x in axes if isinstance(x, str) and x in sizes}
+    )
+
+
+def _fitted(array: Array, sizes: Mapping[int, int]) -> Array:
+    for axis, size in sizes.items():
+        array = array.take(np.arange(size), axis=axis, mode="wrap")
     return array
 
 

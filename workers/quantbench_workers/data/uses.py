@@ -1,9 +1,11 @@
 """Which of a run's samples calibrate, and which score. No sample does both."""
 
 from quantbench.jobs.request import RANDOM_SAMPLES, RunRequest
-from quantbench.sources import Dataset
+from quantbench.sources import TOKENIZER, Dataset
+from quantbench.store import Store
 from quantbench_workers.data.random_inputs import random_samples
 from quantbench_workers.data.samples import Samples
+from quantbench_workers.data.sources import Source
 from quantbench_workers.workspace import Workspace
 
 
@@ -24,7 +26,26 @@ def open_samples(
     model, folder = request.model.summary, workspace.new_folder()
     if dataset is None:
         return random_samples(model, RANDOM_SAMPLES, request.spec.seed + salt, folder / "data.npz")
-    return Samples.of(workspace.store.checkout(dataset.manifest, folder), model, dataset.summary)
+    return stored_samples(dataset, request, workspace.store)
+
+
+def stored_samples(dataset: Dataset, request: RunRequest, store: Store) -> Samples:
+    manifest, tokenizer = dataset.manifest, request.model.manifest.companions.get(TOKENIZER)
+    source = Source(
+        path=store.path(manifest.files[manifest.entry]),
+        model=request.model.summary,
+        reading=request.reading(dataset),
+        tokenizer=store.path(tokenizer) if tokenizer else None,
+    )
+    return Samples.all_of(source)
+
+
+def count_overlap(request: RunRequest, workspace: Workspace) -> int:
+    """How many of the scored samples are also among those that calibrate."""
+    if not (request.scoring_source and request.spec.needs_calibration):
+        return 0
+    calibrating = set(calibration_samples(request, workspace).fingerprints())
+    return sum(each in calibrating for each in scoring_samples(request, workspace).fingerprints())
 
 
 def _split(samples: Samples, request: RunRequest) -> tuple[Samples, Samples]:

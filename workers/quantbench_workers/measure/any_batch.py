@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from quantbench.analysis.quality import sqnr_db
 from quantbench.errors import Unsupported
 from quantbench.evidence import FixedBatch
 from quantbench.result import EXACT_DB
@@ -14,6 +13,7 @@ from quantbench_workers.compress.files import ENTRY
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.free_batch import GUESSES, free_batch
 from quantbench_workers.graph.prepare import flatten_and_name
+from quantbench_workers.measure.noise import OutputNoise
 from quantbench_workers.models.files import load_model, save_model
 from quantbench_workers.runtimes.host import usable_cores
 from quantbench_workers.runtimes.ort_session import Session
@@ -29,7 +29,7 @@ def copy_for_any_batch(
     path: Path, samples: Samples, workspace: Workspace, *, rounded: bool
 ) -> FixedBatch:
     size = samples.feeding.natural_batch
-    calls = [batch.feeds for batch in islice(cycle(samples.batches()), _CALLS_JOINED)]
+    calls = list(islice(cycle(samples.for_timing(size, most=_CALLS_JOINED)), _CALLS_JOINED))
     if not _all_have_rows(calls[0], size):
         return FixedBatch(size=size, obstacle="its inputs do not all start with the batch axis")
     original = Session(path, usable_cores(), {})
@@ -72,9 +72,9 @@ def _closeness(wanted: Tensors, got: Tensors, *, floats_only: bool) -> float:
         if array.shape != got[name].shape:
             return -EXACT_DB
         if array.dtype.kind == "f":
-            finite = np.isfinite(array)
-            signal, error = array[finite].astype(float), array[finite] - got[name][finite]
-            figures.append(sqnr_db(np.square(signal).sum(), np.square(error, dtype=float).sum()))
+            noise = OutputNoise(by_channel=False)
+            noise.add(array, got[name])
+            figures.append(noise.sqnr_db)
         elif not floats_only and not np.array_equal(array, got[name]):
             return -EXACT_DB
     return min(figures)

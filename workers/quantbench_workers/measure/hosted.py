@@ -54,7 +54,7 @@ class HostedVariant:
 
     def record_outputs(self, reference: Path, stage: str) -> Score:
         """Write this variant's outputs for the others to be compared with, and score it."""
-        tally, known = Tally(), [output.name for output in self._samples.model.outputs]
+        tally, known = Tally(self._samples.judging), [x.name for x in self._samples.model.outputs]
         with reference.open("wb") as file:
             for batch in progress.track(stage, self._samples.batches(), self._samples.calls):
                 given = self._engine.run(batch.feeds)
@@ -66,7 +66,7 @@ class HostedVariant:
         return tally.score(self._samples.count)
 
     def compare_outputs(self, reference: Path, stage: str) -> Score:
-        tally = Tally()
+        tally = Tally(self._samples.judging)
         with reference.open("rb") as file:
             for batch in progress.track(stage, self._samples.batches(), self._samples.calls):
                 wanted = {str(name): np.load(file) for name in np.load(file)}

@@ -1,104 +1,74 @@
 """Compare a variant's outputs with fp32's and with the labels, one batch at a time."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
 from quantbench.evidence import Score
+from quantbench.reading.judging import Judging
 from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.data.samples import Batch
+from quantbench_workers.measure.classes import ClassTally
+from quantbench_workers.measure.noise import OutputNoise
+from quantbench_workers.measure.quantities import EmbeddingTally, RegressionTally
 
 
 class Tally:
     """Running sums, so that memory does not grow with the samples."""
 
-    def __init__(self) -> None:
-        self._counts: Counter[str] = Counter()
-        self._signal: dict[str, float] = {}
-        self._noise: dict[str, float] = {}
+    def __init__(self, judging: Judging) -> None:
+        self._judging = judging
+        self._classes = ClassTally(judging.threshold)
+        self._task: ClassTally | RegressionTally | EmbeddingTally | None = {
+            "classes": self._classes,
+            "regression": RegressionTally(),
+            "embedding": EmbeddingTally(),
+        }.get(judging.task)
+        self._noises: dict[str, OutputNoise] = {}
         self._broken = False
 
     def add(self, batch: Batch, reference: Tensors, outputs: Tensors) -> None:
-        self._counts["samples"] += batch.size
+        self._classes.counts["samples"] += batch.size
         pairs = list(_pairs(batch, reference, outputs))
         for name, wanted, got in pairs:
             if wanted.dtype.kind == "f":
                 self._add_error(name, wanted, got)
-        for _, wanted, got in pairs:
-            if (wanted_answers := answers(wanted)) is not None:
-                same_shape = got.shape == wanted.shape
-                self._add_answers(
-                    batch, wanted, wanted_answers, answers(got) if same_shape else None
-                )
+        for _, wanted, got in pairs:  # the first output that suits the task
+            if self._task is None or self._task.add(batch, wanted, got):
                 break
 
     def score(self, expected: int) -> Score:
         """Sum up. Of several outputs the worst counts, so that a large one cannot hide it."""
-        worst = max(
+        sums = [each.worst() for each in self._noises.values()]
+        signal, noise = max(
             # An output that is all zeros in fp32 has no scale to hold an error against.
-            [name for name in self._noise if self._signal[name]] or self._noise,
-            key=lambda name: self._noise[name] / max(self._signal[name], 1e-30),
-            default="",
+            [each for each in sums if each[0]] or sums,
+            key=lambda each: each[1] / max(each[0], 1e-30),
+            default=(0.0, 0.0),
         )
+        counts = self._classes.counts
         return Score(
-            unusable=expected - self._counts["samples"],
-            signal=self._signal.get(worst, 0.0),
-            noise=self._noise.get(worst, 0.0),
+            unusable=expected - counts["samples"],
+            signal=signal,
+            noise=noise,
             broken=self._broken,
-            **self._counts,
+            metric=self._judging.metric,
+            figures=self._task.figures() if self._task else {},
+            outputs_db={name: each.sqnr_db for name, each in self._noises.items()},
+            changed=tuple(self._classes.changed),
+            **counts,
         )
 
     def _add_error(self, name: str, wanted: Array, got: Array) -> None:
-        if wanted.shape != got.shape:
+        if wanted.ndim == got.ndim:
             # Outputs of varying length, such as detections: the rows that both have are compared.
-            if wanted.ndim != got.ndim:
-                self._broken = True
-                return
             got = _fitted(got, wanted.shape)
-        finite = np.isfinite(wanted)
-        wanted, got = wanted[finite].astype(np.float64), got[finite].astype(np.float64)
-        if not np.isfinite(got).all():
+        if wanted.ndim != got.ndim or not np.isfinite(got[np.isfinite(wanted)]).all():
             self._broken = True
             return
-        self._signal[name] = self._signal.get(name, 0.0) + float(np.square(wanted).sum())
-        self._noise[name] = self._noise.get(name, 0.0) + float(np.square(wanted - got).sum())
-
-    def _add_answers(self, batch: Batch, output: Array, wanted: Array, got: Array | None) -> None:
-        got = np.full(wanted.shape, -1) if got is None else got
-        self._counts.update(answers=wanted.size, agreed=int((wanted == got).sum()))
-        labels = batch.labels
-        if labels is None or wanted.dtype.kind not in "iub":
-            return
-        if labels.size == output.size != wanted.size:  # one-hot
-            if not (labels.reshape(batch.size, -1).sum(axis=1) == 1).all():
-                return
-            labels = labels.reshape(batch.size, -1).argmax(axis=1)
-        if labels.size != wanted.size:
-            return
-        labels = labels.reshape(wanted.shape)
-        known = labels >= 0  # a negative label marks an answer that does not count
-        was_right, is_right = known & (wanted == labels), known & (got == labels)
-        self._counts.update(
-            labelled=int(known.sum()),
-            correct=int(is_right.sum()),
-            lost=int((was_right & ~is_right).sum()),
-            gained=int((is_right & ~was_right).sum()),
-        )
-
-
-def answers(output: Array) -> Array | None:
-    """Read an output as classes: itself if it is not a float, or else its highest scores."""
-    if output.dtype.kind != "f":
-        return output
-    if output.ndim < 2 or not output.size:
-        return None
-    class_axis = -1 if output.ndim <= 3 else 1  # tokens have classes last, pixels first
-    if output.shape[class_axis] == 1 and output.size // len(output) in output.shape[1:]:
-        class_axis = 1 + int(np.argmax(output.shape[1:]))  # one row of scores, amid axes of 1
-    if output.shape[class_axis] == 1:
-        return None
-    return np.where(np.isnan(output).any(axis=class_axis), -1, output.argmax(axis=class_axis))
+        # The scores of classes, or the axes of an embedding, are all of one kind.
+        by_channel = self._judging.task in ("regression", "other")
+        self._noises.setdefault(name, OutputNoise(by_channel=by_channel)).add(wanted, got)
 
 
 def _pairs(

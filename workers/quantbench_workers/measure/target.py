@@ -15,7 +15,7 @@ from quantbench.spec import Variant
 from quantbench.steps import BASELINE
 from quantbench_workers import progress
 from quantbench_workers.child import Helper
-from quantbench_workers.data.uses import scoring_samples
+from quantbench_workers.data.uses import count_overlap, scoring_samples
 from quantbench_workers.device_lock import device_lock
 from quantbench_workers.measure.contestant import Contestant
 from quantbench_workers.measure.examine import Examined, Examiner
@@ -42,12 +42,21 @@ def measure_target(
             return Measured(unavailable=f"{runtime_name} does not take {kind} models.")
         with device_lock(workspace.lock_dir, exclusive=True):
             variants = _Bench(runtime, request, workspace, helper).observe(found, outcomes)
+            changed = {
+                x.sample for each in variants.values() if each.score for x in each.score.changed
+            }
+            samples, overlap = {}, 0
+            with suppress(QuantbenchError):  # the variants' own failures say what is wrong
+                samples = scoring_samples(request, workspace).shown(changed)
+                overlap = count_overlap(request, workspace)
     return Measured(
         device=found.device,
         form=found.form.name,
         options=found.options,
         environment=found.environment,
         variants=variants,
+        samples=samples,
+        also_calibrated=overlap,
     )
 
 

@@ -20,7 +20,7 @@ _EXACT_SUMS = {"session.x64quantprecision": "1"}
 
 class OnnxRuntimeCpu:
     library = "onnxruntime"
-    model_kinds: tuple[str, ...] = ("onnx",)
+    model_kinds: tuple[str, ...] = ("onnx", "transformers")
 
     def probe(self) -> Available | Unavailable:
         try:

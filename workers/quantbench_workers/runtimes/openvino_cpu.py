@@ -36,7 +36,7 @@ _TYPES = {"f32": "fp32", "f16": "fp16", "u8": "int8", "i8": "int8", "i32": "int3
 
 class OpenVinoCpu:
     library = "openvino"
-    model_kinds: tuple[str, ...] = ("onnx",)
+    model_kinds: tuple[str, ...] = ("onnx", "transformers")
 
     def probe(self) -> Available | Unavailable:
         try:

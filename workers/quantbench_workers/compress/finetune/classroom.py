@@ -30,6 +30,8 @@ from quantbench_workers.runtimes.host import usable_cores
 
 # torch has no base class of its own for a type or a shape that it cannot take.
 TORCH_FAILURES = Unsupported, RuntimeError, TypeError, IndexError
+_FEW_SAMPLES = 250
+_BOLDEST = 4
 _JUDGEMENTS = 2, 10  # the fewest and the most in one training
 
 
@@ -70,7 +72,8 @@ class Classroom:
         # Judging then takes about a tenth of the time.
         affordable = iterations * self._calls_in_each // (3 * self.tests.per_round)
         judgements = min(max(affordable, _JUDGEMENTS[0]), _JUDGEMENTS[1])
-        return Schedule(iterations, self._calls_in_each, judgements)
+        boldness = min(math.sqrt(max(self.samples.count / _FEW_SAMPLES, 1)), _BOLDEST)
+        return Schedule(iterations, self._calls_in_each, judgements, boldness)
 
     def bridge(
         self,

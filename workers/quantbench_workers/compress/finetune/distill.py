@@ -13,6 +13,7 @@ from quantbench_workers.bridge.module import Weights
 from quantbench_workers.compress.finetune.classroom import TORCH_FAILURES, Classroom, Tuned
 from quantbench_workers.compress.finetune.losses import Yardstick, label_regret, mean_of
 from quantbench_workers.compress.finetune.student import Student
+from quantbench_workers.compress.finetune.training import Schedule
 from quantbench_workers.compress.lessons import Lesson
 from quantbench_workers.compress.pace import Pace
 from quantbench_workers.graph.blocks import find_blocks
@@ -20,7 +21,7 @@ from quantbench_workers.graph.editing import name_of
 from quantbench_workers.graph.expose import expose
 from quantbench_workers.graph.layers import find_layers
 
-_FEWEST_ITERATIONS = 300
+_FEWEST_ITERATIONS = 120
 _USUAL_ROUNDS = 2  # through the samples, where that is more
 _INNER_WEIGHT = 0.5
 _LABEL_WEIGHT = 0.002
@@ -46,7 +47,7 @@ def distill(
         members = [student.layers[layer.name] for layer in layers]
         pace.begin(round, f"in {bits} bits" if len(widths) > 1 else "the whole network")
         try:
-            exercise = partial(_WholeExercise, room, config, student, inner)
+            exercise = partial(_WholeExercise, room, config, student, inner, schedule)
             tuned.parts.append(room.teach(student, members, exercise, schedule, pace))
         except TORCH_FAILURES as error:
             tuned.skip(members, error)
@@ -55,9 +56,15 @@ def distill(
 
 class _WholeExercise:
     def __init__(
-        self, room: Classroom, config: Distill, student: Student, inner: Sequence[str]
+        self,
+        room: Classroom,
+        config: Distill,
+        student: Student,
+        inner: Sequence[str],
+        schedule: Schedule,
     ) -> None:
         self._room, self._use_labels = room, config.use_labels
+        self._last_round = schedule.iterations * schedule.calls_in_each - room.lessons.per_round
         original = room.context.open_original()
         self._outputs = list(map(name_of, original.graph.outputs))
         self._inner = [name for name in inner if name not in self._outputs]
@@ -71,7 +78,10 @@ class _WholeExercise:
         self._bridge = room.bridge(student, list(self._yardstick.powers))
 
     def loss(self, call: int, weights: Weights) -> Tensor | None:
-        outer, inner = self._errors(self._room.lessons[call], weights)
+        # New views are unlike the pictures that the model will meet, so it ends on the real ones.
+        lessons = self._room.lessons
+        lesson = lessons[call % lessons.per_round if call >= self._last_round else call]
+        outer, inner = self._errors(lesson, weights)
         return inner if outer is None else outer if inner is None else outer + _INNER_WEIGHT * inner
 
     def error(self, weights: Weights) -> float:

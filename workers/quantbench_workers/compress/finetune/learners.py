@@ -16,8 +16,9 @@ from quantbench_workers.graph.editing import name_of
 from quantbench_workers.graph.layers import Layer
 
 # The usual learning rates. Adam moves each value by about that much in one iteration.
-_BIAS_RATE = 5e-4  # of the length of the bias's row of weights
-_WEIGHT_RATE = 6e-4  # of the size of the weights in the same row
+_BIAS_RATE = 2e-4  # of the length of the bias's row of weights
+# Of the size of the weights in the same row, over the root of their number, as their moves add up.
+_WEIGHT_RATE = 0.008
 _SCALE_RATE = 1e-3  # of the scale
 _LEVEL_RATE = 0.01  # in levels
 _CHOICE_RATE = 0.1  # of a choice's logit
@@ -47,8 +48,9 @@ class Learner(ABC):
     def learned(self) -> Tensors:
         """For `Student.learn`."""
 
-    def rates(self) -> list[tuple[nn.Parameter, float]]:
-        return [(self.bias_change, _BIAS_RATE)]
+    def rates(self, boldness: float) -> list[tuple[nn.Parameter, float]]:
+        """Of each parameter. `boldness` multiplies the usual rates of float weights and biases."""
+        return [(self.bias_change, boldness * _BIAS_RATE)]
 
     def penalty(self, share_done: float) -> Tensor | float:
         return 0.0
@@ -91,8 +93,9 @@ class FloatLearner(Learner):
     def learned(self) -> Tensors:
         return {"rows": to_numpy(self.rows()), "bias_shift": to_numpy(self._bias_shift())}
 
-    def rates(self) -> list[tuple[nn.Parameter, float]]:
-        return [*super().rates(), (self.change, self._config.learning_rate or _WEIGHT_RATE)]
+    def rates(self, boldness: float) -> list[tuple[nn.Parameter, float]]:
+        usual = boldness * _WEIGHT_RATE / math.sqrt(self.layer.row_length)
+        return [*super().rates(boldness), (self.change, self._config.learning_rate or usual)]
 
     def _weight(self) -> Tensor:
         weight = super()._weight()
@@ -129,8 +132,8 @@ class _OnAGrid(Learner):
             "bias_shift": self._old_shift + to_numpy(self._bias_shift()),
         }
 
-    def rates(self) -> list[tuple[nn.Parameter, float]]:
-        return [*super().rates(), (self.scale_change, _SCALE_RATE)]
+    def rates(self, boldness: float) -> list[tuple[nn.Parameter, float]]:
+        return [*super().rates(boldness), (self.scale_change, _SCALE_RATE)]
 
     def _new_scales(self) -> Tensor:
         return self._scales * self.scale_change.exp()
@@ -150,8 +153,8 @@ class LevelLearner(_OnAGrid):
         free = torch.addcmul(self._start, self.change, self._steps).clamp(-self._limit, self._limit)
         return straight_through(free, free.round())
 
-    def rates(self) -> list[tuple[nn.Parameter, float]]:
-        return [*super().rates(), (self.change, self._config.learning_rate or _LEVEL_RATE)]
+    def rates(self, boldness: float) -> list[tuple[nn.Parameter, float]]:
+        return [*super().rates(boldness), (self.change, self._config.learning_rate or _LEVEL_RATE)]
 
 
 class RoundingLearner(_OnAGrid):
@@ -172,8 +175,8 @@ class RoundingLearner(_OnAGrid):
         moved = straight_through(self._soft, (self.choice > 0).float())
         return torch.addcmul(self._old, self._direction, moved)
 
-    def rates(self) -> list[tuple[nn.Parameter, float]]:
-        return [*super().rates(), (self.choice, self._config.learning_rate or _CHOICE_RATE)]
+    def rates(self, boldness: float) -> list[tuple[nn.Parameter, float]]:
+        return [*super().rates(boldness), (self.choice, self._config.learning_rate or _CHOICE_RATE)]
 
     def penalty(self, share_done: float) -> Tensor | float:
         """Pushes each choice to 0 or 1: first those that are nearly there, and in the end all."""

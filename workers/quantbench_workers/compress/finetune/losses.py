@@ -13,7 +13,7 @@ from quantbench_workers.compress.moments import LARGEST_USABLE
 
 
 class Yardstick:
-    """Each tensor's error counts against that tensor's own power, so that none outweighs another."""
+    """Each tensor's error counts against its own power, so that none outweighs another."""
 
     def __init__(self, examples: Iterable[Tensors], device: str) -> None:
         self._device = device

@@ -48,7 +48,8 @@ def tune(draft: Draft, config: Tuning, context: Context) -> Draft:
     progress.report("Checking on set-aside samples")
     fidelity = Fidelity(context.open_original(), context.set_aside, Rig(context.scratch))
     before, after = fidelity.of(draft), fidelity.of(tuned.draft)
-    verdict = f"On {context.set_aside.count} set-aside samples it went from {before:.1f} to {after:.1f} dB"
+    count = context.set_aside.count
+    verdict = f"On {count} set-aside samples it went from {before:.1f} to {after:.1f} dB"
     verdict += "." if after >= before else ", so the old weights were kept."
     improved = {layer for part in tuned.parts if part.improved for layer in part.layers}
     changed = tuple(each for each in names if each in improved and after >= before)

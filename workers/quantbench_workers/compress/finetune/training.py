@@ -40,6 +40,7 @@ class Schedule:
     iterations: int
     calls_in_each: int  # several, for a model that takes no batch as large as the one asked for
     judgements: int
+    boldness: float  # more samples bear larger steps
 
 
 class Standing(Record):
@@ -64,7 +65,12 @@ class Training:
     ) -> None:
         self._learners, self._exercise, self._schedule = learners, exercise, schedule
         self._config, self._pace = config, pace
-        rates = [pair for each in learners for pair in each.rates() if pair[0].requires_grad]
+        rates = [
+            pair
+            for each in learners
+            for pair in each.rates(schedule.boldness)
+            if pair[0].requires_grad
+        ]
         self._parameters = [parameter for parameter, _ in rates]
         groups = [{"params": [parameter], "full_lr": rate} for parameter, rate in rates]
         self._optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-12, fused=True)

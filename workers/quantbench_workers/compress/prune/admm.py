@@ -16,7 +16,7 @@ _STEPS_AT_EACH = 10
 
 
 def two_of_four(wanted: Array, moment: Array, on_step: Callable[[], None]) -> Array:
-    """Give the [column, output] weight with two zeros in each four columns that is most like `wanted`.
+    """Give a [column, output] weight like `wanted`, with two zeros in each four columns.
 
     `moment` must have ones on its diagonal.
     """

@@ -27,7 +27,11 @@ def prune(draft: Draft, config: Prune, context: Context) -> Draft:
     layers, skipped = find_layers(model), unusable_layers(model)
     by_request = excluded([*(layer.name for layer in layers), *skipped], config.exclude)
     for layer in layers:
-        if reason := "the recipe excludes it" if layer.name in by_request else _obstacle(layer):
+        if (
+            reason := "the recipe excludes it"
+            if layer.name in by_request
+            else obstacle_to_pruning(layer)
+        ):
             skipped[layer.name] = reason
     skipped |= _of_no_use_to_a_gpu([each for each in layers if each.name not in skipped], config)
     chosen = [layer for layer in layers if layer.name not in skipped]
@@ -72,7 +76,7 @@ def pruned_only(before: Draft, after: Draft, names: Sequence[str]) -> Draft:
     return replace(before, model=model)
 
 
-def _obstacle(layer: Layer) -> str | None:
+def obstacle_to_pruning(layer: Layer) -> str | None:
     if not layer.is_linear:
         what = "an embedding table" if layer.kind is Kind.TABLE else f"this {layer.node.op_type}"
         return f"no sparse kernel exists for {what}"

@@ -13,6 +13,8 @@ from quantbench_workers.compress.prune.drift import Drift
 
 _PAIRS = np.array(list(combinations(range(4), 2)))
 _REFITS = 12
+# With few inputs that repeat each other, a sweep often finds the better row. It is cheap there.
+_WIDEST_ALSO_SWEPT = 1024
 _TOO_MANY_FOR_CHANCE = 32  # weights
 
 
@@ -52,14 +54,7 @@ def by_second_order(rows: Array, kernel_area: int, moments: Moments, *, centred:
     moment = moments.second_moment(centred=centred)[:, order[:, None], order]
     damp(moment, share=0.01 + 0.1 * len(order) / moments.count)
     dense = np.ascontiguousarray(dense[:, order])
-    pruned, factors = dense.copy(), spreading_factors(moment)
-
-    def choose(first: int, four: Array) -> Array:
-        return _prune_four(four, factors[:, first : first + 4, first : first + 4])
-
-    sweep(pruned, factors, choose, step=4)
-    _refit(pruned, dense, moment)
-    return moments.join(pruned[:, np.argsort(order)])
+    return moments.join(_swept(dense, moment)[:, np.argsort(order)])
 
 
 def by_admm(
@@ -81,7 +76,22 @@ def by_admm(
         wanted[block] += admm.solve(matrix, correlation[block])
         pruned[block] = admm.two_of_four(wanted[block], matrix, on_step)
     _refit(pruned, wanted, moment)
+    if len(order) <= _WIDEST_ALSO_SWEPT:
+        swept = _swept(wanted, moment)
+        errors = [((x - wanted) * (moment @ (x - wanted))).sum(axis=1) for x in (swept, pruned)]
+        pruned = np.where((errors[0] < errors[1])[:, None], swept, pruned)
     return moments.join((pruned / sizes)[:, np.argsort(order)])
+
+
+def _swept(dense: Array, moment: Array) -> Array:
+    pruned, factors = dense.copy(), spreading_factors(moment)
+
+    def choose(first: int, four: Array) -> Array:
+        return _prune_four(four, factors[:, first : first + 4, first : first + 4])
+
+    sweep(pruned, factors, choose, step=4)
+    _refit(pruned, dense, moment)
+    return pruned
 
 
 def _side_by_side(width: int, kernel_area: int) -> Array:

@@ -1,0 +1,44 @@
+"""The settings that turn pictures and tables into a model's inputs."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from quantbench.record import Written
+
+Side = Annotated[int, Field(ge=1, le=8192)]
+Size = Annotated[tuple[Side, ...], Field(min_length=1, max_length=2)]
+ByChannel = Annotated[tuple[float, ...], Field(min_length=1, max_length=3)]
+
+
+class Pictures(Written):
+    """What is unset comes from the preset; without one, from the model's own image processor."""
+
+    preset: Literal["imagenet", "inception", "clip", "caffe", "unit", "raw"] | None = None
+    resize: Size | None = None  # the short side, or height and width
+    crop: Size | None = None  # from the centre
+    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] | None = None
+    scale: float | None = Field(default=None, gt=0)  # for values from 0 to 255
+    mean: ByChannel | None = None  # after scaling, in the order of `channels`, like `std`
+    std: ByChannel | None = None
+    channels: Literal["rgb", "bgr", "grey"] | None = None
+    layout: Literal["nchw", "nhwc"] | None = None
+
+    def over(self, other: Self) -> Self:
+        return other.model_copy(update=self.model_dump(exclude_none=True))
+
+    @model_validator(mode="after")
+    def _can_divide(self) -> Self:
+        if 0 in (self.std or ()):
+            raise ValueError("std cannot be 0. Give 1 to leave the values as they are.")
+        return self
+
+
+class Table(Written):
+    """Which column is what. Usual names are found without being told."""
+
+    text: tuple[str, ...] | None = Field(default=None, min_length=1, max_length=2)  # two: a pair
+    features: tuple[str, ...] | None = Field(default=None, min_length=1)
+    label: str | None = None
+    decimal: Literal["point", "comma"] | None = None
+    max_length: int | None = Field(default=None, ge=4, le=2**20)  # tokens. None: the model's own

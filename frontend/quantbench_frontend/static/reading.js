@@ -1,0 +1,42 @@
+// The settings for pictures and tables, and a preview of the samples that they give.
+
+import { element } from "./dom.js";
+import { Field } from "./fields.js";
+
+export class ReadingField extends Field {
+  // `fetchPreview` uploads what it needs, and gives the server's answer.
+  constructor(name, fetchPreview) {
+    super(name);
+    const shown = this.element.querySelector(".preview");
+    this.control = this.element.querySelector("button");
+    this.control.addEventListener("click", async () => {
+      this.clearProblem();
+      shown.replaceChildren("Reading…");
+      try {
+        const { samples, notes } = await fetchPreview();
+        shown.replaceChildren(...notes.map((note) => element("p", {}, note)), ...samples.map(view));
+      } catch (problem) {
+        shown.replaceChildren();
+        this.showProblem(problem);
+      }
+    });
+  }
+
+  // The part of a spec. Values go as they were typed: the server reads lists with commas.
+  get settings() {
+    const spec = {};
+    for (const { name, value } of this.element.querySelectorAll("[name]")) {
+      const [section, key] = name.split(".");
+      if (value.trim()) spec[section] = key ? { ...spec[section], [key]: value } : value;
+    }
+    return spec;
+  }
+}
+
+function view({ name, text, picture, label }) {
+  const src = `data:image/jpeg;base64,${picture}`;
+  const caption = element("small", {}, label ? `${name}, labelled ${label}` : name);
+  const parts = [element("span", {}, text ?? "", caption)];
+  if (picture) parts.unshift(element("img", { src, alt: "" }));
+  return element("div", { className: "sample" }, ...parts);
+}

@@ -1,0 +1,100 @@
+"""Find the labels of samples that are files: in a table beside them, or in their folders' names."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from pathlib import Path, PurePosixPath
+
+from quantbench.errors import BadData
+from quantbench.reading.labels import listed, plain_name
+from quantbench.reading.tables import FILE_COLUMNS, LABEL_COLUMNS
+from quantbench_workers.archives import Files
+from quantbench_workers.data.tables.grid import open_grid
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx")
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "calibration", "evaluation"}
+
+Labels = dict[str, str | None]  # by file
+
+
+def labels_for(samples: Collection[str], files: Files) -> tuple[Labels, list[str]]:
+    """Give each sample's label, and notes."""
+    tables = [name for name in files if name.lower().endswith(TABLE_SUFFIXES)]
+    named = [name for name in tables if Path(name).stem.lower() in ("labels", "metadata")]
+    if len(named) > 1:
+        raise BadData(
+            f"It holds several tables of labels: {listed(named)}.", "Bring one part alone."
+        )
+    if named:
+        return from_table(samples, listed_in(files[named[0]], named[0]), named[0])
+    labels = _from_folders(samples)
+    if tables and not any(labels.values()):
+        return labels, [f"{listed(tables)} was not read. If it has the labels, call it labels.csv."]
+    return labels, []
+
+
+def listed_in(table: Path, filename: str) -> list[tuple[str, str | None]]:
+    """The files that a table names, with their labels."""
+    grid = open_grid(table, filename)
+    names = list(map(plain_name, grid.names))
+    file = next((names.index(x) for x in FILE_COLUMNS if x in names), 0)
+    label = next((names.index(x) for x in LABEL_COLUMNS if x in names), None)
+    if label is None and len(names) > 2:
+        raise BadData(
+            f"It is not clear which column of '{filename}' has the labels: {listed(grid.names)}.",
+            "Call two of them 'file' and 'label'.",
+        )
+    label = 1 - file if label is None and len(names) == 2 else label
+    return [
+        (cells[file].replace("\\", "/"), None if label is None else cells[label] or None)
+        for _, cells in grid.rows()
+    ]
+
+
+def from_table(
+    samples: Collection[str], rows: Iterable[tuple[str, str | None]], filename: str
+) -> tuple[Labels, list[str]]:
+    by_spelling = defaultdict(list)
+    for sample in samples:
+        for spelling in _spellings(sample):
+            by_spelling[spelling].append(sample)
+    labels: Labels = {}
+    absent = []
+    for file, label in rows:
+        candidates = next(filter(None, map(by_spelling.get, _spellings(file))), [])
+        found = [file] if file in candidates else candidates
+        if len(found) > 1:
+            raise BadData(f"'{file}' in '{filename}' could be {listed(found)}.", "Give its folder.")
+        if not found:
+            absent.append(file)
+        elif labels.setdefault(found[0], label) != label:
+            raise BadData(f"'{filename}' gives '{file}' two different labels.", "Keep one.")
+    if absent and not labels:
+        raise BadData(
+            f"None of the files that '{filename}' names is there: {listed(absent)}.",
+            "Bring the folder, or a zip, that holds both the table and its files.",
+        )
+    notes = [f"{len(absent)} files in {filename} are missing: {listed(absent)}."] if absent else []
+    if unlisted := [sample for sample in samples if sample not in labels]:
+        notes.append(f"{len(unlisted)} files have no row in {filename}: {listed(unlisted)}.")
+    return dict.fromkeys(unlisted) | labels, notes
+
+
+def _spellings(name: str) -> list[str]:
+    """From the fullest to the barest, each once."""
+    path = PurePosixPath(unicodedata.normalize("NFC", name).casefold())
+    tails = ["/".join(path.parts[start:]) for start in range(len(path.parts))]
+    return list(dict.fromkeys([*tails, path.stem] if path.suffix else tails))
+
+
+def _from_folders(samples: Collection[str]) -> Labels:
+    paths = {name: PurePosixPath(name).parts[:-1] for name in samples}
+    while len({parts[:1] for parts in paths.values()}) == 1 and all(paths.values()):
+        paths = {name: parts[1:] for name, parts in paths.items()}
+    folders = sorted({parts[0] for parts in paths.values() if parts})
+    if len(folders) > 1 and {folder.lower() for folder in folders} <= _SPLITS:
+        raise BadData(
+            f"Its folders ({listed(folders)}) are parts of a data set, and not classes.",
+            "Bring one of them as the data, and another as the calibration data.",
+        )
+    return {name: parts[0] if parts else None for name, parts in paths.items()}

@@ -1,0 +1,129 @@
+"""Each kind of stored data set, as rows of arrays. Pictures and text are converted on the way."""
+
+import io
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, compress, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from quantbench.reading import Reading
+from quantbench.reading.tables import TOKEN_INPUTS, TablePlan
+from quantbench.result import Sample
+from quantbench.sources import LABELS, ModelSummary
+from quantbench_workers.arrays import Array, Tensors
+from quantbench_workers.data import npz
+from quantbench_workers.data.pack import Pack
+from quantbench_workers.data.tables.numbers import number_in
+from quantbench_workers.extras import needing
+
+_LONGEST_TEXT_SHOWN = 300
+
+
+class Row(NamedTuple):
+    number: int
+    arrays: Tensors
+    shown: Callable[[], Sample]
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    model: ModelSummary
+    reading: Reading
+    tokenizer: Path | None = None
+
+    def rows(self, names: list[str], chosen: Array) -> Iterator[Row]:
+        """Of the rows marked in `chosen`, at least the named arrays."""
+        numbers = np.flatnonzero(chosen).tolist()
+        chosen = chosen[: max(numbers, default=-1) + 1]
+        if self.reading.table:
+            return self._of_table(self.reading.table, numbers, chosen)
+        if self.reading.data.kind == "arrays":
+            return self._of_arrays(names, numbers, chosen)
+        return self._of_pack(numbers)
+
+    def _of_arrays(self, names: list[str], numbers: list[int], chosen: Array) -> Iterator[Row]:
+        columns = [chain.from_iterable(npz.chunks(self.path, name)) for name in names]
+        rows = compress(islice(zip(*columns, strict=True), len(chosen)), chosen)
+        for number, values in zip(numbers, rows, strict=False):
+            arrays = dict(zip(names, values, strict=True))
+            if LABELS in arrays and self.reading.label_numbers:
+                arrays[LABELS] = np.vectorize(self._class_of)(
+                    np.asarray(arrays[LABELS]).astype(str)
+                )
+            yield Row(number, arrays, partial(Sample, name=f"row {number}"))
+
+    def _of_pack(self, numbers: list[int]) -> Iterator[Row]:
+        with Pack(self.path) as pack:
+            for number in numbers:
+                (name, label), content = pack.entries[number], pack.read(number)
+                shown: Callable[[], Sample] = partial(Sample, name=name, label=label)
+                if plan := self.reading.pictures:
+                    from quantbench_workers.data import pictures  # only then is Pillow loaded
+
+                    picture = pictures.framed(content, plan)
+                    arrays = {plan.input.name: pictures.as_input(picture, plan)}
+                    shown = partial(_with_picture, shown, partial(pictures.thumbnail, picture))
+                else:
+                    stream = io.BytesIO(content)
+                    arrays = {str(key): np.load(stream) for key in np.load(stream)}
+                if self.reading.label_numbers:
+                    arrays[LABELS] = self._class_of(label)
+                yield Row(number, arrays, shown)
+
+    def _of_table(self, plan: TablePlan, numbers: list[int], chosen: Array) -> Iterator[Row]:
+        convert = self._tokenizing(plan) if plan.text else partial(_features, plan)
+        with self.path.open() as file:
+            for number, record in zip(numbers, compress(file, chosen), strict=False):
+                line, cells = json.loads(record)
+                arrays, label = convert(cells), None if plan.label is None else cells[plan.label]
+                if self.reading.label_numbers:
+                    arrays[LABELS] = self._class_of(label)
+                elif plan.label in plan.decimals:
+                    arrays[LABELS] = np.array(number_in(label, plan.decimals[plan.label]))
+                used = plan.text or chain.from_iterable(plan.features)
+                text = " | ".join(cells[place] for place in used)[:_LONGEST_TEXT_SHOWN]
+                yield Row(
+                    number, arrays, partial(Sample, name=f"line {line}", text=text, label=label)
+                )
+
+    def _tokenizing(self, plan: TablePlan) -> Callable[[list[str]], Tensors]:
+        with needing("hub", "Text"):
+            from tokenizers import Tokenizer
+        assert self.model.tokenizing is not None
+        tokenizer = Tokenizer.from_file(str(self.tokenizer))
+        tokenizer.enable_truncation(plan.max_length)
+        tokenizer.no_padding()
+        if plan.padded:
+            tokenizer.enable_padding(pad_id=self.model.tokenizing.pad_id, length=plan.max_length)
+
+        def convert(cells: list[str]) -> Tensors:
+            tokens = tokenizer.encode(*(cells[place] for place in plan.text))
+            parts = tokens.ids, tokens.attention_mask, tokens.type_ids
+            return {
+                name: np.array(x, np.int64) for name, x in zip(TOKEN_INPUTS, parts, strict=True)
+            }
+
+        return convert
+
+    def _class_of(self, label: str | None) -> Array:
+        """-1 for a sample whose label does not count."""
+        return np.array(self.reading.label_numbers.get(label or "", -1))
+
+
+def _features(plan: TablePlan, cells: list[str]) -> Tensors:
+    return {
+        array.name: np.array([number_in(cells[x], plan.decimals[x]) for x in places]).reshape(
+            [axis for axis in array.shape or () if isinstance(axis, int)]
+        )
+        for array, places in zip(plan.arrays, plan.features, strict=True)
+    }
+
+
+def _with_picture(shown: Callable[[], Sample], draw: Callable[[], str]) -> Sample:
+    return shown().model_copy(update={"picture": draw()})

@@ -1,0 +1,1 @@
+"""Tables, in any of the forms that people save them in."""

@@ -1,0 +1,175 @@
+"""Rows from CSV, TSV and JSON Lines."""
+
+import csv
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+import charset_normalizer
+
+from quantbench.errors import BadData, TooLarge
+from quantbench.reading.labels import plain_name
+from quantbench.reading.tables import KNOWN_COLUMNS
+
+MAX_LINE_CHARACTERS = 2**22
+_MAX_JSON_BYTES = 2**28  # for one array, which has to be read whole
+_WINDOWS = [
+    *(f"cp{page}" for page in (1252, 1250, 1251, 1253, 1254, 1255, 1256, 1257, 932, 949, 950)),
+    "gb18030",
+]
+_DELIMITERS = "\t;,|"  # the likelier to be meant where both fit comes first
+_LINES_TO_TELL = 200
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+
+Row = tuple[int, list[object]]  # the line that it starts at, and its cells
+
+csv.field_size_limit(MAX_LINE_CHARACTERS)
+
+
+class TextTable:
+    def __init__(self, path: Path, filename: str) -> None:
+        self._path, self._filename = path, filename
+        self.encoding = _encoding(path, filename)
+        head = [line for line in islice(self._lines(), _LINES_TO_TELL) if line.strip()]
+        self.is_json = bool(head and re.match(r'\s*(\{\s*("|$)|\[\s*(\{|$))', head[0]))
+        self.delimiter = "" if self.is_json else _delimiter(head)
+
+    def records(self) -> Iterator[tuple[int, dict[str, object]]]:
+        lines = ((number, x) for number, x in enumerate(self._lines(), start=1) if x.strip())
+        for number, line in lines:
+            if line.lstrip().startswith("["):
+                yield from self._array()
+                return
+            yield number, self._record(self._json(line, number), number)
+
+    def rows(self) -> Iterator[Row]:
+        if self._is_line_by_line():
+            for number, line in enumerate(self._lines(), start=1):
+                cells = line.rstrip("\n").split(self.delimiter or "\n")
+                yield number, [_unquoted(cell) for cell in cells]
+            return
+        reader, start = (
+            csv.reader(
+                self._lines(), delimiter=self.delimiter or "\0", strict=True, skipinitialspace=True
+            ),
+            1,
+        )
+        try:
+            for cells in reader:
+                yield start, [*cells]
+                start = reader.line_num + 1
+        except csv.Error as error:
+            raise BadData(
+                f"Line {start} of '{self._filename}' has a quotation mark that is not closed.",
+                'Put the whole cell in quotes, and write each " within it as "".',
+            ) from error
+
+    def _is_line_by_line(self) -> bool:
+        """Tab-separated text is often written with no quoting, so a quote in it is just text."""
+        if self.delimiter not in ("\t", ""):
+            return False
+        try:
+            cells = csv.reader(self._lines(), delimiter="\t", strict=True)
+            # A stray quote can swallow whole rows, which then show by their tabs.
+            return any("\n" in cell and "\t" in cell for row in cells for cell in row)
+        except csv.Error:
+            return True
+
+    def _lines(self) -> Iterator[str]:
+        with self._path.open(encoding=self.encoding) as file:
+            try:
+                while line := file.readline(MAX_LINE_CHARACTERS):
+                    if len(line) == MAX_LINE_CHARACTERS and not line.lstrip().startswith("["):
+                        raise TooLarge(
+                            f"'{self._filename}' has a line of over {len(line):,} characters.",
+                            "Is it the right file?",
+                        )
+                    yield line.removeprefix("\ufeff").rstrip("\x1a")
+            except UnicodeError as error:
+                raise BadData(
+                    f"'{self._filename}' mixes text encodings.", "Save it again as UTF-8."
+                ) from error
+
+    def _array(self) -> Iterator[tuple[int, dict[str, object]]]:
+        if self._path.stat().st_size > _MAX_JSON_BYTES:
+            raise TooLarge(f"'{self._filename}' is over 256 MiB.", "Save it as JSON Lines.")
+        items = self._json("".join(self._lines()), 1)
+        for number, item in enumerate(items if isinstance(items, list) else [], start=1):
+            yield number, self._record(item, number)
+
+    def _json(self, text: str, number: int) -> object:
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError) as error:
+            line = number + (getattr(error, "lineno", 1) - 1) * (text.count("\n") > 1)
+            raise BadData(
+                f"Line {line} of '{self._filename}' is not JSON: {getattr(error, 'msg', error)}.",
+                "Write one whole object on each line.",
+            ) from error
+
+    def _record(self, item: object, number: int) -> dict[str, object]:
+        if not isinstance(item, dict):
+            raise BadData(
+                f"Line {number} of '{self._filename}' is no JSON object.",
+                'Write each sample as {"text": …, "label": …}.',
+            )
+        return item
+
+
+def _encoding(path: Path, filename: str) -> str:
+    with path.open("rb") as file:
+        head = file.read(2**12)
+        if (unicode := json.detect_encoding(head)) != "utf-8":
+            return unicode
+        if re.search(rb"[\0-\x08]", head):
+            raise BadData(
+                f"'{filename}' is not an .npz, a table, or any other kind of samples.",
+                "Is it the right file?",
+            )
+        file.seek(0)
+        lines = iter(lambda: file.readline(MAX_LINE_CHARACTERS), b"")
+        telling = b"".join(islice((line for line in lines if not line.isascii()), _LINES_TO_TELL))
+    if telling.decode(errors="ignore").encode() == telling:
+        return "utf-8"
+    guesses = charset_normalizer.from_bytes(telling, cp_isolation=_WINDOWS, threshold=1)
+    best = guesses.best()
+    western = next((x for x in guesses if "cp1252" in x.could_be_from_charset), None)
+    # A few accents fit many code pages equally well.
+    return (
+        "cp1252"
+        if best is None or (western and western.chaos <= best.chaos + 0.05)
+        else best.encoding
+    )
+
+
+def _delimiter(head: list[str]) -> str:
+    """The one that finds a known header, or else cuts the most lines alike. "" for one column."""
+    if head and (stated := re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.IGNORECASE)):
+        return stated[1]
+
+    def fit(delimiter: str) -> tuple[bool, float]:
+        rows = [
+            next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in head
+        ]
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        has_header = any(len(row) > 1 and is_header(row) for row in rows[:20])
+        return has_header, round(max(widths.values(), default=0) / max(len(rows), 1), 1)
+
+    best = max(_DELIMITERS, key=fit)
+    has_header, share = fit(best)
+    alone = [is_header([line.strip().strip('"')]) for line in head[:20]]
+    if any(alone[:1]) or (not has_header and (any(alone) or share < 0.5)):
+        return ""
+    return best
+
+
+def is_header(cells: Iterable[object]) -> bool:
+    return any(plain_name(str(cell)) in KNOWN_COLUMNS for cell in cells)
+
+
+def _unquoted(cell: str) -> str:
+    quoted = _QUOTED.fullmatch(cell)
+    return quoted[1].replace('""', '"') if quoted else cell

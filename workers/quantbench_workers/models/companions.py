@@ -1,0 +1,122 @@
+"""What the files beside a model say: its task, class names, tokenizer and image processor."""
+
+import json
+from typing import Any
+
+from quantbench.errors import BadModel
+from quantbench.preprocessing import Pictures
+from quantbench.sources import TOKENIZER, Inspected, ModelSummary, Task, Tokenizing
+from quantbench_workers.archives import Files
+
+CONFIG = "config.json"
+_USUAL_MAX_LENGTH = 512
+_NO_LIMIT = 100_000  # a tokenizer without one states a huge number
+_INTERPOLATIONS = {
+    0: "nearest",
+    1: "lanczos",
+    2: "bilinear",
+    3: "bicubic",
+}  # as Pillow numbers them
+_CONVNEXT_STRETCHES_FROM = 384
+
+
+def settings_in(files: Files, name: str) -> Any:
+    """The content of a JSON file, or {} if there is no such file."""
+    try:
+        return json.loads(files[name].read_bytes()) if name in files else {}
+    except (ValueError, RecursionError) as error:
+        raise BadModel(f"The model's {name} is not JSON: {error}.", "Copy it again.") from error
+
+
+def with_companions(found: Inspected[ModelSummary], files: Files) -> Inspected[ModelSummary]:
+    try:
+        config = settings_in(files, CONFIG)
+        task = _task(config)
+        names = config.get("id2label") if task == "classes" else None
+        facts = {
+            "task": task,
+            "classes": _class_names(names or {}),
+            "pictures": pictures_of(files),
+            "tokenizing": _tokenizing(files, config) if TOKENIZER in files else None,
+        }
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise BadModel(
+            f"The settings beside the model cannot be read: {error!r:.200}.",
+            "Save them again with save_pretrained, or bring the ONNX file alone.",
+        ) from error
+    companions = {TOKENIZER: files[TOKENIZER]} if TOKENIZER in files else {}
+    summary = found.summary.model_copy(update=facts)
+    return found.model_copy(update={"summary": summary, "companions": companions})
+
+
+def _task(config: dict[str, Any]) -> Task | None:
+    architecture = (config.get("architectures") or [""])[0]
+    if architecture.endswith("ForQuestionAnswering"):
+        return "other"
+    if "Classification" not in architecture:
+        return None
+    kind = config.get("problem_type")
+    if kind == "regression":
+        return "regression"
+    if kind == "multi_label_classification":
+        return "other"
+    return None if len(config.get("id2label") or "..") == 1 else "classes"
+
+
+def _class_names(by_number: dict[str, str]) -> tuple[str, ...]:
+    return tuple(str(by_number.get(str(number), number)) for number in range(len(by_number)))
+
+
+def _tokenizing(files: Files, config: dict[str, Any]) -> Tokenizing:
+    stated = [
+        settings_in(files, "sentence_bert_config.json").get("max_seq_length"),
+        settings_in(files, "tokenizer_config.json").get("model_max_length"),
+    ]
+    positions = config.get("max_position_embeddings") or _USUAL_MAX_LENGTH
+    reserved = (
+        2 if "roberta" in config.get("model_type", "") or config.get("model_type") == "mpnet" else 0
+    )
+    lengths = [int(each) for each in stated if each and each < _NO_LIMIT]
+    return Tokenizing(
+        max_length=min([*lengths, positions - reserved]), pad_id=config.get("pad_token_id") or 0
+    )
+
+
+def pictures_of(files: Files) -> Pictures | None:
+    processor = settings_in(files, "preprocessor_config.json")
+    if "image_mean" not in processor and "size" not in processor:
+        return None
+    kind = processor.get("image_processor_type") or processor.get("feature_extractor_type", "")
+    crop = _size(processor.get("crop_size")) if processor.get("do_center_crop") else None
+    size = processor.get("size")
+    # A bare number is the short side if a crop follows, and otherwise both sides.
+    resize = (
+        (size, size)
+        if isinstance(size, int) and not crop and "ConvNext" not in kind
+        else _size(size)
+    )
+    if "ConvNext" in kind and resize:
+        crop, share = resize[:1], processor.get("crop_pct") or 0.875
+        resize = (int(crop[0] / share),) if crop[0] < _CONVNEXT_STRETCHES_FROM else crop * 2
+    normalises = processor.get("do_normalize", True)
+    return Pictures.model_validate(
+        {
+            "resize": resize,
+            "crop": crop,
+            "interpolation": _INTERPOLATIONS.get(processor.get("resample", 2), "bilinear"),
+            "scale": processor.get("rescale_factor") if processor.get("do_rescale", True) else 1,
+            "mean": processor.get("image_mean") if normalises else None,
+            "std": processor.get("image_std") if normalises else None,
+            "channels": "bgr" if processor.get("do_flip_channel_order") else None,
+        }
+    )
+
+
+def _size(size: Any) -> tuple[int, ...] | None:
+    if isinstance(size, dict):
+        return (
+            (size["height"], size["width"])
+            if size.get("height")
+            else _size(size.get("shortest_edge"))
+        )
+    return (size,) if isinstance(size, int) else tuple(size) if size else None

@@ -1,0 +1,214 @@
+"""Export a transformers model to ONNX, running none of its own code and opening no pickle."""
+
+import inspect
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from quantbench.errors import BadModel
+from quantbench.reading.labels import listed
+from quantbench.reading.tables import TOKEN_INPUTS
+from quantbench.sources import TOKENIZER, Inspected, ModelSummary
+from quantbench.torch_export import Inputs, export_checked
+from quantbench_workers import progress
+from quantbench_workers.archives import Files
+from quantbench_workers.extras import needing
+from quantbench_workers.models.companions import CONFIG, pictures_of, settings_in, with_companions
+from quantbench_workers.models.hub import SOURCE_FILE
+from quantbench_workers.models.onnx_file import inspect_onnx
+
+with needing("hub", "A transformers model"):
+    import torch
+    import transformers
+
+_EXPORT_IT = "Export it to ONNX yourself, as with quantbench.export_module, and bring that file."
+_HEADS = ("Classification", "ForQuestionAnswering")
+_INDEX = "model.safetensors.index.json"
+_ONLY_THESE_FILES = {"local_files_only": True, "trust_remote_code": False}
+_POOLINGS = {
+    "pooling_mode_mean_tokens": "mean",
+    "pooling_mode_cls_token": "cls",
+    "pooling_mode_max_tokens": "max",
+}
+
+
+def inspect_transformers(files: Files, filename: str, scratch: Path) -> Inspected[ModelSummary]:
+    transformers.logging.set_verbosity_error()
+    source = {name: path for name, path in files.items() if SOURCE_FILE.fullmatch(name)}
+    folder = _harmless_copy(source, filename, scratch / "source")
+    progress.report("Loading the model")
+    model = _load(folder, filename)
+    examples, free_axes = _examples(model, source, filename)
+    if "input_ids" in examples[0] and (tokenizer := _saved_tokenizer(folder, scratch)):
+        source[TOKENIZER] = tokenizer
+    encoder = _Encoder(model, list(examples[0]), source)
+    progress.report("Exporting to ONNX")
+    (scratch / "export").mkdir()
+    path = export_checked(encoder, examples, scratch / "export" / "model.onnx", free_axes)
+    found = with_companions(inspect_onnx(path, filename), source)
+    task = "embedding" if encoder.pooling else found.summary.task
+    has_head = any(each in type(model).__name__ for each in _HEADS)
+    facts = {"kind": "transformers", "task": task or (None if has_head else "other")}
+    summary = found.summary.model_copy(update=facts)
+    return found.model_copy(update={"summary": summary, "companions": source})
+
+
+def _harmless_copy(source: Files, filename: str, folder: Path) -> Path:
+    """A folder of the known kinds of file, with no setting that names other files or code."""
+    config = settings_in(source, CONFIG)
+    kind = config.get("model_type") if isinstance(config, dict) else None
+    if not isinstance(kind, str) or kind not in transformers.CONFIG_MAPPING:
+        needs_code = isinstance(config, dict) and "auto_map" in config
+        raise BadModel(
+            f"'{filename}' needs code of its own (remote code), which is never run."
+            if needs_code
+            else f"'{filename}' is of no model_type that transformers knows.",
+            _EXPORT_IT,
+        )
+    if "quantization_config" in config:
+        raise BadModel(f"'{filename}' is quantized already.", "Bring its float version.")
+    shards = set(settings_in(source, _INDEX).get("weight_map", {}).values())
+    if absent := [str(x) for x in shards if x not in source or not x.endswith(".safetensors")]:
+        raise BadModel(
+            f"'{filename}' lacks the weights {listed(absent)}.", "Add them as safetensors."
+        )
+    folder.mkdir(parents=True)
+    for name, path in source.items():
+        if name in (CONFIG, "tokenizer_config.json", "special_tokens_map.json"):
+            risky = re.compile(
+                r".*_files?|auto_map|transformers_weights|.*_implementation|vocab|merges"
+            )
+            kept = {
+                key: x for key, x in settings_in(source, name).items() if not risky.fullmatch(key)
+            }
+            (folder / name).write_text(json.dumps(kept))
+        elif "/" not in name:
+            (folder / name).symlink_to(path.absolute())
+    return folder
+
+
+def _load(folder: Path, filename: str) -> Any:
+    try:
+        config = transformers.AutoConfig.from_pretrained(folder, **_ONLY_THESE_FILES)
+        architecture = (config.architectures or [""])[0]
+        has_head = any(each in architecture for each in _HEADS)
+        if config.is_encoder_decoder and not has_head:
+            raise BadModel(
+                f"'{filename}' has a decoder, and only encoders are exported.", _EXPORT_IT
+            )
+        kind: Any = getattr(transformers, architecture) if has_head else transformers.AutoModel
+        model, loaded = kind.from_pretrained(
+            folder,
+            use_safetensors=True,
+            dtype=torch.float32,
+            attn_implementation="eager",
+            output_loading_info=True,
+            **_ONLY_THESE_FILES,
+        )
+    except BadModel:
+        raise
+    except Exception as error:  # transformers' errors share no narrower base class
+        cause = str(error).replace(str(folder), filename)
+        raise BadModel(
+            f"transformers cannot load '{filename}': {cause:.300}", _EXPORT_IT
+        ) from error
+    missing = sorted(loaded["missing_keys"])
+    if missing and all(name.startswith("pooler.") for name in missing):
+        model.pooler, missing = None, []  # a language model's checkpoint has none
+    if missing:
+        raise BadModel(
+            f"'{filename}' has no weights for {listed(missing)}, which would be random.",
+            "Save the trained model again with save_pretrained.",
+        )
+    model.config.use_cache = False
+    return model
+
+
+def _saved_tokenizer(folder: Path, scratch: Path) -> Path | None:
+    """As one file, which the light tokenizers library reads. Without one, arrays still work."""
+    if not any(
+        re.match(r"tokenizer\.|vocab|spiece|sentencepiece", x.name) for x in folder.iterdir()
+    ):
+        return None
+    with suppress(Exception):
+        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, **_ONLY_THESE_FILES)
+        tokenizer.backend_tokenizer.save(str(scratch / TOKENIZER))
+        return scratch / TOKENIZER
+    return None
+
+
+def _examples(model: Any, source: Files, filename: str) -> tuple[list[Inputs], dict[int, str]]:
+    """Two batches of different sizes, and the axes other than the batch that are free."""
+    config, generator = model.config, torch.Generator().manual_seed(0)
+    if model.main_input_name == "pixel_values":
+        settings = pictures_of(source)
+        size = (settings and (settings.crop or settings.resize)) or getattr(
+            config, "image_size", 224
+        )
+        sides = (size, size) if isinstance(size, int) else (size[0], size[-1])
+        shape = getattr(config, "num_channels", 3), *sides
+        return [{"pixel_values": torch.randn(n, *shape, generator=generator)} for n in (2, 3)], {}
+    if model.main_input_name == "input_values":
+        sounds = (torch.randn(shape, generator=generator) for shape in ((2, 8000), (3, 12000)))
+        return [{"input_values": each} for each in sounds], {1: "time"}
+    if model.main_input_name != "input_ids":
+        raise BadModel(
+            f"'{filename}' takes {model.main_input_name}, which cannot be made up.", _EXPORT_IT
+        )
+    takes = inspect.signature(model.forward).parameters
+    has_segments = "token_type_ids" in takes and getattr(config, "type_vocab_size", 0) > 1
+    examples: list[Inputs] = []
+    for batch, length in ((2, 8), (3, 11)):
+        ids = torch.randint(4, config.vocab_size, (batch, length), generator=generator)
+        mask = (torch.arange(length) < length - torch.arange(batch)[:, None]).long()
+        segments = (torch.arange(length) > 3).long().expand(batch, length).contiguous()
+        examples.append(
+            dict(zip(TOKEN_INPUTS[: 2 + has_segments], (ids, mask, segments), strict=False))
+        )
+    return examples, {1: "sequence"}
+
+
+class _Encoder(torch.nn.Module):
+    """Takes its inputs in order. A sentence-transformers model gives its pooled embedding."""
+
+    def __init__(self, model: Any, names: list[str], source: Files) -> None:
+        super().__init__()
+        self.model, self._names = model, names
+        modules = {
+            each["type"].rpartition(".")[2]: each for each in settings_in(source, "modules.json")
+        }
+        self._normalises, self.pooling = "Normalize" in modules, None
+        if pooling := modules.get("Pooling"):
+            modes = settings_in(source, f"{pooling['path']}/{CONFIG}")
+            chosen = [
+                _POOLINGS.get(key)
+                for key in modes
+                if key.startswith("pooling_mode_") and modes[key]
+            ]
+            chosen = chosen or [modes.get("pooling_mode")]
+            if modules.keys() - {"Transformer", "Pooling", "Normalize"} or chosen not in [
+                [x] for x in _POOLINGS.values()
+            ]:
+                raise BadModel(
+                    "It pools by more than a mean, a maximum or the first token.", _EXPORT_IT
+                )
+            [self.pooling] = chosen
+
+    def forward(self, *tensors: torch.Tensor) -> dict[str, torch.Tensor]:
+        inputs = dict(zip(self._names, tensors, strict=True))
+        outputs = self.model(**inputs, return_dict=True)
+        if not self.pooling:
+            return {name: each for name, each in outputs.items() if isinstance(each, torch.Tensor)}
+        states = outputs.last_hidden_state
+        mask = inputs["attention_mask"].unsqueeze(-1).to(states.dtype)
+        if self.pooling == "mean":
+            pooled = (states * mask).sum(1) / mask.sum(1).clamp(min=1)
+        else:
+            pooled = (
+                states[:, 0]
+                if self.pooling == "cls"
+                else states.masked_fill(mask == 0, -1e4).amax(1)
+            )
+        return {"embedding": torch.nn.functional.normalize(pooled) if self._normalises else pooled}

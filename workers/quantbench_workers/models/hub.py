@@ -1,0 +1,73 @@
+"""Download a model from the Hugging Face hub."""
+
+import re
+from pathlib import Path
+
+from quantbench.errors import BadModel, TooLarge, suggest
+from quantbench.hub import HubReference
+from quantbench.sources import Inspected, ModelSummary, Origin
+from quantbench_workers import progress
+from quantbench_workers.archives import MAX_UNPACKED_BYTES
+from quantbench_workers.extras import needing
+from quantbench_workers.models.check import inspect_model_files, only_graph, why_no_model
+from quantbench_workers.models.companions import CONFIG
+
+# Settings, vocabularies and safetensors: nothing that can hold code, or names another model.
+SOURCE_FILE = re.compile(r"(?!adapter_)[^/]+\.(json|txt|model|safetensors)|\d+_\w+/config\.json")
+
+
+def inspect_hub_model(reference: str, scratch: Path) -> Inspected[ModelSummary]:
+    named = HubReference.parse(reference)
+    with needing("hub", "The hub"):
+        import huggingface_hub
+        from huggingface_hub import errors
+    huggingface_hub.utils.disable_progress_bars()
+    try:
+        info = huggingface_hub.model_info(
+            named.repository, revision=named.revision, files_metadata=True
+        )
+        sizes = {each.rfilename: each.size or 0 for each in info.siblings or []}
+        wanted = _wanted(list(sizes), named)
+        if sum(sizes[name] for name in wanted) > MAX_UNPACKED_BYTES:
+            raise TooLarge(
+                f"'{reference}' is over {MAX_UNPACKED_BYTES >> 30} GiB.", "Bring a smaller model."
+            )
+        files = {
+            name: Path(huggingface_hub.hf_hub_download(named.repository, name, revision=info.sha))
+            for name in progress.track("Downloading", wanted, len(wanted))
+        }
+    except errors.HfHubHTTPError as error:
+        raise BadModel(
+            f"The hub does not give '{reference}' (status {error.response.status_code}).",
+            "Check its name and revision. A private or gated model needs HF_TOKEN.",
+        ) from error
+    except (BadModel, TooLarge):
+        raise
+    except Exception as error:  # its HTTP library differs from one version to the next
+        raise BadModel(
+            f"The hub cannot be reached for '{reference}': {error!s:.200}",
+            "Check the network, or bring the model as a folder.",
+        ) from error
+    found = inspect_model_files(files, reference, scratch)
+    origin = Origin(repository=named.repository, revision=info.sha or named.revision or "main")
+    return found.model_copy(update={"summary": found.summary.model_copy(update={"origin": origin})})
+
+
+def _wanted(names: list[str], named: HubReference) -> list[str]:
+    source = list(filter(SOURCE_FILE.fullmatch, names))
+    settings = [name for name in source if not name.endswith(".safetensors")]
+    if CONFIG in source and source != settings and not named.file:
+        return [name for name in source if name in settings or name.startswith("model")]
+    graphs = [name for name in names if name.endswith(".onnx")]
+    if named.file and named.file not in graphs:
+        raise BadModel(
+            f"'{named.repository}' has no file '{named.file}'.", suggest(named.file, graphs)
+        )
+    if not graphs:
+        raise why_no_model(names, named.repository)
+    example = f"Name one, as in hf:{named.repository}/{graphs[0]}."
+    graph = named.file or only_graph(graphs, named.repository, example)
+    weights = re.compile(
+        rf"{re.escape(graph.removesuffix('.onnx'))}(\.onnx)?[._](data|weights)(_\d+)?"
+    )
+    return [graph, *filter(weights.fullmatch, names), *settings]
