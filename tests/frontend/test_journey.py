@@ -4,11 +4,14 @@ import hashlib
 import os
 
 import httpx
+import numpy as np
 import onnx
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
-from tests.builders import QUICK_TIMING, Net, write_workload
+from quantbench import Client
+from tests.builders import QUICK_TIMING, Net, images, write_workload
 from tests.frontend.browsing import drawn, press_start, run_id_of, upload
 from tests.service.stacks import open_stack
 
@@ -118,3 +121,76 @@ def test_one_click_runs_a_remedy(page, url, workload):
         expect(page.locator("#status")).to_have_text("succeeded", timeout=A_WHOLE_RUN_MS)
         expect(crowded).to_have_count(0)
         assert api.get(f"/runs/{first + 1}").json().items() >= ids.items()
+
+
+def test_a_folder_of_pictures_is_previewed_and_run_with_a_quark_configuration(page, url, tmp_path):
+    workload = write_workload(tmp_path / "workload")
+    for number, picture in enumerate(images(40)):
+        pixels = (picture * 50 + 128).clip(0, 255).astype(np.uint8).transpose(1, 2, 0)
+        (folder := tmp_path / "<b>pets" / str(number % 10)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(folder / f"{'é' * 60}{number}.png")
+    page.goto(url)
+    page.set_input_files("#model", workload / "model.onnx")
+    with page.expect_file_chooser() as chooser:
+        page.get_by_role("button", name="Choose a folder for data").click()
+    chooser.value.set_files(tmp_path / "<b>pets")
+    page.get_by_text("How samples are read").click()
+    page.get_by_label("Preset", exact=False).first.select_option("inception")
+    page.get_by_role("button", name="Preview").click()
+    expect(page.locator(".preview img")).to_have_count(8, timeout=60_000)
+    expect(page.locator(".preview")).to_contain_text("follows the inception preset")
+
+    for preset in ("int8", "sparse"):
+        page.locator(f"[name=variants][value={preset}]").uncheck()
+    page.get_by_text("from an AMD Quark").click()
+    page.get_by_label("Quark configuration").fill(
+        "QuantizationConfig(weight_type=QuantType.QInt4, include_fast_ft=True, crypto_mode=True,"
+        " extra_options={'FastFinetune': {'NumIterations': 20}})"
+    )
+    expect(page.locator(".imported")).to_contain_text("quantize, then adaround")
+    expect(page.locator(".imported")).to_contain_text("Not honoured: crypto_mode")
+    page.get_by_label("Batch sizes").fill("1")
+    press_start(page)
+    run_id = run_id_of(page)
+    expect(page.locator("#status")).to_have_text("succeeded", timeout=A_WHOLE_RUN_MS)
+
+    result = httpx.get(f"{url}/api/v1/runs/{run_id}/result").json()
+    steps = result["variants"][1]["steps"]
+    rows = page.get_by_role("region", name="Accuracy after each step").locator("tbody tr")
+    for row, step in zip(rows.all(), steps, strict=True):
+        expect(row).to_contain_text(f"{step['quality'][0]['sqnr_db']:.1f} dB")
+    assert steps[0]["quality"][0]["sqnr_db"] < steps[1]["quality"][0]["sqnr_db"]
+    expect(page.locator(".changes img")).to_have_count(
+        len(result["variants"][1]["quality"][0]["changed"])
+    )
+    expect(page.locator(".notes")).to_contain_text("near chance")
+
+    page.get_by_role("link", name="Models").click()
+    page.get_by_role("link", name="model", exact=True).first.click()
+    expect(page.locator("main")).to_contain_text("102,016 for each sample")
+
+
+@pytest.mark.filterwarnings("ignore")  # torch is moving its quantization to another package
+def test_a_torch_module_is_submitted_with_the_variant_that_torch_quantized(url, tmp_path):
+    import torch
+    from torch.ao import quantization
+
+    torch.manual_seed(0)
+    module, samples = torch.nn.Sequential(torch.nn.Linear(8, 4)).eval(), torch.randn(50, 8)
+    wrapped = quantization.QuantWrapper(module)
+    wrapped.qconfig = quantization.get_default_qconfig("x86")
+    observed = quantization.prepare(wrapped)
+    observed(samples)
+    np.save(tmp_path / "samples.npy", samples.numpy())
+
+    with Client(url) as client:
+        run_id = client.submit_module(
+            module,
+            samples[:2],
+            data=tmp_path / "samples.npy",
+            variants={"by torch": quantization.convert(observed)},
+            spec={"variants": [], "timing": QUICK_TIMING},
+        )
+        result = client.wait(run_id)
+
+    assert 25 < result.variant("by torch").quality[0].sqnr_db < 60
