@@ -55,12 +55,18 @@ def quantbench(*arguments: object, spec: object = None, home: Path | None = None
         return watched(command, {"QUANTBENCH_HOME": str(home or empty)})
 
 
-def run_workload(workload: Path, out: Path, spec: object = None) -> tuple[Result, Cost]:
-    cost = quantbench(
-        *("run", workload / "model.onnx", "--out", out),
-        *("--data", workload / "evaluation.npz", "--calibration", workload / "calibration.npz"),
-        spec=spec,
+def files_of(workload: Path) -> tuple[Path, Path, Path]:
+    """Its model, calibration and evaluation samples, each a file of any suffix or a folder."""
+    model, calibration, evaluation = (
+        min(workload.glob(f"{name}*")) for name in ("model", "calibration", "evaluation")
     )
+    return model, calibration, evaluation
+
+
+def run_workload(workload: Path, out: Path, spec: object = None) -> tuple[Result, Cost]:
+    model, calibration, evaluation = files_of(workload)
+    flags = "--data", evaluation, "--calibration", calibration, "--out", out
+    cost = quantbench("run", model, *flags, spec=spec)
     return Result.model_validate_json((out / "result.json").read_bytes()), cost
 
 

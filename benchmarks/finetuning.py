@@ -12,6 +12,7 @@ import yaml
 from common import (
     QUALITY_HEADERS,
     Cost,
+    files_of,
     print_table,
     quality_cells,
     quantbench,
@@ -20,21 +21,25 @@ from common import (
 )
 
 
-def without_labels(workload: Path, scratch: Path) -> Path:
-    arrays = dict(np.load(workload / "calibration.npz"))
-    arrays.pop("labels", None)
-    np.savez(scratch / "unlabelled.npz", **arrays)
-    return scratch / "unlabelled.npz"
+def without_labels(samples: Path, scratch: Path) -> Path:
+    """Of a TSV, the first column is kept."""
+    copy = scratch / f"unlabelled{samples.suffix}"
+    if samples.suffix == ".tsv":
+        copy.write_bytes(b"\n".join(x.split(b"\t")[0] for x in samples.read_bytes().splitlines()))
+    else:
+        np.savez(copy, **{name: x for name, x in np.load(samples).items() if name != "labels"})
+    return copy
 
 
 def compare(arguments: argparse.Namespace, scratch: Path) -> None:
     workload = arguments.workload.absolute()
-    calibration = without_labels(workload, scratch)
+    model, calibration, _ = files_of(workload)
+    calibration = without_labels(calibration, scratch)
     costs: dict[str, Cost] = {}
 
     def build(name: str, spec: object = None) -> None:
         costs[name] = quantbench(
-            *("compress", workload / "model.onnx", "--variant", name),
+            *("compress", model, "--variant", name),
             *("--calibration", calibration, "-o", scratch / f"{name}.onnx"),
             spec=spec,
             home=scratch / "home" if arguments.shared_cache else None,

@@ -226,7 +226,8 @@ def _zipped(folder: Path) -> Iterator[IO[bytes]]:
         with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
             # Unlike Path.glob, it skips hidden files and follows links to folders.
             for name in glob.iglob("**", root_dir=folder, recursive=True):  # noqa: PTH207
-                if (folder / name).is_file():
+                places = [(folder / each).resolve() for each in Path(name).parents]
+                if (folder / name).is_file() and len(set(places)) == len(places):  # no loop
                     archive.write(folder / name, name)
         file.seek(0)
         yield file

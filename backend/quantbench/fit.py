@@ -148,7 +148,7 @@ def check_labels(model: ModelSummary, data: DataSummary) -> None:
     if labels.dtype == "str" and not data.label_names:
         raise BadData("its labels are text.", "Save each as the number of its class, from 0.")
     classes = None if model.values_for_each_sample == 1 else model.class_count
-    if data.label_range is None or classes is None or model.task in ("embedding", "other"):
+    if data.label_range is None or classes is None:
         return
     low, high = data.label_range
     if high >= classes:

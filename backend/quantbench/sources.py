@@ -72,6 +72,7 @@ class ModelSummary(Record):
     classes: tuple[str, ...] = ()
     pictures: Pictures | None = None
     tokenizing: Tokenizing | None = None
+    notes: tuple[str, ...] = ()  # where `pictures` falls short of its image processor
     origin: Origin | None = None
     makeup: Makeup | None = None  # only worked out for the model's page
 

@@ -34,25 +34,38 @@ def export_module(
 ) -> Path:
     """Write a module, scripted, traced or quantized, as ONNX that gives its outputs in eval mode.
 
-    `example` is one batch of its inputs, in the order in which it takes them; a mapping names
-    them too. The batch axis is free, and so are `free_axes`, such as {1: "sequence"}.
+    `example` is one batch of its inputs, in the order in which it takes them, or as a mapping
+    by name. The batch axis is free, and so are `free_axes`, such as {1: "sequence"}.
     Weights of over 2 GiB are written beside the file.
     """
     import torch
 
     inputs = named_inputs(module, example)
-    doubled = {name: torch.cat([each, each.flip(0)]) for name, each in inputs.items()}
-    return export_checked(module, [inputs, doubled], Path(path), free_axes or {})
+    larger = {name: torch.cat([each, each.flip(0)]) for name, each in inputs.items()}
+    examples = [inputs, larger]
+    for axis in free_axes or ():  # halved, since a longer one may pass the module's limit
+        examples.append(
+            {x: y.tensor_split(2, axis)[0] if axis < y.ndim else y for x, y in inputs.items()}
+        )
+    return export_checked(module, examples, Path(path), free_axes or {})
 
 
 def named_inputs(module: "torch.nn.Module", example: Any) -> Inputs:
-    if isinstance(example, Mapping):
-        return example
-    tensors = list(example) if isinstance(example, list | tuple) else [example]
+    """In the order in which the module takes them."""
     if schema := getattr(module.forward, "schema", None):  # TorchScript
         names = [argument.name for argument in schema.arguments[1:]]
     else:
         names = list(inspect.signature(module.forward).parameters)
+    if isinstance(example, Mapping):
+        if not example.keys() <= set(names):
+            return example
+        if skipped := set(names[: len(example)]) - example.keys():
+            raise BadModel(
+                f"The example leaves out '{min(skipped)}', which comes before others in forward.",
+                "Give that too, or wrap the module in one that takes only these inputs.",
+            )
+        return {name: example[name] for name in names[: len(example)]}
+    tensors = list(example) if isinstance(example, list | tuple) else [example]
     if len(names) < len(tensors):
         names = [f"input_{number}" for number in range(len(tensors))]
     return dict(zip(names, tensors, strict=False))

@@ -175,3 +175,17 @@ def test_any_values_give_a_valid_spec_or_a_plain_refusal(settings):
         with suppress(BadSpec):
             imported = import_quark(content)
         assert imported is None or parse_spec(imported.spec).variants[-1].name == "quark"
+
+
+def test_what_pasted_code_leaves_open_is_listed():
+    imported = import_quark(
+        "c = QConfig(QLayerConfig(activation=Int8Spec(), weight=XInt8Spec()),\n"
+        "  algo_config=[SmoothQuantConfig(alpha=0.8)], exclude=['^a(b|c)', '^.*fc'])\n"
+        "print(c.weight_type, c.other)\n"
+        "if args.quick:\n  c.include_cle = True"
+    )
+    assert imported.not_honoured.keys() == {
+        *("weight.scale_type", "SmoothQuantConfig.alpha"),
+        *("nodes_to_exclude '^a(b|c)'", "the if at line 4"),
+    }
+    assert imported.spec["variants"][0]["steps"][0]["quantize"]["exclude"] == ["*fc*"]

@@ -129,20 +129,20 @@ def test_the_same_seed_gives_the_same_file_whether_or_not_activations_go_to_disk
     assert built(1) == first != other
 
 
-def test_a_spool_holds_no_more_than_its_room(monkeypatch, tmp_path):
+def test_a_spool_holds_no_more_than_its_allowance(monkeypatch, tmp_path):
     monkeypatch.setattr(spool, "MEMORY_BYTES", 1000)
-    room, arrays = (
-        spool.Room(tmp_path),
+    allowance, arrays = (
+        spool.Allowance(tmp_path),
         [np.full(100, n) for n in range(3)] + [np.array(1.5), np.zeros((0, 2))],
     )
-    kept = spool.Spool(room)
+    kept = spool.Spool(allowance)
     for array in arrays * 40:
         kept.append(array)
-    assert room.taken_bytes <= 1000
+    assert allowance.taken_bytes <= 1000
     for call, array in enumerate(arrays * 40):
         assert_array_equal(kept[call], array, strict=True)
     del kept
-    assert room.taken_bytes == 0
+    assert allowance.taken_bytes == 0
 
 
 class Killed(Exception):
@@ -271,3 +271,33 @@ def test_activations_take_the_type_that_is_asked_for(dtype, least_db):
         (dtype, 2**15 * (dtype == "uint16"))
     }
     assert result.sqnr_db > least_db
+
+
+@pytest.mark.parametrize("recipe", ["sparse-finetuned", [INT4, tuning("adaround", iterations=20)]])
+def test_awkward_graphs_are_tuned_as_far_as_they_can_be(recipe):
+    net = Net()
+    x = net.relu(net.conv(net.input("image", "batch", 3, 8, 8), 3, 16, name="first"))
+    x = net.op("ConvTranspose", x, net.random(16, 16, 2, 2), auto_pad="SAME_UPPER", name="up")
+    x = net.op("Add", x, net.op("MatMul", net.random(8, 16), net.random(16, 8), name="queries"))
+    labels = net.op("ArgMax", net.conv(x, 16, 8, name="last"), axis=1)
+    constant = net.op("Identity", net.random(1, 4))
+
+    report = compress(net.model(labels, constant), DATA, recipe).report
+
+    assert report.skipped["up"] == "torch cannot run this ConvTranspose with auto_pad=SAME_UPPER"
+    assert all(part.before_db < 100 for part in report.parts)
+    assert any("last" in part.layers for part in report.parts)
+
+
+def test_tuning_gives_no_bias_to_a_half_precision_layer_that_had_none():
+    net = Net()
+    model = net.model(net.op("Conv", net.input("x", "batch", 4, 4, 4), net.random(8, 4, 3, 3)))
+    data = {"x": net.random(60, 1, 4, 4).repeat(4, axis=1) + 1}
+    result = compress(model, data, [MAGNITUDE, "cast", tuning("distill", learning_rate=0.01)])
+    assert result.report.changed
+    assert len(result.nodes("Conv")[0].input) == 2
+
+
+def test_a_part_that_has_lost_nothing_is_not_trained():
+    first = compress(classifier(), DATA, [MAGNITUDE, tuning("adaquant")]).report.parts[0]
+    assert (first.layers, first.iterations, first.ending) == (("stem",), 0, "finished")

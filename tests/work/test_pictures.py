@@ -186,3 +186,16 @@ def test_samples_of_different_sizes_are_scored_whole_and_timed_at_a_middling_siz
     read = Read(tmp_path, summary({"x": ("batch", "time")}))
     assert ([len(row) for row in read.rows], read.labels) == ([2, 5, 9], [0, 1, 1])
     assert read.samples.for_timing(4)[0]["x"].shape == (4, 5)
+
+
+def test_a_model_with_one_output_takes_the_labels_of_pictures_as_quantities(tmp_path):
+    folder_of(tmp_path, ["a.png", "b.png", "c.png"])
+    (tmp_path / "labels.csv").write_text(",image_id,age\n0,b,7\n1,a,31.5\n")
+    read = Read(tmp_path, summary({"x": ("batch", 3, 4, 6)}, ("batch", 1)))
+    assert_array_equal(read.labels, [31.5, 7, np.nan])
+
+
+def test_another_channel_order_turns_the_presets_mean_round_too(tmp_path):
+    folder_of(tmp_path, ["a.png"])
+    rgb, bgr = (Read(tmp_path, MODEL, pictures={"channels": x}).values for x in ("rgb", "bgr"))
+    assert_array_equal(bgr, rgb[:, ::-1])

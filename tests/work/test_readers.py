@@ -195,3 +195,12 @@ def test_random_inputs_fit_free_axes_scalars_and_indices(tmp_path):
     batch = next(random_samples(summary, 4, 0, tmp_path / "random.npz").batches())
 
     assert run_model(model, batch.feeds)[0].shape == (1, 64, 3)
+
+
+def test_weights_that_link_out_of_the_models_folder_are_refused(tmp_path):
+    (folder := tmp_path / "model").mkdir()
+    (folder / "model.onnx").write_bytes(with_weights_at("w.bin"))
+    (tmp_path / "private").write_bytes(bytes(1728))
+    (folder / "w.bin").symlink_to(tmp_path / "private")
+    with pytest.raises(BadModel, match="outside its own folder"):
+        inspect_model(folder, "model", tmp_path / "scratch")

@@ -60,6 +60,8 @@ FORMS = {
     "other case and spaces": CLEAN.upper().replace(",", " , "),
     "row numbers": ",width,height,label\n0,1.5,1200.25,1\n1,-0.125,3,0.0\n",
     "joined files": CLEAN.replace("-0.125", "width,height,label\n-0.125"),
+    "one-word title": "Sentiment\n" + CLEAN,
+    "pandas": ",0,1,label\n0,1.5,1200.25,1\n1,-0.125,3,-1\n",
     "gzip": gzip.compress(CLEAN.encode()),
     "json lines": "\n".join(map(json.dumps, RECORDS)),
     "json": json.dumps(RECORDS, indent=1),
@@ -176,3 +178,33 @@ def test_numbers_come_back_with_either_decimal_mark_or_are_called_ambiguous(tmp_
             assert_allclose(read(tmp_path, content).values, wanted)
         except BadData as error:
             assert "two ways" in error.cause  # noqa: PT017
+
+
+def test_a_cell_that_looks_like_a_column_name_makes_no_header(tmp_path):
+    result = read(
+        tmp_path, "a,b,churn\n1,2,Y\n3,4,N\n", summary({"x": ("n", 2)}), table={"label": "churn"}
+    )
+    assert (result.values.tolist(), result.labels) == ([[1, 2], [3, 4]], [1, 0])
+
+
+def test_y_between_x_and_z_is_a_feature(tmp_path):
+    assert read(tmp_path, "x,y,z\n1,2,3\n", summary({"in": ("n", 3)})).values.tolist() == [
+        [1, 2, 3]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ends_in", "judging"),
+    [("Sigmoid", ("top1", 0.5)), ("Gemm", ("top1", 0)), ("", ("rmse", None))],
+)
+def test_one_output_with_labels_of_0_and_1_is_cut_where_its_last_operator_says(
+    tmp_path, ends_in, judging
+):
+    model = summary({"x": ("n", 2)}, ("n", 1), ends_in=ends_in)
+    found = read(tmp_path, "a,b,label\n1,2,0\n3,4,1\n", model).reading.judging
+    assert (found.metric, found.threshold) == judging
+
+
+def test_a_string_input_gets_the_cells_as_they_are(tmp_path):
+    model = summary({"x": ("n", 2)}, dtype="str")
+    assert read(tmp_path, "a,b\nred,01\n", model).values.tolist() == [["red", "01"]]

@@ -202,3 +202,23 @@ def test_a_models_makeup(tmp_path, recipe, changed):
     assert getattr(makeup, changed)[-3:] == ("inner", "outer", "head")
     if recipe != "int8":
         assert makeup.prunable_multiply_adds == (block + head) / (stem + block + head)
+
+
+def test_an_example_by_name_may_be_in_any_order(tmp_path):
+    class Difference(torch.nn.Module):
+        def forward(self, a, b):
+            return a - b
+
+    path = export_module(
+        Difference(), {"b": torch.ones(1), "a": torch.ones(1)}, tmp_path / "m.onnx"
+    )
+    assert run_model(path, {"a": np.float32([5]), "b": np.float32([2])})[0] == 3
+
+
+@pytest.mark.parametrize(("kind", "notes"), [("ViT", 0), ("Levit", 1)])
+def test_an_image_processor_that_is_not_followed_exactly_is_noted(tmp_path, kind, notes):
+    config = transformers.ViTConfig(image_size=32, patch_size=16, **SIZES)
+    transformers.ViTForImageClassification(config).save_pretrained(folder := tmp_path / "vit")
+    sizes = {"size": 32} | ({"crop_size": 32} if kind == "Levit" else {})
+    getattr(transformers, f"{kind}ImageProcessorPil")(**sizes).save_pretrained(folder)
+    assert len(inspected(folder).summary.notes) == notes

@@ -19,7 +19,7 @@ MAX_UNPACKED_BYTES = 64 * 2**30
 # What zipfile raises for damage, a password, or a compression method that it lacks.
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, NotImplementedError)
 _TAR_ERRORS = (tarfile.TarError, gzip.BadGzipFile, lzma.LZMAError)
-_LITTER = ("__macosx", "thumbs.db", "desktop.ini")
+_LITTER = {"__macosx", "thumbs.db", "desktop.ini", ".git", ".cache", ".ipynb_checkpoints"}
 
 Files = dict[str, Path]  # by their paths within the folder or archive, sorted
 
@@ -63,7 +63,8 @@ def open_zip(path: Path, filename: str) -> zipfile.ZipFile:
 
 
 def members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
-    return [x for x in archive.infolist() if not x.is_dir() and not _is_litter(x.filename)]
+    files = [each for each in archive.infolist() if not each.filename.endswith(("/", "\\"))]
+    return [each for each in files if not _is_litter(each.filename)]
 
 
 def gunzipped(path: Path, filename: str, scratch: Path, refusal: type[BadInput]) -> Path:
@@ -152,7 +153,8 @@ def _check_limits(entries: int, size_bytes: int, filename: str) -> None:
 
 def _is_litter(name: str) -> bool:
     parts = PurePosixPath(name.replace("\\", "/").lower()).parts
-    return any(part in _LITTER or (part.startswith((".", "~$")) and part != "..") for part in parts)
+    is_hidden = bool(parts) and parts[-1].startswith((".", "~$")) and parts[-1] != ".."
+    return is_hidden or not _LITTER.isdisjoint(parts)
 
 
 def _printable(name: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from quantbench.evidence import Score
 from quantbench.jobs.request import RunRequest
 from quantbench.reading import Reading
+from quantbench.result import METRIC_NAMES
 from quantbench.sources import LABELS
 
 _NEAR_CHANCE = 0.15  # of the way from guessing to being always right
@@ -48,6 +49,10 @@ def _on_the_baseline(score: Score, reading: Reading, scored: int) -> Iterator[st
             )
     if score.samples < scored:
         yield f"{scored - score.samples} samples hold NaN or infinity, and were left out."
+    if 0 < score.labelled < score.answers == score.samples:
+        yield f"{score.samples - score.labelled} samples have no label, or a negative one."
+    if score.metric in ("top5", "recall") and score.metric not in score.figures:
+        yield f"The {METRIC_NAMES[score.metric]} was not used: there are too few classes or samples."
     has_labels = any(array.name == LABELS for array in reading.data.arrays)
     is_for_labels = reading.judging.task in ("classes", "regression")
     if has_labels and is_for_labels and not (score.labelled or score.figures):

@@ -9,7 +9,8 @@ from pydantic import BaseModel, JsonValue, ValidationError
 
 from quantbench.errors import BadSpec, suggest
 from quantbench.importers.quark_presets import Settings, preset
-from quantbench.importers.quark_python import Computed, settings_in
+from quantbench.importers.quark_python import settings_in
+from quantbench.importers.quark_qconfig import Unread
 from quantbench.record import Record
 from quantbench.spec_reader import decode_spec, text_of
 from quantbench.steps import AdaQuant, AdaRound, Cast, Quantize
@@ -20,6 +21,7 @@ _WHAT = "Quark configuration"
 _PYTHON = re.compile(
     r"^[^#\n]*\b(QuantizationConfig|QConfig|get_default_config)\s*\(", re.MULTILINE
 )
+_WILDCARDS_ONLY = re.compile(r"\^((?:\.\*|[\w/:. -]|\\\W)*+)(\$?)")
 _QUARKS_SEED = 1705472343
 _CALIBRATORS = {
     "MinMax": "minmax",
@@ -110,8 +112,8 @@ class _Keys:
     def take(self, key: str, default: Any = None) -> Any:
         written, value = self._left.pop(_plain(key), (key, None))
         values = value if isinstance(value, list) else [value]
-        if unknown := next((each for each in values if isinstance(each, Computed)), None):
-            self.refuse(written, f"line {unknown.line} computes it, and the code is never run")
+        if unknown := next((each for each in values if isinstance(each, Unread)), None):
+            self.refuse(written, unknown.why)
             return default
         return default if value is None else value
 
@@ -133,7 +135,8 @@ class _Keys:
             if is_always_so and value is not True:
                 self.refuse(key, "quantbench always does so")
             elif not is_always_so and not _asks_nothing(key, value):
-                self.refuse(key, known.get(plain, why))
+                is_plain = not isinstance(value, Unread) or value.function
+                self.refuse(key, known.get(plain, why) if is_plain else value.why)
 
     @property
     def is_untouched(self) -> bool:
@@ -148,7 +151,10 @@ class _Translation:
 
     def imported(self) -> Imported:
         keys = self._keys
-        extra, device = keys.within("extra_options"), self._device()
+        extra = keys.within("extra_options")
+        device = self._device(
+            extra.take("ExecutionProviders", keys.take("execution_providers", []))
+        )
         tunes, common = (
             keys.flag("include_fast_ft"),
             {"device": device, "exclude": self._excluded()},
@@ -168,7 +174,7 @@ class _Translation:
             raise BadSpec("None of its keys is one of Quark's.", "Is it the right file?")
         fine = extra.within("FastFinetune")
         if tunes:
-            steps += self._tuning(fine, device, rounds=dtype not in _FLOATS.values())
+            steps += self._tuning(fine, common, rounds=dtype not in _FLOATS.values())
         fine.refuse_the_rest(*([] if tunes else ["include_fast_ft is not set"]))
         extra.refuse_the_rest()
         keys.refuse_the_rest()
@@ -178,8 +184,8 @@ class _Translation:
             notes=tuple(self._notes),
         )
 
-    def _device(self) -> str:
-        providers = _listed(self._keys.take("execution_providers", []))
+    def _device(self, given: object) -> str:
+        providers = _listed(given)
         names = [each[0] if isinstance(each, list) and each else each for each in providers]
         by_plain_name = {_plain(name): device for name, device in _DEVICES.items()}
         known = [by_plain_name.get(_plain(each)) for each in names]
@@ -189,14 +195,19 @@ class _Translation:
             self._notes.append("onnxruntime has dropped its ROCm provider, so MIGraphX stands in.")
         return next(filter(None, known), "cpu")
 
-    def _excluded(self) -> list[Any]:
-        """Quark reads a name that starts with ^ as a regular expression."""
-        return [
-            re.sub(r"\\(.)", r"\1", each[1:].rstrip("$").replace(".*", "*"))
-            if isinstance(each, str) and each.startswith("^")
-            else each
-            for each in _listed(self._keys.take("nodes_to_exclude", []))
-        ]
+    def _excluded(self) -> list[str]:
+        """Quark searches for a name that starts with ^ as a regular expression."""
+        patterns = []
+        for each in _listed(self._keys.take("nodes_to_exclude", [])):
+            if isinstance(each, str) and not each.startswith("^"):
+                patterns.append(each)
+            elif isinstance(each, str) and (plain := _WILDCARDS_ONLY.fullmatch(each)):
+                glob = re.sub(r"\\(.)", r"\1", plain[1].replace(".*", "*"))
+                patterns.append(glob if plain[2] else glob.rstrip("*") + "*")
+            else:
+                why = "only names, and expressions with no more than .*, can be matched"
+                self._keys.refuse(f"nodes_to_exclude {reprlib.repr(each)}", why)
+        return patterns
 
     def _cast(self, dtype: str, extra: _Keys) -> Settings:
         self._keys.take("calibrate_method")  # a float format has no range to calibrate
@@ -211,7 +222,7 @@ class _Translation:
         return {"format": dtype}
 
     def _quantize(self, dtype: str, extra: _Keys, tunes: bool) -> Settings:
-        keys, is_for_npu = self._keys, self._keys.flag("enable_npu_cnn")
+        keys, is_for_npu = self._keys, extra.flag("EnableNPUCnn", self._keys.flag("enable_npu_cnn"))
         method = _chosen("calibrate_method", keys.take("calibrate_method", "MinMax"), _CALIBRATORS)
         weights = keys.take("weight_type", "QInt8")
         bits = _chosen("weight_type", weights, _WEIGHT_BITS)
@@ -235,7 +246,11 @@ class _Translation:
         return {
             "calibration": method,
             "percentile": extra.take("Percentile"),
-            "activations": "dynamic" if dynamic else "static",
+            "activations": "dynamic"
+            if dynamic
+            else "float"
+            if extra.flag("WeightsOnly")
+            else "static",
             "activation_type": None if dynamic else dtype,
             "symmetric": symmetric or one_grid,
             "weight_bits": 7 if keys.flag("reduce_range") and bits == 8 else bits,
@@ -247,7 +262,9 @@ class _Translation:
             "self_check": False,
         }
 
-    def _tuning(self, fine: _Keys, device: str, *, rounds: bool) -> Iterator[dict[str, JsonValue]]:
+    def _tuning(
+        self, fine: _Keys, common: Settings, *, rounds: bool
+    ) -> Iterator[dict[str, JsonValue]]:
         kinds = {"adaround": AdaRound, "adaquant": AdaQuant}
         kind = _chosen("OptimAlgorithm", fine.take("OptimAlgorithm", "adaround"), kinds)
         if kind is AdaRound and not rounds:
@@ -260,8 +277,9 @@ class _Translation:
             raise BadSpec(f"InferDevice cannot be {reprlib.repr(inference)}.", "Give cpu or cuda.")
         if inference.partition(":")[2].strip("0"):
             fine.refuse("InferDevice", "inference runs on the first visible GPU")
-        on_gpu = "cuda" if device == "cpu" else device  # torch calls AMD's GPUs cuda too
+        on_gpu = common["device"].replace("cpu", "cuda")  # torch calls AMD's GPUs cuda too
         settings = {
+            "exclude": common["exclude"],
             "by": "layer",
             "augment": False,
             "device": "cpu" if inference.lower() == "cpu" else on_gpu,
@@ -310,4 +328,8 @@ def _listed(value: Any) -> list[Any]:
 
 def _asks_nothing(key: str, value: object) -> bool:
     """A whole configuration, as Quark saves it, spells out every switch that is off."""
-    return value is None or value == [] or (value is False and key.islower() and "_" in key)
+    return (
+        value is None
+        or value == []
+        or (value is False and key.islower() and "_" in key and "." not in key)
+    )

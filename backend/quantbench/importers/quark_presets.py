@@ -43,6 +43,10 @@ def preset(name: str) -> Settings:
     extra: Settings = {"ActivationSymmetric": True} if symmetric else {}
     if base == "S8S8_AAWS" or base.endswith("ACCURATE"):
         extra["Percentile"] = 99.9999
+    if base in ("VINT8", "BF16"):
+        extra["QuantizeAllOpTypes"] = True
+    if base == "INT8_TRANSFORMER_DEFAULT":
+        extra["CalibMovingAverage"] = True
     if algorithm := algorithm.lower():
         extra["FastFinetune"] = {
             "OptimAlgorithm": algorithm,

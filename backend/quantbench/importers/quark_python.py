@@ -4,34 +4,15 @@ import ast
 import textwrap
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 from quantbench.errors import BadSpec
 from quantbench.importers.quark_presets import Settings, preset
+from quantbench.importers.quark_qconfig import Unread, from_qconfig
 
 _WRAPPED = "global_quant_config"
-# Of the newer QConfig interface. spec: type, calibrator, whether it is symmetric
-_SPECS = {
-    "Int8Spec": ("QInt8", "Percentile", True),
-    "UInt8Spec": ("QUInt8", "Percentile", False),
-    "XInt8Spec": ("QUInt8", "MinMSE", True),
-    "Int16Spec": ("QInt16", "Percentile", True),
-    "UInt16Spec": ("QUInt16", "Percentile", False),
-    "Float16Spec": ("QFloat16", "MinMax", False),
-    "BFloat16Spec": ("QBFloat16", "MinMax", False),
-    "BFP16Spec": ("QBFP", "MinMax", False),
-}
-_ALGORITHM_ITERATIONS = {"AdaRoundConfig": 1000, "AdaQuantConfig": 3000}
-
-
-@dataclass(frozen=True)
-class Computed:
-    """A value that only running the code would give, or a call that is not a configuration."""
-
-    line: int
-    function: str = ""
-    keywords: Settings | None = None
+_NESTED = ("extra_options", "FastFinetune")
 
 
 def settings_in(source: str) -> Settings:
@@ -52,7 +33,7 @@ def settings_in(source: str) -> Settings:
         raise BadSpec(
             "The Python makes no QuantizationConfig or QConfig.", "Paste the call that does."
         )
-    return reader.latest
+    return reader.latest | reader.conditions
 
 
 def _statements(node: ast.AST) -> Iterator[ast.stmt]:
@@ -67,6 +48,7 @@ class _Reader:
     def __init__(self) -> None:
         self._names: dict[str, Any] = {}
         self.latest: Settings | None = None  # the configuration that was last made or wrapped
+        self.conditions: Settings = {}
 
     def read(self, statement: ast.stmt) -> None:
         match statement:
@@ -78,6 +60,14 @@ class _Reader:
                 self._assign(target, self._value(value))
             case ast.Expr(value) | ast.Return(ast.expr() as value):
                 self._value(value)
+            case ast.If(test) if "__name__" not in ast.unparse(test) and self._may_configure(
+                statement
+            ):
+                why = "conditions are not evaluated, so every branch was applied, in order"
+                self.conditions[f"the if at line {statement.lineno}"] = Unread(why)
+
+    def _may_configure(self, statement: ast.If) -> bool:
+        return any(isinstance(each, ast.Assign | ast.Return) for each in _statements(statement))
 
     def _assign(self, target: ast.expr, value: Any) -> None:
         match target:
@@ -86,6 +76,8 @@ class _Reader:
             case ast.Attribute(owner, key) | ast.Subscript(owner, ast.Constant(str() as key)):
                 if isinstance(settings := self._value(owner), dict):
                     settings[key] = value
+                elif isinstance(settings, Unread):
+                    settings.keywords[key] = value
 
     def _value(self, node: ast.expr) -> Any:
         match node:
@@ -104,7 +96,7 @@ class _Reader:
                 return self._member(self._value(owner), key, node)
             case ast.Call():
                 return self._call(node)
-        return Computed(node.lineno)
+        return _computed(node)
 
     def _mapping(self, keys: list[Any], values: list[ast.expr]) -> Settings:
         mapping: Settings = {}
@@ -118,18 +110,21 @@ class _Reader:
 
     def _member(self, owner: Any, key: str, node: ast.expr) -> Any:
         if isinstance(owner, dict):
-            return owner if key == _WRAPPED else owner.setdefault(key, {})
+            if key in _NESTED:
+                return owner.setdefault(key, {})
+            return owner if key == _WRAPPED else owner.get(key, _computed(node))
         is_enum = isinstance(node, ast.Attribute) and _last_name(node.value)[:1].isupper()
-        return key if is_enum else Computed(node.lineno)
+        return key if is_enum else _computed(node)
 
     def _call(self, call: ast.Call) -> Any:
         function, arguments = _last_name(call.func), [self._value(each) for each in call.args]
         names, values = [x.arg for x in call.keywords], [x.value for x in call.keywords]
         keywords = self._mapping(names, values)
         first = next(iter([*arguments, *keywords.values()]), None)
+        positional = {f"(argument {number})": x for number, x in enumerate(arguments, start=1)}
         match function, first:
             case "QuantizationConfig", _:
-                self.latest = keywords | {f"(argument {n + 1})": x for n, x in enumerate(arguments)}
+                self.latest = keywords | positional
             case "get_default_config", str():
                 self.latest = preset(first)
             case "Config", dict():
@@ -137,7 +132,7 @@ class _Reader:
                     keywords.get(_WRAPPED) if isinstance(keywords.get(_WRAPPED), dict) else first
                 )
             case "QConfig", _:
-                self.latest = _from_newer_interface({"global_config": first} | keywords)
+                self.latest = from_qconfig({"global_config": first} | keywords)
             case "deepcopy" | "copy", dict():
                 copy = _copied(first)
                 self.latest = copy if first is self.latest else self.latest
@@ -149,8 +144,12 @@ class _Reader:
                     owner.update(first if arguments and isinstance(first, dict) else keywords)
                 return None
             case _:
-                return Computed(call.lineno, function, keywords)
+                return replace(_computed(call), function=function, keywords=keywords | positional)
         return self.latest
+
+
+def _computed(node: ast.expr) -> Unread:
+    return Unread(f"line {node.lineno} computes it, and the code is never run")
 
 
 def _last_name(node: ast.expr) -> str:
@@ -159,56 +158,5 @@ def _last_name(node: ast.expr) -> str:
 
 def _copied(settings: Settings) -> Settings:
     """Only as deep as configurations go, so that copies of copies cannot grow without bound."""
-    nested = [
-        key for key in ("extra_options", "FastFinetune") if isinstance(settings.get(key), dict)
-    ]
+    nested = [key for key in _NESTED if isinstance(settings.get(key), dict)]
     return settings | {key: _copied(settings[key]) for key in nested[:1]}
-
-
-def _from_newer_interface(given: Settings) -> Settings:
-    layer = given.pop("global_config")
-    tensors = dict(layer.keywords or {}) if isinstance(layer, Computed) else {}
-    activations = tensors.pop("input_tensors", None) or tensors.pop("activation", None)
-    weights = tensors.pop("weight", None)
-    if not all(isinstance(x, Computed) and x.function in _SPECS for x in (activations, weights)):
-        raise BadSpec(
-            "The QConfig's global_config has no specs that quantbench can build.",
-            f"Give its QLayerConfig input_tensors and weight, each one of {', '.join(_SPECS)}.",
-        )
-    dtype, method, symmetric = _SPECS[activations.function]
-    of_activations, of_weights = dict(activations.keywords), dict(weights.keywords)
-    extra = given.pop("extra_options", {})
-    extra = {"ActivationSymmetric": of_activations.pop("symmetric", symmetric)} | (
-        extra if isinstance(extra, dict) else {}
-    )
-    settings = {
-        "activation_type": dtype,
-        "weight_type": "QInt8" if weights.function == "XInt8Spec" else _SPECS[weights.function][0],
-        "calibrate_method": of_activations.pop("calibration_method", method),
-        "per_channel": of_weights.pop("quant_granularity", "") == "Channel",
-        "nodes_to_exclude": given.pop("exclude", None) or [],
-        "include_cle": False,
-        "extra_options": extra,
-    }
-    algorithms = given.pop("algo_config", None) or []
-    for each in algorithms if isinstance(algorithms, list) else [algorithms]:
-        name = each.function if isinstance(each, Computed) else ""
-        if name in _ALGORITHM_ITERATIONS:
-            own = {key.replace("_", ""): value for key, value in each.keywords.items()}
-            start = {
-                "OptimAlgorithm": name[:8].lower(),
-                "numiterations": _ALGORITHM_ITERATIONS[name],
-            }
-            settings["include_fast_ft"], extra["FastFinetune"] = True, start | own
-        else:
-            settings[
-                {"CLEConfig": "include_cle", "SmoothQuantConfig": "include_sq"}.get(
-                    name, f"algo_config {name}"
-                )
-            ] = True
-    left = {
-        f"{whose}.{key}": x
-        for whose, rest in (("activation", of_activations), ("weight", of_weights))
-        for key, x in rest.items()
-    }
-    return settings | given | tensors | left

@@ -1,11 +1,13 @@
 """How a data set is read for a model. It is all decided from their summaries, so it is instant."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from quantbench.errors import BadData
 from quantbench.fit import check_labels, feeding
-from quantbench.reading.judging import Judging, judging_of
+from quantbench.reading.judging import Judging, judging_of, stated_task
 from quantbench.reading.labels import class_numbers, label_range
+from quantbench.reading.numbers import number_in
 from quantbench.reading.pictures import PicturePlan, picture_plan
 from quantbench.reading.tables import TablePlan, table_plan
 from quantbench.sources import LABELS, Dataset, DataSummary, ModelSummary, TensorInfo
@@ -16,7 +18,7 @@ from quantbench.spec import Spec
 class Reading:
     data: DataSummary  # of the arrays that the samples become
     classes: tuple[str, ...] = ()
-    label_numbers: dict[str, int] = field(default_factory=dict)  # for labels written as text
+    label_numbers: Mapping[str, float] = field(default_factory=dict)  # for labels written as text
     pictures: PicturePlan | None = None
     table: TablePlan | None = None
     judging: Judging = field(default_factory=Judging)
@@ -26,11 +28,10 @@ class Reading:
 def reading_of(model: ModelSummary, dataset: Dataset, spec: Spec, *, scored: bool) -> Reading:
     """Raises BadInput if they do not fit. Labels that are not scored need not."""
     try:
-        reading = _inputs(model, dataset.summary, spec)
+        reading = _inputs(model, dataset.summary, spec, scored)
         feeding(model, reading.data)
         try:
             reading = _with_labels(reading, model, spec)
-            check_labels(model, reading.data)
         except BadData:
             if scored:
                 raise
@@ -41,33 +42,20 @@ def reading_of(model: ModelSummary, dataset: Dataset, spec: Spec, *, scored: boo
     return replace(reading, judging=judging_of(model, reading.data, spec.metric, insist=scored))
 
 
-def _inputs(model: ModelSummary, data: DataSummary, spec: Spec) -> Reading:
+def _inputs(model: ModelSummary, data: DataSummary, spec: Spec, scored: bool) -> Reading:
     reading = Reading(data, classes=spec.classes or model.classes, notes=data.notes)
     if data.kind == "pictures":
         pictures = picture_plan(model, spec.pictures)
         data = _with_arrays(data, pictures.arrays, labelled=bool(data.label_names))
-        return replace(
-            reading, data=data, pictures=pictures, notes=(*data.notes, pictures.in_words)
-        )
+        notes = *data.notes, pictures.in_words, *model.notes
+        return replace(reading, data=data, pictures=pictures, notes=notes)
     if data.kind == "table":
-        table = table_plan(model, data.columns, spec.table)
+        table = table_plan(model, data.columns, spec.table, insist=scored)
         label = None if table.label is None else data.columns[table.label]
-        is_quantity = bool(label and label.decimals and not _is_classifier(model, spec))
-        if label and not is_quantity and label.values is None:
-            raise BadData(
-                f"its column '{label.name}' has too many different values to hold classes.",
-                "Name the right column as table.label, or set metric: rmse.",
-            )
-        names = label.values if label and not is_quantity else ()
-        data = _with_arrays(data, table.arrays, labelled=bool(names or is_quantity))
-        data = data.model_copy(update={"label_names": names})
+        data = _with_arrays(data, table.arrays, labelled=bool(label and label.values != ()))
+        data = data.model_copy(update={"label_names": (label and label.values) or ()})
         return replace(reading, data=data, table=table, notes=(*data.notes, table.in_words))
     return reading
-
-
-def _is_classifier(model: ModelSummary, spec: Spec) -> bool:
-    """A model with one output may give a quantity, and so takes its labels as numbers."""
-    return spec.metric not in ("rmse", "mae") and model.values_for_each_sample != 1
 
 
 def _with_arrays(data: DataSummary, rows: tuple[TensorInfo, ...], *, labelled: bool) -> DataSummary:
@@ -79,11 +67,36 @@ def _with_arrays(data: DataSummary, rows: tuple[TensorInfo, ...], *, labelled: b
 
 
 def _with_labels(reading: Reading, model: ModelSummary, spec: Spec) -> Reading:
-    if not (names := reading.data.label_names):
-        return reading
-    if model.task in ("embedding", "other") and not spec.classes:
+    task, names = stated_task(model, spec.metric), reading.data.label_names
+    if task in ("embedding", "other"):
         return replace(reading, data=_unlabelled(reading.data))
-    numbers, notes = class_numbers(names, reading.classes, model.class_count)
+    table = reading.table
+    decimal = table.decimals.get(table.label) if table and table.label is not None else None
+    decimal = decimal or ("comma" if any("," in name for name in names) else "point")
+    quantities = {name: number_in(name, decimal) for name in names}
+    numbers = {name: number for name, number in quantities.items() if number is not None}
+    # A model with one output may give a quantity, or the score of one of two classes.
+    is_binary = bool(names) and set(numbers.values()) <= {0, 1}
+    may_be_quantity = task is None and model.values_for_each_sample == 1 and not is_binary
+    if (task == "regression" or may_be_quantity) and len(numbers) == len(names):
+        if table and table.label not in (None, *table.decimals):
+            raise BadData(
+                "its labels are not all numbers.", "Name the right column as table.label."
+            )
+        return replace(reading, label_numbers=numbers)
+    if names:
+        reading = _with_classes(reading, model)
+    elif table and any(array.name == LABELS for array in reading.data.arrays):
+        raise BadData(
+            "its label column has too many different values to hold classes.",
+            "Name the right column as table.label, or set metric: rmse.",
+        )
+    check_labels(model, reading.data)
+    return reading
+
+
+def _with_classes(reading: Reading, model: ModelSummary) -> Reading:
+    numbers, notes = class_numbers(reading.data.label_names, reading.classes, model.class_count)
     data = reading.data.model_copy(update={"label_range": label_range(numbers)})
     classes = reading.classes
     if not classes and sorted(numbers.values()) == list(range(model.class_count or 0)):

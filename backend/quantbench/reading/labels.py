@@ -26,7 +26,10 @@ def class_numbers(
     if len(by_name) == len(labels):
         return by_name, []
     if all(whole.values()):
-        return {label: int(found[1]) for label, found in whole.items() if found}, []
+        numbers = {label: int(found[1]) for label, found in whole.items() if found}
+        if class_count == 2 and set(numbers.values()) == {-1, 1}:
+            numbers = {label: max(number, 0) for label, number in numbers.items()}
+        return numbers, []
     if unmatched := [label for label in labels if label not in by_name and by_name]:
         if len(by_name) < _NEARLY_ALL * len(labels):
             raise BadData(
@@ -60,7 +63,13 @@ def _by_name(labels: Sequence[str], classes: Sequence[str], *, by_start: bool) -
             synonyms[plain_name(synonym)].add(number)
         starts[plain_name(name)[:3] if by_start and len(classes) <= 5 else ""].add(number)
     keys = {label: plain_name(label) or "?" for label in labels}
-    found = {label: whole[key] or synonyms[key] or starts[key] for label, key in keys.items()}
+    exact = {
+        name: {number} for number, name in enumerate(classes) if len(whole[plain_name(name)]) > 1
+    }
+    exact = {name: numbers for name, numbers in exact.items() if classes.count(name) == 1}
+    found = {
+        x: exact.get(x) or whole[key] or synonyms[key] or starts[key] for x, key in keys.items()
+    }
     return {label: min(numbers) for label, numbers in found.items() if len(numbers) == 1}
 
 

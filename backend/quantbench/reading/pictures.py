@@ -74,6 +74,9 @@ def picture_plan(model: ModelSummary, asked: Pictures) -> PicturePlan:
         start, source = model.pictures, "the model's own image processor"
     if asked.resize or asked.crop:
         start = start.model_copy(update={"resize": None, "crop": None})
+    if {asked.channels, start.channels or "rgb"} == {"rgb", "bgr"}:
+        turned = {name: x[::-1] for name, x in (("mean", start.mean), ("std", start.std)) if x}
+        start = start.model_copy(update=turned)
     settings = asked.over(start)
     resize, crop = _geometry(settings, sides, cropped)
     plan = PicturePlan(

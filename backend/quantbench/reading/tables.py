@@ -48,14 +48,18 @@ class TablePlan:
     features: tuple[tuple[int, ...], ...] = ()  # for each array
 
 
-def table_plan(model: ModelSummary, columns: Sequence[Column], asked: Table) -> TablePlan:
+def table_plan(
+    model: ModelSummary, columns: Sequence[Column], asked: Table, *, insist: bool
+) -> TablePlan:
+    """Unless it has to `insist`, the label column that was asked for may be missing."""
     places = {plain_name(column.name): place for place, column in enumerate(columns)}
     taken = [_place(name, columns) for name in (*(asked.text or ()), *(asked.features or ()))]
-    inputs = {plain_name(each.name) for each in model.inputs}
+    inputs = {plain_name(each.name) for each in model.inputs} | ({"y"} if "z" in places else set())
     usual = (
         places[x] for x in LABEL_COLUMNS if x in places.keys() - inputs and places[x] not in taken
     )
-    label = _place(asked.label, columns) if asked.label else next(usual, None)
+    is_named = asked.label and (insist or plain_name(asked.label) in places)
+    label = _place(asked.label, columns) if asked.label and is_named else next(usual, None)
     others = [place for place in range(len(columns)) if place != label]
     if any(each.name == "input_ids" for each in model.inputs) and not asked.features:
         text = taken or _text_columns(columns, places, others)
@@ -130,8 +134,9 @@ def _for_features(
             chosen if asked.features else [x for x in chosen if not _numbers_rows(columns[x])]
         ]
     used = [place for places in features for place in places]
-    decimals = _decimals(columns, used, label, asked.decimal)
-    pairs = zip(model.inputs, features, strict=True)
+    pairs = list(zip(model.inputs, features, strict=True))
+    numeric = [place for wanted, places in pairs if wanted.dtype != "str" for place in places]
+    decimals = _decimals(columns, numeric, label, asked.decimal)
     return TablePlan(
         arrays=tuple(_feature_array(wanted, places, columns) for wanted, places in pairs),
         in_words=f"Features are read from {_names(columns, used)}, in that order"

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from quantbench_workers.bridge.calls import Call, Operator, along, straight_through
-from quantbench_workers.graph.editing import operator
+from quantbench_workers.graph.editing import constant, is_constant, operator
 
 _HALVES = {ir.DataType.FLOAT16: torch.float16, ir.DataType.BFLOAT16: torch.bfloat16}
 
@@ -51,15 +51,24 @@ def start_of_round_trip(node: ir.Node) -> ir.Node | None:
         return None
     match operator(start), operator(node):
         case "QuantizeLinear", "DequantizeLinear":
-            scale = node.inputs[1].const_value if node.inputs[1] else None
-            same = tuple(start.inputs[1:]) == tuple(node.inputs[1:]) and len(node.inputs) == 3
-            return start if same and scale is not None and scale.size == 1 else None
+            grids = [[constant(value) for value in each.inputs[1:]] for each in (start, node)]
+            plain = [[x.item() for x in grid if x is not None and x.size == 1] for grid in grids]
+            return start if plain[0] == plain[1] and len(plain[0]) == 2 else None
         case "DynamicQuantizeLinear", "DequantizeLinear":
             return start if tuple(start.outputs) == tuple(node.inputs) else None
         case "Cast", "Cast":
             types = [each.attributes.get_int("to") for each in (start, node)]
             return start if types[0] in _HALVES and types[1] == ir.DataType.FLOAT else None
     return None
+
+
+def leaves_integers(node: ir.Node) -> bool:
+    """Whether it quantizes a computed tensor for more than a round trip: no gradient passes."""
+    if operator(node) not in ("QuantizeLinear", "DynamicQuantizeLinear") or is_constant(
+        node.inputs[0]
+    ):
+        return False
+    return any(start_of_round_trip(reader) is not node for reader in node.outputs[0].consumers())
 
 
 def round_trip(

@@ -26,7 +26,13 @@ Restriction = Callable[[Draft, Draft, Sequence[str]], Draft]
 
 
 def layer_errors(
-    before: Draft, after: Draft, restrict: Restriction, samples: Samples, rig: Rig
+    before: Draft,
+    after: Draft,
+    restrict: Restriction,
+    samples: Samples,
+    rig: Rig,
+    *,
+    one_by_one: bool = True,
 ) -> list[LayerError]:
     """Judge the last step of `after`."""
     changed, untouched = after.reports[-1].changed, restrict(before, after, [])
@@ -39,7 +45,7 @@ def layer_errors(
     deadline, alone = time.monotonic() + _SECONDS, {}
     likeliest_first = sorted(changed, key=falls.__getitem__)
     for name in progress.track("Weighing each layer's error", likeliest_first, len(changed)):
-        if time.monotonic() < deadline:
+        if one_by_one and time.monotonic() < deadline:
             alone[name] = fidelity.of(restrict(before, after, [name]))
     return [
         LayerError(layer=name, so_far_db=so_far.get(name), alone_db=alone.get(name))

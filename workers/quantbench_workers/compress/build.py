@@ -118,10 +118,15 @@ class Builder:
 
     def _folder(self, count: int) -> Path:
         """The folder of the Draft after the first `count` steps."""
+        key, cache, step = self._key(count), self._workspace.cache, self._steps[count - 1]
+        if folder := cache.find(key):
+            return folder
         # In the cache, so that those of a build that nobody resumes are dropped in time.
-        checkpoints = Checkpoints(self._workspace.cache.root / f"{self._key(count)}.checkpoints")
-        write = partial(self._write_draft, count, checkpoints)
-        folder = self._workspace.cache.fill(self._key(count), write)
+        checkpoints = Checkpoints(cache.root / f"{key}.checkpoints")
+        context = replace(self._context, checkpoints=checkpoints)
+        # Not within `fill`, whose unfinished folder counts as abandoned after an hour.
+        draft = STEPS[step.name].apply(self._draft(count - 1), step.config, context)
+        folder = cache.fill(key, draft.save)
         checkpoints.clear()
         return folder
 
@@ -147,18 +152,19 @@ class Builder:
         self._rig.pin(model)
         return Draft(model)
 
-    def _write_draft(self, count: int, checkpoints: Checkpoints, folder: Path) -> None:
-        step, context = self._steps[count - 1], replace(self._context, checkpoints=checkpoints)
-        STEPS[step.name].apply(self._draft(count - 1), step.config, context).save(folder)
-
     def _write_errors(self, count: int, folder: Path) -> None:
         before, after = self._draft(count - 1), self._draft(count)
-        report, restrict = after.reports[-1], STEPS[self._steps[count - 1].name].restrict
+        step = self._steps[count - 1]
+        report, restrict = after.reports[-1], STEPS[step.name].restrict
+        # Layers that make up for each other mean nothing alone.
+        alone = not (step.prune and step.prune.method == "admm")
         # If it cannot run, measuring it will say why.
         with suppress(BadData, Unsupported):
             samples = self._context.samples.at_most(attribution.SAMPLES, self._context.seed)
             if restrict:
-                errors = attribution.layer_errors(before, after, restrict, samples, self._rig)
+                errors = attribution.layer_errors(
+                    before, after, restrict, samples, self._rig, one_by_one=alone
+                )
                 report = report.model_copy(update={"errors": tuple(errors)})
         (folder / "report.json").write_text(report.model_dump_json(), encoding="utf-8")
 
@@ -171,6 +177,7 @@ class Builder:
             any(step.config.uses_samples for step in steps) and self._samples_key(),
             any(step.auto for step in steps) and self._context.limits.model_dump(),
             any(step.tunes for step in steps) and find_spec("torch") and version("torch"),
+            self._context.tunes,
             spec.seed,
         )
 

@@ -10,7 +10,7 @@ import numpy as np
 from quantbench.errors import Unsupported
 from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.compress.augment import holds_pictures, new_views
-from quantbench_workers.compress.spool import Room, Spool
+from quantbench_workers.compress.spool import Allowance, Spool
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.runtimes.ort_session import Session
 
@@ -21,9 +21,9 @@ class Lesson(NamedTuple):
 
 
 def most_at_once(session: Session, samples: Samples, wanted: int) -> int:
-    """How many samples to put into one call: `wanted`, if the model gives each its own answer."""
+    """How many samples to put into one call: `wanted`, if the model takes that and answers each."""
     natural = samples.feeding.natural_batch
-    if samples.feeding.fixed_batch or wanted == 1:
+    if samples.feeding.fixed_batch or min(wanted, samples.count) == 1:
         return natural
     batches = [batch.feeds for batch in islice(samples.batches(), 2)]
     with suppress(Unsupported, ValueError):
@@ -38,9 +38,9 @@ class Lessons:
     """An endless course. The first round shows the samples as they are; later ones, new views."""
 
     def __init__(
-        self, samples: Samples, at_once: int, room: Room, *, seed: int, augment: bool
+        self, samples: Samples, at_once: int, allowance: Allowance, *, seed: int, augment: bool
     ) -> None:
-        self._inputs = {each.name: Spool(room) for each in samples.model.inputs}
+        self._inputs = {each.name: Spool(allowance) for each in samples.model.inputs}
         self._labels: list[Array | None] = []
         are_classes = samples.judging.task == "classes"
         for batch in samples.batches():

@@ -15,7 +15,7 @@ MEMORY_BYTES = 3 * 2**29
 
 
 @dataclass
-class Room:
+class Allowance:
     """The memory that some spools share, and the folder for what does not fit."""
 
     folder: Path
@@ -29,20 +29,20 @@ class _OnDisk(NamedTuple):
 
 
 class Spool:
-    """One tensor's values, call by call. Its room is given back when nothing refers to it."""
+    """One tensor's values, call by call. Its allowance is given back when nothing refers to it."""
 
-    def __init__(self, room: Room) -> None:
-        self._room, self._held_bytes = room, 0
+    def __init__(self, allowance: Allowance) -> None:
+        self._allowance, self._held_bytes = allowance, 0
         self._items: list[Array | _OnDisk] = []
         self._file: BufferedRandom | None = None
 
     def append(self, array: Array) -> None:
-        if self._room.taken_bytes + array.nbytes <= MEMORY_BYTES or array.dtype == object:
-            self._room.taken_bytes += array.nbytes
+        if self._allowance.taken_bytes + array.nbytes <= MEMORY_BYTES or array.dtype == object:
+            self._allowance.taken_bytes += array.nbytes
             self._held_bytes += array.nbytes
             self._items.append(array)
         else:
-            self._file = self._file or tempfile.TemporaryFile(dir=self._room.folder)  # noqa: SIM115
+            self._file = self._file or tempfile.TemporaryFile(dir=self._allowance.folder)  # noqa: SIM115
             self._items.append(_OnDisk(self._file.seek(0, os.SEEK_END), array.shape, array.dtype))
             self._file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
@@ -57,6 +57,6 @@ class Spool:
         return array
 
     def __del__(self) -> None:
-        self._room.taken_bytes -= self._held_bytes
+        self._allowance.taken_bytes -= self._held_bytes
         if self._file:
             self._file.close()

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from quantbench.errors import Unsupported
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.compress.rig import Rig
-from quantbench_workers.compress.spool import Room, Spool
+from quantbench_workers.compress.spool import Allowance, Spool
 from quantbench_workers.graph.editing import name_of
 from quantbench_workers.graph.pieces import inputs_of, leading_to, piece_of
 
@@ -15,10 +15,12 @@ from quantbench_workers.graph.pieces import inputs_of, leading_to, piece_of
 class Walk:
     """Holds the tensors that the nodes ahead will read. Those nodes may still be edited."""
 
-    def __init__(self, model: ir.Model, calls: Iterable[Tensors], rig: Rig, room: Room) -> None:
-        self._model, self._rig, self._room = model, rig, room
+    def __init__(
+        self, model: ir.Model, calls: Iterable[Tensors], rig: Rig, allowance: Allowance
+    ) -> None:
+        self._model, self._rig, self._allowance = model, rig, allowance
         self._ahead = list(model.graph)
-        self._held = {name_of(value): Spool(room) for value in model.graph.inputs}
+        self._held = {name_of(value): Spool(allowance) for value in model.graph.inputs}
         self.calls = 0
         for feeds in calls:
             self.calls += 1
@@ -27,7 +29,7 @@ class Walk:
 
     def twin(self, model: ir.Model) -> "Walk":
         """Before the first stretch: the same calls, through another model."""
-        other = Walk(model, (), self._rig, self._room)
+        other = Walk(model, (), self._rig, self._allowance)
         other.calls, other._held = self.calls, dict(self._held)
         return other
 
@@ -44,7 +46,7 @@ class Walk:
         outputs = [name_of(x) for node in nodes for x in node.outputs if x.name in wanted]
         inputs = list(map(name_of, inputs_of(nodes)))
         session = self._rig.load(piece_of(self._model, nodes, outputs, self.read(inputs, 0)))
-        made = {name: Spool(self._room) for name in outputs}
+        made = {name: Spool(self._allowance) for name in outputs}
         for call in range(self.calls):
             results = session.run(self.read(inputs, call))
             if missing := made.keys() - results.keys():

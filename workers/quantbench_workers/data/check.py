@@ -44,7 +44,7 @@ def inspect_data(path: Path, filename: str, scratch: Path) -> Inspected[DataSumm
         return inspect_safetensors(path, filename, scratch)
     if kind in ("", "gzip") and archives.is_collection(path):
         if not path.is_dir() and archives.is_zip(path) and _is_npz(path, filename):
-            return inspect_npz(path, filename)
+            return inspect_npz(path, filename, by_name=not filename.lower().endswith(".zip"))
         return _inspect_files(
             archives.files_of(path, filename, scratch, BadData), filename, scratch
         )

@@ -21,7 +21,8 @@ SAVE = "Save the samples with numpy.savez('data.npz', INPUT_NAME=samples, labels
 _ROWS_AT_ONCE = 64
 
 
-def inspect_npz(path: Path, filename: str, *, unnamed: bool = False) -> Inspected[DataSummary]:
+def inspect_npz(path: Path, filename: str, *, by_name: bool = True) -> Inspected[DataSummary]:
+    """Unless `by_name`, a lone array feeds a model's lone input, whatever it is called."""
     with refusing_damage(filename):
         headers = _read_headers(path, filename)
         samples = _count_samples(headers, filename)
@@ -35,7 +36,7 @@ def inspect_npz(path: Path, filename: str, *, unnamed: bool = False) -> Inspecte
             label_range=whole_range(npz.chunks(path, LABELS)) if LABELS in headers else None,
             label_names=_label_names(path) if are_words else (),
             size_bytes=path.stat().st_size,
-            unnamed=unnamed,
+            unnamed=not by_name and len(headers.keys() - {LABELS}) == 1,
         )
     return Inspected[DataSummary](entry="data.npz", files={"data.npz": path}, summary=summary)
 
@@ -46,8 +47,7 @@ def inspect_npy(files: Files, filename: str, scratch: Path) -> Inspected[DataSum
         for name, path in files.items():
             with path.open("rb") as source, new_member(archive, f"{Path(name).stem}.npy") as copy:
                 shutil.copyfileobj(source, copy)
-    inputs = [name for name in files if Path(name).stem != LABELS]
-    return inspect_npz(scratch / "data.npz", filename, unnamed=len(inputs) == 1)
+    return inspect_npz(scratch / "data.npz", filename, by_name=False)
 
 
 def inspect_safetensors(path: Path, filename: str, scratch: Path) -> Inspected[DataSummary]:

@@ -25,7 +25,9 @@ def labels_for(samples: Collection[str], files: Files) -> tuple[Labels, list[str
         raise BadData(
             f"It holds several tables of labels: {listed(named)}.", "Bring one part alone."
         )
-    if named:
+    if named and (
+        Path(named[0]).stem.lower() == "labels" or _has_labels(files[named[0]], named[0])
+    ):
         return from_table(samples, listed_in(files[named[0]], named[0]), named[0])
     labels = _from_folders(samples)
     if tables and not any(labels.values()):
@@ -33,18 +35,24 @@ def labels_for(samples: Collection[str], files: Files) -> tuple[Labels, list[str
     return labels, []
 
 
+def _has_labels(table: Path, filename: str) -> bool:
+    return any(plain_name(name) in LABEL_COLUMNS for name in open_grid(table, filename).names)
+
+
 def listed_in(table: Path, filename: str) -> list[tuple[str, str | None]]:
     """The files that a table names, with their labels."""
     grid = open_grid(table, filename)
     names = list(map(plain_name, grid.names))
-    file = next((names.index(x) for x in FILE_COLUMNS if x in names), 0)
     label = next((names.index(x) for x in LABEL_COLUMNS if x in names), None)
-    if label is None and len(names) > 2:
+    others = [place for place, name in enumerate(names) if name and place != label] or [0]
+    file = next((names.index(x) for x in FILE_COLUMNS if x in names), others[0])
+    others = [place for place in others if place != file]
+    if label is None and len(others) > 1:
         raise BadData(
             f"It is not clear which column of '{filename}' has the labels: {listed(grid.names)}.",
             "Call two of them 'file' and 'label'.",
         )
-    label = 1 - file if label is None and len(names) == 2 else label
+    label = others[0] if label is None and others else label
     return [
         (cells[file].replace("\\", "/"), None if label is None else cells[label] or None)
         for _, cells in grid.rows()

@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from quantbench.reading import Reading
+from quantbench.reading.numbers import number_in
 from quantbench.reading.tables import TOKEN_INPUTS, TablePlan
 from quantbench.result import Sample
 from quantbench.sources import LABELS, ModelSummary
 from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.data import npz
 from quantbench_workers.data.pack import Pack
-from quantbench_workers.data.tables.numbers import number_in
 from quantbench_workers.extras import needing
 
 _LONGEST_TEXT_SHOWN = 300
@@ -53,7 +53,7 @@ class Source:
         for number, values in zip(numbers, rows, strict=False):
             arrays = dict(zip(names, values, strict=True))
             if LABELS in arrays and self.reading.label_numbers:
-                arrays[LABELS] = np.vectorize(self._class_of)(
+                arrays[LABELS] = np.vectorize(self._number_of)(
                     np.asarray(arrays[LABELS]).astype(str)
                 )
             yield Row(number, arrays, partial(Sample, name=f"row {number}"))
@@ -73,7 +73,7 @@ class Source:
                     stream = io.BytesIO(content)
                     arrays = {str(key): np.load(stream) for key in np.load(stream)}
                 if self.reading.label_numbers:
-                    arrays[LABELS] = self._class_of(label)
+                    arrays[LABELS] = self._number_of(label)
                 yield Row(number, arrays, shown)
 
     def _of_table(self, plan: TablePlan, numbers: list[int], chosen: Array) -> Iterator[Row]:
@@ -83,7 +83,7 @@ class Source:
                 line, cells = json.loads(record)
                 arrays, label = convert(cells), None if plan.label is None else cells[plan.label]
                 if self.reading.label_numbers:
-                    arrays[LABELS] = self._class_of(label)
+                    arrays[LABELS] = self._number_of(label)
                 elif plan.label in plan.decimals:
                     arrays[LABELS] = np.array(number_in(label, plan.decimals[plan.label]))
                 used = plan.text or chain.from_iterable(plan.features)
@@ -111,16 +111,20 @@ class Source:
 
         return convert
 
-    def _class_of(self, label: str | None) -> Array:
-        """-1 for a sample whose label does not count."""
-        return np.array(self.reading.label_numbers.get(label or "", -1))
+    def _number_of(self, label: str | None) -> Array:
+        """-1, or for a quantity NaN, if the label does not count."""
+        unknown = np.nan if self.reading.data.label_range is None else -1
+        return np.array(self.reading.label_numbers.get(label or "", unknown))
 
 
 def _features(plan: TablePlan, cells: list[str]) -> Tensors:
     return {
-        array.name: np.array([number_in(cells[x], plan.decimals[x]) for x in places]).reshape(
-            [axis for axis in array.shape or () if isinstance(axis, int)]
-        )
+        array.name: np.array(
+            [
+                cells[x] if array.dtype == "str" else number_in(cells[x], plan.decimals[x])
+                for x in places
+            ]
+        ).reshape([axis for axis in array.shape or () if isinstance(axis, int)])
         for array, places in zip(plan.arrays, plan.features, strict=True)
     }
 

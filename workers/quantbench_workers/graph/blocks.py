@@ -11,8 +11,11 @@ from quantbench_workers.graph.pieces import reads_of
 
 _MOST_LAYERS = 8  # a long skip, as in a U-Net, would otherwise make one block of everything
 _ONLY_SIZES = ("Shape", "Size")
-# After these, too few values are left of each sample to learn from.
-_SUMMARIES = ("Gather", "GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "Slice")
+# After these, too little is left of each sample to learn from.
+_SUMMARIES = (
+    *("ArgMax", "ArgMin", "Cast", "Equal", "Greater", "GreaterOrEqual", "Less", "Round", "Softmax"),
+    *("Gather", "GlobalAveragePool", "GlobalMaxPool", "ReduceMax", "ReduceMean", "Slice"),
+)
 
 
 @dataclass(frozen=True)

@@ -181,22 +181,24 @@ def unusable_layers(model: ir.Model) -> dict[str, str]:
     return reasons
 
 
-def excluded(names: Iterable[str], patterns: Iterable[str]) -> set[str]:
-    """Match layers by name, by wildcard, or by whole parts of a name: 'fc' matches '/fc/Gemm'."""
-    names, matched = list(names), set()
+def excluded(names: Iterable[str], patterns: Iterable[str], among: Iterable[str] = ()) -> set[str]:
+    """Match layers by name, by wildcard, or by whole parts of a name: 'fc' matches '/fc/Gemm'.
+
+    A pattern that matches no layer may match `among` other names.
+    """
+    names, others, matched = list(names), list(among), set()
     for pattern in patterns:
-        part = f"/{pattern.strip('/').replace('.', '/')}/"
-        found = {
-            name
-            for name in names
-            if fnmatchcase(name, pattern) or part in f"/{name.replace('.', '/')}/"
-        }
-        if pattern in names:  # so that 'conv1' does not also take 'layer2.conv1'
-            found = {pattern}
-        if not found:
+        if not (found := _matching(pattern, names) or _matching(pattern, others)):
             raise BadSpec(f"No layer matches the exclusion '{pattern}'.", suggest(pattern, names))
         matched |= found
     return matched
+
+
+def _matching(pattern: str, names: list[str]) -> set[str]:
+    if pattern in names:  # so that 'conv1' does not also take 'layer2.conv1'
+        return {pattern}
+    part = f"/{pattern.strip('/').replace('.', '/')}/"
+    return {x for x in names if fnmatchcase(x, pattern) or part in f"/{x.replace('.', '/')}/"}
 
 
 def _layers_of(node: ir.Node) -> Iterator[Layer]:

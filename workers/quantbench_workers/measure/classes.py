@@ -133,5 +133,8 @@ def _f1(cases: Counter[tuple[int, int, int]], samples: int) -> Figure:
     resampled = (rng.multinomial(draws, counts / counts.sum()) for _ in range(_RESAMPLES))
     low, high = np.percentile([f1(before, x) - f1(after, x) for x in resampled], [2.5, 97.5])
     drop = f1(before, counts) - f1(after, counts)
-    interval = Interval(value=drop, low=min(low, drop), high=max(high, drop))
+    least = paired_drop(
+        0, 0, draws
+    ).high  # resampling knows nothing of changes that it has not seen
+    interval = Interval(value=drop, low=min(low, drop - least), high=max(high, drop + least))
     return Figure(value=f1(after, counts), drop=interval)

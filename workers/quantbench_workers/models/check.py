@@ -25,7 +25,8 @@ def inspect_model_files(files: Files, filename: str, scratch: Path) -> Inspected
     scratch.mkdir(parents=True, exist_ok=True)
     graphs = [name for name in files if name.lower().endswith(".onnx")]
     has_weights = any(name.endswith(".safetensors") and "/" not in name for name in files)
-    if CONFIG in files and has_weights and len(graphs) != 1:
+    # An export in a folder of its own may be any of the model's quantized copies.
+    if CONFIG in files and has_weights and not (len(graphs) == 1 and "/" not in graphs[0]):
         from quantbench_workers.models.from_transformers import inspect_transformers
 
         return inspect_transformers(files, filename, scratch)

@@ -1,6 +1,7 @@
 """What the files beside a model say: its task, class names, tokenizer and image processor."""
 
 import json
+import re
 from typing import Any
 
 from quantbench.errors import BadModel
@@ -9,14 +10,10 @@ from quantbench.sources import TOKENIZER, Inspected, ModelSummary, Task, Tokeniz
 from quantbench_workers.archives import Files
 
 CONFIG = "config.json"
+PROCESSOR = "preprocessor_config.json"
 _USUAL_MAX_LENGTH = 512
 _NO_LIMIT = 100_000  # a tokenizer without one states a huge number
-_INTERPOLATIONS = {
-    0: "nearest",
-    1: "lanczos",
-    2: "bilinear",
-    3: "bicubic",
-}  # as Pillow numbers them
+_INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}  # Pillow's numbers
 _CONVNEXT_STRETCHES_FROM = 384
 
 
@@ -30,7 +27,11 @@ def settings_in(files: Files, name: str) -> Any:
 
 def with_companions(found: Inspected[ModelSummary], files: Files) -> Inspected[ModelSummary]:
     try:
-        config = settings_in(files, CONFIG)
+        # Any program may have left a config.json there.
+        is_ours = CONFIG in files and re.search(
+            b'"model_type"|"id2label"', files[CONFIG].read_bytes()
+        )
+        config = settings_in(files, CONFIG) if is_ours else {}
         task = _task(config)
         names = config.get("id2label") if task == "classes" else None
         facts = {
@@ -83,7 +84,7 @@ def _tokenizing(files: Files, config: dict[str, Any]) -> Tokenizing:
 
 
 def pictures_of(files: Files) -> Pictures | None:
-    processor = settings_in(files, "preprocessor_config.json")
+    processor = settings_in(files, PROCESSOR)
     if "image_mean" not in processor and "size" not in processor:
         return None
     kind = processor.get("image_processor_type") or processor.get("feature_extractor_type", "")

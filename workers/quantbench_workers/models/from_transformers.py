@@ -1,21 +1,34 @@
 """Export a transformers model to ONNX, running none of its own code and opening no pickle."""
 
 import inspect
+import io
 import json
 import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from PIL import Image
+
 from quantbench.errors import BadModel
+from quantbench.preprocessing import Pictures
 from quantbench.reading.labels import listed
+from quantbench.reading.pictures import picture_plan
 from quantbench.reading.tables import TOKEN_INPUTS
 from quantbench.sources import TOKENIZER, Inspected, ModelSummary
 from quantbench.torch_export import Inputs, export_checked
 from quantbench_workers import progress
 from quantbench_workers.archives import Files
+from quantbench_workers.data import pictures
 from quantbench_workers.extras import needing
-from quantbench_workers.models.companions import CONFIG, pictures_of, settings_in, with_companions
+from quantbench_workers.models.companions import (
+    CONFIG,
+    PROCESSOR,
+    pictures_of,
+    settings_in,
+    with_companions,
+)
 from quantbench_workers.models.hub import SOURCE_FILE
 from quantbench_workers.models.onnx_file import inspect_onnx
 
@@ -40,6 +53,7 @@ def inspect_transformers(files: Files, filename: str, scratch: Path) -> Inspecte
     folder = _harmless_copy(source, filename, scratch / "source")
     progress.report("Loading the model")
     model = _load(folder, filename)
+    processor = _image_processor(folder, source, scratch)
     examples, free_axes = _examples(model, source, filename)
     if "input_ids" in examples[0] and (tokenizer := _saved_tokenizer(folder, scratch)):
         source[TOKENIZER] = tokenizer
@@ -52,6 +66,9 @@ def inspect_transformers(files: Files, filename: str, scratch: Path) -> Inspecte
     has_head = any(each in type(model).__name__ for each in _HEADS)
     facts = {"kind": "transformers", "task": task or (None if has_head else "other")}
     summary = found.summary.model_copy(update=facts)
+    if processor and not _is_followed(processor, summary):
+        note = f"Its {type(processor).__name__} does more than that: check, or bring arrays."
+        summary = summary.model_copy(update={"notes": (note,)})
     return found.model_copy(update={"summary": summary, "companions": source})
 
 
@@ -74,11 +91,14 @@ def _harmless_copy(source: Files, filename: str, folder: Path) -> Path:
         raise BadModel(
             f"'{filename}' lacks the weights {listed(absent)}.", "Add them as safetensors."
         )
+    tokens = settings_in(source, TOKENIZER).get("model", {})
+    if any(isinstance(tokens.get(key), str) for key in ("vocab", "merges")):
+        raise BadModel(f"The {TOKENIZER} of '{filename}' names another file.", "Save it again.")
     folder.mkdir(parents=True)
     for name, path in source.items():
         if name in (CONFIG, "tokenizer_config.json", "special_tokens_map.json"):
             risky = re.compile(
-                r".*_files?|auto_map|transformers_weights|.*_implementation|vocab|merges"
+                r".*_files?|auto_map|transformers_weights|.*_implementation|vocab|merges|init_inputs"
             )
             kept = {
                 key: x for key, x in settings_in(source, name).items() if not risky.fullmatch(key)
@@ -137,6 +157,33 @@ def _saved_tokenizer(folder: Path, scratch: Path) -> Path | None:
         tokenizer.backend_tokenizer.save(str(scratch / TOKENIZER))
         return scratch / TOKENIZER
     return None
+
+
+def _image_processor(folder: Path, source: Files, scratch: Path) -> Any:
+    """Its settings are put into `source` in full, with those that its class fills in."""
+    with suppress(Exception):
+        from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+        processor: Any = AutoImageProcessor.from_pretrained(
+            folder, backend="pil", **_ONLY_THESE_FILES
+        )
+        processor.to_json_file(scratch / PROCESSOR)
+        source[PROCESSOR] = scratch / PROCESSOR
+        return processor
+    return None
+
+
+def _is_followed(processor: Any, summary: ModelSummary) -> bool:
+    """Whether our settings make of a picture what the processor does."""
+    waves = np.sin(np.arange(300)[:, None, None] / 9 + np.arange(400)[:, None] / [7, 11, 13])
+    picture, saved = Image.fromarray((127 * waves + 128).astype(np.uint8)), io.BytesIO()
+    picture.save(saved, "BMP")
+    with suppress(Exception):
+        plan = picture_plan(summary, Pictures())
+        ours = pictures.as_input(pictures.framed(saved.getvalue(), plan), plan)
+        theirs = np.asarray(processor(picture)["pixel_values"][0])
+        return bool(np.abs(ours - theirs).mean() < 0.05 * theirs.std())
+    return False
 
 
 def _examples(model: Any, source: Files, filename: str) -> tuple[list[Inputs], dict[int, str]]:

@@ -67,7 +67,9 @@ def _wanted(names: list[str], named: HubReference) -> list[str]:
         raise why_no_model(names, named.repository)
     example = f"Name one, as in hf:{named.repository}/{graphs[0]}."
     graph = named.file or only_graph(graphs, named.repository, example)
+    # Weights are named after their graph, or else after a tensor, with no usual suffix.
+    stem, folder = re.escape(graph.removesuffix(".onnx")), re.escape(graph[: graph.rfind("/") + 1])
     weights = re.compile(
-        rf"{re.escape(graph.removesuffix('.onnx'))}(\.onnx)?[._](data|weights)(_\d+)?"
+        rf"{stem}(\.onnx)?[._](data|weights)(_\d+)?|{folder}([^/.]+|[^/]+\.(pb|weight|bias))"
     )
     return [graph, *filter(weights.fullmatch, names), *settings]

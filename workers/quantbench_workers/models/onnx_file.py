@@ -19,7 +19,7 @@ def inspect_onnx(path: Path, filename: str) -> Inspected[ModelSummary]:
     checked_kind(path, filename, BadModel, EXPORT)
     model = _parse(path, filename)
     _check_connections(model.graph, filename)
-    weights = _weight_files(model, path.parent, filename)
+    weights = _weight_files(model, path, filename)
     entry = "model.onnx" if "model.onnx" not in weights else "graph.onnx"
     files = {entry: path, **weights}
     size = sum(file.stat().st_size for file in files.values())
@@ -90,14 +90,18 @@ def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
 
 
-def _weight_files(model: onnx.ModelProto, folder: Path, filename: str) -> dict[str, Path]:
-    files = {}
+def _weight_files(model: onnx.ModelProto, path: Path, filename: str) -> dict[str, Path]:
+    files, folder = {}, path.parent
     for tensor in _tensors(model):
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             continue
         where = {entry.key: entry.value for entry in tensor.external_data}
         location = PurePosixPath(where.get("location", ""))
-        if location.is_absolute() or ".." in location.parts:
+        # In a download cache every file is a link, the model's own included.
+        is_linked_out = not (
+            path.is_symlink() or (folder / location).resolve().is_relative_to(folder.resolve())
+        )
+        if location.is_absolute() or ".." in location.parts or is_linked_out:
             raise BadModel(
                 f"'{filename}' keeps weights in '{location}', outside its own folder.",
                 "Save it again with its weights beside it.",
@@ -134,10 +138,26 @@ def _summarise(model: onnx.ModelProto, size_bytes: int) -> ModelSummary:
         operators=dict(Counter(node.op_type for node in _all_nodes(model)).most_common()),
         parameters=sum(math.prod(tensor.dims) for tensor in _tensors(model) if tensor.dims),
         size_bytes=size_bytes,
-        ends_in=next(
-            (x.op_type for x in model.graph.node if model.graph.output[0].name in x.output), ""
-        ),
+        ends_in=_last_operator(model.graph),
     )
+
+
+def _last_operator(graph: onnx.GraphProto) -> str:
+    """Of those that lead to the first output, the last that changes its values."""
+    wanted = graph.output[0].name
+    for node in reversed(graph.node):
+        if wanted in node.output:
+            if node.op_type not in (
+                "Cast",
+                "Flatten",
+                "Identity",
+                "Reshape",
+                "Squeeze",
+                "Unsqueeze",
+            ):
+                return str(node.op_type)
+            wanted = node.input[0]
+    return ""
 
 
 def _describe(value: onnx.ValueInfoProto) -> TensorInfo:

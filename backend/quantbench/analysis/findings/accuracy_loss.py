@@ -31,6 +31,12 @@ def accuracy_loss(case: Case) -> Finding | None:
     total = sum(noise for noise, *_ in culprits)
     remedy = "Compare it with the int8 preset, which shows each layer's error."
     spec = with_preset(case, "int8")
+    if any(
+        x.prune and x.prune.method == "admm" for x in case.spec.variant(case.variant.name).steps
+    ):
+        # Its layers make up for each other, so none can be blamed alone.
+        culprits, spec = [], None
+        remedy = "Bring more calibration samples: pruning gains far more from them than from time."
     if culprits:
         step = culprits[0][2]
         named: dict[str, float] = {}
@@ -66,7 +72,7 @@ def accuracy_loss(case: Case) -> Finding | None:
 
 def _tuned_counterpart(case: Case) -> str | None:
     steps = case.spec.variant(case.variant.name).steps
-    if any(step.tunes for step in steps):
+    if any(step.tunes or (step.prune and step.prune.method == "admm") for step in steps):
         return None
     if any(step.prune for step in steps):
         return "sparse-int8" if any(step.quantize for step in steps) else "sparse-finetuned"

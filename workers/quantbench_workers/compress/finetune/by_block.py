@@ -1,8 +1,8 @@
 """Tune one block after another, each from the inputs that the tuned ones before it give."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, product
 
 import numpy as np
 from torch import Tensor
@@ -12,65 +12,48 @@ from quantbench.steps import Piecewise
 from quantbench_workers import progress
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.bridge.module import Weights
-from quantbench_workers.compress.finetune.classroom import TORCH_FAILURES, Classroom, Tuned
+from quantbench_workers.compress.finetune.classroom import Classroom
 from quantbench_workers.compress.finetune.losses import Yardstick, mean_of
 from quantbench_workers.compress.finetune.student import Student
 from quantbench_workers.compress.pace import Pace
 from quantbench_workers.compress.walk import Walk
-from quantbench_workers.graph.blocks import Block, find_blocks
+from quantbench_workers.graph.blocks import Block
 from quantbench_workers.graph.editing import is_constant, name_of
-from quantbench_workers.graph.layers import find_layers
 from quantbench_workers.graph.pieces import inputs_of
 
 _USUAL_ITERATIONS = 200
 _MOST_VIEWS = 4  # of one picture
 
 
-def tune_by_block(
-    room: Classroom,
-    config: Piecewise,
-    tuned: Tuned,
-    names: Collection[str],
-    widths: Sequence[int | None],
-) -> None:
-    model = tuned.draft.model
-    layers = [layer for layer in find_layers(model) if layer.name in names]
-    blocks = list(find_blocks(model, layers, tuned.lacking, single=config.by == "layer"))
+def tune_by_block(classroom: Classroom, config: Piecewise) -> None:
+    blocks, widths = classroom.blocks(single=config.by == "layer"), classroom.widths
     pace = Pace("Tuning", [len(block.layers) for _ in widths for block in blocks], config.seconds)
-    schedule, lessons = room.schedule(_USUAL_ITERATIONS), room.lessons
+    schedule, lessons = classroom.schedule(_USUAL_ITERATIONS), classroom.lessons
     most_calls = lessons.per_round * (_MOST_VIEWS if lessons.has_views else 1)
     calls = min(schedule.iterations * schedule.calls_in_each, most_calls)
-    for round, bits in enumerate(widths):
-        student = Student(tuned.draft, bits, room.rig)
-        walks = _Walks(room, config, student, calls, pace)
+    for round, student in enumerate(classroom.students()):
+        walks = _Walks(classroom, config, student, calls, pace)
+        width = f" in {student.bits} bits" if len(widths) > 1 else ""
         for number, block in enumerate(blocks):
-            members = [student.layers[layer.name] for layer in block.layers]
-            pace.begin(
-                round * len(blocks) + number,
-                members[0].name + f" in {bits} bits" * (len(widths) > 1),
-            )
-            try:
-                exercise = partial(_BlockExercise, walks, block, blocks[:number])
-                tuned.parts.append(room.teach(student, members, exercise, schedule, pace))
-            except TORCH_FAILURES as error:
-                tuned.skip(members, error)
-        tuned.draft = student.draft
+            pace.begin(round * len(blocks) + number, block.layers[0].name + width)
+            exercise = partial(_BlockExercise, walks, block, blocks[:number])
+            classroom.teach(student, block.layers, exercise, schedule, pace)
 
 
 class _Walks:
     """The training calls, and after them the set-aside ones, in the teacher and in the student."""
 
     def __init__(
-        self, room: Classroom, config: Piecewise, student: Student, calls: int, pace: Pace
+        self, classroom: Classroom, config: Piecewise, student: Student, calls: int, pace: Pace
     ) -> None:
-        self.room, self.config, self.student, self.pace = room, config, student, pace
-        self.training, self.testing = range(calls), range(calls, calls + room.tests.per_round)
+        self.classroom, self.config, self.student, self.pace = classroom, config, student, pace
+        self.training, self.testing = range(calls), range(calls, calls + classroom.tests.per_round)
         lessons = chain(
-            map(room.lessons.__getitem__, self.training),
-            map(room.tests.__getitem__, range(room.tests.per_round)),
+            map(classroom.lessons.__getitem__, self.training),
+            map(classroom.tests.__getitem__, range(classroom.tests.per_round)),
         )
         feeds = (each.feeds for each in progress.track("Reading", lessons, self.testing.stop))
-        self.wanted = Walk(room.teacher, feeds, room.rig, room.room)
+        self.wanted = Walk(classroom.teacher, feeds, classroom.rig, classroom.allowance)
         self.got = self.wanted.twin(student.model)
         self.passed = 0  # blocks
 
@@ -80,11 +63,12 @@ class _BlockExercise:
         self._walks = walks
         if walks.pace.seconds_to_spare < 0:
             raise Unsupported("time ran out before its turn")
-        behind = [name for each in earlier[walks.passed :] for name in each.outputs]
+        # One block at a time, or a resumed build would hold the outputs of all that it passes.
+        stops = [each.outputs for each in earlier[walks.passed :]]
         if not is_constant(start := block.layers[0].input):
-            behind.append(name_of(start))
-        for walk in (walks.wanted, walks.got):
-            walk.reach(behind, walks.pace.beat)
+            stops.append((name_of(start),))
+        for names, walk in product(stops, (walks.wanted, walks.got)):
+            walk.reach(names, walks.pace.beat)
         walks.passed = len(earlier)
         nodes = walks.got.stretch_to(block.outputs)
         self._inputs = list(map(name_of, inputs_of(nodes)))
@@ -93,12 +77,12 @@ class _BlockExercise:
         self._outputs = block.outputs
         examples = (walks.wanted.read(block.outputs, call) for call in walks.testing)
         self._yardstick = Yardstick(examples, walks.config.training_device)
-        self._bridge = walks.room.bridge(walks.student, block.outputs, nodes)
+        self._bridge = walks.classroom.bridge(walks.student, block.outputs, nodes)
 
     def loss(self, call: int, weights: Weights) -> Tensor | None:
         walks, stored = self._walks, call % len(self._walks.training)
         feeds = walks.got.read(self._inputs, stored)
-        rng = np.random.default_rng([walks.room.seed, call])
+        rng = np.random.default_rng([walks.classroom.seed, call])
         for name in (each for each in self._inputs if each in self._float_inputs):
             if (exact := self._float_inputs[name][stored]).shape == feeds[name].shape:
                 compressed = rng.random(exact.shape, np.float32) < walks.config.drop_ratio
@@ -108,7 +92,7 @@ class _BlockExercise:
     def error(self, weights: Weights) -> float:
         read = partial(self._walks.got.read, self._inputs)
         errors = (self._noise(read(call), call, weights) for call in self._walks.testing)
-        return mean_of(errors, self._walks.room.tests.sizes)
+        return mean_of(errors, self._walks.classroom.tests.sizes)
 
     def _noise(self, feeds: Tensors, call: int, weights: Weights) -> Tensor | None:
         got = self._bridge(self._yardstick.to_device(feeds), weights)

@@ -1,6 +1,6 @@
 """Tune the whole network at once, towards the float model's outputs and inner tensors."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import onnx_ir as ir
@@ -10,16 +10,14 @@ from torch import Tensor
 from quantbench.steps import Distill
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.bridge.module import Weights
-from quantbench_workers.compress.finetune.classroom import TORCH_FAILURES, Classroom, Tuned
+from quantbench_workers.compress.finetune.classroom import Classroom
 from quantbench_workers.compress.finetune.losses import Yardstick, label_regret, mean_of
 from quantbench_workers.compress.finetune.student import Student
 from quantbench_workers.compress.finetune.training import Schedule
 from quantbench_workers.compress.lessons import Lesson
 from quantbench_workers.compress.pace import Pace
-from quantbench_workers.graph.blocks import find_blocks
 from quantbench_workers.graph.editing import name_of
 from quantbench_workers.graph.expose import expose
-from quantbench_workers.graph.layers import find_layers
 
 _FEWEST_ITERATIONS = 120
 _USUAL_ROUNDS = 2  # through the samples, where that is more
@@ -27,59 +25,48 @@ _INNER_WEIGHT = 0.5
 _LABEL_WEIGHT = 0.002
 
 
-def distill(
-    room: Classroom,
-    config: Distill,
-    tuned: Tuned,
-    names: Collection[str],
-    widths: Sequence[int | None],
-) -> None:
-    model = tuned.draft.model
-    layers = [layer for layer in find_layers(model) if layer.name in names]
+def distill(classroom: Classroom, config: Distill) -> None:
+    blocks, widths = classroom.blocks(single=False), classroom.widths
+    layers = [layer for block in blocks for layer in block.layers]
     # Inner tensors teach far more than a few outputs, and reach the layers behind a barrier.
-    blocks = find_blocks(model, layers, tuned.lacking, single=False)
     inner = [name for block in blocks for name in block.outputs]
-    rounds = _USUAL_ROUNDS * room.samples.count // config.batch_size
-    schedule = room.schedule(max(rounds, _FEWEST_ITERATIONS))
+    rounds = _USUAL_ROUNDS * classroom.samples.count // config.batch_size
+    schedule = classroom.schedule(max(rounds, _FEWEST_ITERATIONS))
     pace = Pace("Distilling", [1] * len(widths), config.seconds)
-    for round, bits in enumerate(widths):
-        student = Student(tuned.draft, bits, room.rig)
-        members = [student.layers[layer.name] for layer in layers]
-        pace.begin(round, f"in {bits} bits" if len(widths) > 1 else "the whole network")
-        try:
-            exercise = partial(_WholeExercise, room, config, student, inner, schedule)
-            tuned.parts.append(room.teach(student, members, exercise, schedule, pace))
-        except TORCH_FAILURES as error:
-            tuned.skip(members, error)
-        tuned.draft = student.draft
+    for round, student in enumerate(classroom.students()):
+        pace.begin(round, f"in {student.bits} bits" if len(widths) > 1 else "the whole network")
+        exercise = partial(_WholeExercise, classroom, config, student, inner, schedule)
+        classroom.teach(student, layers, exercise, schedule, pace)
 
 
 class _WholeExercise:
     def __init__(
         self,
-        room: Classroom,
+        classroom: Classroom,
         config: Distill,
         student: Student,
         inner: Sequence[str],
         schedule: Schedule,
     ) -> None:
-        self._room, self._use_labels = room, config.use_labels
-        self._last_round = schedule.iterations * schedule.calls_in_each - room.lessons.per_round
-        original = room.context.open_original()
+        self._classroom, self._use_labels = classroom, config.use_labels
+        self._last_round = (
+            schedule.iterations * schedule.calls_in_each - classroom.lessons.per_round
+        )
+        original = classroom.context.open_original()
         self._outputs = list(map(name_of, original.graph.outputs))
         self._inner = [name for name in inner if name not in self._outputs]
-        showing: ir.Model = room.teacher.clone()
+        showing: ir.Model = classroom.teacher.clone()
         expose(showing, self._inner)
-        self._teachers = [room.rig.load(showing)]
+        self._teachers = [classroom.rig.load(showing)]
         if any(each.step == "prune" for each in student.draft.reports) and student.draft.integers:
-            self._teachers.append(room.rig.load(original))
-        self._tests = [room.tests[call] for call in range(room.tests.per_round)]
+            self._teachers.append(classroom.rig.load(original))
+        self._tests = [classroom.tests[call] for call in range(classroom.tests.per_round)]
         self._yardstick = Yardstick(map(self._wanted, self._tests), config.training_device)
-        self._bridge = room.bridge(student, list(self._yardstick.powers))
+        self._bridge = classroom.bridge(student, list(self._yardstick.powers))
 
     def loss(self, call: int, weights: Weights) -> Tensor | None:
         # New views are unlike the pictures that the model will meet, so it ends on the real ones.
-        lessons = self._room.lessons
+        lessons = self._classroom.lessons
         lesson = lessons[call % lessons.per_round if call >= self._last_round else call]
         outer, inner = self._errors(lesson, weights)
         return inner if outer is None else outer if inner is None else outer + _INNER_WEIGHT * inner
@@ -87,7 +74,8 @@ class _WholeExercise:
     def error(self, weights: Weights) -> float:
         errors = (self._errors(lesson, weights) for lesson in self._tests)
         return mean_of(
-            (inner if outer is None else outer for outer, inner in errors), self._room.tests.sizes
+            (inner if outer is None else outer for outer, inner in errors),
+            self._classroom.tests.sizes,
         )
 
     def _errors(self, lesson: Lesson, weights: Weights) -> tuple[Tensor | None, Tensor | None]:

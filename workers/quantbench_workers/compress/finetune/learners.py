@@ -38,7 +38,9 @@ class Learner(ABC):
         self._bias_site = layer.bias_site if layer.is_linear else None
         bias = layer.bias if self._bias_site else None
         self._old_bias = self._fixed(self._old_shift if bias is None else self._old_shift + bias)
-        trained = bool(config.update_bias and self._bias_site)
+        # A plan of floats lists the inputs to narrow, and would miss a new one.
+        has_place = self._bias_site and (bias is not None or student.draft.floats is None)
+        trained = bool(config.update_bias and has_place)
         self.bias_change = self._zeros(self._old_shift.shape, trained)
 
     @abstractmethod

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from quantbench.errors import Unsupported
 from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.bridge.calls import to_torch
 from quantbench_workers.compress.moments import LARGEST_USABLE
@@ -30,6 +31,8 @@ class Yardstick:
             for name in sums
             if 0 < sums[name] < LARGEST_USABLE * sizes[name]
         }
+        if not self.powers:
+            raise Unsupported("it gives no float tensor to compare")
 
     def to_device(self, tensors: Tensors) -> dict[str, Tensor]:
         return {name: to_torch(array).to(self._device) for name, array in tensors.items()}
@@ -38,7 +41,12 @@ class Yardstick:
         """The mean, over the tensors that can be compared, of their noise-to-signal ratios."""
         ratios = []
         for name, array in wanted.items():
-            if name in self.powers and array.size and array.shape == got[name].shape:
+            if (
+                name in self.powers
+                and name in got
+                and array.size
+                and array.shape == got[name].shape
+            ):
                 target = to_torch(array).to(self._device)
                 if target.sum().isfinite():
                     error = torch.nn.functional.mse_loss(got[name].float(), target.float())

@@ -18,18 +18,21 @@ from quantbench_workers.compress.draft import Draft, weight_share
 from quantbench_workers.compress.fidelity import Fidelity
 from quantbench_workers.compress.quantize.step import MOST_USES_TUNED
 from quantbench_workers.compress.rig import Rig
+from quantbench_workers.graph.editing import name_of
 from quantbench_workers.graph.layers import Kind, Layer, excluded, find_layers
 from quantbench_workers.graph.prepare import tidy
 
 if TYPE_CHECKING:
-    from quantbench_workers.compress.finetune.classroom import Tuned
+    from quantbench_workers.compress.finetune.classroom import Classroom
 
 _INSTALL = "Install it with: pip install 'quantbench[finetune]'."
 
 
 def tune(draft: Draft, config: Tuning, context: Context) -> Draft:
     name, layers = type(config).__name__.lower(), find_layers(draft.model)
-    by_request = excluded((layer.name for layer in layers), config.exclude)
+    by_request = excluded(
+        (x.name for x in layers), config.exclude, map(name_of, draft.model.graph.all_nodes())
+    )
     skipped = {
         layer.name: reason
         for layer in layers
@@ -43,7 +46,7 @@ def tune(draft: Draft, config: Tuning, context: Context) -> Draft:
     if why := _why_not_at_all(config, context, names):
         report = StepReport(step=name, skipped=skipped, notes=(f"Nothing was tuned: {why}",))
         return replace(draft, reports=(*draft.reports, report))
-    tuned = _train(draft, config, context, names)
+    tuned = _train(draft, config, context, [x for x in layers if x.name in names])
     tidy(tuned.draft.model)
     progress.report("Checking on set-aside samples")
     fidelity = Fidelity(context.open_original(), context.set_aside, Rig(context.scratch))
@@ -98,27 +101,28 @@ def _widths(draft: Draft) -> list[int | None]:
     return [*sorted({bits for name in modes for bits in draft.roundings[name]})] or [None]
 
 
-def _train(draft: Draft, config: Tuning, context: Context, names: list[str]) -> "Tuned":
+def _train(draft: Draft, config: Tuning, context: Context, layers: list[Layer]) -> "Classroom":
     progress.report("Starting torch")
     # Or torch's idle threads would spin on the cores that onnxruntime needs for its turn.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     from quantbench_workers.compress.finetune.by_block import tune_by_block
-    from quantbench_workers.compress.finetune.classroom import Classroom, Tuned
+    from quantbench_workers.compress.finetune.classroom import Classroom
     from quantbench_workers.compress.finetune.distill import distill
 
-    room = Classroom(draft, config, context)
-    tuned = Tuned(draft, lacking=room.lacking(draft.model))
+    classroom = Classroom(draft, config, context, layers, _widths(draft))
     if isinstance(config, Piecewise):
-        tune_by_block(room, config, tuned, names, _widths(draft))
+        tune_by_block(classroom, config)
     elif isinstance(config, Distill):
-        distill(room, config, tuned, names, _widths(draft))
-    return tuned
+        distill(classroom, config)
+    return classroom
 
 
-def _notes(tuned: "Tuned", config: Tuning) -> Iterator[str]:
+def _notes(tuned: "Classroom", config: Tuning) -> Iterator[str]:
     if lacking := Counter(tuned.lacking.values()):
         listed = ", ".join(f"{kind} ({count})" for kind, count in lacking.items())
         yield f"No gradient passes through {listed}, so what lies on either side was tuned apart."
+    for reason, count in Counter(tuned.skipped.values()).items():
+        yield f"{count} layers were not tuned: {reason.rstrip('.')}."
     if diverged := [part.layers[0] for part in tuned.parts if part.ending == "diverged"]:
         yield (
             f"The loss diverged in {len(diverged)} of {len(tuned.parts)} trainings, first at "

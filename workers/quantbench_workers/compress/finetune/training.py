@@ -23,6 +23,7 @@ from quantbench_workers.compress.pace import Pace
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 _CURVE_POINTS = 40
 _WARM_UP = 0.1  # of the iterations
+_NOTHING_TO_WIN = 1e-9  # an error that is only the noise of float32
 _DIVERGED = 10  # times the first loss
 _PATIENCE = 2  # judgements in a row that are no better than the one before
 
@@ -83,7 +84,8 @@ class Training:
             standing = self._restore(saved)
         else:
             error = self._judged()
-            standing = Standing(first_error=error, best_error=error)
+            ending: Ending | None = "finished" if error < _NOTHING_TO_WIN else None
+            standing = Standing(first_error=error, best_error=error, ending=ending)
         started = saved_at = time.monotonic()
         allowed = self._pace.seconds_for_this_part
         while standing.ending is None:
@@ -123,7 +125,7 @@ class Training:
         for call in range(iteration * calls, (iteration + 1) * calls):
             if (loss := self._exercise.loss(call, self._weights())) is not None:
                 penalty = sum(each.penalty(share) for each in self._learners) / self._weight_count
-                (loss / max(first_error, 1e-12) + penalty).backward()
+                (loss / first_error + penalty).backward()
                 total += loss.item() / calls
         warmth = min((iteration + 1) / (_WARM_UP * self._schedule.iterations), 1)
         for group in self._optimizer.param_groups:

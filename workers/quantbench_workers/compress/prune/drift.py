@@ -26,6 +26,8 @@ class Drift:
 
     def add(self, wanted: Array, got: Array, shortcut_error: Array | None) -> None:
         """Take the layer's input in the float network and in the pruned one."""
+        if wanted.shape != got.shape or not got.size:  # as with a detector's proposals
+            return
         if not all(max(each.max(), -each.min()) < LARGEST_USABLE for each in (wanted, got)):
             return
         sampler, most = self.moments.sampler, self.moments.per_call
@@ -38,7 +40,7 @@ class Drift:
         else:
             beside = np.zeros((len(patches), self._outputs), np.float32)
         self._buffer.append((patches, missing, beside))
-        if len(self._buffer) * patches.size >= _BUFFERED_VALUES:
+        if len(self._buffer) * (patches.size + beside.size) >= _BUFFERED_VALUES:
             self.flush()
 
     def flush(self) -> None:

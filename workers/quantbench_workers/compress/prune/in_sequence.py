@@ -16,14 +16,14 @@ from quantbench_workers.compress.pace import Pace
 from quantbench_workers.compress.prune.drift import Drift
 from quantbench_workers.compress.prune.two_of_four import by_admm
 from quantbench_workers.compress.rig import Rig
-from quantbench_workers.compress.spool import Room
+from quantbench_workers.compress.spool import Allowance
 from quantbench_workers.compress.walk import Walk
-from quantbench_workers.graph.editing import graph_of, name_of, only_reader, operator
+from quantbench_workers.graph.editing import graph_of, is_constant, name_of, only_reader, operator
 from quantbench_workers.graph.layers import Layer
 
 _EFFORT = Effort(widest_block=4608, patches_per_column=24, fewest_patches=32768)
 _SAMPLES_AT_ONCE = 8
-_ENOUGH_PICTURES = 2000
+_ENOUGH_SAMPLES = 2000
 _MOST_VIEWS = 8  # of one picture
 _TYPICAL_SIZE = 500_000  # weights whose fitting takes about as long as running the samples does
 
@@ -32,17 +32,20 @@ def prune_in_sequence(
     dense: ir.Model, model: ir.Model, layers: Sequence[Layer], config: Prune, context: Context
 ) -> tuple[list[Layer], list[str]]:
     """Prune these layers of `model`, a copy of `dense`. Give those left undone, and notes."""
-    reachable = [layer for layer in layers if layer.node.graph is model.graph]
+    reachable = [
+        layer
+        for layer in layers
+        if layer.node.graph is model.graph and not is_constant(layer.input)
+    ]
     pace = Pace("Pruning", [each.size + _TYPICAL_SIZE for each in reachable], config.seconds)
-    rig, room, samples = Rig(context.scratch, config.device), Room(context.scratch), context.samples
+    rig, allowance = Rig(context.scratch, config.device), Allowance(context.scratch)
+    samples = context.samples.at_most(_ENOUGH_SAMPLES, context.seed)
     at_once = most_at_once(rig.load(dense), samples, _SAMPLES_AT_ONCE)
-    lessons = Lessons(samples, at_once, room, seed=context.seed, augment=config.augment)
-    views = (
-        min(math.ceil(_ENOUGH_PICTURES / samples.count), _MOST_VIEWS) if lessons.has_views else 1
-    )
+    lessons = Lessons(samples, at_once, allowance, seed=context.seed, augment=config.augment)
+    views = min(math.ceil(_ENOUGH_SAMPLES / samples.count), _MOST_VIEWS) if lessons.has_views else 1
     calls = views * lessons.per_round
     feeds = (lessons[number].feeds for number in progress.track("Reading", range(calls), calls))
-    wanted = Walk(dense, feeds, rig, room)
+    wanted = Walk(dense, feeds, rig, allowance)
     got = wanted.twin(model)
     notes = [f"It was fitted to {views} views of each picture."] if views > 1 else []
     done = set()
@@ -77,9 +80,9 @@ def _fit(layer: Layer, wanted: Walk, got: Walk, drift: Drift, pace: Pace) -> Ten
         walk.reach(names, pace.beat)
     for call in range(got.calls):
         ideal, real = wanted.read(names, call), got.read(names, call)
-        drift.add(
-            ideal[source], real[source], ideal[shortcut] - real[shortcut] if shortcut else None
-        )
+        has_error = shortcut and ideal[shortcut].shape == real[shortcut].shape
+        error = ideal[shortcut] - real[shortcut] if shortcut and has_error else None
+        drift.add(ideal[source], real[source], error)
         pace.beat()
     drift.flush()
     if not drift.moments.count:

@@ -102,9 +102,9 @@ def _report(
 def _skipped(model: ir.Model, layers: Sequence[Layer], config: Quantize) -> dict[str, str]:
     skipped = unusable_layers(model)
     names = [*(layer.name for layer in layers), *skipped]
-    # Other tools' lists name nodes without weights too, which only ever follow their layers.
-    weightless = {node.name for node in model.graph.all_nodes()} - set(names)
-    by_request = excluded(names, (each for each in config.exclude if each not in weightless))
+    by_request = excluded(names, config.exclude, among=map(name_of, model.graph.all_nodes()))
+    for name in sorted(by_request - set(names)):
+        skipped[name] = "it has no weights to exclude, and follows the layers around it"
     for layer in layers:
         if layer.name in by_request:
             skipped[layer.name] = "the recipe excludes it"
@@ -147,7 +147,8 @@ def _mode(model: ir.Model, layer: Layer, config: Quantize, found: Calibration) -
     if config.activations == "dynamic":
         return "dynamic" if layer.is_linear else "float"
     calibrated = layer.input.name in found.ranges
-    if layer.kind is Kind.MATRIX and config.activations == "auto" and not config.powers_of_two:
+    has_a_set_grid = config.powers_of_two or config.symmetric or config.activation_type
+    if layer.kind is Kind.MATRIX and config.activations == "auto" and not has_a_set_grid:
         # The tokens of one sequence may be far larger than another's, so no one range fits all.
         on_sequences = found.ranks.get(name_of(layer.input), 0) > 2
         if on_sequences or not calibrated:

@@ -7,20 +7,24 @@ from typing import get_args
 
 from quantbench.errors import BadData
 from quantbench.reading.labels import plain_name
+from quantbench.reading.numbers import number_in
 from quantbench.reading.tables import LABEL_COLUMNS
 from quantbench.sources import Column, DataSummary, Decimal, Inspected
 from quantbench_workers.data.pack import MOST_LABELS
 from quantbench_workers.data.tables.grid import Grid
-from quantbench_workers.data.tables.numbers import number_in
 
 # Any column may be named as the labels later, so a summary keeps the values of all that have few.
-_VALUES_OF_OTHER_COLUMNS = 4096  # shared between them
+_VALUES_OF_OTHER_COLUMNS = 4096  # shared between them, with most for the first and last
 _LONGEST_LABEL = 200
 
 
 def inspect_table(grid: Grid, filename: str, scratch: Path) -> Inspected[DataSummary]:
     path, count = scratch / "data.jsonl", 0
-    surveys = [_Survey(name, len(grid.names)) for name in grid.names]
+    columns = len(grid.names)
+    surveys = [
+        _Survey(name, _VALUES_OF_OTHER_COLUMNS // (4 if place in (0, columns - 1) else columns))
+        for place, name in enumerate(grid.names)
+    ]
     with path.open("w") as file:
         for line, cells in grid.rows():
             file.write(json.dumps([line, cells]) + "\n")
@@ -43,10 +47,10 @@ def inspect_table(grid: Grid, filename: str, scratch: Path) -> Inspected[DataSum
 
 
 class _Survey:
-    def __init__(self, name: str, columns: int) -> None:
+    def __init__(self, name: str, most_values: int) -> None:
         self._name = name
         is_label = plain_name(name) in LABEL_COLUMNS
-        self._most_values = MOST_LABELS if is_label else _VALUES_OF_OTHER_COLUMNS // columns
+        self._most_values = MOST_LABELS if is_label else most_values
         self._values: set[str] | None = set()
         self._doubtful: str | None = None
         self._has_comma = False

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -10,9 +10,9 @@ from typing import Any
 
 from quantbench.errors import BadData, TooLarge
 from quantbench.reading.labels import listed, plain_name
+from quantbench.reading.numbers import number_in
 from quantbench.sources import Decimal
 from quantbench_workers.archives import ZIP_ERRORS
-from quantbench_workers.data.tables.numbers import number_in
 from quantbench_workers.data.tables.text import Row, TextTable, is_header
 from quantbench_workers.extras import needing
 from quantbench_workers.file_kinds import checked_kind
@@ -51,8 +51,9 @@ def open_grid(path: Path, filename: str) -> Grid:
 
 
 def _as_text(cell: object) -> str:
-    if isinstance(cell, float):  # in a form that cannot be taken for grouped thousands
-        return str(int(cell)) if cell.is_integer() else f"{cell:.17e}"
+    if isinstance(cell, float):
+        text = str(int(cell)) if cell.is_integer() else repr(cell)
+        return f"{text}0" if text[-4:-3] == "." else text  # or it might be grouped thousands
     return "" if cell is None else str(cell).strip()
 
 
@@ -98,14 +99,32 @@ def _header_in(head: Sequence[tuple[int, list[str]]]) -> tuple[int, list[str] | 
     width = widths.most_common(1)[0][0]
     wide = [(line, cells) for line, cells in head if len(cells) >= width]
     for line, cells in wide[:10]:
-        if is_header(cells):
+        if _counts_columns(cells) or (is_header(cells) and _names_better(cells, wide[0][1])):
             return line, cells
         if any(map(_is_number, cells)) and len(list(filter(None, cells))) >= width - 1 > 0:
             break
     line, cells = wide[0]
-    counts_columns = len(cells) > 2 and cells == [str(number) for number in range(len(cells))]
     is_data = any(map(_is_number, cells)) or (width == 1 and " " in cells[0])
-    return line, None if is_data and not counts_columns else cells
+    return line, None if is_data else cells
+
+
+def _counts_columns(cells: list[str]) -> bool:
+    """pandas names columns 0, 1, 2, perhaps after its index and before the labels."""
+    numbers = [cell for cell in cells if cell and not is_header([cell])]
+    is_long = len(numbers) > 2 or (len(numbers) > 1 and (not cells[0] or len(cells[-1]) > 1))
+    return is_long and numbers == [str(number) for number in range(len(numbers))]
+
+
+def _names_better(cells: list[str], first: list[str]) -> bool:
+    """Whether a row with a known name is the header, and not a sample whose label is 'Y'."""
+    known = [cell for cell in cells if is_header([cell]) and (len(cell) > 1 or cells is first)]
+    if any(map(_is_number, cells)):
+        return cells is first and any(len(cell) > 1 for cell in known)
+    return (
+        cells is first
+        or len(known) > 1
+        or any(x.lower().startswith(("label", "target")) for x in known)
+    )
 
 
 def _is_number(cell: str) -> bool:
@@ -124,10 +143,13 @@ def _checked_names(names: list[str], filename: str) -> list[str]:
 
 
 def _from_records(read: Records, filename: str) -> Grid:
-    """A list in a record becomes as many columns."""
+    """A list or an object in a record becomes as many columns."""
     names: dict[str, str] = {}
     for _, record in read():
-        for key in _flattened(record):
+        keys = list(_flattened(record))
+        if not names:
+            _checked_names(keys, filename)
+        for key in keys:
             names.setdefault(plain_name(key), key)
         if len(names) > MAX_COLUMNS:
             break
@@ -146,8 +168,13 @@ def _flattened(record: dict[str, object]) -> dict[str, object]:
     for key, value in record.items():
         if isinstance(value, list):
             flat |= {f"{key}[{index}]": each for index, each in enumerate(value)}
+        elif isinstance(value, dict):
+            flat |= _flattened({f"{key}.{inner}": each for inner, each in value.items()})
+        elif isinstance(value, bytes):
+            with suppress(UnicodeError):  # such as a picture, which is no column to read
+                flat[key] = value.decode()
         else:
-            flat[key] = "(not text)" if isinstance(value, bytes | dict) else value
+            flat[key] = value
     return flat
 
 

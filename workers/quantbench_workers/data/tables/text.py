@@ -33,17 +33,17 @@ class TextTable:
     def __init__(self, path: Path, filename: str) -> None:
         self._path, self._filename = path, filename
         self.encoding = _encoding(path, filename)
-        head = [line for line in islice(self._lines(), _LINES_TO_TELL) if line.strip()]
-        self.is_json = bool(head and re.match(r'\s*(\{\s*("|$)|\[\s*(\{|$))', head[0]))
-        self.delimiter = "" if self.is_json else _delimiter(head)
+        with path.open(encoding=self.encoding, errors="replace") as file:
+            opening = re.match(r'\s*(?:(\[)\s*\{|\{\s*")', file.read(2**12))
+        self.is_json, self._is_array = bool(opening), bool(opening and opening[1])
+        head = (line for line in islice(self._lines(), _LINES_TO_TELL) if line.strip())
+        self.delimiter = "" if self.is_json else _delimiter(list(head))
 
     def records(self) -> Iterator[tuple[int, dict[str, object]]]:
+        if self._is_array:
+            return self._array()
         lines = ((number, x) for number, x in enumerate(self._lines(), start=1) if x.strip())
-        for number, line in lines:
-            if line.lstrip().startswith("["):
-                yield from self._array()
-                return
-            yield number, self._record(self._json(line, number), number)
+        return ((number, self._record(self._json(x, number), number)) for number, x in lines)
 
     def rows(self) -> Iterator[Row]:
         if self._is_line_by_line():
@@ -51,12 +51,8 @@ class TextTable:
                 cells = line.rstrip("\n").split(self.delimiter or "\n")
                 yield number, [_unquoted(cell) for cell in cells]
             return
-        reader, start = (
-            csv.reader(
-                self._lines(), delimiter=self.delimiter or "\0", strict=True, skipinitialspace=True
-            ),
-            1,
-        )
+        delimiter, start = self.delimiter or "\0", 1
+        reader = csv.reader(self._lines(), delimiter=delimiter, strict=True, skipinitialspace=True)
         try:
             for cells in reader:
                 yield start, [*cells]
@@ -82,7 +78,7 @@ class TextTable:
         with self._path.open(encoding=self.encoding) as file:
             try:
                 while line := file.readline(MAX_LINE_CHARACTERS):
-                    if len(line) == MAX_LINE_CHARACTERS and not line.lstrip().startswith("["):
+                    if len(line) == MAX_LINE_CHARACTERS and not self._is_array:
                         raise TooLarge(
                             f"'{self._filename}' has a line of over {len(line):,} characters.",
                             "Is it the right file?",
@@ -151,9 +147,7 @@ def _delimiter(head: list[str]) -> str:
         return stated[1]
 
     def fit(delimiter: str) -> tuple[bool, float]:
-        rows = [
-            next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in head
-        ]
+        rows = _cut(head, delimiter)
         widths = Counter(len(row) for row in rows if len(row) > 1)
         has_header = any(len(row) > 1 and is_header(row) for row in rows[:20])
         return has_header, round(max(widths.values(), default=0) / max(len(rows), 1), 1)
@@ -161,9 +155,14 @@ def _delimiter(head: list[str]) -> str:
     best = max(_DELIMITERS, key=fit)
     has_header, share = fit(best)
     alone = [is_header([line.strip().strip('"')]) for line in head[:20]]
-    if any(alone[:1]) or (not has_header and (any(alone) or share < 0.5)):
+    is_title = len(head) > 1 and any(map(is_header, _cut(head[1:3], best))) and has_header
+    if (any(alone[:1]) and not is_title) or (not has_header and (any(alone) or share < 0.5)):
         return ""
     return best
+
+
+def _cut(lines: list[str], delimiter: str) -> list[list[str]]:
+    return [next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines]
 
 
 def is_header(cells: Iterable[object]) -> bool:
