@@ -52,10 +52,9 @@ def _tidied(value: Any, annotation: Any) -> Any:
         if get_origin(option) is dict and isinstance(value, dict):
             return {key: _tidied(each, get_args(option)[1]) for key, each in value.items()}
         if get_origin(option) is tuple and isinstance(value, str | int | float | list):
-            listed = value.split(",") if isinstance(value, str) else value
-            items = listed if isinstance(listed, list) else [listed]
+            items = value if isinstance(value, list) else [value]
             if isinstance(value, str):
-                items = [each.strip() for each in items if each.strip()]
+                items = [each.strip() for each in value.split(",") if each.strip()]
             return [_tidied(each, get_args(option)[0]) for each in items]
     return value
 

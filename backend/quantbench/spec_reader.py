@@ -61,12 +61,16 @@ def text_of(content: bytes | str, what: str) -> str:
         raise BadSpec(
             f"The {what} is larger than {MAX_SPEC_BYTES // 1024} kB.", "Is it the right file?"
         )
-    if isinstance(content, bytes):
-        try:
-            content = content.decode(json.detect_encoding(content))
-        except UnicodeDecodeError:
-            content = content.decode("cp1252", errors="replace")
-    return re.sub(r"\r\n?", "\n", content.removeprefix("\ufeff"))
+    return re.sub(r"\r\n?", "\n", _decoded(content).removeprefix("\ufeff"))
+
+
+def _decoded(content: bytes | str) -> str:
+    if isinstance(content, str):
+        return content
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
 
 
 def as_yaml(written: object) -> str:
@@ -97,6 +101,7 @@ def _check_size(text: str) -> None:
     sizes: dict[str | None, int] = {}  # by anchor
     within: list[tuple[str | None, int]] = []  # each open collection's anchor and first value
     values = 0
+    event: Any
     for event in yaml.parse(text, yaml.SafeLoader):
         values += (
             sizes.get(event.anchor, MAX_SPEC_VALUES) if isinstance(event, yaml.AliasEvent) else 1
@@ -117,7 +122,7 @@ def _check_size(text: str) -> None:
 
 def _line_of(path: Sequence[int | str], text: str) -> int:
     """Of the innermost part of the path that the text has."""
-    node = yaml.compose(_as_yaml_reads_it(text), yaml.SafeLoader)
+    node: Any = yaml.compose(_as_yaml_reads_it(text), yaml.SafeLoader)
     mark = node.start_mark
     for part in path:
         if isinstance(node, yaml.MappingNode):

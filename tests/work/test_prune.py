@@ -140,7 +140,9 @@ def test_admm_beats_magnitude_for_any_convolution_with_a_shortcut(monkeypatch, s
 def test_admm_leaves_dense_what_no_gpu_would_speed_up_and_says_so():
     result = compress(classifier(), DATA, [ADMM])
     assert result.report.changed == ("inner", "outer")
-    assert result.report.skipped["head"].endswith("outputs in eights, and it has 64 and 10")
+    excluding = compress(classifier(), DATA, [{"prune": {"method": "admm", "exclude": "head"}}])
+    assert result.sqnr_db > excluding.sqnr_db + 0.5  # the dense head makes up for the others
+    assert result.report.skipped["head"].endswith("16 outputs, and it has 64 and 10")
 
 
 def test_admm_out_of_time_still_gives_the_pattern():

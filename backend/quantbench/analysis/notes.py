@@ -52,7 +52,7 @@ def _on_the_baseline(score: Score, reading: Reading, scored: int) -> Iterator[st
     if 0 < score.labelled < score.answers == score.samples:
         yield f"{score.samples - score.labelled} samples have no label, or a negative one."
     if score.metric in ("top5", "recall") and score.metric not in score.figures:
-        yield f"The {METRIC_NAMES[score.metric]} was not used: there are too few classes or samples."
+        yield f"The {METRIC_NAMES[score.metric]} was not used: too few classes or samples."
     has_labels = any(array.name == LABELS for array in reading.data.arrays)
     is_for_labels = reading.judging.task in ("classes", "regression")
     if has_labels and is_for_labels and not (score.labelled or score.figures):

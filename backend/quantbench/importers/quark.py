@@ -265,7 +265,7 @@ class _Translation:
     def _tuning(
         self, fine: _Keys, common: Settings, *, rounds: bool
     ) -> Iterator[dict[str, JsonValue]]:
-        kinds = {"adaround": AdaRound, "adaquant": AdaQuant}
+        kinds: dict[str, type[BaseModel]] = {"adaround": AdaRound, "adaquant": AdaQuant}
         kind = _chosen("OptimAlgorithm", fine.take("OptimAlgorithm", "adaround"), kinds)
         if kind is AdaRound and not rounds:
             fine.refuse(

@@ -41,7 +41,7 @@ def to_torch(array: Array) -> Tensor:
         return torch.from_numpy(array.astype(np.float32)).bfloat16()
     if array.dtype in (ml_dtypes.int4, ml_dtypes.uint4):
         array = array.astype(np.int8)
-    return torch.from_numpy(np.require(array, requirements="CW"))
+    return torch.from_numpy(np.require(array, requirements=["C", "W"]))
 
 
 def to_numpy(tensor: Tensor) -> Array:

@@ -105,7 +105,7 @@ class Bridge(torch.nn.Module):
 
     def _read(self, value: ir.Value | None, values: Mapping[str, Tensor]) -> Tensor | None:
         if value is None or value.name in values:
-            return value and values[name_of(value)]
+            return None if value is None else values[name_of(value)]
         if value not in self._constants and (array := constant(value)) is not None:
             self._constants[value] = to_torch(array).to(self._device)
         return self._constants[value]

@@ -8,8 +8,8 @@ from quantbench_workers.bridge.calls import Call, Operator, along
 
 
 def _gemm(call: Call, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
-    product: Tensor = (a.T if call.get("transA") else a) @ (b.T if call.get("transB") else b)
-    product = product * call.get("alpha", 1.0)
+    product = (a.T if call.get("transA") else a) @ (b.T if call.get("transB") else b)
+    product = product.mul(call.get("alpha", 1.0))
     return product if c is None else product.add(c, alpha=call.get("beta", 1.0))
 
 

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -118,7 +119,7 @@ OPERATORS: dict[str, Operator] = {
     "Concat": lambda call, *parts: torch.cat(parts, call.get("axis")),
     "ConstantOfShape": _constant_of_shape,
     "DepthToSpace": _depth_to_space,
-    "Expand": lambda _, x, shape: x.expand(torch.broadcast_shapes(x.shape, ints(shape))),
+    "Expand": lambda _, x, shape: x.expand(np.broadcast_shapes(x.shape, ints(shape))),
     "Flatten": _flatten,
     "Gather": _gather,
     "GatherElements": _gather_elements,

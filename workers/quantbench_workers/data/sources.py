@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain, compress, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -85,7 +85,7 @@ class Source:
                 if self.reading.label_numbers:
                     arrays[LABELS] = self._number_of(label)
                 elif plan.label in plan.decimals:
-                    arrays[LABELS] = np.array(number_in(label, plan.decimals[plan.label]))
+                    arrays[LABELS] = np.array(number_in(label or "", plan.decimals[plan.label]))
                 used = plan.text or chain.from_iterable(plan.features)
                 text = " | ".join(cells[place] for place in used)[:_LONGEST_TEXT_SHOWN]
                 yield Row(
@@ -96,7 +96,7 @@ class Source:
         with needing("hub", "Text"):
             from tokenizers import Tokenizer
         assert self.model.tokenizing is not None
-        tokenizer = Tokenizer.from_file(str(self.tokenizer))
+        tokenizer: Any = Tokenizer.from_file(str(self.tokenizer))
         tokenizer.enable_truncation(plan.max_length)
         tokenizer.no_padding()
         if plan.padded:

@@ -19,11 +19,12 @@ class Tally:
     def __init__(self, judging: Judging) -> None:
         self._judging = judging
         self._classes = ClassTally(judging.threshold)
-        self._task: ClassTally | RegressionTally | EmbeddingTally | None = {
+        by_task: dict[str, ClassTally | RegressionTally | EmbeddingTally] = {
             "classes": self._classes,
             "regression": RegressionTally(),
             "embedding": EmbeddingTally(),
-        }.get(judging.task)
+        }
+        self._task = by_task.get(judging.task)
         self._noises: dict[str, OutputNoise] = {}
         self._broken = False
 

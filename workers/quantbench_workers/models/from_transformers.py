@@ -39,7 +39,7 @@ with needing("hub", "A transformers model"):
 _EXPORT_IT = "Export it to ONNX yourself, as with quantbench.export_module, and bring that file."
 _HEADS = ("Classification", "ForQuestionAnswering")
 _INDEX = "model.safetensors.index.json"
-_ONLY_THESE_FILES = {"local_files_only": True, "trust_remote_code": False}
+_ONLY_THESE_FILES: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 _POOLINGS = {
     "pooling_mode_mean_tokens": "mean",
     "pooling_mode_cls_token": "cls",
@@ -48,7 +48,6 @@ _POOLINGS = {
 
 
 def inspect_transformers(files: Files, filename: str, scratch: Path) -> Inspected[ModelSummary]:
-    transformers.logging.set_verbosity_error()
     source = {name: path for name, path in files.items() if SOURCE_FILE.fullmatch(name)}
     folder = _harmless_copy(source, filename, scratch / "source")
     progress.report("Loading the model")
@@ -191,10 +190,9 @@ def _examples(model: Any, source: Files, filename: str) -> tuple[list[Inputs], d
     config, generator = model.config, torch.Generator().manual_seed(0)
     if model.main_input_name == "pixel_values":
         settings = pictures_of(source)
-        size = (settings and (settings.crop or settings.resize)) or getattr(
-            config, "image_size", 224
-        )
-        sides = (size, size) if isinstance(size, int) else (size[0], size[-1])
+        stated = settings.crop or settings.resize if settings else None
+        size = stated or np.atleast_1d(getattr(config, "image_size", 224)).tolist()
+        sides = size[0], size[-1]
         shape = getattr(config, "num_channels", 3), *sides
         return [{"pixel_values": torch.randn(n, *shape, generator=generator)} for n in (2, 3)], {}
     if model.main_input_name == "input_values":

@@ -21,7 +21,6 @@ def inspect_hub_model(reference: str, scratch: Path) -> Inspected[ModelSummary]:
     with needing("hub", "The hub"):
         import huggingface_hub
         from huggingface_hub import errors
-    huggingface_hub.utils.disable_progress_bars()
     try:
         info = huggingface_hub.model_info(
             named.repository, revision=named.revision, files_metadata=True

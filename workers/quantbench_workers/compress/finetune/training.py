@@ -125,7 +125,7 @@ class Training:
         for call in range(iteration * calls, (iteration + 1) * calls):
             if (loss := self._exercise.loss(call, self._weights())) is not None:
                 penalty = sum(each.penalty(share) for each in self._learners) / self._weight_count
-                (loss / first_error + penalty).backward()
+                torch.autograd.backward(loss / first_error + penalty)
                 total += loss.item() / calls
         warmth = min((iteration + 1) / (_WARM_UP * self._schedule.iterations), 1)
         for group in self._optimizer.param_groups:

@@ -1,7 +1,8 @@
 """Prune one layer after another, each making up for those before it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import dropwhile
 
 import onnx_ir as ir
 
@@ -14,12 +15,12 @@ from quantbench_workers.compress.lessons import Lessons, most_at_once
 from quantbench_workers.compress.moments import Effort
 from quantbench_workers.compress.pace import Pace
 from quantbench_workers.compress.prune.drift import Drift
-from quantbench_workers.compress.prune.two_of_four import by_admm
+from quantbench_workers.compress.prune.two_of_four import by_admm, without_drift
 from quantbench_workers.compress.rig import Rig
 from quantbench_workers.compress.spool import Allowance
 from quantbench_workers.compress.walk import Walk
 from quantbench_workers.graph.editing import graph_of, is_constant, name_of, only_reader, operator
-from quantbench_workers.graph.layers import Layer
+from quantbench_workers.graph.layers import Layer, find_layers
 
 _EFFORT = Effort(widest_block=4608, patches_per_column=24, fewest_patches=32768)
 _SAMPLES_AT_ONCE = 8
@@ -29,13 +30,24 @@ _TYPICAL_SIZE = 500_000  # weights whose fitting takes about as long as running 
 
 
 def prune_in_sequence(
-    dense: ir.Model, model: ir.Model, layers: Sequence[Layer], config: Prune, context: Context
+    dense: ir.Model,
+    model: ir.Model,
+    layers: Sequence[Layer],
+    refitted: Collection[str],
+    config: Prune,
+    context: Context,
 ) -> tuple[list[Layer], list[str]]:
-    """Prune these layers of `model`, a copy of `dense`. Give those left undone, and notes."""
+    """Prune these layers of `model`, a copy of `dense`. Give those left undone, and notes.
+
+    The `refitted` layers stay dense, but make up for the pruned ones before them too.
+    """
+    in_turn = dropwhile(lambda layer: layer not in layers, find_layers(model))
     reachable = [
         layer
-        for layer in layers
-        if layer.node.graph is model.graph and not is_constant(layer.input)
+        for layer in in_turn
+        if (layer in layers or layer.name in refitted)
+        and layer.node.graph is model.graph
+        and not is_constant(layer.input)
     ]
     pace = Pace("Pruning", [each.size + _TYPICAL_SIZE for each in reachable], config.seconds)
     rig, allowance = Rig(context.scratch, config.device), Allowance(context.scratch)
@@ -58,9 +70,8 @@ def prune_in_sequence(
             break
         else:
             try:
-                saved = _fit(
-                    layer, wanted, got, Drift(layer, _EFFORT, calls, views, context.seed), pace
-                )
+                drift = Drift(layer, _EFFORT, calls, views, context.seed)
+                saved = _fit(layer, wanted, got, drift, pace, prunes=layer in layers)
             except Unsupported as error:
                 notes.append(f"From {layer.name} on it was pruned in one shot. {error.cause}")
                 break
@@ -73,7 +84,9 @@ def prune_in_sequence(
     return [layer for layer in layers if layer not in done], notes
 
 
-def _fit(layer: Layer, wanted: Walk, got: Walk, drift: Drift, pace: Pace) -> Tensors | None:
+def _fit(
+    layer: Layer, wanted: Walk, got: Walk, drift: Drift, pace: Pace, *, prunes: bool
+) -> Tensors | None:
     source, shortcut = name_of(layer.input), _shortcut(layer)
     names = [source, shortcut] if shortcut else [source]
     for walk in (wanted, got):
@@ -88,9 +101,12 @@ def _fit(layer: Layer, wanted: Walk, got: Walk, drift: Drift, pace: Pace) -> Ten
     if not drift.moments.count:
         return None
     rows, centred = layer.rows(), layer.bias_site is not None
-    pruned = by_admm(rows, layer.kernel_area, drift, pace.beat, centred=centred)
-    shift = drift.moments.mean_output(rows - pruned) + drift.mean_error()
-    return {"rows": pruned, "bias_shift": shift}
+    if prunes:
+        fitted = by_admm(rows, layer.kernel_area, drift, pace.beat, centred=centred)
+    else:
+        fitted = without_drift(rows, drift, centred=centred)
+    shift = drift.moments.mean_output(rows - fitted) + drift.mean_error()
+    return {"rows": fitted, "bias_shift": shift}
 
 
 def _shortcut(layer: Layer) -> str | None:

@@ -33,7 +33,8 @@ def prune(draft: Draft, config: Prune, context: Context) -> Draft:
             else obstacle_to_pruning(layer)
         ):
             skipped[layer.name] = reason
-    skipped |= _of_no_use_to_a_gpu([each for each in layers if each.name not in skipped], config)
+    useless = _of_no_use_to_a_gpu([each for each in layers if each.name not in skipped], config)
+    skipped |= useless
     chosen = [layer for layer in layers if layer.name not in skipped]
     if not chosen:
         raise Unsupported(
@@ -44,7 +45,7 @@ def prune(draft: Draft, config: Prune, context: Context) -> Draft:
     dense = [each for each in chosen if not two_of_four.has_pattern(each.rows(), each.kernel_area)]
     notes = _on_patterns_found(chosen, dense)
     if config.method == "admm" and dense:
-        dense, more = prune_in_sequence(draft.model, model, dense, config, context)
+        dense, more = prune_in_sequence(draft.model, model, dense, useless, config, context)
         notes += more
     if config.method == "magnitude":
         for layer in dense:
@@ -89,13 +90,14 @@ def obstacle_to_pruning(layer: Layer) -> str | None:
 
 
 def _of_no_use_to_a_gpu(layers: Sequence[Layer], config: Prune) -> dict[str, str]:
-    """Layers that pruning would cost accuracy and gain nothing, by NVIDIA's own tools' rule."""
+    """Layers that pruning would cost accuracy and gain nothing."""
     useless = {}
     for layer in layers:
         _, outputs, inputs, _ = layer.by_input_channel().shape
-        if inputs % 16 or outputs % 8:
+        unit = 8 if layer.kind is Kind.CONVOLUTION else 16  # by apex's ASP, and by cuSPARSELt
+        if inputs % 16 or outputs % unit:
             useless[layer.name] = (
-                "a GPU's sparse kernels need input channels in sixteens and outputs in eights, "
+                f"a GPU's sparse kernels need multiples of 16 inputs and {unit} outputs, "
                 f"and it has {inputs} and {outputs}"
             )
     by_default = config.method == "admm" and len(useless) < len(layers)

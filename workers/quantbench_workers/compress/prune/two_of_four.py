@@ -64,8 +64,7 @@ def by_admm(
     moments = drift.moments
     dense = moments.split(rows)
     order = _side_by_side(dense.shape[1], kernel_area)
-    moment = moments.second_moment(centred=centred)[:, order[:, None], order]
-    damp(moment, share=0.005 + 0.25 * len(order) / drift.distinct_patches)
+    moment = _damped_moment(drift, centred)[:, order[:, None], order]
     sizes = np.sqrt(np.einsum("bii->bi", moment))[:, :, None]
     moment /= sizes
     moment /= sizes.transpose(0, 2, 1)
@@ -81,6 +80,20 @@ def by_admm(
         errors = [((x - wanted) * (moment @ (x - wanted))).sum(axis=1) for x in (swept, pruned)]
         pruned = np.where((errors[0] < errors[1])[:, None], swept, pruned)
     return moments.join((pruned / sizes)[:, np.argsort(order)])
+
+
+def without_drift(rows: Array, drift: Drift, *, centred: bool) -> Array:
+    """The dense weight that fits the float network's output. One with zeros stays as it is."""
+    moment = _damped_moment(drift, centred)
+    pairs = zip(moment, drift.correlation(centred=centred), strict=True)
+    change = drift.moments.join(np.stack([admm.solve(*pair) for pair in pairs]))
+    return rows + change if rows.all() else rows
+
+
+def _damped_moment(drift: Drift, centred: bool) -> Array:
+    moment = drift.moments.second_moment(centred=centred)
+    damp(moment, share=0.005 + 0.25 * moment.shape[1] / drift.distinct_patches)
+    return moment
 
 
 def _swept(dense: Array, moment: Array) -> Array:

@@ -164,7 +164,7 @@ def _from_records(read: Records, filename: str) -> Grid:
 
 
 def _flattened(record: dict[str, object]) -> dict[str, object]:
-    flat = {}
+    flat: dict[str, object] = {}
     for key, value in record.items():
         if isinstance(value, list):
             flat |= {f"{key}[{index}]": each for index, each in enumerate(value)}
@@ -205,7 +205,7 @@ def _only_sheet(path: Path, filename: str) -> str:
             f"It is not clear which sheet of '{filename}' holds the samples: {listed(sheets)}.",
             "Hide or delete the others.",
         )
-    return sheets[0]
+    return str(sheets[0])
 
 
 def _sheet_rows(path: Path, name: str) -> Iterator[Row]:
