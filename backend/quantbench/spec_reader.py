@@ -17,6 +17,7 @@ from quantbench.spec import Spec
 MAX_SPEC_BYTES = 256 * 1024
 MAX_SPEC_DEPTH = 20
 MAX_SPEC_VALUES = 50_000
+FENCE = re.compile(r"^```\w*$", re.MULTILINE)  # around a block of Markdown
 
 
 def read_spec(content: bytes | str) -> Spec:
@@ -61,7 +62,8 @@ def text_of(content: bytes | str, what: str) -> str:
         raise BadSpec(
             f"The {what} is larger than {MAX_SPEC_BYTES // 1024} kB.", "Is it the right file?"
         )
-    return re.sub(r"\r\n?", "\n", _decoded(content).removeprefix("\ufeff"))
+    text = re.sub(r"\r\n?", "\n", _decoded(content).removeprefix("\ufeff"))
+    return FENCE.sub("", text).replace("\N{NO-BREAK SPACE}", " ")  # both come with pasting
 
 
 def _decoded(content: bytes | str) -> str:

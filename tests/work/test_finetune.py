@@ -1,5 +1,7 @@
 """adaround, adaquant and distill."""
 
+from itertools import product
+
 import numpy as np
 import onnx_ir as ir
 import pytest
@@ -15,6 +17,8 @@ from quantbench_workers.graph.blocks import find_blocks
 from quantbench_workers.graph.layers import find_layers
 from tests.builders import Net, classifier, images, run_model
 from tests.work.harness import compress, sqnr_db
+
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 DATA = {"image": images(200)}
 MAGNITUDE = {"prune": {"method": "magnitude"}}
@@ -109,10 +113,11 @@ def test_powers_of_two_stay_powers_of_two():
 @pytest.mark.parametrize("name", ["adaround", "adaquant", "distill"])
 def test_the_zeros_survive_exactly(name):
     pruned = compress(classifier(), DATA, [MAGNITUDE])
-    tuned = compress(classifier(), DATA, [MAGNITUDE, tuning("distill"), INT4, tuning(name)])
-    assert tuned.report.changed
-    for layer in ("inner", "outer", "head"):
-        assert not tuned.weight(layer).astype(int)[pruned.weight(layer) == 0].any()
+    distilled = compress(classifier(), DATA, [MAGNITUDE, tuning("distill")])
+    tuned = compress(distilled.model, DATA, [INT4, tuning(name)])
+    for result, layer in product((distilled, tuned), ("inner", "outer", "head")):
+        assert result.report.changed
+        assert not result.weight(layer).astype(float)[pruned.weight(layer) == 0].any()
 
 
 def test_every_width_that_a_target_may_ask_for_is_tuned():
@@ -201,7 +206,7 @@ def test_early_stop_ends_a_training_that_no_longer_gains():
     still = tuning(
         "adaquant", iterations=400, learning_rate=1e-30, update_bias=False, early_stop=True
     )
-    parts = compress(classifier(), DATA, [MAGNITUDE, still]).report.parts
+    parts = compress(classifier(), DATA, [MAGNITUDE, still]).report.parts[1:]  # the pruned ones
     assert {(part.ending, part.iterations) for part in parts} == {("stopped early", 120)}
 
 

@@ -62,6 +62,8 @@ FORMS = {
     "joined files": CLEAN.replace("-0.125", "width,height,label\n-0.125"),
     "one-word title": "Sentiment\n" + CLEAN,
     "pandas": ",0,1,label\n0,1.5,1200.25,1\n1,-0.125,3,-1\n",
+    "remarks": CLEAN.replace("\n", ",checked\n"),
+    "pasted from Markdown": "```jsonl\n" + "\n".join(map(json.dumps, RECORDS)) + "\n```\n",
     "gzip": gzip.compress(CLEAN.encode()),
     "json lines": "\n".join(map(json.dumps, RECORDS)),
     "json": json.dumps(RECORDS, indent=1),

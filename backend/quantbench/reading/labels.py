@@ -21,6 +21,7 @@ def class_numbers(
     labels: Sequence[str], classes: Sequence[str], class_count: int | None
 ) -> tuple[dict[str, int], list[str]]:
     """Give each label's class, and notes. A label that is missing does not count."""
+    labels = [x for x in labels if x in classes or x.lower() not in ("nan", "n/a", "#n/a", "null")]
     whole = {x: re.fullmatch(r"\s*([-+]?\d{1,9})([.,]0*)?\s*", x) for x in labels}
     by_name = _by_name(labels, classes, by_start=not any(whole.values()))
     if len(by_name) == len(labels):

@@ -84,7 +84,7 @@ def _text_columns(
     if len(wordy) == 1:
         return wordy
     raise BadData(
-        f"it is not clear which of its columns ({_names(columns, others)}) holds the text.",
+        f"it is not clear which column holds the text: {listed([x.name for x in columns])}.",
         "Call that column 'text', or name it as table.text in the spec; two names make a pair.",
     )
 
@@ -130,9 +130,7 @@ def _for_features(
             f"Name its columns {listed([each.name for each in model.inputs], 16)}.",
         )
     else:
-        features = [
-            chosen if asked.features else [x for x in chosen if not _numbers_rows(columns[x])]
-        ]
+        features = [chosen if asked.features else _usual_features(model.inputs[0], columns, chosen)]
     used = [place for places in features for place in places]
     pairs = list(zip(model.inputs, features, strict=True))
     numeric = [place for wanted, places in pairs if wanted.dtype != "str" for place in places]
@@ -145,6 +143,14 @@ def _for_features(
         decimals=decimals,
         features=tuple(map(tuple, features)),
     )
+
+
+def _usual_features(wanted: TensorInfo, columns: Sequence[Column], places: list[int]) -> list[int]:
+    """Columns of words, such as remarks, are left out if the others are just enough."""
+    places = [place for place in places if not _numbers_rows(columns[place])]
+    numeric = [place for place in places if columns[place].decimals]
+    sizes = [axis if isinstance(axis, int) else 0 for axis in (wanted.shape or ())[1:]]
+    return numeric if len(numeric) == math.prod(sizes) and wanted.dtype != "str" else places
 
 
 def _feature_array(wanted: TensorInfo, places: list[int], columns: Sequence[Column]) -> TensorInfo:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from quantbench.errors import QuantbenchError
 from quantbench.sources import Makeup, ModelSummary
 from quantbench_workers.arrays import Tensors
-from quantbench_workers.compress.prune.step import obstacle_to_pruning
+from quantbench_workers.compress.prune.eligibility import obstacle_to_pruning
 from quantbench_workers.compress.rig import Rig
 from quantbench_workers.data.random_inputs import random_samples
 from quantbench_workers.graph.anatomy import Anatomy, is_layer

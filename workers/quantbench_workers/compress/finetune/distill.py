@@ -18,6 +18,8 @@ from quantbench_workers.compress.lessons import Lesson
 from quantbench_workers.compress.pace import Pace
 from quantbench_workers.graph.editing import name_of
 from quantbench_workers.graph.expose import expose
+from quantbench_workers.graph.layers import find_layers
+from quantbench_workers.graph.pieces import leading_to
 
 _FEWEST_ITERATIONS = 120
 _USUAL_ROUNDS = 2  # through the samples, where that is more
@@ -53,7 +55,12 @@ class _WholeExercise:
             schedule.iterations * schedule.calls_in_each - classroom.lessons.per_round
         )
         original = classroom.context.open_original()
-        self._outputs = list(map(name_of, original.graph.outputs))
+        layers = {layer.node for layer in find_layers(original)}
+        self._outputs = [  # not a constant one, such as a detector's priors
+            name
+            for name in map(name_of, original.graph.outputs)
+            if not layers.isdisjoint(leading_to([name], list(original.graph)))
+        ]
         self._inner = [name for name in inner if name not in self._outputs]
         showing: ir.Model = classroom.teacher.clone()
         expose(showing, self._inner)
@@ -90,4 +97,5 @@ class _WholeExercise:
         return outer, yardstick.noise(got, wanted)
 
     def _wanted(self, lesson: Lesson) -> Tensors:
-        return {name: x for each in self._teachers for name, x in each.run(lesson.feeds).items()}
+        shown = {name: x for each in self._teachers for name, x in each.run(lesson.feeds).items()}
+        return {name: shown[name] for name in (*self._outputs, *self._inner) if name in shown}

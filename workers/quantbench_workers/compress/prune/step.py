@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 import onnx_ir as ir
 
 from quantbench.errors import Unsupported
@@ -14,9 +13,10 @@ from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft, weight_share
 from quantbench_workers.compress.moments import Effort, LayerMoments, Moments, in_passes
 from quantbench_workers.compress.prune import two_of_four
+from quantbench_workers.compress.prune.eligibility import obstacle_to_pruning, of_no_use_to_a_gpu
 from quantbench_workers.compress.prune.in_sequence import prune_in_sequence
 from quantbench_workers.compress.rig import Rig
-from quantbench_workers.graph.layers import Kind, Layer, excluded, find_layers, unusable_layers
+from quantbench_workers.graph.layers import Layer, excluded, find_layers, unusable_layers
 from quantbench_workers.graph.prepare import tidy
 
 _EFFORT = Effort(widest_block=4608, patches_per_column=8, fewest_patches=16384)
@@ -33,7 +33,7 @@ def prune(draft: Draft, config: Prune, context: Context) -> Draft:
             else obstacle_to_pruning(layer)
         ):
             skipped[layer.name] = reason
-    useless = _of_no_use_to_a_gpu([each for each in layers if each.name not in skipped], config)
+    useless = of_no_use_to_a_gpu([each for each in layers if each.name not in skipped], config)
     skipped |= useless
     chosen = [layer for layer in layers if layer.name not in skipped]
     if not chosen:
@@ -75,34 +75,6 @@ def pruned_only(before: Draft, after: Draft, names: Sequence[str]) -> Draft:
             if (bias := pruned.bias) is not None:
                 dense.shift_bias(bias if dense.bias is None else bias - dense.bias)
     return replace(before, model=model)
-
-
-def obstacle_to_pruning(layer: Layer) -> str | None:
-    if not layer.is_linear:
-        what = "an embedding table" if layer.kind is Kind.TABLE else f"this {layer.node.op_type}"
-        return f"no sparse kernel exists for {what}"
-    if (channels := layer.row_length // layer.kernel_area) % 4:
-        each = " in each group" if layer.groups > 1 else ""
-        return f"its input channels ({channels}{each}) are not a multiple of 4"
-    if not np.isfinite(layer.rows()).all():
-        return "its weights hold NaN or infinity"
-    return None
-
-
-def _of_no_use_to_a_gpu(layers: Sequence[Layer], config: Prune) -> dict[str, str]:
-    """Layers that pruning would cost accuracy and gain nothing."""
-    useless = {}
-    for layer in layers:
-        _, outputs, inputs, _ = layer.by_input_channel().shape
-        unit = 8 if layer.kind is Kind.CONVOLUTION else 16  # by apex's ASP, and by cuSPARSELt
-        if inputs % 16 or outputs % unit:
-            useless[layer.name] = (
-                f"a GPU's sparse kernels need multiples of 16 inputs and {unit} outputs, "
-                f"and it has {inputs} and {outputs}"
-            )
-    by_default = config.method == "admm" and len(useless) < len(layers)
-    skips = by_default if config.only_accelerable is None else config.only_accelerable
-    return useless if skips else {}
 
 
 def _on_patterns_found(chosen: Sequence[Layer], dense: Sequence[Layer]) -> list[str]:

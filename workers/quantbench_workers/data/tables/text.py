@@ -13,6 +13,7 @@ import charset_normalizer
 from quantbench.errors import BadData, TooLarge
 from quantbench.reading.labels import plain_name
 from quantbench.reading.tables import KNOWN_COLUMNS
+from quantbench.spec_reader import FENCE
 
 MAX_LINE_CHARACTERS = 2**22
 _MAX_JSON_BYTES = 2**28  # for one array, which has to be read whole
@@ -34,7 +35,7 @@ class TextTable:
         self._path, self._filename = path, filename
         self.encoding = _encoding(path, filename)
         with path.open(encoding=self.encoding, errors="replace") as file:
-            opening = re.match(r'\s*(?:(\[)\s*\{|\{\s*")', file.read(2**12))
+            opening = re.match(r'\s*(?:(\[)\s*\{|\{\s*")', FENCE.sub("", file.read(2**12)))
         self.is_json, self._is_array = bool(opening), bool(opening and opening[1])
         head = (line for line in islice(self._lines(), _LINES_TO_TELL) if line.strip())
         self.delimiter = "" if self.is_json else _delimiter(list(head))
@@ -83,7 +84,7 @@ class TextTable:
                             f"'{self._filename}' has a line of over {len(line):,} characters.",
                             "Is it the right file?",
                         )
-                    yield line.removeprefix("\ufeff").rstrip("\x1a")
+                    yield FENCE.sub("", line.removeprefix("\ufeff").rstrip("\x1a"))
             except UnicodeError as error:
                 raise BadData(
                     f"'{self._filename}' mixes text encodings.", "Save it again as UTF-8."
