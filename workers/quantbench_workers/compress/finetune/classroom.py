@@ -109,6 +109,7 @@ class Classroom:
     ) -> None:
         """Train these layers of the student. What torch cannot do costs only them."""
         own = [student.layers[layer.name] for layer in layers]
+        torch.set_flush_denormal(True)  # they make some processors many times slower
         try:
             self.parts.append(self._taught(student, own, set_exercise, schedule, pace))
         except _TORCH_FAILURES as error:
@@ -120,6 +121,8 @@ class Classroom:
                 ) from error
             why = error.cause if isinstance(error, Unsupported) else f"torch failed: {error!s:.200}"
             self.skipped |= {layer.name: why for layer in own}
+        finally:
+            torch.set_flush_denormal(False)
 
     def _lacking(self) -> dict[str, str]:
         """The nodes that no gradient will pass, as in a Bridge. Some only show when they run."""
@@ -166,7 +169,6 @@ class Classroom:
 
 def _start_torch(device: str) -> None:
     torch.set_num_threads(usable_cores())
-    torch.set_flush_denormal(True)  # they make a processor many times slower, and change nothing
     torch.backends.cudnn.deterministic = True
     if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
         raise Unsupported(
