@@ -2,8 +2,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from quantbench.jobs.graph import Progress
 from quantbench.result import EXACT_DB
 from quantbench_frontend import wording
+from quantbench_frontend.rendering import render
 
 
 @pytest.mark.parametrize(
@@ -46,3 +48,19 @@ def test_ages_are_rounded_down_and_a_clock_that_is_ahead_does_no_harm():
     written = [wording.ago(now - timedelta(seconds=age), now) for age in (-5, 119, 7200, 90000)]
 
     assert written == ["just now", "1 minute ago", "2 hours ago", "1 day ago"]
+
+
+def test_a_job_that_trains_shows_its_loss_curve_and_the_time_left():
+    progress = Progress(stage="Tuning fc", done=1, total=4, seconds_left=200, losses=(3, 1, 2))
+    job = {
+        "title": "Build",
+        "status": "running",
+        "progress": progress,
+        "attempt": 1,
+        "started_at": None,
+    }
+
+    html = render("pages/jobs.html", run={"has_ended": False, "jobs": [job]})
+
+    assert "Tuning fc: 1 of 4, about 3 min left" in html
+    assert 'points="0.0,0.0 50.0,20.0 100.0,10.0"' in html
