@@ -30,6 +30,7 @@ from quantbench.spec import Timing
 from quantbench_workers.data.random_inputs import random_samples
 from quantbench_workers.measure.contestant import Contestant
 from quantbench_workers.measure.timing import time_variants
+from quantbench_workers.measure.venue import Subject, Venue
 from quantbench_workers.models.check import inspect_model
 from quantbench_workers.runtimes.onnxruntime_cpu import OPTIONS, OnnxRuntimeCpu
 
@@ -55,7 +56,9 @@ def ours(files: list[Path], threads: int, seconds: float, seed: int) -> list[Mea
     model = inspect_model(files[0], files[0].name, files[0].parent).summary
     samples = random_samples(model, 32, seed, files[0].with_suffix(".npz"))
     point = Point(batch_size=1, threads=threads, concurrency=1)
-    everyone = [Contestant(OnnxRuntimeCpu(), {point: file}, samples) for file in files]
+    everyone = [
+        Contestant(Venue(OnnxRuntimeCpu()), {point: Subject(file)}, samples) for file in files
+    ]
     time_variants(everyone, [point], Timing(seconds=seconds), seed)
     series = [contestant.series(point) for contestant in everyone]
     return [measurement_of(each, series[0], "", "", None) for each in series]

@@ -1,12 +1,14 @@
 """What workers observe. `analysis` turns it into a Result."""
 
-from typing import Literal
+from collections.abc import Iterable
+from typing import Literal, Self
 
 from pydantic import JsonValue
 
 from quantbench.record import Record
 from quantbench.result import (
     Change,
+    DeviceState,
     Interval,
     Metric,
     Noise,
@@ -15,6 +17,7 @@ from quantbench.result import (
     Sample,
     Status,
     StepReport,
+    Transfers,
 )
 from quantbench.sources import Manifest
 from quantbench.steps import FloatFormat
@@ -54,6 +57,7 @@ class Score(Record):
     figures: dict[Metric, Figure] = {}  # other than top-1
     outputs_db: dict[str, float] = {}
     changed: tuple[Change, ...] = ()
+    pictures: tuple[str, ...] = ()
 
 
 class Retrial(Record):
@@ -84,6 +88,9 @@ class Series(Record):
     first_call_ms: float | None = None
     peak_memory_bytes: int | None = None
     noise: Noise | None = None
+    transfers_ms: Transfers | None = None
+    device_state: DeviceState | None = None
+    observed: dict[str, JsonValue] = {}
 
 
 class FixedBatch(Record):
@@ -101,6 +108,20 @@ class BatchScan(Record):
 
     start: Point
     ms_by_size: dict[int, float]
+
+    @classmethod
+    def of_sweep(cls, timed: Iterable[tuple[Point, float]]) -> Self | None:
+        """From medians that are there anyway, for targets on which each size costs a build."""
+        by_size = sorted(timed, key=lambda pair: pair[0].batch_size)
+        if not by_size:
+            return None
+        start = by_size[0][0].point
+        alike = {
+            point.batch_size: ms
+            for point, ms in by_size
+            if point.point.model_copy(update={"batch_size": start.batch_size}) == start
+        }
+        return cls(start=start, ms_by_size=alike)
 
 
 class Observed(Record):

@@ -1,9 +1,18 @@
 """The base of every value that is stored or sent."""
 
 import re
-from typing import Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+T = TypeVar("T")
+
+
+def without_repeats(values: tuple[T, ...]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(values))
+
+
+Distinct = Annotated[tuple[T, ...], Field(min_length=1), AfterValidator(without_repeats)]
 
 
 class Record(BaseModel):

@@ -76,6 +76,7 @@ class RunJob(Record):
     worker: str | None
     started_at: datetime | None
     ended_at: datetime | None
+    waits_for: str | None = None  # only while it is queued, such as "a free worker with tensorrt"
 
 
 class Run(RunSummary):

@@ -8,11 +8,15 @@ from pydantic import JsonValue
 from quantbench.record import Record
 from quantbench.sources import ModelSummary
 from quantbench.steps import BASELINE
+from quantbench.targets import label_of
 
 Status = Literal["ok", "failed", "skipped"]
 Verdict = Literal["faster", "slower", "same", "unsure"]
 Work = Literal["integer", "float", "conversion", "other"]
 Metric = Literal["top1", "top5", "f1", "rmse", "mae", "cosine", "recall"]
+Workload = Literal["inference", "training", "generation"]
+# Of a kernel on a target that has 2:4 kernels: whether it is one, could have been, or could not.
+SparseUse = Literal["chosen", "eligible", "ineligible"]
 Ending = Literal["finished", "stopped early", "out of time", "diverged"]
 
 METRIC_NAMES = {
@@ -69,6 +73,11 @@ class Target(Record):
     form: str | None = None
     status: Status = "ok"
     reason: str | None = None
+    swept: dict[str, str] = {}  # in words, what tells it from other targets of its runtime
+
+    @property
+    def label(self) -> str:
+        return label_of(self.runtime, self.swept)
 
 
 class Change(Record):
@@ -102,6 +111,7 @@ class Quality(Record):
     metrics: dict[str, float] = {}  # all that could be measured
     outputs_db: dict[str, float] = {}  # the SQNR of each output
     changed: tuple[Change, ...] = ()  # the first few
+    pictures: tuple[str, ...] = ()  # the first few that a pipeline made: JPEGs in base 64
 
 
 class Latency(Record):
@@ -120,6 +130,23 @@ class Noise(Record):
     waiting: float = 0.0  # the share for which threads stood ready and had no core
     stolen: float = 0.0  # the share that a hypervisor or a quota took away
     repeated_rounds: int = 0
+
+
+class Transfers(Record):
+    """Milliseconds to copy one call's tensors, which an accelerator's latency leaves out."""
+
+    to_device: float
+    to_host: float
+
+
+class DeviceState(Record):
+    """What an accelerator's driver said while it was timed. None where it does not tell."""
+
+    lowest_clock_mhz: int | None = None
+    highest_clock_mhz: int | None = None
+    throttled: tuple[str, ...] = ()  # why
+    other_processes: int | None = None
+    memory_bytes: int | None = None  # what loading and running this variant added
 
 
 class Measurement(Point):
@@ -144,6 +171,11 @@ class Measurement(Point):
     peak_memory_bytes: int | None = None  # what loading and running added to the process
     noise: Noise | None = None
     raw_ms: tuple[tuple[tuple[float, ...], ...], ...] = ()  # by load, round and call
+    dense_variant: str | None = None  # of a sparse one: that with the same number format
+    sparsity_gain: Interval | None = None  # the speed-up over that
+    transfers_ms: Transfers | None = None
+    device_state: DeviceState | None = None
+    observed: dict[str, JsonValue] = {}  # how it ran, such as whether a CUDA graph was captured
 
 
 class Finding(Record):
@@ -165,6 +197,7 @@ class Kernel(Record):
     precision: str
     device: str
     ms: float
+    sparse: SparseUse | None = None  # None where that is not known, or there are no such kernels
 
 
 class LayerTime(Record):
@@ -330,7 +363,12 @@ class Result(Record):
     best_throughput: BestThroughput | None = None  # None without a limit, or if nothing meets it
     files: dict[str, str] = {}  # every file under variants/, with its SHA-256
     classes: tuple[str, ...] = ()
-    samples: dict[int, Sample] = {}  # those whose answer some variant changed
+    samples: dict[int, Sample] = {}  # those whose answer some variant changed, or the prompts
+    workload: Workload = "inference"
+    imported_from: str | None = None  # the tool that measured it, if quantbench did not
+
+    def target(self, target_id: str) -> Target:
+        return {target.id: target for target in self.targets}[target_id]
 
     def variant(self, name: str) -> VariantResult:
         return {variant.name: variant for variant in self.variants}[name]

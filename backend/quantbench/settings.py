@@ -23,6 +23,7 @@ class Settings(BaseSettings):
     token: SecretStr | None = None
     redis_prefix: str = "quantbench:"
     lease_seconds: float = Field(default=20, ge=2, le=3600)
+    wait_hours: float = Field(default=12, gt=0, le=24)  # for a worker that is away
     max_upload_gb: float = Field(default=10, gt=0, le=1e6)
     cache_gb: float = Field(default=20, ge=0)
     # Outside the home, because installations with different homes still share the processor.

@@ -12,6 +12,8 @@ LABELS = "labels"
 TOKENIZER = "tokenizer.json"  # among a model's companions
 
 Task = Literal["classes", "regression", "embedding", "other"]
+# The manifest's entry is an ONNX file, except that a diffusers pipeline has none.
+ModelKind = Literal["onnx", "transformers", "diffusers"]
 Decimal = Literal["point", "comma"]
 Axis = int | str | None  # a size, the name of a free axis, or a free axis with no name
 
@@ -60,7 +62,7 @@ class Makeup(Record):
 
 
 class ModelSummary(Record):
-    kind: Literal["onnx", "transformers"] = "onnx"  # either way, its manifest's entry is ONNX
+    kind: ModelKind = "onnx"
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
     opset: int

@@ -5,42 +5,24 @@ import re
 import unicodedata
 from collections import Counter
 from itertools import product
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from quantbench.errors import suggest
 from quantbench.preprocessing import Pictures, Table
-from quantbench.record import Written, plain_key
+from quantbench.record import Distinct, Written, plain_key, without_repeats
 from quantbench.result import Limits, Metric, Point
-from quantbench.steps import BASELINE, PRESETS, Step, in_running_order
+from quantbench.steps import BASELINE, PRESETS, Cast, Step, in_running_order
+from quantbench.targets import WITH_SPARSE_KERNELS, PlannedTarget, RuntimeName, RuntimeOptions
 
-RuntimeName = Literal[
-    "onnxruntime-cpu",
-    "onnxruntime-cuda",
-    "onnxruntime-tensorrt",
-    "onnxruntime-migraphx",
-    "tensorrt",
-    "openvino-cpu",
-    "torch-cpu",
-    "torch-cuda",
-    "torch-hpu",
-    "tvm-cpu",
-    "tvm-cuda",
-]
-RUNTIME_NAMES: tuple[str, ...] = get_args(RuntimeName)
 DEFAULT_VARIANTS = (BASELINE, "int8", "sparse")
 MAX_VARIANTS = 32
 MAX_SWEEP_POINTS = 128
+MAX_TARGETS = 32
+MAX_IMAGES = 1024
+_FORCED = "sparse-magnitude"
 
-T = TypeVar("T")
-
-
-def _without_repeats(values: tuple[T, ...]) -> tuple[T, ...]:
-    return tuple(dict.fromkeys(values))
-
-
-Distinct = Annotated[tuple[T, ...], Field(min_length=1), AfterValidator(_without_repeats)]
 BatchSize = Annotated[int, Field(ge=1, le=65536)]
 AxisSize = Annotated[int, Field(ge=1, le=2**24)]
 ThreadCount = Annotated[int, Field(ge=1, le=1024)]
@@ -66,6 +48,24 @@ class Variant(Written):
     def needs_real_samples(self) -> bool:
         """Whether the variant would be worthless if it were built from random inputs."""
         return any(step.config.uses_samples and not step.cast for step in self.steps)
+
+    @property
+    def is_pruned(self) -> bool:
+        return any(step.prune for step in self.steps)
+
+    @property
+    def number_format(self) -> tuple[Step, ...]:
+        """The step that chooses it, if any does."""
+        return tuple(step for step in self.steps if not (step.prune or step.tunes))
+
+    @property
+    def plain_precision(self) -> str | None:
+        """If it is only the model in another float format, which autocast can give: that format."""
+        if not self.steps:
+            return None if self.is_brought else BASELINE
+        cast = self.steps[0].cast
+        is_plain = cast and len(self.steps) == 1 and cast == Cast(format=cast.format)
+        return cast.format if cast and is_plain and cast.format != "bfp16" else None
 
     @model_validator(mode="before")
     @classmethod
@@ -129,6 +129,7 @@ class Sweep(Written):
     concurrency: Distinct[ThreadCount] = (1,)
     # Sizes by the name of a dynamic axis. "height,width" moves both together.
     axes: dict[str, Distinct[AxisSize]] = {}
+    options: RuntimeOptions = RuntimeOptions()  # each combination is a target of its own
 
     @property
     def axis_names(self) -> list[str]:
@@ -177,6 +178,45 @@ class Timing(Written):
     seconds: float = Field(default=8.0, gt=0, le=3600)
 
 
+Prompt = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$")]
+Side = Annotated[int, Field(ge=8, le=4096)]
+
+
+class Generation(Written):
+    """What a diffusers pipeline is asked for. What is left unset is the pipeline's own."""
+
+    prompts: tuple[Prompt, ...] = Field(
+        default=("a lighthouse on a cliff at sunset", "a bowl of cherries on a wooden table"),
+        min_length=1,
+    )
+    images_per_prompt: int = Field(default=1, ge=1)
+    steps: int = Field(default=20, ge=1, le=1000)
+    scheduler: Literal["ddim", "dpm-solver", "euler", "euler-ancestral", "pndm"] | None = None
+    guidance: float | None = Field(default=None, ge=0, le=100)
+    height: Side | None = None
+    width: Side | None = None
+
+    @property
+    def images(self) -> int:
+        return len(self.prompts) * self.images_per_prompt
+
+    @model_validator(mode="before")
+    @classmethod
+    def _commas_are_part_of_a_prompt(cls, written: Any) -> Any:
+        if not isinstance(written, dict):
+            return written
+        return {
+            key: [value] if plain_key(key) == "prompts" and isinstance(value, str) else value
+            for key, value in written.items()
+        }
+
+    @model_validator(mode="after")
+    def _within_limit(self) -> Self:
+        if self.images > MAX_IMAGES:
+            raise ValueError(f"It asks for {self.images} images, and the limit is {MAX_IMAGES}.")
+        return self
+
+
 class Spec(Written):
     """The settings of one run."""
 
@@ -185,6 +225,8 @@ class Spec(Written):
         max_length=MAX_VARIANTS,
     )
     runtimes: Distinct[RuntimeName] = ("onnxruntime-cpu",)
+    workload: Literal["inference", "training"] = "inference"
+    generation: Generation | None = None  # only for a diffusers pipeline
     sweep: Sweep = Sweep()
     timing: Timing = Timing()
     pictures: Pictures = Pictures()
@@ -200,7 +242,7 @@ class Spec(Written):
     @field_validator("variants")
     @classmethod
     def _baseline_first(cls, variants: tuple[Variant, ...]) -> tuple[Variant, ...]:
-        variants = _without_repeats((Variant(name=BASELINE), *variants))
+        variants = without_repeats((Variant(name=BASELINE), *variants))
         # Some file systems ignore case, and each name becomes a file's.
         name, uses = Counter(variant.name.lower() for variant in variants).most_common(1)[0]
         if uses > 1:
@@ -208,6 +250,44 @@ class Spec(Written):
         if len(variants) > MAX_VARIANTS:
             raise ValueError(f"The limit is {MAX_VARIANTS} variants, {BASELINE} included.")
         return variants
+
+    @model_validator(mode="after")
+    def _few_enough_targets(self) -> Self:
+        if (count := sum(map(self.sweep.options.count, self.runtimes))) > MAX_TARGETS:
+            raise ValueError(
+                f"Its runtimes and their options make {count} targets, and the limit is "
+                f"{MAX_TARGETS}. Split it into several runs."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _with_what_sparsity_needs(self) -> Self:
+        """Add the variants that `sparsity: force` stands for, and each sparse one's dense twin."""
+        able = [each for each in self.runtimes if each in WITH_SPARSE_KERNELS]
+        implied: list[Variant] = []
+        if any("force" in self.sweep.options.of(each)["sparsity"] for each in able):
+            dense = (x for x in self.variants if not (x.is_pruned or x.is_brought))
+            implied += map(_forced, dense)
+        for each in self.variants if able else ():
+            if each.is_pruned and not self.dense_twin(each):
+                implied.append(_named(f"{each.name:.54}-dense", each.number_format))
+        for each in implied:
+            is_new = all(
+                each.name.lower() != other.name.lower() and each.steps != other.steps
+                for other in self.variants
+            )
+            if is_new and len(self.variants) < MAX_VARIANTS:
+                self.__dict__["variants"] = (*self.variants, each)  # frozen only for others
+        return self
+
+    @property
+    def targets(self) -> list[PlannedTarget]:
+        return [each for runtime in self.runtimes for each in self.sweep.options.targets(runtime)]
+
+    def dense_twin(self, sparse: Variant) -> Variant | None:
+        """The variant with the same number format, and all of its weights."""
+        dense = (each for each in self.variants if not (each.is_pruned or each.is_brought))
+        return next((each for each in dense if each.number_format == sparse.number_format), None)
 
     @property
     def needs_calibration(self) -> bool:
@@ -219,3 +299,12 @@ class Spec(Written):
 
     def variant(self, name: str) -> Variant:
         return next(variant for variant in self.variants if variant.name == name)
+
+
+def _forced(dense: Variant) -> Variant:
+    return _named(f"{_FORCED}-{dense.name:.40}", (*PRESETS[_FORCED].steps, *dense.number_format))
+
+
+def _named(otherwise: str, steps: tuple[Step, ...]) -> Variant:
+    presets = (name for name, preset in PRESETS.items() if preset.steps == steps)
+    return Variant(name=next(presets, otherwise), steps=steps)

@@ -9,7 +9,7 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, mod
 from quantbench.errors import suggest
 from quantbench.record import Written, plain_key
 
-Device = Literal["cpu", "cuda", "migraphx"]
+Device = Literal["auto", "cpu", "cuda", "migraphx"]  # auto: that of the worker
 FloatFormat = Literal["fp16", "bf16", "bfp16"]
 ActivationType = Literal["uint8", "int8", "uint16", "int16"]
 Seconds = Annotated[float, Field(gt=0)]
@@ -23,7 +23,7 @@ class Prune(Written):
     augment: bool = True  # for admm, like `seconds`
     seconds: Seconds = 3600
     exclude: tuple[str, ...] = ()
-    device: Device = "cpu"
+    device: Device = "auto"
 
     @property
     def uses_samples(self) -> bool:
@@ -52,7 +52,7 @@ class Quantize(Written):
     smooth: bool | None = None
     self_check: bool | None = None
     exclude: tuple[str, ...] = ()
-    device: Device = "cpu"
+    device: Device = "auto"
 
     @property
     def powers_of_two(self) -> bool:
@@ -99,7 +99,7 @@ class Cast(Written):
     operators: tuple[str, ...] | None = None  # None: the layers, and what lies between them
     keep: tuple[str, ...] = ()  # operators that stay in float32
     exclude: tuple[str, ...] = ()
-    device: Device = "cpu"
+    device: Device = "auto"
 
     @property
     def uses_samples(self) -> bool:
@@ -111,7 +111,7 @@ class Auto(Written):
 
     seconds: Seconds = 300
     exclude: tuple[str, ...] = ()
-    device: Device = "cpu"
+    device: Device = "auto"
 
     @property
     def uses_samples(self) -> bool:
@@ -132,8 +132,8 @@ class Tuning(Written):
     augment: bool = True
     optional: bool = False  # whether to go on without this step where torch is not installed
     exclude: tuple[str, ...] = ()
-    device: Device = "cpu"  # for inference, as in every step
-    training_device: str = Field(default="cpu", pattern=r"^(cpu|cuda(:\d+)?)$")
+    device: Device = "auto"  # for inference, as in every step
+    training_device: str = Field(default="auto", pattern=r"^(auto|cpu|hpu|cuda(:\d+)?)$")
 
     @property
     def uses_samples(self) -> bool:
@@ -270,6 +270,10 @@ PRESETS = {
     "sparse-int8": Preset(
         "sparse-finetuned, then quantized; the zeros stay exact.",
         (*_PRUNED_AND_TUNED, Step(quantize=Quantize())),
+    ),
+    "sparse-fp16": Preset(
+        "sparse-finetuned in half precision, which a GPU's sparse kernels take.",
+        (*_PRUNED_AND_TUNED, Step(cast=Cast(format="fp16"))),
     ),
     "fp16": Preset(
         "Half precision, with whatever would overflow kept in float32.",

@@ -1,6 +1,6 @@
 """Export a torch module in the process that holds it, and check the export.
 
-This is the one module of the package that imports torch and onnxruntime, and only when called.
+Only this makes the package import torch and onnxruntime, and only when it is called.
 """
 
 import inspect
@@ -77,15 +77,19 @@ def export_checked(
     """The first example is traced. The others show whether any of its sizes was written in."""
     import torch
 
+    from quantbench.torch_dynamic import dynamic_layers_exportable
+
     modes = {each: getattr(each, "training", False) for each in module.modules()}
     try:
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             module.eval()
             wanted = [_outputs(module(*each.values())) for each in examples]
-            _export(module, examples[0], wanted, path, free_axes)
+            with dynamic_layers_exportable(module):
+                _export(module, examples[0], wanted, path, free_axes)
     except Exception as error:  # the module's own code may raise anything
+        gist = str(error).strip().partition("\n")[0].rstrip(".")
         raise BadModel(
-            f"torch cannot export it to ONNX: {str(error).strip().partition(chr(10))[0]:.400}",
+            f"torch cannot export it to ONNX: {gist:.400}.",
             "Check that the example suits the module, and that ONNX has all its operators.",
         ) from error
     finally:

@@ -28,6 +28,7 @@ def compress(
             show_default="the spec's first, or onnxruntime-cpu",
         ),
     ] = None,
+    device: options.Device = None,
 ) -> None:
     """Build one variant, without measuring it."""
     spec = options.spec_from(config, variant, runtime)
@@ -49,7 +50,10 @@ def compress(
     from quantbench_workers import progress
     from quantbench_workers.child import Child
     from quantbench_workers.compress.alone import compress_alone
+    from quantbench_workers.devices import pin_to
 
+    if device:
+        pin_to(device)
     local.check_writable(output.parent)
     # The child loads its libraries while the files are being checked.
     with (
@@ -57,6 +61,8 @@ def compress(
         Child(imports=["quantbench_workers.compress.build", "onnxruntime"]) as child,
     ):
         request = local.read_request(spec, model, None, calibration, workspace, scored=False)
+        if request.workload == "generation":
+            raise BadInput("A diffusers pipeline has no ONNX file to compress.", "Use 'run'.")
         title = f"Build {chosen.name}"
         with JobBars() as bars, progress.listening(partial(bars.update, title)):
             made = child.call(compress_alone, chosen.name, request, workspace)

@@ -65,7 +65,7 @@ def read_request(
 
 
 def run_jobs(request: RunRequest, workspace: Workspace) -> Result:
-    jobs = plan(request.spec)
+    jobs = plan(request.spec, with_builds=request.needs_builds)
     outcomes: dict[str, Outcome] = {}
     with JobBars() as bars:
         while job := next(iter(ready(jobs, outcomes)), None):

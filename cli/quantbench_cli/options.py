@@ -48,6 +48,14 @@ BatchSizes = Annotated[
         metavar="1,8", help="The recommendation goes by the first size.", show_default="1,8"
     ),
 ]
+Device = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="The accelerator to use: cuda:0, rocm:0, hpu:0 or a UUID. Several take commas.",
+        show_default="the first of each runtime's kind",
+    ),
+]
 Home = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="Where everything is kept.", show_default="QUANTBENCH_HOME"),

@@ -10,7 +10,7 @@ from quantbench.spec_reader import as_yaml
 
 class Remedies:
     def __init__(
-        self, result: Result, model: Path, flags: Mapping[str, Path | None], out: Path
+        self, result: Result, model: Path, flags: Mapping[str, Path | str | None], out: Path
     ) -> None:
         """`flags` are those of the run that the commands repeat."""
         given = (str(word) for pair in flags.items() if pair[1] for word in pair)

@@ -21,6 +21,7 @@ def run(
     variants: options.Variants = None,
     runtimes: options.Runtimes = None,
     batch_sizes: options.BatchSizes = None,
+    device: options.Device = None,
 ) -> None:
     """Build a model's variants, measure them here, and name the one to use."""
     spec = options.spec_from(config, variants, runtimes, batch_sizes)
@@ -29,7 +30,10 @@ def run(
     from quantbench_cli.remedies import Remedies
     from quantbench_cli.terminal import print_result
     from quantbench_frontend.report import render_report
+    from quantbench_workers.devices import pin_to
 
+    if device:
+        pin_to(device)
     local.check_writable(out / "variants")
     with local.local_workspace() as workspace:
         request = local.read_request(spec, model, data, calibration, workspace)
@@ -39,7 +43,8 @@ def run(
             out / "report.html": render_report(result),
             out / "result.json": result.model_dump_json(indent=1),
         }
-        remedies = Remedies(result, model, {"--data": data, "--calibration": calibration}, out)
+        flags = {"--data": data, "--calibration": calibration, "--device": device}
+        remedies = Remedies(result, model, flags, out)
         local.write_together({**built, **texts, **remedies.files})
     print_result(result, remedies.command_for)
     print(f"The report is {out / 'report.html'}", file=sys.stderr)

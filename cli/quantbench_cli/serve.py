@@ -16,7 +16,13 @@ def serve(
     ] = 8000,
     home: Home = None,
     workers: Annotated[
-        int, typer.Option(metavar="N", min=0, max=256, help="Workers to start beside the server.")
+        int,
+        typer.Option(
+            metavar="N",
+            min=0,
+            max=256,
+            help="Workers on the CPU. Unless 0, each accelerator gets one too.",
+        ),
     ] = 1,
     example: Annotated[
         bool, typer.Option("--example", help="Queue the built-in example, unless it has run here.")

@@ -15,10 +15,12 @@ from rich.text import Text
 from quantbench.jobs.graph import Progress
 from quantbench.result import Finding, Result, StepReport
 from quantbench_frontend import wording
+from quantbench_frontend.comparisons import comparisons
 from quantbench_frontend.findings import grouped_findings
 from quantbench_frontend.sparkline import in_characters
-from quantbench_frontend.table import Table, variant_tables
+from quantbench_frontend.table import Cell, variant_tables
 
+_WIDEST_TITLE = 78
 _SECONDS_BETWEEN_LINES = 60  # that say how long one stage still takes, off a terminal
 
 
@@ -87,10 +89,13 @@ def print_result(result: Result, command_for: Callable[[Finding], str] | None = 
                 f"{table.title} {table.target.status}: {table.target.reason}", soft_wrap=True
             )
             continue
-        console.print(_drawn(table))
+        best = next((row.cells for row in table.rows if row.recommended), None)
+        console.print(_drawn(table.title, table.headers, [row.cells for row in table.rows], best))
         for row in table.rows:
             if row.reason:
                 console.print(f"{row.variant} {row.status}: {row.reason}", soft_wrap=True)
+    for each in comparisons(result):
+        console.print(_drawn(each.title, each.headers, each.rows))
     _print_recipes(console, result)
     for note in result.notes:
         console.print(f"Note: {note}", soft_wrap=True)
@@ -113,9 +118,7 @@ def _print_recipes(console: Console, result: Result) -> None:
 def _print_findings(
     console: Console, result: Result, command_for: Callable[[Finding], str] | None
 ) -> None:
-    runtimes = {
-        each.id: f" on {each.runtime}" for each in result.targets if len(result.targets) > 1
-    }
+    runtimes = {each.id: f" on {each.label}" for each in result.targets if len(result.targets) > 1}
     for asides in (False, True):
         for names, findings in grouped_findings(result, asides=asides):
             for finding in findings:
@@ -152,14 +155,20 @@ def _by_reason(what: str, reasons: Mapping[str, str], most: int = 3) -> list[str
     return lines
 
 
-def _drawn(table: Table) -> Grid:
-    grid = Grid(title=table.title, title_justify="left", box=box.SIMPLE_HEAD, collapse_padding=True)
-    for index, header in enumerate(table.headers):
+def _drawn(
+    title: str,
+    headers: Sequence[str],
+    rows: Sequence[Sequence[Cell]],
+    best: Sequence[Cell] | None = None,
+) -> Grid:
+    grid = Grid(title=title, title_justify="left", box=box.SIMPLE_HEAD, collapse_padding=True)
+    grid.min_width = min(len(title), _WIDEST_TITLE)
+    for index, header in enumerate(headers):
         grid.add_column(header, justify="right" if index else "left", overflow="fold")
-    for row in table.rows:
+    for row in rows:
         cells = []
-        for cell in row.cells:
+        for cell in row:
             figure, *interval = cell.lines() or [""]
             cells.append(Text("\n").join([Text(figure), *(Text(each, "dim") for each in interval)]))
-        grid.add_row(*cells, style="bold green" if row.recommended else None)
+        grid.add_row(*cells, style="bold green" if row is best else None)
     return grid

@@ -4,27 +4,30 @@ from typing import Annotated
 
 import typer
 
-from quantbench.errors import BadInput
 from quantbench_cli.options import Home
 
 
 def worker(
     home: Home = None,
     device: Annotated[
-        str, typer.Option(metavar="NAME", help="The device that it measures on.")
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="cpu, cuda:0, rocm:0, hpu:0 or a UUID; several with commas, to train across "
+            "them; or all, for one worker on the CPU and one on each accelerator.",
+        ),
     ] = "cpu",
     crew: Annotated[
-        bool, typer.Option("--crew", hidden=True, help="Started by a server, and ends with it.")
+        bool, typer.Option("--crew", hidden=True, help="Started by another, and ends with it.")
     ] = False,
 ) -> None:
     """Do a server's jobs, one at a time. It needs the same settings as that server."""
-    if device != "cpu":
-        raise BadInput(
-            f"This release has no worker for the device '{device}'.", "Use --device cpu."
-        )
+    from quantbench_workers.devices import pin_to
+
+    pinned = None if device.lower() == "all" else pin_to(device)
 
     from quantbench.settings import load_settings
-    from quantbench_cli.service.crew import leave_with_server
+    from quantbench_cli.service.crew import keep_until_stopped, leave_with_server
     from quantbench_cli.service.startup import log_to_stderr, open_installation
     from quantbench_workers.tasks.worker import Worker
 
@@ -32,4 +35,7 @@ def worker(
     if crew:
         leave_with_server()
     with open_installation(load_settings(home)) as installation:
-        Worker(installation, device).work()
+        if pinned:
+            Worker(installation, *pinned).work()
+        else:
+            keep_until_stopped(installation.settings.home)

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from quantbench.result import LayerTime, Profile, Result
-from quantbench.steps import BASELINE
 
 
 class SideBySide(NamedTuple):
@@ -13,7 +12,7 @@ class SideBySide(NamedTuple):
 
     @property
     def point(self) -> str:
-        return self.profiles[BASELINE].describe_size()
+        return next(iter(self.profiles.values())).describe_size()
 
     def rows(self) -> dict[str, list[LayerTime | None]]:
         """By layer, in running order, with one entry for each variant."""
@@ -23,6 +22,7 @@ class SideBySide(NamedTuple):
 
 
 def side_by_side(result: Result, target: str) -> list[SideBySide]:
+    profiles = (each for variant in result.variants for each in variant.profiles)
     return [
         SideBySide(
             {
@@ -31,6 +31,5 @@ def side_by_side(result: Result, target: str) -> list[SideBySide]:
                 if (profile := variant.profile_at(target, reference))
             }
         )
-        for reference in result.variant(BASELINE).profiles
-        if reference.target == target
+        for reference in dict.fromkeys(each.point for each in profiles if each.target == target)
     ]

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from quantbench.spec_reader import as_yaml
 from quantbench.steps import BASELINE
 from quantbench_frontend import wording
+from quantbench_frontend.comparisons import comparisons
 from quantbench_frontend.figures import charts, layer_charts, time_charts
 from quantbench_frontend.findings import grouped_findings
 from quantbench_frontend.palette import looks
@@ -28,6 +29,7 @@ _environment = Environment(
 _environment.globals.update(
     BASELINE=BASELINE,
     charts=charts,
+    comparisons=comparisons,
     layer_charts=layer_charts,
     grouped_findings=grouped_findings,
     looks=looks,

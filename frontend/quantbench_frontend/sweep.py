@@ -18,7 +18,7 @@ def headline(result: Result, variant: VariantResult, target: str) -> Measurement
 def headline_point(result: Result, target: str) -> str:
     """Name the point that `headline` picks, such as 'batch size 1, 2 threads'."""
     found = filter(None, (headline(result, variant, target) for variant in result.variants))
-    return next(map(_describe_point, found), "")
+    return next(map(describe_point, found), "")
 
 
 def describe_setting(measurement: Measurement) -> str:
@@ -31,7 +31,7 @@ def describe_setting(measurement: Measurement) -> str:
     return ", ".join(parts)
 
 
-def _describe_point(measurement: Measurement) -> str:
+def describe_point(measurement: Measurement) -> str:
     parts = [f"batch size {measurement.batch_size}", describe_setting(measurement)]
     return ", ".join(filter(None, parts))
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from quantbench.result import (
     METRIC_NAMES,
+    Interval,
     Measurement,
     Quality,
     Result,
@@ -15,10 +16,24 @@ from quantbench.result import (
 )
 from quantbench.steps import BASELINE
 from quantbench_frontend import wording
-from quantbench_frontend.sweep import headline, headline_point, measurements_on
+from quantbench_frontend.sweep import describe_point, headline, headline_point, measurements_on
 
 _METRICS = [wording.metric(name) for name in METRIC_NAMES]
-HEADERS = ("Variant", "Latency", "Speed-up", *_METRICS, "Drop", "Agreement", "SQNR", "Size")
+_RATES = {"training": "Samples/s", "generation": "Images/s"}  # by the workloads that go by one
+HEADERS = (
+    "Variant",
+    "Latency",
+    *_RATES.values(),
+    "Speed-up",
+    *_METRICS,
+    "Drop",
+    "Agreement",
+    "SQNR",
+    "Size",
+)
+
+
+Timed = list[tuple[VariantResult, Measurement | None]]
 
 
 class Cell(NamedTuple):
@@ -52,18 +67,42 @@ class Table:
 
     @property
     def title(self) -> str:
-        device = f" on {self.target.device}" if self.target.device else ""
-        return ", ".join(filter(None, [self.target.runtime + device, self.point]))
+        is_named = not self.target.device or "device" in self.target.swept
+        device = "" if is_named else f" on {self.target.device}"
+        return ", ".join(filter(None, [self.target.label + device, self.point]))
 
 
 def variant_tables(result: Result) -> list[Table]:
     """One table for each target. A column with no figure at all is left out."""
-    return [_table(result, target) for target in result.targets]
+    if result.imported_from:
+        return [table for target in result.targets for table in _by_point(result, target)]
+    return [
+        _table(
+            result,
+            target,
+            headline_point(result, target.id) if target.status == "ok" else "",
+            [(variant, headline(result, variant, target.id)) for variant in result.variants],
+        )
+        for target in result.targets
+    ]
 
 
-def _table(result: Result, target: Target) -> Table:
-    timed = [(variant, headline(result, variant, target.id)) for variant in result.variants]
+def _by_point(result: Result, target: Target) -> list[Table]:
+    """Another tool's runs need not make a whole sweep, so each point lists what it has."""
+    timed: dict[str, Timed] = {}
+    for variant in result.variants:
+        for each in measurements_on(variant, target.id):
+            timed.setdefault(describe_point(each), []).append((variant, each))
+    return [_table(result, target, point, own) for point, own in timed.items()]
+
+
+def _table(result: Result, target: Target, point: str, timed: Timed) -> Table:
     cells = [_cells(variant, measurement, target) for variant, measurement in timed]
+    for by_header, (_, measurement) in zip(cells, timed, strict=True):
+        if result.workload in _RATES and measurement and (rate := measurement.throughput_interval):
+            by_header[_RATES[result.workload]] = Cell(
+                wording.number(rate.value), wording.bounds(rate)
+            )
     headers = tuple(header for header in HEADERS if any(header in row for row in cells))
     best = result.recommendation
     recommended = best.variant if best and best.target == target.id else None
@@ -79,14 +118,14 @@ def _table(result: Result, target: Target) -> Table:
             file=_file(variant, target),
         )
         rows.append(row)
-    point = headline_point(result, target.id) if target.status == "ok" else ""
     return Table(target, point, headers, tuple(rows))
 
 
 def _file(variant: VariantResult, target: Target) -> str | None:
     files = (measurement.file for measurement in measurements_on(variant, target.id))
     # The shortest path is the variant's own file, and not its copy for other batch sizes.
-    return min(filter(None, files), key=len, default=variant.file)
+    is_autocast = target.options.get("autocast") and variant.name != BASELINE  # no file ran
+    return min(filter(None, files), key=len, default=None if is_autocast else variant.file)
 
 
 def _outcome(
@@ -122,12 +161,12 @@ def _speed_cells(measurement: Measurement, is_baseline: bool) -> dict[str, Cell]
             wording.milliseconds(latency.p50), wording.bounds(interval) if interval else ""
         )
     if (speedup := measurement.speedup) and not is_baseline:
-        cells["Speed-up"] = Cell(
-            f"{wording.hundredths(speedup.value)}×",
-            wording.bounds(speedup, wording.hundredths),
-            measurement.verdict,
-        )
+        cells["Speed-up"] = ratio_cell(speedup)._replace(verdict=measurement.verdict)
     return cells
+
+
+def ratio_cell(ratio: Interval) -> Cell:
+    return Cell(f"{wording.hundredths(ratio.value)}×", wording.bounds(ratio, wording.hundredths))
 
 
 def _quality_cells(quality: Quality, is_baseline: bool) -> dict[str, Cell]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
-from quantbench.result import ERRORS, EXACT_DB, METRIC_NAMES, Interval
+from quantbench.result import ERRORS, EXACT_DB, METRIC_NAMES, Interval, Result
 
 
 def number(value: float) -> str:
@@ -39,6 +39,10 @@ def score(name: str, value: float) -> str:
     if name in ERRORS:
         return number(value)
     return f"{hundredths(value)}%" if name == "cosine" else percent(value)
+
+
+def rate_unit(result: Result) -> str:
+    return "images/s" if result.workload == "generation" else "samples/s"
 
 
 def decibels(value: float) -> str:

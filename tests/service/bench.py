@@ -1,6 +1,7 @@
 """The service inside the test's own process, with no workers: tests play that part themselves."""
 
 import uuid
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from queue import Empty
@@ -61,16 +62,16 @@ class Bench:
             overdue = {"leased_until": LONG_AGO, "send_at": LONG_AGO}
             session.execute(update(JobRow).filter_by(id=job_id).values(overdue))
 
-    def take_messages(self) -> list[int]:
-        """Empty the broker's queue, and give the job id in each message."""
-        celery, job_ids = self.installation.broker.celery, []
-        with (
-            celery.connection_for_read() as connection,
-            connection.SimpleQueue(celery.conf.task_default_queue, no_ack=True) as queue,
-        ):
-            while True:
-                try:
+    def take_messages(self, *needs: str | None) -> list[int]:
+        """Empty the queues for these needs, and give the job id in each message."""
+        broker, job_ids = self.installation.broker, []
+        for need in needs or (None, "onnxruntime-cpu"):
+            with (
+                broker.celery.connection_for_read() as connection,
+                connection.SimpleQueue(broker._queue(need).name, no_ack=True) as queue,
+                suppress(Empty),
+            ):
+                while True:
                     (job_id,), _keywords, _workflow = queue.get_nowait().payload
-                except Empty:
-                    return job_ids
-                job_ids.append(job_id)
+                    job_ids.append(job_id)
+        return job_ids

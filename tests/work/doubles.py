@@ -10,6 +10,7 @@ from pathlib import Path
 
 from quantbench.errors import BadData
 from quantbench_workers import progress
+from quantbench_workers.runtimes.base import Engine
 from quantbench_workers.runtimes.onnxruntime_cpu import OnnxRuntimeCpu
 
 
@@ -40,7 +41,7 @@ def sleep() -> None:
     time.sleep(60)
 
 
-class Treacherous(OnnxRuntimeCpu):
+class Treacherous(OnnxRuntimeCpu, Engine):
     """Crashes on a quantized file once its batch reaches a size, and logs every call."""
 
     def __init__(self, crashing_batch: int, log: Path) -> None:

@@ -12,10 +12,12 @@ from quantbench.result import Point
 from quantbench.spec_reader import parse_spec
 from quantbench_workers.measure.profiling import profile_file, scan_batch_sizes
 from quantbench_workers.runtimes import RUNTIMES
+from quantbench_workers.runtimes.base import Setup
 from tests.builders import Net
 from tests.core.runs import result_of, score, seen
 from tests.work.harness import compress, samples_of
 
+SETUP = Setup(threads=1)
 POINT = Point(batch_size=1, threads=1, concurrency=1)
 PLAIN = {"calibration": "minmax"}
 
@@ -39,10 +41,12 @@ def diagnose(tmp_path_factory):
         samples, built = samples_of(model, data, folder), compress(model, data, steps)
         onnx.save(built.model, folder / "tried.onnx")
         before, after = (
-            [profile_file(engine, folder / name, POINT, samples, folder)]
+            [profile_file(engine, folder / name, SETUP, POINT, samples, folder)]
             for name in ("model.onnx", "tried.onnx")
         )
-        sizes = scan_batch_sizes(engine, folder / "model.onnx", POINT, samples) if scan else None
+        sizes = (
+            scan_batch_sizes(engine, folder / "model.onnx", SETUP, POINT, samples) if scan else None
+        )
         observed = {
             "fp32": seen(10, score=score(noise=0), profiles=before, scan=sizes),
             "tried": seen(10 / speedup, profiles=after),
@@ -192,7 +196,7 @@ def test_kernels_are_mapped_through_fusions_to_the_same_layers_in_every_variant(
 
     for file, weights, precision in (("model", "float", "fp32"), ("int8", "integer", "int8")):
         profile = profile_file(
-            RUNTIMES[runtime], tmp_path / f"{file}.onnx", POINT, samples, tmp_path
+            RUNTIMES[runtime], tmp_path / f"{file}.onnx", SETUP, POINT, samples, tmp_path
         )
         found = {x.layer: (x.weights, x.product.precision) for x in profile.layers if x.product}
         assert found == dict.fromkeys(layers, (weights, precision))
@@ -213,6 +217,6 @@ def test_layers_are_recognised_under_the_names_that_other_tools_give_them(tmp_pa
 
     for file in ("model.onnx", "theirs.onnx"):
         profile = profile_file(
-            RUNTIMES["onnxruntime-cpu"], tmp_path / file, POINT, samples, tmp_path
+            RUNTIMES["onnxruntime-cpu"], tmp_path / file, SETUP, POINT, samples, tmp_path
         )
         assert [each.layer for each in profile.layers if each.product] == ["first", "second"]

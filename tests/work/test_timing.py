@@ -10,6 +10,8 @@ from quantbench.spec import Timing
 from quantbench_workers.measure import timing
 from quantbench_workers.measure.contestant import Contestant
 from quantbench_workers.measure.hosted import HostedVariant, WarmedUp
+from quantbench_workers.measure.venue import Subject, Venue
+from quantbench_workers.runtimes.onnxruntime_cpu import OnnxRuntimeCpu
 
 POINT = Point(batch_size=1, threads=1, concurrency=1)
 
@@ -38,16 +40,18 @@ class ScriptedChild:
     wait_until_ready = close = host
 
 
+def scripted(start):
+    return type("Scripted", (Venue,), {"start_host": staticmethod(start)})(OnnxRuntimeCpu())
+
+
 @pytest.fixture
 def time_against_a_steady_baseline(monkeypatch):
     monkeypatch.setattr(timing.time, "monotonic", lambda: ScriptedChild.now)
-    # A contestant's "runtime" is here the function that starts its child.
-    monkeypatch.setattr("quantbench_workers.measure.contestant.start_host", lambda start: start())
 
     def time(ms_by_load, waiting=(0,), **settings):
         loads, waits = cycle(ms_by_load), cycle(waiting)
         starts = lambda: ScriptedChild(10, repeat(0)), lambda: ScriptedChild(next(loads), waits)
-        everyone = [Contestant(start, {POINT: "file"}, None) for start in starts]
+        everyone = [Contestant(scripted(start), {POINT: Subject("file")}, None) for start in starts]
         timing.time_variants(everyone, [POINT], Timing(**settings), seed=0)
         return everyone[1].series(POINT)
 

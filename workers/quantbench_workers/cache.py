@@ -14,6 +14,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 _LIBRARIES = ("numpy", "onnx", "onnx-ir", "onnxruntime", "onnxruntime-gpu", "scipy")
+_LIBRARIES += ("onnxruntime-migraphx", "tensorrt-cu12", "tensorrt-cu13")  # for compiled engines
 _IN_USE_SECONDS = 3600
 
 
@@ -67,6 +68,10 @@ class Cache:
             shutil.rmtree(partial, ignore_errors=True)
         self._evict()
         return self.root / key
+
+    def folder(self, *parts: object) -> Path:
+        """One that its user fills and changes, as a vendor's library does with its own cache."""
+        return self.fill(cache_key(*parts), lambda _: None)
 
     def _evict(self) -> None:
         entries = []

@@ -152,7 +152,8 @@ class Child:
 class Helper:
     """Makes many calls in one child, to save the starts. After a crash, the next gets a new one."""
 
-    def __init__(self) -> None:
+    def __init__(self, env: Mapping[str, str] | None = None) -> None:
+        self._env = env
         self._child: Child | None = None
 
     def __enter__(self) -> Self:
@@ -162,7 +163,7 @@ class Helper:
         self.close()
 
     def call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        self._child = self._child or Child()
+        self._child = self._child or Child(env=self._env)
         try:
             return self._child.call(function, *args, **kwargs)
         except Crashed:

@@ -2,7 +2,7 @@
 
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -20,6 +20,17 @@ def device_lock(folder: Path, device: str = "cpu", *, exclusive: bool) -> Iterat
         with _locked(folder / f"quantbench-{device}.gate", fcntl.LOCK_EX):
             mode = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
             held.enter_context(_locked(folder / f"quantbench-{device}.lock", mode))
+        yield
+
+
+@contextmanager
+def holding(folder: Path, accelerators: Iterable[str], *, to_time: bool) -> Iterator[None]:
+    """Hold the host and these accelerators. Timing on one of them leaves the host to others."""
+    uuids = sorted(accelerators)  # in one order everywhere, so that nothing deadlocks
+    with ExitStack() as held:
+        held.enter_context(device_lock(folder, exclusive=to_time and not uuids))
+        for uuid in uuids:
+            held.enter_context(device_lock(folder, uuid, exclusive=to_time))
         yield
 
 

@@ -39,3 +39,9 @@ TENSORRT = Form(
     dynamic_activations=False,
     float_formats=("fp16", "bf16"),
 )
+TORCH = Form(
+    name="torch",
+    summary="real 16-bit floats, and Q/DQ nodes that torch computes in float.",
+    dynamic_activations=False,
+    float_formats=("fp16", "bf16"),
+)

@@ -51,7 +51,7 @@ class ChildInspector:
     def _described(
         self, found: Inspected[ModelSummary], child: Child, scratch: Path
     ) -> Inspected[ModelSummary]:
-        if self.with_makeup:
+        if self.with_makeup and found.summary.kind != "diffusers":
             with suppress(QuantbenchError):  # a run will say what is wrong with such a model
                 makeup = child.call(_makeup, found.files[found.entry], found.summary, scratch)
                 summary = found.summary.model_copy(update={"makeup": makeup})

@@ -9,7 +9,7 @@ from quantbench.analysis.notes import notes_on
 from quantbench.analysis.profiles import scaled
 from quantbench.analysis.quality import quality_of
 from quantbench.analysis.recommend import recommend
-from quantbench.analysis.speed import measurement_of
+from quantbench.analysis.speed import measurement_of, speedup_of
 from quantbench.analysis.throughput import best_throughput
 from quantbench.evidence import Built, Measured, Observed, Series
 from quantbench.jobs.graph import Job, Outcome
@@ -18,6 +18,7 @@ from quantbench.result import Measurement, Result, StepReport, Target, VariantRe
 from quantbench.sources import Manifest
 from quantbench.spec import Spec
 from quantbench.steps import BASELINE
+from quantbench.targets import PlannedTarget
 from quantbench.version import __version__
 
 
@@ -32,9 +33,10 @@ class _Site:
 def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
     spec = request.spec
     sites = [
-        _site(f"t{number}", runtime, spec, outcomes)
-        for number, runtime in enumerate(spec.runtimes, start=1)
+        _site(f"t{number}", planned, spec, outcomes)
+        for number, planned in enumerate(spec.targets, start=1)
     ]
+    targets = tuple(site.target for site in sites)
     files: dict[str, str] = {}
     variants = [_variant(each.name, spec, sites, outcomes, files) for each in spec.variants]
     variants = [_explained(each, variants[0], request, sites) for each in variants]
@@ -56,27 +58,31 @@ def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
         limits=spec.limits,
         spec=spec.model_dump(mode="json", exclude_none=True),
         notes=tuple(notes),
-        targets=tuple(site.target for site in sites),
+        targets=targets,
         variants=tuple(variants),
-        recommendation=recommend(variants, spec.limits, random_inputs=data.random),
+        recommendation=recommend(variants, targets, spec.limits, random_inputs=data.random),
         best_throughput=most,
         files=files,
         classes=request.reading(source).classes if (source := request.scoring_source) else (),
         samples={row: sample for each in measured for row, sample in each.samples.items()},
+        workload=request.workload,
     )
 
 
-def _site(target_id: str, runtime: str, spec: Spec, outcomes: Mapping[str, Outcome]) -> _Site:
-    outcome = outcomes.get(Job(kind="measure", subject=runtime).key, Outcome())
+def _site(
+    target_id: str, planned: PlannedTarget, spec: Spec, outcomes: Mapping[str, Outcome]
+) -> _Site:
+    outcome = outcomes.get(Job(kind="measure", subject=planned.label).key, Outcome())
     measured = outcome.output
+    target = Target(id=target_id, runtime=planned.runtime, swept=planned.swept)
     if isinstance(measured, Measured) and not measured.unavailable:
         facts = measured.model_dump(include={"device", "form", "options", "environment"})
-        return _Site(Target(id=target_id, runtime=runtime, **facts), measured.variants)
+        return _Site(target.model_copy(update=facts), measured.variants)
     if isinstance(measured, Measured):
         unseen = Observed(status="skipped", reason=measured.unavailable)
     else:
         unseen = Observed(status="failed", reason=outcome.failure or "It was not measured.")
-    target = Target(id=target_id, runtime=runtime, status=unseen.status, reason=unseen.reason)
+    target = target.model_copy(update={"status": unseen.status, "reason": unseen.reason})
     return _Site(target, {variant.name: unseen for variant in spec.variants})
 
 
@@ -147,7 +153,7 @@ def _explained(
             observed_of_baseline=site.observed[BASELINE],
             quality=quality,
             spec=request.spec,
-            random_inputs=request.scoring_source is None,
+            random_inputs=request.data_use().random,
         )
         for site in sites
         if (quality := variant.quality_on(site.target.id))
@@ -179,10 +185,17 @@ def _measurements(
     fixed = observed.fixed_batch
     copy = _publish(fixed.copy_file if fixed else None, name, "variants/any-batch", site, files)
     baselines = {series.point: series for series in site.observed[BASELINE].series}
+    twin = spec.dense_twin(spec.variant(name)) if spec.variant(name).is_pruned else None
+    of_twin = {series.point: series for series in site.observed[twin.name].series} if twin else {}
     untimed = (
         Series(point=each, status=observed.status, reason=observed.reason)
         for each in baselines or spec.sweep.points()
     )
     for series in observed.series or untimed:
         file = copy if fixed and copy and series.point.batch_size != fixed.size else path
-        yield measurement_of(series, baselines.get(series.point), target.id, target.runtime, file)
+        baseline, dense = baselines.get(series.point), of_twin.get(series.point)
+        measurement = measurement_of(series, baseline, target.id, target.runtime, file)
+        if twin and dense and dense.status == series.status == "ok":
+            gain = {"dense_variant": twin.name, "sparsity_gain": speedup_of(series, dense)}
+            measurement = measurement.model_copy(update=gain)
+        yield measurement

@@ -14,6 +14,17 @@ _FEWEST_TO_TELL = 20  # labelled samples
 
 def notes_on(request: RunRequest, baseline: Score | None, also_calibrated: int) -> Iterator[str]:
     data, source = request.data_use(), request.scoring_source
+    if request.workload == "training":
+        yield (
+            "A call is one training step: forward, backward, clipping and AdamW. The quality "
+            "figures are those of the forward pass, before any step."
+        )
+    if request.workload == "generation":
+        yield (
+            f"A call makes one batch of images in {request.generation.steps} steps. Each is "
+            "compared with fp32's from the same prompt and noise."
+        )
+        return
     if source is None:
         yield (
             "No data was given, so the inputs were random: the quality figures mean nothing, "

@@ -32,6 +32,7 @@ def quality_of(score: Score, target: str, runtime: str) -> Quality:
         metrics={name: each.value for name, each in figures.items()},
         outputs_db=score.outputs_db,
         changed=score.changed,
+        pictures=score.pictures,
     )
 
 

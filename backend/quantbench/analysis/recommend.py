@@ -1,15 +1,16 @@
 """Name the fastest variant that keeps the user's accuracy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from quantbench.analysis.quality import Judgement, judge
-from quantbench.result import Interval, Limits, Measurement, Recommendation, VariantResult
+from quantbench.result import Interval, Limits, Measurement, Recommendation, Target, VariantResult
 from quantbench.steps import BASELINE
 
 # An estimate this good is followed even when noise keeps its interval from proving it.
 _STRIKING_SPEEDUP = 1.5
 _WORTHWHILE_SPEEDUP = 1.1
+_UNKNOWN = Judgement(False, False, "has an unknown accuracy", "your limit")
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,14 @@ class _Option:
 
 
 def recommend(
-    variants: Sequence[VariantResult], limits: Limits, *, random_inputs: bool
+    variants: Sequence[VariantResult],
+    targets: Sequence[Target],
+    limits: Limits,
+    *,
+    random_inputs: bool,
 ) -> Recommendation | None:
-    options = sorted(_options(variants, limits), key=lambda option: option.milliseconds)
+    labels = {target.id: target.label for target in targets}
+    options = sorted(_options(variants, labels, limits), key=lambda option: option.milliseconds)
     contenders = [option for option in options if option.name == BASELINE or option.is_faster]
     if not contenders:
         return None
@@ -61,7 +67,9 @@ def recommend(
     )
 
 
-def _options(variants: Sequence[VariantResult], limits: Limits) -> Iterator[_Option]:
+def _options(
+    variants: Sequence[VariantResult], labels: Mapping[str, str], limits: Limits
+) -> Iterator[_Option]:
     """Yield every variant on every target, at the first point of the sweep that fp32 ran at."""
     baseline = next(variant for variant in variants if variant.name == BASELINE)
     timed = [each for each in baseline.measurements if each.latency_ms]
@@ -76,14 +84,14 @@ def _options(variants: Sequence[VariantResult], limits: Limits) -> Iterator[_Opt
     for variant in variants:
         for each in variant.measurements:
             reference, quality = references.get(each.target), variant.quality_on(each.target)
-            if not (reference and reference.latency_ms and quality and each.speedup):
+            if not (reference and reference.latency_ms and each.speedup):
                 continue
             if each.point == reference.point:
                 milliseconds = reference.latency_ms.p50 / each.speedup.value
-                accuracy = judge(quality, limits)
+                accuracy = judge(quality, limits) if quality else _UNKNOWN
                 if variant.name == BASELINE:
                     accuracy = Judgement(True, True, accuracy.phrase, accuracy.limit)
-                runtime = f"on {each.runtime} " if len(references) > 1 else ""
+                runtime = f"on {labels[each.target]} " if len(references) > 1 else ""
                 where = f"{runtime}at {each.describe_size()}"
                 yield _Option(variant.name, each, each.speedup, milliseconds, accuracy, where)
 

@@ -62,6 +62,9 @@ def measurement_of(
         "first_call_ms": series.first_call_ms,
         "peak_memory_bytes": series.peak_memory_bytes,
         "noise": series.noise,
+        "transfers_ms": series.transfers_ms,
+        "device_state": series.device_state,
+        "observed": series.observed,
         "raw_ms": tuple(tuple(turn.calls_ms for turn in load) for load in series.loads),
     }
     return measurement.model_copy(update=figures)

@@ -1,21 +1,20 @@
 """Read rows, and turn them into the plain values of `resources`."""
 
 from collections.abc import Callable
-from datetime import timedelta
 from typing import TypeVar
 
 from sqlalchemy import Select, select
-from sqlalchemy.orm import Session, contains_eager
+from sqlalchemy.orm import Session, contains_eager, object_session
 
 from quantbench.db.engine import clock
 from quantbench.db.tables import LARGEST_ID, DatasetRow, JobRow, ModelRow, Row, RunRow, WorkerRow
 from quantbench.errors import NotFound
+from quantbench.jobs.matching import OFFLINE_AFTER, Fleet
 from quantbench.resources import Page, Run, RunJob, RunSummary, StoredDataset, StoredModel, Worker
 
 RowT = TypeVar("RowT", bound=Row)
 T = TypeVar("T")
 
-OFFLINE_AFTER = timedelta(seconds=20)
 _NOUNS: dict[type[Row], str] = {ModelRow: "model", DatasetRow: "data set", RunRow: "run"}
 
 
@@ -65,7 +64,8 @@ def workers(session: Session, cursor: int | None, limit: int) -> Page[Worker]:
             job_title=job.job.title if job else None,
         )
 
-    return _page(session, WorkerRow, select(WorkerRow), as_worker, cursor, limit)
+    ready = select(WorkerRow).filter_by(state="ready")
+    return _page(session, WorkerRow, ready, as_worker, cursor, limit)
 
 
 def as_model(row: ModelRow) -> StoredModel:
@@ -78,7 +78,9 @@ def as_dataset(row: DatasetRow) -> StoredDataset:
 
 def as_run(row: RunRow) -> Run:
     jobs = sorted(row.jobs, key=lambda each: each.job.kind == "conclude")  # after added jobs too
-    return Run(**dict(_as_run_summary(row)), jobs=tuple(map(_as_job, jobs)))
+    session = object_session(row)
+    fleet = Fleet.read(session) if session and any(x.status == "queued" for x in jobs) else None
+    return Run(**dict(_as_run_summary(row)), jobs=tuple(_as_job(each, fleet) for each in jobs))
 
 
 def _as_run_summary(row: RunRow) -> RunSummary:
@@ -99,7 +101,7 @@ def _as_run_summary(row: RunRow) -> RunSummary:
     )
 
 
-def _as_job(row: JobRow) -> RunJob:
+def _as_job(row: JobRow, fleet: Fleet | None) -> RunJob:
     return RunJob(
         id=row.id,
         title=row.job.title,
@@ -110,6 +112,7 @@ def _as_job(row: JobRow) -> RunJob:
         worker=row.worker,
         started_at=row.started_at,
         ended_at=row.ended_at,
+        waits_for=fleet.awaited(row.job.need) if fleet and row.status == "queued" else None,
     )
 
 

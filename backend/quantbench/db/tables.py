@@ -1,6 +1,7 @@
 """The schema. Every change here needs a migration in `quantbench_migrations`."""
 
 from datetime import datetime
+from typing import Literal
 
 from sqlalchemy import ForeignKey, MetaData, Text, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
@@ -114,3 +115,7 @@ class WorkerRow(Row):
     runtimes: Mapped[dict[str, RuntimeReport]] = mapped_column(TypedJson(dict[str, RuntimeReport]))
     started_at: Mapped[datetime]
     heartbeat_at: Mapped[datetime]
+    # Only ready ones are listed. The others are reason for a job to wait, and not to be skipped.
+    state: Mapped[Literal["starting", "ready", "left"]] = mapped_column(
+        Text, server_default="ready"
+    )

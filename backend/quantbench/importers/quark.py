@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, JsonValue, ValidationError
 
 from quantbench.errors import BadSpec, suggest
+from quantbench.importers import Imported
 from quantbench.importers.quark_presets import Settings, preset
 from quantbench.importers.quark_python import settings_in
 from quantbench.importers.quark_qconfig import Unread
-from quantbench.record import Record
 from quantbench.spec_reader import decode_spec, text_of
 from quantbench.steps import AdaQuant, AdaRound, Cast, Quantize
 
@@ -48,7 +48,7 @@ _TUNING = {  # Quark's key: ours, and Quark's default where that is not ours
     "FixedSeed": ("seed", _QUARKS_SEED),
     "UpdateBias": ("update_bias", None),
     "DropRatio": ("drop_ratio", None),
-    "OptimDevice": ("training_device", None),
+    "OptimDevice": ("training_device", "cpu"),
     "RegParam": ("regularization", None),
     "BetaRange": ("beta_range", None),
     "WarmStart": ("warm_start", None),
@@ -67,12 +67,6 @@ _WHY_NOT = {
     "use_external_data_format": "weights are stored apart only if the file would pass 2 GiB",
     "enable_npu_transformer": "convolutions are quantized as well as matrix products",
 }
-
-
-class Imported(Record):
-    spec: dict[str, JsonValue]
-    not_honoured: dict[str, str]  # key: why
-    notes: tuple[str, ...]
 
 
 def import_quark(content: bytes | str) -> Imported:

@@ -1,11 +1,13 @@
 """The Celery broker. It only wakes workers: a message is a job's id, and may be lost or doubled."""
 
 import fcntl
+from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from celery import Celery
+from kombu import Queue
 from kombu.exceptions import OperationalError
 from kombu.transport.sqlalchemy import Transport as SqlTransport
 from sqlalchemy import URL, make_url, text
@@ -35,9 +37,10 @@ class Broker:
         else:
             options = _redis_options(url, settings.redis_prefix)
         self.celery = _configure_celery(url, options)
+        self._declared: set[str | None] = set()
 
-    def declare(self) -> None:
-        """Make the queue before anyone uses it: kombu's own set-up, on first use, races."""
+    def declare(self, needs: Iterable[str | None] = (None,)) -> None:
+        """Make the queues before anyone uses them: kombu's own set-up, on first use, races."""
         if self._file is None:
             return  # Redis needs none
         with Path(f"{self._file.url.database}.lock").open("a") as lock:
@@ -45,11 +48,22 @@ class Broker:
             with self._file.reading() as session:
                 session.connection()  # connecting switches the file to WAL, which kombu does not
             with self.celery.connection_for_write() as connection:
-                self.celery.amqp.queues[_QUEUE](connection.default_channel).declare()
+                for need in needs:
+                    self._queue(need)(connection.default_channel).declare()
+                    self._declared.add(need)
 
-    def send(self, job_id: int) -> None:
+    def listen_for(self, offers: Iterable[str]) -> None:
+        """In a worker: take the jobs that need one of these, and those that need nothing."""
+        needs = [None, *offers]
+        self.declare(needs)
+        self.celery.amqp.queues.select([self._queue(need).name for need in needs])
+
+    def send(self, job_id: int, need: str | None = None) -> None:
         try:
-            self.celery.send_task(TASK_NAME, args=[job_id], ignore_result=True)
+            if need not in self._declared:
+                self.declare([need])
+            queue = self._queue(need)
+            self.celery.send_task(TASK_NAME, args=[job_id], queue=queue, ignore_result=True)
         except (OperationalError, SQLAlchemyError) as error:
             raise Unreachable(f"The broker cannot be reached ({error}).") from error
 
@@ -63,6 +77,9 @@ class Broker:
         self.celery.close()
         if self._file:
             self._file.close()
+
+    def _queue(self, need: str | None) -> Queue:
+        return self.celery.amqp.queues[f"{_QUEUE}.{need.replace(' ', '-')}" if need else _QUEUE]
 
 
 def _redis_options(url: str, prefix: str) -> dict[str, Any]:

@@ -22,16 +22,17 @@ _SECONDS_AFTER_FAILED_SEND = 5
 
 def send_due_jobs(database: Database, broker: Broker) -> None:
     due = _take_due(database)
-    for sent, job_id in enumerate(due):
+    for sent, (job_id, need) in enumerate(due.items()):
         try:
-            broker.send(job_id)
+            broker.send(job_id, need)
         except Unreachable as error:
             log.warning("%s Queued jobs wait for it.", error)
-            _retry_soon(database, due[sent:])
+            _retry_soon(database, list(due)[sent:])
             return
 
 
-def _take_due(database: Database) -> list[int]:
+def _take_due(database: Database) -> dict[int, str | None]:
+    """Their ids, each with what the job needs of a worker."""
     with database.writing() as session:
         now = clock(session)
         rows = session.scalars(
@@ -43,7 +44,7 @@ def _take_due(database: Database) -> list[int]:
         for row in rows:
             pause = _SECONDS_UNTIL_NEXT_SEND[min(row.sends, len(_SECONDS_UNTIL_NEXT_SEND) - 1)]
             row.sends, row.send_at = row.sends + 1, now + timedelta(seconds=pause)
-        return [row.id for row in rows]
+        return {row.id: row.job.need for row in rows}
 
 
 def _retry_soon(database: Database, job_ids: list[int]) -> None:

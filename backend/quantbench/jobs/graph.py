@@ -11,13 +11,14 @@ from pydantic import Field
 from quantbench.evidence import Built, Measured
 from quantbench.record import Record
 from quantbench.result import Result
-from quantbench.spec import Spec
+from quantbench.spec import Spec, Variant
 
 
 class Job(Record):
     kind: Literal["build", "measure", "conclude"]
-    subject: str = ""  # the variant to build, or the runtime to measure on
+    subject: str = ""  # the variant to build, or the label of the target to measure on
     after: tuple[str, ...] = ()  # keys of jobs that must have ended, however they ended
+    need: str | None = None  # what a worker must offer to get it, such as a runtime
 
     @property
     def key(self) -> str:
@@ -51,11 +52,28 @@ class Outcome(Record):
     adds: tuple[Job, ...] = ()  # further jobs for the same run
 
 
-def plan(spec: Spec) -> list[Job]:
-    builds = [Job(kind="build", subject=variant.name) for variant in spec.variants if variant.steps]
+def plan(spec: Spec, *, with_builds: bool = True) -> list[Job]:
+    builds = [
+        Job(kind="build", subject=variant.name, need=_need_to_build(variant))
+        for variant in spec.variants
+        if variant.steps and with_builds
+    ]
     built = tuple(job.key for job in builds)
-    measures = [Job(kind="measure", subject=runtime, after=built) for runtime in spec.runtimes]
+    measures = [
+        Job(kind="measure", subject=target.label, after=built, need=target.need)
+        for target in spec.targets
+    ]
     return [*builds, *measures, Job(kind="conclude")]
+
+
+def _need_to_build(variant: Variant) -> str | None:
+    """A runtime on the device that the recipe insists on, which proves that its libraries work."""
+    for config in (step.config for step in variant.steps):
+        trained_on = getattr(config, "training_device", "").partition(":")[0]
+        if trained_on in ("cuda", "hpu"):
+            return f"torch-{trained_on}"
+    devices = (step.config.device for step in variant.steps)
+    return next((f"onnxruntime-{each}" for each in devices if each in ("cuda", "migraphx")), None)
 
 
 def ready(jobs: Iterable[Job], ended: Collection[str]) -> list[Job]:

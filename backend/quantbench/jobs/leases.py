@@ -8,8 +8,10 @@ from sqlalchemy.orm import Session
 
 from quantbench.db.engine import Database, clock
 from quantbench.db.tables import JobRow, RunRow
+from quantbench.evidence import Measured
 from quantbench.jobs.graph import Job, Outcome, Progress
 from quantbench.jobs.lifecycle import end_job, queue_job
+from quantbench.jobs.matching import Fleet
 from quantbench.jobs.request import RunRequest
 
 MAX_LOST_ATTEMPTS = 3
@@ -80,6 +82,27 @@ class Leases:
         for job_id in expired:
             with self._database.writing() as session:
                 _revoke_if_expired(session, job_id)
+
+    def end_unclaimable(self, patience: timedelta) -> None:
+        """End the queued jobs that no known worker can do, or whose workers stay away."""
+        with self._database.reading() as session:
+            fleet = Fleet.read(session)
+            queued = session.execute(
+                select(JobRow.id, JobRow.job, RunRow.created_at)
+                .join(JobRow.run)
+                .where(JobRow.status == "queued")
+            )
+            reasons = {
+                job_id: why
+                for job_id, job, since in queued
+                if job.need and (why := fleet.why_give_up(job.need, since, patience))
+            }
+        for job_id, why in reasons.items():
+            with self._database.writing() as session:
+                if (row := _lock(session, job_id)) and row.status == "queued":
+                    skipped = Outcome(output=Measured(unavailable=why))
+                    outcome = skipped if row.job.kind == "measure" else Outcome(failure=why)
+                    end_job(row, outcome, clock(session))
 
 
 def _revoke_if_expired(session: Session, job_id: int) -> None:

@@ -15,7 +15,7 @@ from quantbench.resources import ENDED
 
 
 def start_run(run: RunRow, now: datetime) -> None:
-    _add_jobs(run, plan(run.request.spec))
+    _add_jobs(run, plan(run.request.spec, with_builds=run.request.needs_builds))
     _advance(run, now)
 
 

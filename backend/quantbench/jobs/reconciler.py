@@ -1,6 +1,7 @@
 """Repairs what dead workers and lost messages leave behind. Several may run at once."""
 
 import logging
+from datetime import timedelta
 from threading import Event
 
 from quantbench.installation import Installation
@@ -14,6 +15,7 @@ _SECONDS_BETWEEN_ROUNDS = 2
 
 def reconcile(installation: Installation) -> None:
     installation.leases.revoke_expired()
+    installation.leases.end_unclaimable(timedelta(hours=installation.settings.wait_hours))
     send_due_jobs(installation.database, installation.broker)
     installation.broker.forget_delivered()
     roster.forget_long_gone(installation.database)

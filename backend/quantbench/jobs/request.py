@@ -1,12 +1,13 @@
 """Everything that a run starts from."""
 
-from quantbench.errors import BadData
+from quantbench.errors import BadData, BadSpec
 from quantbench.fit import check_axes, check_same_interface
 from quantbench.reading import Reading, reading_of
 from quantbench.record import Record
-from quantbench.result import DataUse
+from quantbench.result import DataUse, Workload
 from quantbench.sources import Dataset, Model
-from quantbench.spec import Spec
+from quantbench.spec import Generation, Spec
+from quantbench.targets import PlannedTarget, is_torch
 
 RANDOM_SAMPLES = 32
 MOST_SET_ASIDE = 256
@@ -21,6 +22,7 @@ class RunRequest(Record):
 
     def check(self) -> None:
         """Raise BadInput unless the parts fit each other. It opens no file, so it is instant."""
+        self._check_workload()
         for dataset in filter(None, [self.data, self.calibration]):
             self.reading(dataset, scored=dataset is self.scoring_source)
         check_axes(self.model.summary, self.spec.sweep.axis_names)
@@ -31,6 +33,48 @@ class RunRequest(Record):
                 f"The one sample of '{self.scoring_source.name}' cannot both calibrate and score.",
                 "Bring more samples: a few hundred give useful figures.",
             )
+
+    @property
+    def workload(self) -> Workload:
+        return "generation" if self.model.summary.kind == "diffusers" else self.spec.workload
+
+    @property
+    def generation(self) -> Generation:
+        return self.spec.generation or Generation()
+
+    def objection_to(self, target: PlannedTarget) -> str | None:
+        """Why no machine could measure this run on that target."""
+        if self.workload != "inference" and not is_torch(target.runtime):
+            return f"{target.runtime} only times the inference of ONNX graphs."
+        if target.devices > 1 and self.workload != "training":
+            return "Only a training step is shared between devices."
+        if self.workload == "training" and target.options.get("autocast") is False:
+            return "A training step keeps float32 weights, and so needs autocast."
+        if target.options.get("graphs") and target.options["mode"] != "lazy":
+            return "HPU graphs need lazy mode."
+        if self.workload == "generation" and target.options.get("cuda_graph"):
+            return "A pipeline's scheduler runs on the host, so it cannot be one CUDA graph."
+        return None
+
+    def autocasts(self, target: PlannedTarget) -> bool:
+        """Only if every variant can be had that way, since all must run alike to be compared."""
+        if not is_torch(target.runtime) or "autocast" in target.options:
+            return bool(target.options.get("autocast"))
+        is_preferred = self.model.summary.kind == "transformers" or target.runtime == "torch-hpu"
+        all_plain = all(variant.plain_precision for variant in self.spec.variants)
+        return self.workload != "inference" or (is_preferred and all_plain)
+
+    def runs_files(self, target: PlannedTarget) -> bool:
+        """Whether the target runs each variant's own file, and not the model as it came."""
+        return self.workload == "inference" and not self.autocasts(target)
+
+    @property
+    def needs_builds(self) -> bool:
+        return any(map(self.runs_files, self.spec.targets))
+
+    @property
+    def needs_calibration(self) -> bool:
+        return self.spec.needs_calibration and self.needs_builds
 
     def reading(self, dataset: Dataset, *, scored: bool = False) -> Reading:
         return reading_of(self.model.summary, dataset, self.spec, scored=scored)
@@ -44,16 +88,21 @@ class RunRequest(Record):
         """Whether the samples that calibrate have to be set aside from those that score."""
         sources = [self.data, self.calibration]
         contents = {frozenset(dataset.manifest.files.values()) for dataset in sources if dataset}
-        return self.spec.needs_calibration and len(contents) == 1
+        return self.needs_calibration and len(contents) == 1
 
     def data_use(self) -> DataUse:
+        if self.workload == "generation":
+            images = self.generation.images
+            return DataUse(
+                name="the prompts", random=False, scored=images, calibration_name=None, calibrated=0
+            )
         scoring, calibration = self.scoring_source, self.calibration or self.data
         scored = scoring.summary.samples if scoring else RANDOM_SAMPLES
         calibrated = calibration.summary.samples if calibration else RANDOM_SAMPLES
         if self.shares_one_dataset:
             calibrated = min(max(scored // 3, 1), MOST_SET_ASIDE)
             scored -= calibrated
-        if not self.spec.needs_calibration:
+        if not self.needs_calibration:
             calibration, calibrated = None, 0
         return DataUse(
             name=scoring.name if scoring else None,
@@ -62,3 +111,26 @@ class RunRequest(Record):
             calibration_name=calibration.name if calibration else None,
             calibrated=calibrated,
         )
+
+    def _check_workload(self) -> None:
+        spec, is_pipeline = self.spec, self.workload == "generation"
+        if spec.generation and not is_pipeline:
+            raise BadSpec(
+                f"The spec's generation is for a diffusers pipeline, and '{self.model.name}' is "
+                "none.",
+                "Leave it out.",
+            )
+        if is_pipeline and (self.scoring_source or spec.workload == "training"):
+            raise BadSpec(
+                "A diffusers pipeline takes no data set, and is not trained.",
+                "List its prompts in the spec, as generation: {prompts: [a red fox]}.",
+            )
+        if self.workload != "inference" and spec.sweep.concurrency != (1,):
+            raise BadSpec("The spec's sweep.concurrency is only for inference.", "Leave it out.")
+        objections = [self.objection_to(target) for target in spec.targets]
+        if all(objections):
+            on_torch = any(map(is_torch, spec.runtimes))
+            raise BadSpec(
+                f"The spec's runtimes cannot time this {self.workload}. {objections[0]}",
+                "Change sweep.options." if on_torch else "Use torch-cpu, torch-cuda or torch-hpu.",
+            )

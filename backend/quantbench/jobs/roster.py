@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from datetime import timedelta
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, select, update
 
 from quantbench.db.engine import Database, clock
 from quantbench.db.tables import WorkerRow
@@ -14,19 +14,21 @@ _FORGET_AFTER = timedelta(days=1)
 
 
 def check_in(
-    database: Database, name: str, device: str, runtimes: Mapping[str, RuntimeReport]
+    database: Database, name: str, device: str, runtimes: Mapping[str, RuntimeReport] | None
 ) -> None:
+    """`runtimes` is None while the worker is still finding out."""
     with database.writing() as session:
         now = clock(session)
         known = session.scalar(select(WorkerRow).filter_by(name=name))
         row = known or WorkerRow(name=name, started_at=now)
-        row.device, row.runtimes, row.heartbeat_at = device, dict(runtimes), now
+        row.device, row.runtimes, row.heartbeat_at = device, dict(runtimes or {}), now
+        row.state = "starting" if runtimes is None else "ready"
         session.add(row)
 
 
 def check_out(database: Database, name: str) -> None:
     with database.writing() as session:
-        session.execute(delete(WorkerRow).filter_by(name=name))
+        session.execute(update(WorkerRow).filter_by(name=name).values(state="left"))
 
 
 def forget_long_gone(database: Database) -> None:

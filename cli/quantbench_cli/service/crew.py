@@ -1,4 +1,4 @@
-"""The worker processes that a server keeps running beside it."""
+"""The worker processes that a server, or `worker --device all`, keeps running."""
 
 import logging
 import os
@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from threading import Event, Thread
 
+from quantbench_workers.devices import every_card
+
 log = logging.getLogger(__name__)
 
 _SECONDS_TO_LEAVE = 10
@@ -20,9 +22,13 @@ _SECONDS_TO_START = 10  # the pauses grow only while workers die sooner than thi
 
 @contextmanager
 def crew(size: int, home: Path) -> Iterator[None]:
-    """Run workers until the block ends, and replace any that dies."""
+    """Run workers until the block ends, and replace any that dies.
+
+    `size` are on the CPU. Unless that is none, each accelerator gets one as well.
+    """
     leaving = Event()
-    keepers = [Thread(target=_keep_one_worker, args=(home, leaving)) for _ in range(size)]
+    devices = ["cpu"] * size + [card.uuid for card in every_card().values() if size]
+    keepers = [Thread(target=_keep_one_worker, args=(x, home, leaving)) for x in devices]
     for keeper in keepers:
         keeper.start()
     try:
@@ -31,6 +37,14 @@ def crew(size: int, home: Path) -> Iterator[None]:
         leaving.set()
         for keeper in keepers:
             keeper.join()
+
+
+def keep_until_stopped(home: Path) -> None:
+    stopping = Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopping.set())
+    with crew(1, home):
+        stopping.wait()
 
 
 def leave_with_server() -> None:
@@ -45,11 +59,11 @@ def leave_with_server() -> None:
     Thread(target=wait_then_stop, daemon=True).start()
 
 
-def _keep_one_worker(home: Path, leaving: Event) -> None:
+def _keep_one_worker(device: str, home: Path, leaving: Event) -> None:
     pause = 1
     while not leaving.is_set():
         started = time.monotonic()
-        status = _run_worker(home, leaving)
+        status = _run_worker(device, home, leaving)
         if leaving.is_set():
             return
         if time.monotonic() - started > _SECONDS_TO_START:
@@ -59,9 +73,10 @@ def _keep_one_worker(home: Path, leaving: Event) -> None:
         pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
 
 
-def _run_worker(home: Path, leaving: Event) -> int:
+def _run_worker(device: str, home: Path, leaving: Event) -> int:
     # -P: a file in the user's folder must not be imported in place of a library.
     command = [sys.executable, "-P", "-m", "quantbench_cli", "worker", f"--home={home}", "--crew"]
+    command.append(f"--device={device}")
     # A session of its own, so that Ctrl-C reaches only the server, which then ends its workers.
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as worker:
         while worker.poll() is None and not leaving.wait(0.5):

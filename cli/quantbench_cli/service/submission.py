@@ -35,7 +35,8 @@ def follow_run(client: Client, run_id: int) -> Run:
         for run in client.watch(run_id):
             for job in run.jobs:
                 if job.status in ("queued", "running"):
-                    stage = "waiting for a worker" if job.status == "queued" else "starting"
+                    awaited = job.waits_for or "a worker"
+                    stage = f"waiting for {awaited}" if job.status == "queued" else "starting"
                     bars.update(job.title, job.progress or Progress(stage=stage))
                 elif job.status in ENDED and job.id not in finished:
                     finished.add(job.id)

@@ -25,6 +25,7 @@ class Chart:
 
 def charts(result: Result, target: str) -> list[Chart]:
     """One target's charts, without those that would be empty."""
+    spread = "the range of its calls" if result.imported_from else "its 95% interval"
     every = [
         Chart(
             "accuracy",
@@ -36,13 +37,14 @@ def charts(result: Result, target: str) -> list[Chart]:
         Chart(
             "latency",
             "Latency against batch size",
-            "The median time of one call, with its 95% interval. Lower is better.",
+            f"The median time of one call, with {spread}. Lower is better.",
             latency_by_batch_size(result, target),
         ),
         Chart(
             "throughput",
             "Throughput against batch size",
-            "Samples a second, with the 95% interval. Higher is better.",
+            f"Samples a second{'' if result.imported_from else ', with the 95% interval'}. "
+            "Higher is better.",
             throughput_by_batch_size(result, target),
         ),
     ]

@@ -10,6 +10,7 @@ from quantbench.result import Interval, Measurement, Result, VariantResult
 from quantbench_frontend.figures import parts
 from quantbench_frontend.palette import looks
 from quantbench_frontend.sweep import describe_setting, measurements_on
+from quantbench_frontend.wording import rate_unit
 
 Reading = Callable[[Measurement], Interval | None]
 Line = dict[int, Interval]  # by batch size
@@ -22,7 +23,7 @@ def latency_by_batch_size(result: Result, target: str) -> go.Figure:
 
 
 def throughput_by_batch_size(result: Result, target: str) -> go.Figure:
-    return _by_batch_size(result, target, _throughput_of, "Throughput", "samples/s")
+    return _by_batch_size(result, target, _throughput_of, "Throughput", rate_unit(result))
 
 
 def _throughput_of(measurement: Measurement) -> Interval | None:

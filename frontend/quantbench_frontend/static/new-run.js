@@ -15,7 +15,7 @@ const fields = Object.fromEntries([
   ...["model", "data", "calibration"].map((name) => [name, new UploadField(name)]),
   ["reading", new ReadingField("reading", preview)],
   ["quark", new QuarkField("quark")],
-  ...["variants", "runtimes", ...LISTS, "axes", ...LIMITS, "run"].map((name) => [
+  ...["variants", "runtimes", ...LISTS, "axes", ...LIMITS, "further", "run"].map((name) => [
     name,
     new Field(name),
   ]),
@@ -48,6 +48,17 @@ function readSpec() {
   };
 }
 
+async function withFurtherSettings(spec) {
+  const text = fields.further.control.value;
+  if (!text.trim()) return spec;
+  try {
+    const further = (await post("imports/spec", new Blob([text]))).spec;
+    return { ...spec, ...further, sweep: { ...spec.sweep, ...further.sweep } };
+  } catch (problem) {
+    throw Object.assign(problem, { field: fields.further });
+  }
+}
+
 function lacking(name, cause, remedy) {
   return Object.assign(new Problem({ cause, remedy }), { field: fields[name] });
 }
@@ -71,7 +82,7 @@ async function preview() {
 }
 
 async function startRun() {
-  const spec = readSpec();
+  const spec = await withFurtherSettings(readSpec());
   if (fields.model.isEmpty)
     throw lacking("model", "There is no model to run.", "Choose a file, or type a hub name.");
   if (!spec.runtimes.length)

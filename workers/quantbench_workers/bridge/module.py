@@ -37,7 +37,7 @@ class Bridge(torch.nn.Module):
     """Runs a prepared graph, or those of its `nodes` that the `outputs` need.
 
     A node that it has no torch code for runs in a session from `load`. No gradient passes
-    through such a node, and it is listed in `lacking`.
+    through such a node, and it is listed in `lacking`. `instead` has operators for single nodes.
     """
 
     def __init__(
@@ -47,6 +47,7 @@ class Bridge(torch.nn.Module):
         outputs: Sequence[str] | None = None,
         nodes: Sequence[ir.Node] | None = None,
         device: str = "cpu",
+        instead: Mapping[str, Operator] | None = None,
     ) -> None:
         super().__init__()
         self._model, self._load, self._device = model, load, device
@@ -54,7 +55,11 @@ class Bridge(torch.nn.Module):
         needed = leading_to(self._outputs, list(model.graph) if nodes is None else nodes)
         self.inputs = list(map(name_of, inputs_of(needed)))
         self.lacking: dict[str, str] = {}  # node: its operator, with what is unusual about it
-        self._program = _compiled(needed, self._outputs)
+        self.before_node: Callable[[str], None] = lambda _: None
+        self._program = [
+            step._replace(function=(instead or {}).get(name_of(step.node), step.function))
+            for step in _compiled(needed, self._outputs)
+        ]
         self._constants: dict[ir.Value, Tensor] = {}
         self._sessions: dict[ir.Node, Session] = {}
 
@@ -64,6 +69,7 @@ class Bridge(torch.nn.Module):
         """`weights` stand in for the constants that the graph has in those places."""
         values = dict(feeds)
         for step in self._program:
+            self.before_node(name_of(step.node))
             results = self._perform(step, values, (weights or {}).get(name_of(step.node), {}))
             values.update(zip(map(name_of, step.node.outputs), results, strict=False))
             for value in step.last_reader_of:

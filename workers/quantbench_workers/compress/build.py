@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from importlib.metadata import version
@@ -31,6 +31,7 @@ from quantbench_workers.compress.rig import Rig
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.data.uses import calibration_samples
 from quantbench_workers.device_lock import device_lock
+from quantbench_workers.devices import own_cards
 from quantbench_workers.graph.prepare import prepare
 from quantbench_workers.models.files import load_model
 from quantbench_workers.workspace import Workspace
@@ -87,13 +88,18 @@ class Builder:
             limits=_limits_for_searches(request),
             checkpoints=Checkpoints(workspace.new_folder()),
             tunes=any(step.tunes for step in steps),
+            gaudi=next(request.spec.sweep.options.targets("torch-hpu")).options,
         )
         self._rig = Rig(self._context.scratch)
 
     @contextmanager
     def holding_the_device(self) -> Iterator[None]:
         times_candidates = any(step.auto for step in self._steps)
-        with device_lock(self._workspace.lock_dir, exclusive=times_candidates):
+        folder = self._workspace.lock_dir
+        with ExitStack() as held:
+            held.enter_context(device_lock(folder, exclusive=times_candidates))  # on the CPU
+            for uuid in sorted(card.uuid for card in own_cards()):
+                held.enter_context(device_lock(folder, uuid, exclusive=False))
             yield
 
     def build(self) -> Built:
@@ -178,6 +184,8 @@ class Builder:
             any(step.auto for step in steps) and self._context.limits.model_dump(),
             any(step.tunes for step in steps) and find_spec("torch") and version("torch"),
             self._context.tunes,
+            [card.model for card in own_cards()[:1]],
+            any(step.tunes for step in steps) and self._context.gaudi,
             spec.seed,
         )
 

@@ -1,15 +1,17 @@
 """What a step may use, besides its Draft and its settings."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import onnx_ir as ir
 
 from quantbench.result import Limits
+from quantbench.targets import RuntimeOptions
 from quantbench_workers.compress.checkpoints import Checkpoints
 from quantbench_workers.data.samples import Samples
+from quantbench_workers.runtimes.base import Options
 
 _ONE_IN = 10  # samples is set aside to judge tuning
 _MOST_SET_ASIDE = 128
@@ -26,6 +28,9 @@ class Context:
     checkpoints: Checkpoints
     # Whether any step of the recipe tunes. Then no step may learn from the samples that judge it.
     tunes: bool
+    gaudi: Options = field(
+        default_factory=lambda: next(RuntimeOptions().targets("torch-hpu")).options
+    )
 
     @property
     def samples(self) -> Samples:

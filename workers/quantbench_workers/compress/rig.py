@@ -11,14 +11,20 @@ from quantbench.errors import Unsupported
 from quantbench.steps import Device
 from quantbench_workers import progress
 from quantbench_workers.arrays import Tensors
+from quantbench_workers.compress.own_device import inference_device
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.expose import expose
 from quantbench_workers.models.files import SMALL_TENSOR_BYTES, stored_tensors
 from quantbench_workers.runtimes.host import usable_cores
 from quantbench_workers.runtimes.onnxruntime_cpu import OPTIONS
-from quantbench_workers.runtimes.ort_session import CPU, Session
+from quantbench_workers.runtimes.ort_session import CPU, CUDA, MIGRAPHX, Providers, Session
 
-_PROVIDERS = {"cpu": CPU, "cuda": "CUDAExecutionProvider", "migraphx": "MIGraphXExecutionProvider"}
+_PROVIDERS: dict[Device, Providers] = {
+    "cpu": {CPU: {}},
+    # Each graph runs only briefly, and its results stand for float32's.
+    "cuda": {CUDA: {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"}},
+    "migraphx": {MIGRAPHX: {}},
+}
 
 
 @dataclass(frozen=True)
@@ -37,10 +43,10 @@ class Rig:
         self._move_weights(model, f"{name}.bin")
         ir.save(model, self.folder / f"{name}.onnx")
         try:
-            provider = _PROVIDERS[self.device]
+            providers = _PROVIDERS[inference_device(self.device)]
             path = self.folder / f"{name}.onnx"
             options = OPTIONS | {"session.disable_quant_qdq": str(int(self.literal))}
-            return Session(path, usable_cores(), options, provider, profile_into)
+            return Session(path, usable_cores(), options, providers, profile_into)
         finally:
             for file in self.folder.glob(f"{name}.*"):
                 file.unlink()

@@ -82,10 +82,16 @@ def as_input(picture: Image.Image, plan: PicturePlan) -> Array:
     return values if plan.layout == "nchw" else values.transpose(1, 2, 0)
 
 
-def thumbnail(picture: Image.Image) -> str:
+def thumbnail(picture: Image.Image, side: int = _THUMBNAIL_SIDE, quality: int = 75) -> str:
     saved = io.BytesIO()
-    ImageOps.contain(picture, (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE)).save(saved, "JPEG")
+    ImageOps.contain(picture, (side, side)).save(saved, "JPEG", quality=quality)
     return base64.b64encode(saved.getvalue()).decode()
+
+
+def shown(made: Array) -> str:
+    """Of a picture that a pipeline made: rows of RGB from 0 to 1. Fine enough to compare by eye."""
+    values = (np.nan_to_num(made).clip(0, 1) * 255).round().astype(np.uint8)
+    return thumbnail(Image.fromarray(values), side=256, quality=90)
 
 
 def _opened(content: bytes, name: str) -> Image.Image:

@@ -3,6 +3,7 @@
 from quantbench.jobs.request import RANDOM_SAMPLES, RunRequest
 from quantbench.sources import TOKENIZER, Dataset
 from quantbench.store import Store
+from quantbench_workers.data.prompts import prompt_samples
 from quantbench_workers.data.random_inputs import random_samples
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.data.sources import Source
@@ -24,6 +25,8 @@ def open_samples(
 ) -> Samples:
     """Give the whole data set or, for None, random inputs, which differ with `salt`."""
     model, folder = request.model.summary, workspace.new_folder()
+    if request.workload == "generation":
+        return prompt_samples(model, request.generation, request.spec.seed, folder / "data.npz")
     if dataset is None:
         return random_samples(model, RANDOM_SAMPLES, request.spec.seed + salt, folder / "data.npz")
     return stored_samples(dataset, request, workspace.store)
@@ -42,7 +45,7 @@ def stored_samples(dataset: Dataset, request: RunRequest, store: Store) -> Sampl
 
 def count_overlap(request: RunRequest, workspace: Workspace) -> int:
     """How many of the scored samples are also among those that calibrate."""
-    if not (request.scoring_source and request.spec.needs_calibration):
+    if not (request.scoring_source and request.needs_calibration):
         return 0
     calibrating = set(calibration_samples(request, workspace).fingerprints())
     return sum(each in calibrating for each in scoring_samples(request, workspace).fingerprints())

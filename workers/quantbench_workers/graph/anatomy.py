@@ -69,7 +69,7 @@ class Anatomy:
         if value is None or stored is None:
             return None, False
         integer = stored.dtype.is_integer() or "QuantizeLinear" in through
-        sparse = through.isdisjoint(["Transpose", "Reshape"]) and _is_two_of_four(layer, stored)
+        sparse = through.isdisjoint(["Transpose", "Reshape"]) and is_two_of_four(layer, stored)
         return "integer" if integer else "float", sparse
 
     def _is_constant(self, value: ir.Value) -> bool:
@@ -95,7 +95,7 @@ def why_unfolded(norm: ir.Node) -> str:
     return f"the runtime does not fold it into this {source.op_type}"
 
 
-def _is_two_of_four(layer: ir.Node, stored: ir.TensorProtocol) -> bool:
+def is_two_of_four(layer: ir.Node, stored: ir.TensorProtocol) -> bool:
     by_rows = "Conv" in layer.op_type or layer.attributes.get_int("transB")
     axis = 1 if by_rows and layer.op_type != "ConvTranspose" else 0
     weight = stored.numpy()

@@ -1,5 +1,7 @@
 """Bring any model into the plain shape that the compression steps expect."""
 
+from collections.abc import Callable
+
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
@@ -26,11 +28,20 @@ def flatten_and_name(model: ir.Model) -> None:
 
 
 def prepare(model: ir.Model) -> ir.Model:
+    return _rewritten(model, widen_half, fold_constants, simplify_gemm, fold_affine, fold_batchnorm)
+
+
+def prepare_to_run(model: ir.Model) -> ir.Model:
+    """For the bridge. Number formats stay, and fp32 gets the folding that its variants have had."""
+    return _rewritten(model, fold_constants, simplify_gemm, fold_affine, fold_batchnorm)
+
+
+def _rewritten(model: ir.Model, *rewrites: Callable[[ir.Model], object]) -> ir.Model:
     flatten_and_name(model)
     lift_constants(model)
     model = raise_opset(model, PER_CHANNEL_OPSET)
     lift_constants(model)  # the conversion turns attributes into Constant nodes
-    for rewrite in (widen_half, fold_constants, simplify_gemm, fold_affine, fold_batchnorm):
+    for rewrite in rewrites:
         rewrite(model)
         tidy(model)
     passes.IdentityEliminationPass()(model)

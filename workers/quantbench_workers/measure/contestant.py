@@ -10,14 +10,16 @@ from quantbench.evidence import Series, Turn
 from quantbench.result import Noise, Point
 from quantbench_workers.child import Child
 from quantbench_workers.data.samples import Samples
-from quantbench_workers.measure.hosted import HostedVariant, WarmedUp, start_host
-from quantbench_workers.runtimes.base import Runtime, Setup
+from quantbench_workers.devices.watch import Watch
+from quantbench_workers.measure.hosted import HostedVariant, WarmedUp
+from quantbench_workers.measure.venue import Subject, Venue
+from quantbench_workers.runtimes.base import Setup
 
 
 class Contestant:
-    def __init__(self, runtime: Runtime, files: Mapping[Point, Path], samples: Samples) -> None:
+    def __init__(self, venue: Venue, files: Mapping[Point, Subject], samples: Samples) -> None:
         """`files` holds the points to time it at, each with the file that can take it."""
-        self._runtime, self._files, self._samples = runtime, files, samples
+        self._venue, self._files, self._samples = venue, files, samples
         self._child: Child | None = None
         self._meant_for: tuple[Path, Setup] | None = None
         self._is_loaded = False
@@ -25,20 +27,23 @@ class Contestant:
         self._warmed_up: dict[Point, list[WarmedUp]] = {point: [] for point in files}
         self._loads: dict[Point, list[tuple[Turn, ...]]] = {point: [] for point in files}
         self._noise: dict[Point, list[Noise]] = {point: [] for point in files}
+        self._watches = {point: Watch(venue.cards[0]) for point in files if venue.cards}
         self.turns: list[Turn] = []  # since the last warm-up
+
+    @property
+    def shares_device(self) -> bool:
+        return self._venue.runtime.shares_device
 
     def runs_at(self, point: Point) -> bool:
         return point in self._files and point not in self._ended
 
     def start(self, point: Point) -> None:
         """Start a process, unless the present one suits the point too."""
-        wanted = (
-            self._files[point],
-            Setup(threads=point.threads or 1, concurrency=point.concurrency),
-        )
+        subject = self._files[point]
+        wanted = subject.path, self._venue.setup_at(point, subject, self._samples)
         if wanted != self._meant_for:
             self.unload()
-            self._child, self._meant_for = start_host(self._runtime), wanted
+            self._child, self._meant_for = self._venue.start_host(), wanted
 
     def wait_until_started(self, point: Point) -> None:
         with self._failing_alone(point):
@@ -49,16 +54,23 @@ class Contestant:
         self.turns = []
         with self._failing_alone(point):
             if self._child and self._meant_for:
+                if watch := self._watches.get(point):
+                    watch.before_loading()
                 if not self._is_loaded:
-                    self._child.host(HostedVariant, self._runtime, *self._meant_for, self._samples)
+                    runtime = self._venue.runtime
+                    self._child.host(HostedVariant, runtime, *self._meant_for, self._samples)
                     self._is_loaded = True
                 warmed_up = self._child.call_hosted(HostedVariant.warm_up, point, turn_seconds)
                 self._warmed_up[point].append(warmed_up)
+                if watch:
+                    watch.after_warming_up()
 
     def take_turn(self, point: Point, seconds: float) -> None:
         with self._failing_alone(point):
             if self._child and self.runs_at(point):
                 self.turns.append(self._child.call_hosted(HostedVariant.take_turn, seconds))
+                if watch := self._watches.get(point):
+                    watch.after_a_turn()
 
     def keep(self, point: Point, rounds: Collection[int]) -> None:
         """End this load's rounds at the point, and let those count."""
@@ -70,10 +82,11 @@ class Contestant:
             self._child.close()
         self._child, self._meant_for, self._is_loaded = None, None, False
 
-    def series(self, point: Point) -> Series:
+    def series(self, point: Point, other_processes: int | None = None) -> Series:
         if point in self._ended:
             return self._ended[point]
         warm_ups, loads, noise = self._warmed_up[point], self._loads[point], self._noise[point]
+        watch = self._watches.get(point)
         return Series(
             point=point,
             loads=tuple(loads),
@@ -82,6 +95,9 @@ class Contestant:
             load_ms=statistics.median(each.load_ms for each in warm_ups),
             first_call_ms=statistics.median(each.first_call_ms for each in warm_ups),
             peak_memory_bytes=min(each.peak_memory_bytes for each in warm_ups),
+            transfers_ms=warm_ups[-1].transfers_ms,
+            observed=warm_ups[-1].observed,
+            device_state=watch.state(other_processes) if watch else None,
             noise=Noise(
                 other_cores=max(statistics.fmean(each.other_cores for each in noise), 0),
                 waiting=statistics.fmean(each.waiting for each in noise),

@@ -1,8 +1,10 @@
 """Export a variant for a target, score it there, and find a file for each point of the sweep."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from quantbench.errors import Crashed, QuantbenchError
@@ -13,11 +15,15 @@ from quantbench.sources import Manifest
 from quantbench.spec import Variant
 from quantbench.steps import BASELINE
 from quantbench_workers import progress
+from quantbench_workers.arrays import Tensors
 from quantbench_workers.child import Child, Helper
 from quantbench_workers.compress.files import file_as_brought, file_from_draft
 from quantbench_workers.data.samples import Samples
-from quantbench_workers.measure.hosted import HostedVariant, start_host
-from quantbench_workers.runtimes.base import Available, Runtime, Setup
+from quantbench_workers.measure.hosted import HostedVariant
+from quantbench_workers.measure.venue import Subject, Venue
+from quantbench_workers.models.companions import CONFIG
+from quantbench_workers.runtimes import RUNTIMES
+from quantbench_workers.runtimes.base import Available
 from quantbench_workers.runtimes.host import usable_cores
 from quantbench_workers.workspace import Workspace
 
@@ -25,7 +31,7 @@ from quantbench_workers.workspace import Workspace
 @dataclass(frozen=True)
 class Examined:
     observed: Observed
-    files: dict[Point, Path]  # for the points at which it can be timed
+    files: dict[Point, Subject]  # for the points at which it can be timed
     why_untimed: str | None  # at the others
 
 
@@ -34,29 +40,28 @@ class Examiner:
 
     def __init__(
         self,
-        runtime: Runtime,
+        venue: Venue,
         found: Available,
         request: RunRequest,
         samples: Samples,
         workspace: Workspace,
         helper: Helper,
     ) -> None:
-        self._runtime, self._found, self._request = runtime, found, request
+        self._venue, self._found, self._request = venue, found, request
         self._samples, self._workspace, self._helper = samples, workspace, helper
         self._reference = workspace.new_folder() / "outputs"
         self._of_baseline: FixedBatch | None = None
         self._scores: dict[str, Score] = {}  # by file
 
     def examine(self, variant: Variant, built: Built | None, points: Collection[Point]) -> Examined:
+        """The variant's own file."""
         form, name, at = self._found.form, variant.name, (self._workspace, self._helper)
         if built:
             progress.report(f"Exporting {name}")
             file = file_from_draft(built.draft, form, *at)
         else:
             file = file_as_brought(self._request.brought.get(name, self._request.model), *at)
-        path = self._checkout(file.manifest)
-        own_size = self._samples.feeding.natural_batch
-        others_asked = any(point.batch_size != own_size for point in points)
+        subject = Subject(self._checkout(file.manifest))
         earlier = tuple(self._score_step(name, each) for each in (built.earlier if built else ()))
         observed = Observed(file=file.manifest, size_bytes=file.size_bytes, earlier_scores=earlier)
         if built and built.float_format not in (None, *form.float_formats):
@@ -66,22 +71,73 @@ class Examiner:
             )
             score = self._score_draft(name, built.draft)
             return Examined(observed.model_copy(update={"score": score}), {}, why)
-        with self._hosting(path) as child:
-            score = self._scores[str(file.manifest)] = self._score(name, child)
-            takes_any_batch = others_asked and _takes_any_batch(child)
+        score, takes_any_batch = self._try(name, subject, points)
+        self._scores[str(file.manifest)] = score
         observed = observed.model_copy(update={"score": score})
         if (exact := self._found.against_saturation) and self._may_saturate(variant):
-            with suppress(QuantbenchError), self._hosting(path, exact) as child:  # only a diagnosis
+            with suppress(QuantbenchError), self._hosting(subject, exact) as child:  # a diagnosis
                 retrial = Retrial(options=exact, score=self._score(name, child))
                 observed = observed.model_copy(update={"without_saturation": retrial})
-        files = {x: path for x in points if takes_any_batch or x.batch_size == own_size}
+        return self._for_each_point(name, subject, observed, points, takes_any_batch)
+
+    def examine_as_it_came(self, name: str, precision: str, points: Collection[Point]) -> Examined:
+        """The model itself, which the runtime gives that precision. No file stands for that."""
+        model, observed = self._request.model, Observed()
+        if name == BASELINE and model.summary.kind != "diffusers":
+            file = file_as_brought(model, self._workspace, self._helper)
+            observed = Observed(file=file.manifest, size_bytes=file.size_bytes)
+        subject = Subject(self._source, model.summary.kind, precision)
+        score, takes_any_batch = self._try(name, subject, points)
+        observed = observed.model_copy(update={"score": score})
+        return self._for_each_point(name, subject, observed, points, takes_any_batch)
+
+    @cached_property
+    def _source(self) -> Path:
+        manifest = self._request.model.manifest
+        if self._request.model.summary.kind == "transformers":
+            manifest = Manifest(entry=CONFIG, files=manifest.companions)
+        return self._checkout(manifest)
+
+    def _try(self, name: str, subject: Subject, points: Collection[Point]) -> tuple[Score, bool]:
+        """Its score, and whether it takes the other batch sizes that are asked for."""
+        own_size = self._samples.feeding.natural_batch
+        others_asked = any(point.batch_size != own_size for point in points)
+        with self._hosting(subject) as child:
+            score = self._score(name, child)
+            if not self._venue.runtime.fixes_shapes:
+                return score, others_asked and _takes_any_batch(child)
+        return score, others_asked and (subject.kind != "onnx" or self._model_takes_any_batch)
+
+    @cached_property
+    def _model_takes_any_batch(self) -> bool:
+        """By onnxruntime on the CPU, where another size does not cost another build."""
+        subject = Subject(self._checkout(self._request.model.manifest))
+        venue = Venue(RUNTIMES["onnxruntime-cpu"])
+        with suppress(QuantbenchError), self._hosting(subject, venue=venue) as child:
+            return _takes_any_batch(child)
+        return not self._samples.feeding.fixed_batch
+
+    def _for_each_point(
+        self,
+        name: str,
+        subject: Subject,
+        observed: Observed,
+        points: Collection[Point],
+        takes_any_batch: bool,
+    ) -> Examined:
+        own_size = self._samples.feeding.natural_batch
+        files = {x: subject for x in points if takes_any_batch or x.batch_size == own_size}
         if len(files) == len(points):
             return Examined(observed, files, None)
-        fixed = self._free_the_batch(name, path)
+        fixed = self._of_baseline if observed.file is None else None
+        if fixed is None:
+            fixed = self._free_the_batch(name, subject.path)
+            observed = observed.model_copy(update={"fixed_batch": fixed})
         if fixed.copy_file:
-            files = dict.fromkeys(points, self._checkout(fixed.copy_file)) | files
+            copy = subject._replace(path=self._checkout(fixed.copy_file))
+            files = dict.fromkeys(points, copy) | files
         why = f"It only takes a batch of {own_size}, and {fixed.obstacle}."
-        return Examined(observed.model_copy(update={"fixed_batch": fixed}), files, why)
+        return Examined(observed, files, why)
 
     def _score_step(self, name: str, draft: Manifest) -> Score | None:
         with suppress(QuantbenchError):  # the variant itself may still be sound
@@ -93,7 +149,7 @@ class Examiner:
         form = self._found.form.emulating()
         file = file_from_draft(draft, form, self._workspace, self._helper).manifest
         if str(file) not in self._scores:
-            with self._hosting(self._checkout(file)) as child:
+            with self._hosting(Subject(self._checkout(file))) as child:
                 self._scores[str(file)] = self._score(name, child)
         return self._scores[str(file)]
 
@@ -109,11 +165,19 @@ class Examiner:
         return self._workspace.store.checkout(manifest, self._workspace.new_folder())
 
     @contextmanager
-    def _hosting(self, path: Path, options: Mapping[str, str] | None = None) -> Iterator[Child]:
-        setup = Setup(threads=usable_cores(), options=dict(options or {}))
-        with start_host(self._runtime) as child:
-            child.host(HostedVariant, self._runtime, path, setup, self._samples)
+    def _hosting(
+        self, subject: Subject, config: Mapping[str, str] | None = None, venue: Venue | None = None
+    ) -> Iterator[Child]:
+        venue = venue or self._venue
+        setup = replace(venue.setup(subject, usable_cores(), self._calls), config=config or {})
+        with venue.start_host() as child:
+            child.host(HostedVariant, venue.runtime, subject.path, setup, self._samples)
             yield child
+
+    def _calls(self) -> Iterable[Tensors]:
+        """Enough of them to tell the range of shapes."""
+        sizes_differ = any(None in (array.shape or ()) for array in self._samples.data.arrays)
+        return (each.feeds for each in islice(self._samples.batches(), None if sizes_differ else 1))
 
     def _score(self, name: str, child: Child) -> Score:
         how = HostedVariant.record_outputs if name == BASELINE else HostedVariant.compare_outputs

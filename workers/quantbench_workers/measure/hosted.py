@@ -5,22 +5,22 @@ import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from itertools import cycle
 from pathlib import Path
 
 import numpy as np
+import psutil
+from pydantic import JsonValue
 
 from quantbench.errors import Unsupported
 from quantbench.evidence import Score, Turn
 from quantbench.record import Record
-from quantbench.result import Point
+from quantbench.result import Point, Transfers
 from quantbench_workers import progress
-from quantbench_workers.arrays import Tensors
-from quantbench_workers.child import Child
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.measure import vitals
 from quantbench_workers.measure.scoring import Tally
-from quantbench_workers.runtimes.base import Runtime, Setup, seconds_for_a_call
+from quantbench_workers.runtimes.accelerated import Accelerated
+from quantbench_workers.runtimes.base import Runtime, Setup, Staged
 
 _MOST_CALLS_KEPT = 100  # of a turn; it bounds the raw timings of a very small model
 _STILL_FALLING = 0.98
@@ -33,11 +33,8 @@ class WarmedUp(Record):
     load_ms: float
     first_call_ms: float
     peak_memory_bytes: int
-
-
-def start_host(runtime: Runtime) -> Child:
-    """A child for a HostedVariant. The vendor's library is no part of the load time."""
-    return Child(imports=[__name__, runtime.library])
+    transfers_ms: Transfers | None = None
+    observed: dict[str, JsonValue] = {}
 
 
 class HostedVariant:
@@ -49,12 +46,15 @@ class HostedVariant:
         self._load_ms = (time.perf_counter() - started) * 1e3
         self._setup, self._samples = setup, samples
         self._callers = ThreadPoolExecutor(setup.concurrency)
-        self._batches: list[Tensors] = []
+        self._staged: list[Staged] = []
+        self._ranks: list[psutil.Process] = []
+        # An accelerator's driver maps far more than it uses.
+        self._may_limit_memory = not isinstance(runtime, Accelerated)
         self._last_call_seconds = 0.0
 
     def record_outputs(self, reference: Path, stage: str) -> Score:
         """Write this variant's outputs for the others to be compared with, and score it."""
-        tally, known = Tally(self._samples.judging), [x.name for x in self._samples.model.outputs]
+        tally, known = self._new_tally(), [x.name for x in self._samples.model.outputs]
         with reference.open("wb") as file:
             for batch in progress.track(stage, self._samples.batches(), self._samples.calls):
                 given = self._engine.run(batch.feeds)
@@ -66,7 +66,7 @@ class HostedVariant:
         return tally.score(self._samples.count)
 
     def compare_outputs(self, reference: Path, stage: str) -> Score:
-        tally = Tally(self._samples.judging)
+        tally = self._new_tally()
         with reference.open("rb") as file:
             for batch in progress.track(stage, self._samples.batches(), self._samples.calls):
                 wanted = {str(name): np.load(file) for name in np.load(file)}
@@ -86,10 +86,11 @@ class HostedVariant:
 
     def warm_up(self, point: Point, turn_seconds: float) -> WarmedUp:
         """Call it until two turns in a row have brought no more gain."""
-        vitals.keep_within_free_memory()
-        self._batches = self._samples.for_timing(point.batch_size, point.axes)
+        if self._may_limit_memory:
+            vitals.keep_within_free_memory()
+        self._staged, batches = [], self._samples.for_timing(point.batch_size, point.axes)
         started = time.perf_counter()
-        outputs = self._engine.run(self._batches[0])
+        outputs = self._engine.run(batches[0])
         first_call_ms = (time.perf_counter() - started) * 1e3
         output_shapes = {
             each.name: outputs[each.name].shape
@@ -97,6 +98,10 @@ class HostedVariant:
             if each.name in outputs
         }
         del outputs
+        self._staged = [self._engine.stage(batches) for _ in range(self._setup.concurrency)]
+        if self._setup.workload == "training":  # `run` was only the forward pass
+            first_call_ms = self._staged[0].seconds() * 1e3
+            self._ranks = psutil.Process().children()
         best, steady_turns = first_call_ms / 1e3, 0
         for _ in range(_MOST_WARM_UP_TURNS):
             self._last_call_seconds = statistics.median(self._streams(turn_seconds))
@@ -108,37 +113,42 @@ class HostedVariant:
             if steady_turns == 2 or (steady_turns and best > turn_seconds):
                 break
         return WarmedUp(
-            shapes={name: array.shape for name, array in self._batches[0].items()},
+            shapes={name: array.shape for name, array in batches[0].items()},
             output_shapes=output_shapes,
             load_ms=self._load_ms,
             first_call_ms=first_call_ms,
             peak_memory_bytes=max(vitals.peak_bytes() - self._resident_before, 0),
+            transfers_ms=self._staged[0].transfers_ms,
+            observed=self._engine.observed(),
         )
 
     def take_turn(self, seconds: float) -> Turn:
         # The previous variant has pushed this one out of the processor's caches.
         if self._last_call_seconds < seconds:
-            self._stream(seconds / 10)
-        before, started = vitals.Clocks.read(), time.perf_counter()
+            _stream(self._staged[0], seconds / 10)
+        before, started = vitals.Clocks.read(self._ranks), time.perf_counter()
         calls = self._streams(seconds)
         elapsed = time.perf_counter() - started
         kept = calls[:: math.ceil(len(calls) / _MOST_CALLS_KEPT)]
         return Turn(
             calls_ms=tuple(float(f"{call * 1e3:.5g}") for call in kept),
             calls_per_second=len(calls) / elapsed,
-            noise=vitals.Clocks.read().noise_since(before, self._setup.all_threads),
+            noise=vitals.Clocks.read(self._ranks).noise_since(before, self._setup.all_threads),
         )
 
+    def _new_tally(self) -> Tally:
+        return Tally(self._samples.judging, keeps_pictures=self._setup.workload == "generation")
+
     def _streams(self, seconds: float) -> list[float]:
-        if self._setup.concurrency == 1:
-            return self._stream(seconds)
-        streams = self._callers.map(self._stream, [seconds] * self._setup.concurrency)
+        if len(self._staged) == 1:
+            return _stream(self._staged[0], seconds)
+        streams = self._callers.map(_stream, self._staged, [seconds] * len(self._staged))
         return [call for stream in streams for call in stream]
 
-    def _stream(self, seconds: float) -> list[float]:
-        deadline = time.perf_counter() + seconds
-        batches = cycle(self._batches)
-        calls = [seconds_for_a_call(self._engine, next(batches))]
-        while time.perf_counter() < deadline:
-            calls.append(seconds_for_a_call(self._engine, next(batches)))
-        return calls
+
+def _stream(staged: Staged, seconds: float) -> list[float]:
+    deadline = time.perf_counter() + seconds
+    calls = [staged.seconds()]
+    while time.perf_counter() < deadline:
+        calls.append(staged.seconds())
+    return calls

@@ -4,28 +4,34 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
 
 from quantbench.evidence import BatchScan
+from quantbench.kernels import BEFORE_ANY_LAYER, Executed, profile_without_a_file
 from quantbench.result import Kernel, LayerTime, Point, Profile, Work
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.anatomy import Anatomy, is_layer, why_unfolded
 from quantbench_workers.graph.editing import name_of
 from quantbench_workers.graph.prepare import flatten_and_name
 from quantbench_workers.models.files import load_model, save_model
-from quantbench_workers.runtimes.base import Executed, Runtime, Setup, seconds_for_a_call
+from quantbench_workers.runtimes.base import Runtime, Setup, seconds_for_a_call
 
-BEFORE_ANY_LAYER = "(before the first layer)"
 _RENAMED = re.compile("(_MatMul)?_quant$")  # by onnxruntime's quantizer
+_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 _LARGEST_SCANNED = 1024
 _LONG_CALL_MS = 20
 
 
 def profile_file(
-    runtime: Runtime, path: Path, point: Point, samples: Samples, scratch: Path
+    runtime: Runtime, path: Path, setup: Setup, point: Point, samples: Samples, scratch: Path
 ) -> Profile:
+    [feeds] = samples.for_timing(point.batch_size, point.axes, most=1)
+    setup = replace(setup, concurrency=1)
+    if setup.kind != "onnx":
+        return profile_without_a_file(runtime.profile(path, setup, feeds), point)
     model = load_model(path)
     names = [node.name for node in model.graph.all_nodes()]
     flatten_and_name(model)
@@ -34,8 +40,7 @@ def profile_file(
     ):
         path = scratch / "named.onnx"
         save_model(model, path, "named.weights")
-    [feeds] = samples.for_timing(point.batch_size, point.axes, most=1)
-    return by_layer(runtime.profile(path, Setup(threads=point.threads or 1), feeds), model, point)
+    return by_layer(runtime.profile(path, setup, feeds), model, point)
 
 
 def by_layer(executed: Sequence[Executed], model: ir.Model, point: Point) -> Profile:
@@ -55,16 +60,7 @@ def by_layer(executed: Sequence[Executed], model: ir.Model, point: Point) -> Pro
         norm = next((x for x in nodes if x.op_type == "BatchNormalization"), None)
         if norm and work == "other":
             node, batch_norms[name_of(norm)] = norm, why_unfolded(norm)
-        kernels[layer].append(
-            Kernel(
-                operator=each.operator,
-                node=node.name if node else None,
-                work=work,
-                precision=each.precision,
-                device=each.device,
-                ms=each.ms,
-            )
-        )
+        kernels[layer].append(each.as_kernel(node.name if node else None, work))
     layers = []
     for layer in [None, *model.graph.all_nodes()]:
         if layer in kernels:
@@ -78,17 +74,22 @@ def by_layer(executed: Sequence[Executed], model: ir.Model, point: Point) -> Pro
 
 def _work(executed: Executed, node: ir.Node | None, anatomy: Anatomy) -> Work:
     if executed.role == "product":
-        return "integer" if executed.precision == "int8" else "float"
+        return executed.work
     changes_layout = executed.operator == "Transpose" and not (node and node.op_type == "Transpose")
-    if executed.role == "conversion" or changes_layout or (node and anatomy.prepares_weights(node)):
+    # torch computes these in several steps, none of which is named for it.
+    is_quantizer = node and node.op_type in _QUANTIZERS and executed.operator.islower()
+    prepares = node and anatomy.prepares_weights(node)
+    if executed.role == "conversion" or changes_layout or is_quantizer or prepares:
         return "conversion"
     return "other"
 
 
-def scan_batch_sizes(runtime: Runtime, path: Path, start: Point, samples: Samples) -> BatchScan:
+def scan_batch_sizes(
+    runtime: Runtime, path: Path, setup: Setup, start: Point, samples: Samples
+) -> BatchScan:
     """Milliseconds a call, doubling the batch until calls are long. Only a rough guide."""
     scan, size = {}, start.batch_size
-    with runtime.load(path, Setup(threads=start.threads or 1)) as engine:
+    with runtime.load(path, replace(setup, concurrency=1)) as engine:
         while size <= _LARGEST_SCANNED:
             [feeds] = samples.for_timing(size, start.axes, most=1)
             calls: list[float] = []

@@ -12,11 +12,15 @@ from quantbench_workers.measure.classes import ClassTally
 from quantbench_workers.measure.noise import OutputNoise
 from quantbench_workers.measure.quantities import EmbeddingTally, RegressionTally
 
+PICTURES_KEPT = 8
+
 
 class Tally:
     """Running sums, so that memory does not grow with the samples."""
 
-    def __init__(self, judging: Judging) -> None:
+    def __init__(self, judging: Judging, *, keeps_pictures: bool = False) -> None:
+        self._room_for_pictures = PICTURES_KEPT if keeps_pictures else 0
+        self._pictures: list[str] = []
         self._judging = judging
         self._classes = ClassTally(judging.threshold)
         by_task: dict[str, ClassTally | RegressionTally | EmbeddingTally] = {
@@ -31,6 +35,10 @@ class Tally:
     def add(self, batch: Batch, reference: Tensors, outputs: Tensors) -> None:
         self._classes.counts["samples"] += batch.size
         pairs = list(_pairs(batch, reference, outputs))
+        if len(self._pictures) < self._room_for_pictures:
+            from quantbench_workers.data.pictures import shown  # only then is Pillow loaded
+
+            self._pictures += map(shown, pairs[0][2])
         for name, wanted, got in pairs:
             if wanted.dtype.kind == "f":
                 self._add_error(name, wanted, got)
@@ -57,6 +65,7 @@ class Tally:
             figures=self._task.figures() if self._task else {},
             outputs_db={name: each.sqnr_db for name, each in self._noises.items()},
             changed=tuple(self._classes.changed),
+            pictures=tuple(self._pictures),
             **counts,
         )
 

@@ -3,6 +3,8 @@
 import statistics
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
 from quantbench.analysis.profiles import worth_explaining
 from quantbench.analysis.speed import measurement_of
@@ -10,19 +12,22 @@ from quantbench.errors import QuantbenchError, Unsupported
 from quantbench.evidence import BatchScan, Built, Measured, Observed, Series
 from quantbench.jobs.graph import Job, Outcome
 from quantbench.jobs.request import RunRequest
-from quantbench.result import Point, Profile
+from quantbench.result import Point, Profile, Sample
 from quantbench.spec import Variant
 from quantbench.steps import BASELINE
+from quantbench.targets import PlannedTarget, is_torch
 from quantbench_workers import progress
 from quantbench_workers.child import Helper
 from quantbench_workers.data.uses import count_overlap, scoring_samples
-from quantbench_workers.device_lock import device_lock
+from quantbench_workers.device_lock import holding
+from quantbench_workers.devices import gauges_of
 from quantbench_workers.measure.contestant import Contestant
 from quantbench_workers.measure.examine import Examined, Examiner
 from quantbench_workers.measure.profiling import profile_file, scan_batch_sizes
+from quantbench_workers.measure.scoring import PICTURES_KEPT
 from quantbench_workers.measure.timing import time_variants
+from quantbench_workers.measure.venue import Venue, venue_for
 from quantbench_workers.runtimes import RUNTIMES, Available, Unavailable, probe
-from quantbench_workers.runtimes.base import Runtime
 from quantbench_workers.runtimes.host import usable_cores
 from quantbench_workers.workspace import Workspace
 
@@ -30,41 +35,77 @@ _SHORT_CALL_MS = 2.0  # in a longer one, a fixed cost of the runtime cannot be t
 
 
 def measure_target(
-    runtime_name: str, request: RunRequest, outcomes: Mapping[str, Outcome], workspace: Workspace
+    label: str, request: RunRequest, outcomes: Mapping[str, Outcome], workspace: Workspace
 ) -> Measured:
-    with Helper() as helper:
-        with device_lock(workspace.lock_dir, exclusive=False):
-            found = helper.call(probe, runtime_name)
+    planned = next(each for each in request.spec.targets if each.label == label)
+    if objection := request.objection_to(planned):
+        return Measured(unavailable=objection)
+    if planned.runtime not in RUNTIMES:
+        return Measured(unavailable=f"This version of quantbench cannot measure on {label}.")
+    venue = _venue_for(planned, request, workspace)
+    hold = partial(holding, workspace.lock_dir, [card.uuid for card in venue.cards])
+    with Helper(venue.env) as helper:
+        with hold(to_time=False), venue.briefly(helper) as prober:
+            found = prober.call(probe, planned.runtime)
         if isinstance(found, Unavailable):
             return Measured(unavailable=found.reason)
-        runtime, kind = RUNTIMES[runtime_name], request.model.summary.kind
-        if kind not in runtime.model_kinds:
-            return Measured(unavailable=f"{runtime_name} does not take {kind} models.")
-        with device_lock(workspace.lock_dir, exclusive=True):
-            variants = _Bench(runtime, request, workspace, helper).observe(found, outcomes)
-            changed = {
-                x.sample for each in variants.values() if each.score for x in each.score.changed
-            }
+        if 0 < len(venue.cards) < planned.devices:
+            return Measured(
+                unavailable=f"It needs {planned.devices} devices, and has {len(venue.cards)}."
+            )
+        with hold(to_time=True):
+            bench = _Bench(venue, request, workspace, helper, request.runs_files(planned))
+            variants = bench.observe(found, outcomes)
             samples, overlap = {}, 0
             with suppress(QuantbenchError):  # the variants' own failures say what is wrong
-                samples = scoring_samples(request, workspace).shown(changed)
+                samples = _samples_to_show(variants, request, workspace)
                 overlap = count_overlap(request, workspace)
+    is_off = planned.options.get("sparsity") == "disable"
     return Measured(
         device=found.device,
         form=found.form.name,
-        options=found.options,
-        environment=found.environment,
+        options={**found.options, **venue.common.options},
+        environment=found.environment | ({"sparse_kernels": False} if is_off else {}),
         variants=variants,
         samples=samples,
         also_calibrated=overlap,
     )
 
 
+def _venue_for(planned: PlannedTarget, request: RunRequest, workspace: Workspace) -> Venue:
+    if is_torch(planned.runtime):
+        options = planned.options | {"autocast": request.autocasts(planned)}
+        planned = planned.model_copy(update={"options": options})
+    venue = venue_for(planned, workspace)
+    common = replace(venue.common, workload=request.workload, generation=request.generation)
+    return replace(venue, common=common)
+
+
+def _samples_to_show(
+    variants: Mapping[str, Observed], request: RunRequest, workspace: Workspace
+) -> dict[int, Sample]:
+    if request.workload == "generation":
+        asked, seed = request.generation, request.spec.seed
+        return {
+            row: Sample(
+                name=f"seed {seed + row}", text=asked.prompts[row // asked.images_per_prompt]
+            )
+            for row in range(min(asked.images, PICTURES_KEPT))
+        }
+    changed = {x.sample for each in variants.values() if each.score for x in each.score.changed}
+    return scoring_samples(request, workspace).shown(changed)
+
+
 class _Bench:
     def __init__(
-        self, runtime: Runtime, request: RunRequest, workspace: Workspace, helper: Helper
+        self,
+        venue: Venue,
+        request: RunRequest,
+        workspace: Workspace,
+        helper: Helper,
+        runs_files: bool,
     ) -> None:
-        self._runtime, self._request = runtime, request
+        self._venue, self._request, self._runs_files = venue, request, runs_files
         self._workspace, self._helper = workspace, helper
         self._samples = scoring_samples(request, workspace)
         self._points = request.spec.sweep.points(usable_cores())
@@ -75,22 +116,30 @@ class _Bench:
             self._points += own.points(usable_cores())
 
     def observe(self, found: Available, outcomes: Mapping[str, Outcome]) -> dict[str, Observed]:
+        # Before ours start: in a container, their ids cannot be told from anyone else's.
+        others = gauges_of(self._venue.cards[0]).processes if self._venue.cards else None
         examiner = Examiner(
-            self._runtime, found, self._request, self._samples, self._workspace, self._helper
+            self._venue, found, self._request, self._samples, self._workspace, self._helper
         )
         examined: dict[str, Examined] = {}
         observed: dict[str, Observed] = {}
         for variant in self._request.spec.variants:
+            name, precision = variant.name, variant.plain_precision
             try:
                 if BASELINE in observed:
                     raise Unsupported(f"There is nothing to compare it with: {BASELINE} failed.")
-                built = _built(variant, outcomes)
-                examined[variant.name] = examiner.examine(variant, built, self._points)
+                if self._runs_files:
+                    built = _built(variant, outcomes)
+                    examined[name] = examiner.examine(variant, built, self._points)
+                elif precision:
+                    examined[name] = examiner.examine_as_it_came(name, precision, self._points)
+                else:
+                    observed[name] = Observed(status="skipped", reason=self._why_only_plain())
             except QuantbenchError as error:
-                observed[variant.name] = Observed(status="failed", reason=str(error))
+                observed[name] = Observed(status="failed", reason=str(error))
         if BASELINE not in examined:
             return observed
-        series = self._time(examined)
+        series = self._time(examined, others)
         for name, points in _worth_profiling(series).items():
             seen = {"series": series[name], "profiles": self._profile(name, examined[name], points)}
             observed[name] = examined[name].observed.model_copy(update=seen)
@@ -98,16 +147,23 @@ class _Bench:
         observed[BASELINE] = observed[BASELINE].model_copy(update={"scan": scan})
         return observed
 
-    def _time(self, examined: Mapping[str, Examined]) -> dict[str, tuple[Series, ...]]:
+    def _why_only_plain(self) -> str:
+        if self._request.workload == "inference":
+            return "Autocast gives only fp16 and bf16. Set autocast: false to run its own file."
+        return f"For {self._request.workload}, the variants are {BASELINE}, fp16 and bf16."
+
+    def _time(
+        self, examined: Mapping[str, Examined], other_processes: int | None
+    ) -> dict[str, tuple[Series, ...]]:
         spec = self._request.spec
         contestants = {
-            name: Contestant(self._runtime, each.files, self._samples)
+            name: Contestant(self._venue, each.files, self._samples)
             for name, each in examined.items()
         }
         time_variants(list(contestants.values()), self._points, spec.timing, spec.seed)
         return {
             name: tuple(
-                contestants[name].series(point)
+                contestants[name].series(point, other_processes)
                 if point in each.files
                 else Series(point=point, status="skipped", reason=each.why_untimed)
                 for point in self._points
@@ -116,29 +172,35 @@ class _Bench:
         }
 
     def _profile(self, name: str, examined: Examined, points: list[Point]) -> tuple[Profile, ...]:
-        progress.report(f"Profiling {name}")
-        profiles = []
-        for point in points:
-            file, scratch = examined.files[point], self._workspace.new_folder()
-            with suppress(QuantbenchError):  # the timings stand without it
-                profiles.append(
-                    self._helper.call(
-                        profile_file, self._runtime, file, point, self._samples, scratch
-                    )
-                )
+        profiles, runtime = [], self._venue.runtime
+        for point in points if runtime.has_profiler(self._venue.common) else ():
+            progress.report(f"Profiling {name}")
+            subject, scratch = examined.files[point], self._workspace.new_folder()
+            setup = self._venue.setup_at(point, subject, self._samples)
+            # The timings stand without it.
+            with suppress(QuantbenchError), self._venue.briefly(self._helper) as helper:
+                arguments = subject.path, setup, point, self._samples, scratch
+                profiles.append(helper.call(profile_file, runtime, *arguments))
         return tuple(profiles)
 
     def _scan(self, examined: Examined, series: tuple[Series, ...]) -> BatchScan | None:
-        timed = (each for each in series if each.status == "ok")
-        smallest = min(timed, key=lambda each: each.point.batch_size, default=None)
-        if smallest is None or statistics.median(smallest.loads[0][0].calls_ms) > _SHORT_CALL_MS:
+        timed = {
+            each.point: statistics.median(each.loads[0][0].calls_ms)
+            for each in series
+            if each.status == "ok"
+        }
+        if self._venue.runtime.fixes_shapes:
+            return BatchScan.of_sweep(timed.items())
+        smallest = min(timed, key=lambda point: point.batch_size, default=None)
+        if smallest is None or timed[smallest] > _SHORT_CALL_MS:
             return None
         own_size = self._samples.feeding.natural_batch
         # If the batch was freed, that copy is the file of every other size.
         file = examined.files[min(examined.files, key=lambda point: point.batch_size == own_size)]
+        setup = self._venue.setup_at(smallest, file, self._samples)
         with suppress(QuantbenchError):
             return self._helper.call(
-                scan_batch_sizes, self._runtime, file, smallest.point, self._samples
+                scan_batch_sizes, self._venue.runtime, file.path, setup, smallest, self._samples
             )
         return None
 
@@ -147,7 +209,7 @@ def _built(variant: Variant, outcomes: Mapping[str, Outcome]) -> Built | None:
     """None for a variant that needed no building."""
     if not variant.steps:
         return None
-    outcome = outcomes[Job(kind="build", subject=variant.name).key]
+    outcome = outcomes.get(Job(kind="build", subject=variant.name).key, Outcome())
     if not isinstance(outcome.output, Built):
         raise QuantbenchError(outcome.failure or "It was not built.")
     return outcome.output

@@ -38,7 +38,8 @@ def time_variants(
                     f"Timing {point.describe_size()}, load {load}", done, len(open_points)
                 )
                 started, runners = time.monotonic(), _runners(everyone, point)
-                _deal_rounds(runners, point, seconds_each, order)
+                deal = _deal_rounds if everyone[0].shares_device else _one_after_another
+                deal(runners, point, seconds_each, order)
                 spent[point] += (time.monotonic() - started) / max(len(runners), 1)
         finally:
             for contestant in everyone:
@@ -101,6 +102,22 @@ def _deal_rounds(
     counting = _rounds_that_count(_runners(runners, point), fewest=_FEWEST_ROUNDS)
     for contestant in _runners(runners, point):
         contestant.keep(point, counting)
+
+
+def _one_after_another(
+    runners: list[Contestant], point: Point, seconds_each: float, order: random.Random
+) -> None:
+    """For a device that one process holds at a time. Only the loads are then interleaved."""
+    turn_seconds = seconds_each / _FEWEST_ROUNDS
+    for contestant in order.sample(runners, len(runners)):
+        contestant.start(point)
+        contestant.wait_until_started(point)
+        contestant.warm_up(point, min(turn_seconds, _TURN_SECONDS))
+        for _ in range(_FEWEST_ROUNDS):
+            contestant.take_turn(point, turn_seconds)
+        if contestant.runs_at(point):
+            contestant.keep(point, range(_FEWEST_ROUNDS))
+        contestant.unload()
 
 
 def _rounds_that_count(runners: Sequence[Contestant], fewest: int) -> list[int]:

@@ -3,6 +3,7 @@
 import resource
 import sys
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -49,12 +50,14 @@ class Clocks(NamedTuple):
     stolen: float  # from all cores together
 
     @classmethod
-    def read(cls) -> Self:
+    def read(cls, helpers: Iterable[psutil.Process] = ()) -> Self:
+        """`helpers` share this process's work, and so are not among the others."""
+        own = time.process_time() + sum(sum(each.cpu_times()[:2]) for each in helpers)
         system = psutil.cpu_times()
         throttled = _number(CGROUP / "cpu.stat", "throttled_usec") / 1e6
         return cls(
             wall=time.perf_counter(),
-            others=system.user + system.nice + system.system - time.process_time(),
+            others=system.user + system.nice + system.system - own,
             waiting=_waiting_seconds(),
             stolen=(getattr(system, "steal", 0) + throttled),
         )

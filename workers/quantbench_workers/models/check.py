@@ -10,6 +10,7 @@ from quantbench_workers.archives import Files, files_of, is_collection
 from quantbench_workers.file_kinds import TO_SAFETENSORS, checked_kind
 from quantbench_workers.models.companions import CONFIG, with_companions
 from quantbench_workers.models.onnx_file import EXPORT, inspect_onnx
+from quantbench_workers.models.pipelines import INDEX, inspect_pipeline
 
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 
@@ -23,6 +24,8 @@ def inspect_model(path: Path, filename: str, scratch: Path) -> Inspected[ModelSu
 
 def inspect_model_files(files: Files, filename: str, scratch: Path) -> Inspected[ModelSummary]:
     scratch.mkdir(parents=True, exist_ok=True)
+    if INDEX in files:
+        return inspect_pipeline(files, filename, scratch)
     graphs = [name for name in files if name.lower().endswith(".onnx")]
     has_weights = any(name.endswith(".safetensors") and "/" not in name for name in files)
     # An export in a folder of its own may be any of the model's quantized copies.

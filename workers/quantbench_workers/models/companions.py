@@ -11,6 +11,9 @@ from quantbench_workers.archives import Files
 
 CONFIG = "config.json"
 PROCESSOR = "preprocessor_config.json"
+_RISKY = re.compile(
+    r".*_files?|auto_map|transformers_weights|.*_implementation|vocab|merges|init_inputs"
+)
 _USUAL_MAX_LENGTH = 512
 _NO_LIMIT = 100_000  # a tokenizer without one states a huge number
 _INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}  # Pillow's numbers
@@ -23,6 +26,17 @@ def settings_in(files: Files, name: str) -> Any:
         return json.loads(files[name].read_bytes()) if name in files else {}
     except (ValueError, RecursionError) as error:
         raise BadModel(f"The model's {name} is not JSON: {error}.", "Copy it again.") from error
+
+
+def without_risky_keys(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those that could have a library open another file, or fetch code."""
+    return {key: value for key, value in settings.items() if not _RISKY.fullmatch(key)}
+
+
+def refuse_other_files(files: Files, tokenizer: str, filename: str) -> None:
+    tokens = settings_in(files, tokenizer).get("model", {})
+    if any(isinstance(tokens.get(key), str) for key in ("vocab", "merges")):
+        raise BadModel(f"The {tokenizer} of '{filename}' names another file.", "Save it again.")
 
 
 def with_companions(found: Inspected[ModelSummary], files: Files) -> Inspected[ModelSummary]:

@@ -4,6 +4,7 @@ import inspect
 import io
 import json
 import re
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -26,8 +27,10 @@ from quantbench_workers.models.companions import (
     CONFIG,
     PROCESSOR,
     pictures_of,
+    refuse_other_files,
     settings_in,
     with_companions,
+    without_risky_keys,
 )
 from quantbench_workers.models.hub import SOURCE_FILE
 from quantbench_workers.models.onnx_file import inspect_onnx
@@ -37,6 +40,7 @@ with needing("hub", "A transformers model"):
     import transformers
 
 _EXPORT_IT = "Export it to ONNX yourself, as with quantbench.export_module, and bring that file."
+_DTYPE = "torch_dtype" if transformers.__version__.startswith("4.") else "dtype"  # Gaudi pins 4
 _HEADS = ("Classification", "ForQuestionAnswering")
 _INDEX = "model.safetensors.index.json"
 _ONLY_THESE_FILES: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
@@ -71,6 +75,14 @@ def inspect_transformers(files: Files, filename: str, scratch: Path) -> Inspecte
     return found.model_copy(update={"summary": summary, "companions": source})
 
 
+def load_encoder(stored: Path, input_names: list[str]) -> torch.nn.Module:
+    """From a folder with the source that was kept beside an export, with its usual attention."""
+    source = {str(x.relative_to(stored)): x for x in stored.rglob("*") if x.is_file()}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = _harmless_copy(source, "the model", Path(scratch, "source"))
+        return _Encoder(_load(folder, "the model", attention=None), input_names, source)
+
+
 def _harmless_copy(source: Files, filename: str, folder: Path) -> Path:
     """A folder of the known kinds of file, with no setting that names other files or code."""
     config = settings_in(source, CONFIG)
@@ -90,25 +102,17 @@ def _harmless_copy(source: Files, filename: str, folder: Path) -> Path:
         raise BadModel(
             f"'{filename}' lacks the weights {listed(absent)}.", "Add them as safetensors."
         )
-    tokens = settings_in(source, TOKENIZER).get("model", {})
-    if any(isinstance(tokens.get(key), str) for key in ("vocab", "merges")):
-        raise BadModel(f"The {TOKENIZER} of '{filename}' names another file.", "Save it again.")
+    refuse_other_files(source, TOKENIZER, filename)
     folder.mkdir(parents=True)
     for name, path in source.items():
         if name in (CONFIG, "tokenizer_config.json", "special_tokens_map.json"):
-            risky = re.compile(
-                r".*_files?|auto_map|transformers_weights|.*_implementation|vocab|merges|init_inputs"
-            )
-            kept = {
-                key: x for key, x in settings_in(source, name).items() if not risky.fullmatch(key)
-            }
-            (folder / name).write_text(json.dumps(kept))
+            (folder / name).write_text(json.dumps(without_risky_keys(settings_in(source, name))))
         elif "/" not in name:
             (folder / name).symlink_to(path.absolute())
     return folder
 
 
-def _load(folder: Path, filename: str) -> Any:
+def _load(folder: Path, filename: str, attention: str | None = "eager") -> Any:
     try:
         config = transformers.AutoConfig.from_pretrained(folder, **_ONLY_THESE_FILES)
         architecture = (config.architectures or [""])[0]
@@ -121,8 +125,8 @@ def _load(folder: Path, filename: str) -> Any:
         model, loaded = kind.from_pretrained(
             folder,
             use_safetensors=True,
-            dtype=torch.float32,
-            attn_implementation="eager",
+            **{_DTYPE: torch.float32},
+            attn_implementation=attention,
             output_loading_info=True,
             **_ONLY_THESE_FILES,
         )

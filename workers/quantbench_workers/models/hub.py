@@ -1,7 +1,10 @@
 """Download a model from the Hugging Face hub."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from quantbench.errors import BadModel, TooLarge, suggest
 from quantbench.hub import HubReference
@@ -11,6 +14,7 @@ from quantbench_workers.archives import MAX_UNPACKED_BYTES
 from quantbench_workers.extras import needing
 from quantbench_workers.models.check import inspect_model_files, only_graph, why_no_model
 from quantbench_workers.models.companions import CONFIG
+from quantbench_workers.models.pipelines import INDEX, pipeline_files
 
 # Settings, vocabularies and safetensors: nothing that can hold code, or names another model.
 SOURCE_FILE = re.compile(r"(?!adapter_)[^/]+\.(json|txt|model|safetensors)|\d+_\w+/config\.json")
@@ -18,10 +22,7 @@ SOURCE_FILE = re.compile(r"(?!adapter_)[^/]+\.(json|txt|model|safetensors)|\d+_\
 
 def inspect_hub_model(reference: str, scratch: Path) -> Inspected[ModelSummary]:
     named = HubReference.parse(reference)
-    with needing("hub", "The hub"):
-        import huggingface_hub
-        from huggingface_hub import errors
-    try:
+    with _asking_the_hub(reference) as huggingface_hub:
         info = huggingface_hub.model_info(
             named.repository, revision=named.revision, files_metadata=True
         )
@@ -35,24 +36,43 @@ def inspect_hub_model(reference: str, scratch: Path) -> Inspected[ModelSummary]:
             name: Path(huggingface_hub.hf_hub_download(named.repository, name, revision=info.sha))
             for name in progress.track("Downloading", wanted, len(wanted))
         }
+    found = inspect_model_files(files, reference, scratch)
+    origin = Origin(repository=named.repository, revision=info.sha or named.revision or "main")
+    return found.model_copy(update={"summary": found.summary.model_copy(update={"origin": origin})})
+
+
+def download_file(reference: str, name: str) -> Path:
+    named = HubReference.parse(reference)
+    with _asking_the_hub(f"{name} of {reference}") as huggingface_hub:
+        return Path(
+            huggingface_hub.hf_hub_download(named.repository, name, revision=named.revision)
+        )
+
+
+@contextmanager
+def _asking_the_hub(what: str) -> Iterator[Any]:
+    with needing("hub", "The hub"):
+        import huggingface_hub
+        from huggingface_hub import errors
+    try:
+        yield huggingface_hub
     except errors.HfHubHTTPError as error:
         raise BadModel(
-            f"The hub does not give '{reference}' (status {error.response.status_code}).",
+            f"The hub does not give '{what}' (status {error.response.status_code}).",
             "Check its name and revision. A private or gated model needs HF_TOKEN.",
         ) from error
     except (BadModel, TooLarge):
         raise
     except Exception as error:  # its HTTP library differs from one version to the next
         raise BadModel(
-            f"The hub cannot be reached for '{reference}': {error!s:.200}",
-            "Check the network, or bring the model as a folder.",
+            f"The hub cannot be reached for '{what}': {error!s:.200}",
+            "Check the network, or bring the files themselves.",
         ) from error
-    found = inspect_model_files(files, reference, scratch)
-    origin = Origin(repository=named.repository, revision=info.sha or named.revision or "main")
-    return found.model_copy(update={"summary": found.summary.model_copy(update={"origin": origin})})
 
 
 def _wanted(names: list[str], named: HubReference) -> list[str]:
+    if INDEX in names and not named.file:
+        return pipeline_files(names)
     source = list(filter(SOURCE_FILE.fullmatch, names))
     settings = [name for name in source if not name.endswith(".safetensors")]
     if CONFIG in source and source != settings and not named.file:

@@ -1,22 +1,30 @@
-"""One file for each runtime, and one line for it here."""
+"""One file or package for each runtime, and one line for it here."""
 
-from quantbench.spec import RUNTIME_NAMES
-from quantbench_workers.forms import CPU_WITHOUT_VNNI, TENSORRT, Form
+from quantbench_workers.forms import CPU_WITHOUT_VNNI, Form
+from quantbench_workers.runtimes.accelerated import Accelerated
 from quantbench_workers.runtimes.base import Available, Runtime, Unavailable
 from quantbench_workers.runtimes.onnxruntime_cpu import OnnxRuntimeCpu
+from quantbench_workers.runtimes.onnxruntime_gpu import (
+    OnnxRuntimeCuda,
+    OnnxRuntimeMigraphx,
+    OnnxRuntimeTensorRt,
+)
 from quantbench_workers.runtimes.openvino_cpu import OpenVinoCpu
+from quantbench_workers.runtimes.pytorch.runtime import TorchCpu, TorchCuda, TorchHpu
+from quantbench_workers.runtimes.trt.runtime import TensorRt
 
-__all__ = ["RUNTIMES", "Available", "Unavailable", "form_for", "probe", "probe_all"]
+__all__ = ["RUNTIMES", "Available", "Unavailable", "form_for", "probe"]
 
 RUNTIMES: dict[str, Runtime] = {
     "onnxruntime-cpu": OnnxRuntimeCpu(),
+    "onnxruntime-cuda": OnnxRuntimeCuda(),
+    "onnxruntime-tensorrt": OnnxRuntimeTensorRt(),
+    "onnxruntime-migraphx": OnnxRuntimeMigraphx(),
+    "tensorrt": TensorRt(),
     "openvino-cpu": OpenVinoCpu(),
-}
-_FORMS_FROM_AFAR = {
-    "tensorrt": TENSORRT,
-    "onnxruntime-tensorrt": TENSORRT,
-    "onnxruntime-cuda": TENSORRT,
-    "onnxruntime-migraphx": TENSORRT,
+    "torch-cpu": TorchCpu(),
+    "torch-cuda": TorchCuda(),
+    "torch-hpu": TorchHpu(),
 }
 
 
@@ -28,10 +36,8 @@ def probe(name: str) -> Available | Unavailable:
 
 def form_for(name: str) -> Form:
     """The Form of a file that is meant for this runtime, which need not be installed."""
+    if isinstance(runtime := RUNTIMES.get(name), Accelerated):
+        return runtime.form
     if isinstance(found := probe(name), Available):
         return found.form
-    return _FORMS_FROM_AFAR.get(name, CPU_WITHOUT_VNNI)  # which is right on any processor
-
-
-def probe_all() -> dict[str, Available | Unavailable]:
-    return {name: probe(name) for name in RUNTIME_NAMES}
+    return CPU_WITHOUT_VNNI  # which is right on any processor

@@ -2,16 +2,29 @@
 
 import re
 import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from itertools import cycle
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple, Self
 
 from pydantic import JsonValue
 
 from quantbench.errors import OutOfMemory, QuantbenchError, Unsupported
+from quantbench.kernels import Executed
 from quantbench.record import Record
+from quantbench.result import Transfers, Workload
+from quantbench.sources import ModelKind
+from quantbench.spec import Generation
+from quantbench.steps import BASELINE
 from quantbench_workers.arrays import Tensors
+from quantbench_workers.cache import Cache
 from quantbench_workers.forms import Form
+
+Options = Mapping[str, Any]  # one value for each of the runtime's options in `quantbench.targets`
+Shape = tuple[int, ...]
 
 
 class Available(Record):
@@ -27,12 +40,41 @@ class Unavailable(Record):
     reason: str
 
 
-class Setup(Record):
+class Shapes(NamedTuple):
+    """The range of each input's shape that a loaded model will be given."""
+
+    least: dict[str, Shape]
+    most: dict[str, Shape]
+
+    @classmethod
+    def spanning(cls, calls: Iterable[Tensors]) -> Self:
+        least: dict[str, Shape] = {}
+        most: dict[str, Shape] = {}
+        for name, array in (pair for feeds in calls for pair in feeds.items()):
+            least[name] = tuple(map(min, least.get(name, array.shape), array.shape))
+            most[name] = tuple(map(max, most.get(name, array.shape), array.shape))
+        return cls(least, most)
+
+    @property
+    def are_fixed(self) -> bool:
+        return bool(self.most) and self.least == self.most
+
+
+@dataclass(frozen=True)
+class Setup:
     """What is fixed when a model is loaded."""
 
     threads: int
     concurrency: int = 1
-    options: dict[str, str] = {}
+    options: Options = field(default_factory=dict)
+    config: Mapping[str, str] = field(default_factory=dict)  # in the vendor's words, to diagnose
+    shapes: Shapes = field(default_factory=lambda: Shapes({}, {}))  # if the runtime `fixes_shapes`
+    cache: Cache | None = None  # for what it compiles
+    # The rest is for the torch runtimes, which also take a model as it came.
+    kind: ModelKind = "onnx"
+    precision: str = BASELINE  # to give a float32 model
+    workload: Workload = "inference"
+    generation: Generation | None = None
 
     @property
     def all_threads(self) -> int:
@@ -40,35 +82,51 @@ class Setup(Record):
         return self.threads + self.concurrency - 1
 
 
-class Executed(NamedTuple):
-    """One kernel in a runtime's own profile."""
+class Staged(NamedTuple):
+    """The workload, ready to be repeated by one caller."""
 
-    operator: str
-    # Nodes or tensors of the file that it may stand for, the likeliest first. Others are ignored.
-    names: tuple[str, ...]
-    role: Literal["product", "conversion", "other"]
-    precision: str  # "int8", "fp32" and so on
-    device: str
-    ms: float
+    seconds: Callable[[], float]  # does it once, and returns only when the device has finished
+    transfers_ms: Transfers | None = None
 
 
-class Engine(Protocol):
+class Engine(ABC):
+    @abstractmethod
     def run(self, feeds: Tensors) -> Tensors:
-        """Return only once the device has finished. Several threads may call this at once."""
+        """From the host's memory to the host's memory."""
+
+    def stage(self, batches: Sequence[Tensors]) -> Staged:
+        """Called for each concurrent caller. An accelerator keeps the first batch in its memory."""
+        endless = cycle(batches)
+        return Staged(lambda: seconds_for_a_call(self, next(endless)))
+
+    def observed(self) -> dict[str, JsonValue]:
+        """How it really runs, where that may differ from what was asked."""
+        return {}
 
 
-class Runtime(Protocol):
+class Runtime(ABC):
     """Imports its vendor's library only inside its methods, which only child processes call."""
 
     library: str  # the vendor's module
-    model_kinds: tuple[str, ...]
+    fixes_shapes = False  # whether a load is only good for `Setup.shapes`
+    shares_device = True  # whether several processes can have its device open at once
 
+    @abstractmethod
     def probe(self) -> Available | Unavailable:
         """Say what it can do on this machine, or why it cannot run here."""
 
+    def environment(self, options: Options, scratch: Path) -> dict[str, str]:
+        """Variables that must be set before the library loads."""
+        return {}
+
+    @abstractmethod
     def load(self, model: Path, setup: Setup) -> AbstractContextManager[Engine]:
         """Load for exactly this runtime and device, or raise; never substitute another."""
 
+    def has_profiler(self, setup: Setup) -> bool:
+        return True
+
+    @abstractmethod
     def profile(self, model: Path, setup: Setup, feeds: Tensors) -> list[Executed]:
         """Load anew, and give the kernels of a typical warm call, in running order."""
 
@@ -79,17 +137,18 @@ def seconds_for_a_call(engine: Engine, feeds: Tensors) -> float:
     return time.perf_counter() - started
 
 
-def call_for_a_profile(engine: Engine, feeds: Tensors) -> int:
+def call_for_a_profile(call: Callable[[], object]) -> int:
     """Make enough calls for steady figures, and say how many."""
     deadline, calls = time.monotonic() + 0.5, 0
     while calls < 3 or (calls < 30 and time.monotonic() < deadline):
-        engine.run(feeds)
+        call()
         calls += 1
     return calls
 
 
 def run_failure(library: str, feeds: Tensors, gist: str) -> QuantbenchError:
     shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in feeds.items())
+    given = f" on {shapes}" if shapes else ""
     if re.search("bad_alloc|allocate|out of memory", gist, re.IGNORECASE):
-        return OutOfMemory(f"Memory ran out on {shapes}.", "Use smaller sizes, or free some.")
-    return Unsupported(f"{library} cannot run it on {shapes}: {gist}")
+        return OutOfMemory(f"Memory ran out{given}.", "Use smaller sizes, or free some.")
+    return Unsupported(f"{library} cannot run it{given}: {gist}")

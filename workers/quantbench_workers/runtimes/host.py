@@ -4,6 +4,7 @@ import math
 import os
 import platform
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -12,7 +13,8 @@ from quantbench.version import __version__
 
 CGROUP = Path("/sys/fs/cgroup")
 _FOR_INT8 = ("avx_vnni", "avx512_vnni", "amx_int8", "asimddp", "i8mm")
-_RELEVANT_INSTRUCTIONS = ("avx2", "avx512f", "avx512_bf16", "amx_bf16", "bf16", "sve", *_FOR_INT8)
+_FOR_FLOATS = {"fp16": ("avx512_fp16", "asimdhp"), "bf16": ("avx512_bf16", "amx_bf16", "bf16")}
+_RELEVANT_INSTRUCTIONS = ("avx2", "avx512f", "sve", *chain(*_FOR_FLOATS.values()), *_FOR_INT8)
 
 
 def usable_cores() -> int:
@@ -39,12 +41,14 @@ def processor_name() -> str:
 
 def environment() -> dict[str, JsonValue]:
     present = (_cpuinfo("flags") or _cpuinfo("Features")).split()
+    native = (name for name, sets in _FOR_FLOATS.items() if any(x in present for x in sets))
     limits = _core_limits()
     return {
         "processor": processor_name(),
         "instruction_sets": [name for name in _RELEVANT_INSTRUCTIONS if name in present],
         # None where the system does not tell, which is not the same as having none.
         "int8_instructions": [name for name in _FOR_INT8 if name in present] if present else None,
+        "native_floats": [*native] if present else None,
         "sparse_kernels": False,
         "usable_cores": usable_cores(),
         "cores_limited_by": min(limits, key=limits.__getitem__),

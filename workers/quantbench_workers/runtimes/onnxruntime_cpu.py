@@ -7,20 +7,20 @@ from pathlib import Path
 
 import numpy as np
 
+from quantbench.kernels import Executed
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.forms import CPU_WITH_DOT_PRODUCTS, CPU_WITHOUT_VNNI, Form
 from quantbench_workers.runtimes import host
-from quantbench_workers.runtimes.base import Available, Engine, Executed, Setup, Unavailable
-from quantbench_workers.runtimes.ort_session import CPU, Session
+from quantbench_workers.runtimes.base import Available, Engine, Runtime, Setup, Unavailable
+from quantbench_workers.runtimes.ort_session import Session
 
 # By default an idle pool spins for 50 ms, which would slow the variant whose turn comes next.
 OPTIONS = {"session.force_spinning_stop": "1"}
 _EXACT_SUMS = {"session.x64quantprecision": "1"}
 
 
-class OnnxRuntimeCpu:
+class OnnxRuntimeCpu(Runtime):
     library = "onnxruntime"
-    model_kinds: tuple[str, ...] = ("onnx", "transformers")
 
     def probe(self) -> Available | Unavailable:
         try:
@@ -33,18 +33,23 @@ class OnnxRuntimeCpu:
             form=processor_form(),
             options=dict(OPTIONS),
             against_saturation=_EXACT_SUMS if processor_form() == CPU_WITHOUT_VNNI else {},
-            environment=host.environment() | {"onnxruntime": onnxruntime.__version__},
+            environment=host.environment()
+            | {"int8_kernels": True, "onnxruntime": onnxruntime.__version__},
         )
 
     @contextmanager
     def load(self, model: Path, setup: Setup) -> Iterator[Engine]:
-        yield Session(model, setup.threads, OPTIONS | setup.options)
+        yield _session(model, setup)
 
     def profile(self, model: Path, setup: Setup, feeds: Tensors) -> list[Executed]:
         from quantbench_workers.runtimes.ort_profile import profile_session
 
-        load = partial(Session, model, setup.threads, OPTIONS | setup.options, CPU)
-        return profile_session(load, feeds)
+        return profile_session(partial(_session, model, setup), feeds)
+
+
+def _session(model: Path, setup: Setup, profile_into: Path | None = None) -> Session:
+    config, level = OPTIONS | dict(setup.config), setup.options.get("optimization", "all")
+    return Session(model, setup.threads, config, profile_into=profile_into, optimization=level)
 
 
 @cache

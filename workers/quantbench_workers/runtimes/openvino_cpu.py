@@ -4,15 +4,16 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from quantbench.errors import Unsupported
+from quantbench.kernels import Executed, Role
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.runtimes import host
 from quantbench_workers.runtimes.base import (
     Available,
     Engine,
-    Executed,
+    Runtime,
     Setup,
     Unavailable,
     call_for_a_profile,
@@ -26,7 +27,7 @@ OPTIONS = {
     "PERFORMANCE_HINT": "LATENCY",
     "ENABLE_CPU_PINNING": "NO",  # every variant's process would pick the same cores
 }
-_ROLES: dict[str, Literal["product", "conversion"]] = {
+_ROLES: dict[str, Role] = {
     **dict.fromkeys(["Convolution", "Deconvolution", "FullyConnected", "MatMul"], "product"),
     **dict.fromkeys(["RNNCell", "RNNSeq", "ScaledDotProductAttention"], "product"),
     **dict.fromkeys(["Convert", "FakeQuantize", "Reorder"], "conversion"),
@@ -34,9 +35,8 @@ _ROLES: dict[str, Literal["product", "conversion"]] = {
 _TYPES = {"f32": "fp32", "f16": "fp16", "u8": "int8", "i8": "int8", "i32": "int32"}
 
 
-class OpenVinoCpu:
+class OpenVinoCpu(Runtime):
     library = "openvino"
-    model_kinds: tuple[str, ...] = ("onnx", "transformers")
 
     def probe(self) -> Available | Unavailable:
         try:
@@ -52,7 +52,8 @@ class OpenVinoCpu:
                 update={"name": f"{form.name}-static", "dynamic_activations": False}
             ),
             options=dict(OPTIONS),
-            environment=host.environment() | {"openvino": openvino.__version__},
+            environment=host.environment()
+            | {"int8_kernels": True, "openvino": openvino.__version__},
         )
 
     @contextmanager
@@ -60,12 +61,12 @@ class OpenVinoCpu:
         yield _Compiled(model, setup)
 
     def profile(self, model: Path, setup: Setup, feeds: Tensors) -> list[Executed]:
-        counting = Setup(threads=setup.threads, options=setup.options | {"PERF_COUNT": "YES"})
+        counting = Setup(threads=setup.threads, config={**setup.config, "PERF_COUNT": "YES"})
         compiled = _Compiled(model, counting)
         # It keeps only running means, so the slow first call has to be subtracted.
         compiled.run(feeds)
         first = {name: _microseconds(facts) for name, facts in compiled.kernels().items()}
-        calls = call_for_a_profile(compiled, feeds)
+        calls = call_for_a_profile(lambda: compiled.run(feeds))
         return [
             Executed(
                 operator=facts["layerType"],
@@ -80,7 +81,7 @@ class OpenVinoCpu:
         ]
 
 
-class _Compiled:
+class _Compiled(Engine):
     def __init__(self, model: Path, setup: Setup) -> None:
         import openvino
 
@@ -92,7 +93,7 @@ class _Compiled:
             frontend = openvino.frontend.FrontEndManager().load_by_framework("onnx")
             graph = frontend.convert(frontend.load(str(model)))
             self._model = openvino.Core().compile_model(
-                graph, "CPU", OPTIONS | config | setup.options
+                graph, "CPU", OPTIONS | config | dict(setup.config)
             )
         except Exception as error:  # its errors share no narrower base class
             raise Unsupported(f"OpenVINO cannot load it: {_gist(error)}") from error

@@ -6,15 +6,16 @@ import tempfile
 from bisect import bisect_right
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from quantbench.kernels import Executed, Role
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.graph.editing import input_of
-from quantbench_workers.runtimes.base import Executed, call_for_a_profile
-from quantbench_workers.runtimes.ort_session import OPTIMIZED, Session
+from quantbench_workers.runtimes.base import call_for_a_profile
+from quantbench_workers.runtimes.ort_session import OPTIMIZED, Session, short_name
 
 _PRODUCT = re.compile("Conv|Gemm|MatMul|Attention|LSTM|GRU|RNN|Einsum")
 _CONVERSION = re.compile("(Dynamic|De)?[qQ]uantizeLinear$|Cast$|Reorder|Memcpy")
@@ -32,9 +33,11 @@ def profile_session(load: Callable[[Path], Session], feeds: Tensors) -> list[Exe
     with tempfile.TemporaryDirectory() as folder:
         session = load(Path(folder))
         session.run(feeds)
-        call_for_a_profile(session, feeds)
+        call_for_a_profile(lambda: session.run(feeds))
         events = json.loads(session.end_profile().read_bytes())
-        nodes = {node.name: node for node in ir.load(Path(folder, OPTIMIZED)).graph.all_nodes()}
+        optimized = Path(folder, OPTIMIZED)  # which a provider that compiles cannot write
+        graph = ir.load(optimized).graph.all_nodes() if optimized.exists() else ()
+        nodes = {node.name: node for node in graph}
     starts = sorted(event["ts"] for event in events if event["name"] == "model_run")
     kernels: dict[str, tuple[dict[str, Any], list[float]]] = {}
     for event in events:
@@ -55,7 +58,7 @@ def _executed(name: str, facts: dict[str, Any], node: ir.Node | None, ms: float)
     for mark, real in _DISGUISES.items():
         if mark in name and weight and weight.shape and weight.shape[1:] == (1, 1, 1):
             operator, name = real, name.replace(mark, "")
-    role: Literal["product", "conversion", "other"] = "other"
+    role: Role = "other"
     if _CONVERSION.match(operator):
         role = "conversion"
     elif _PRODUCT.search(operator):
@@ -69,6 +72,6 @@ def _executed(name: str, facts: dict[str, Any], node: ir.Node | None, ms: float)
         names=(name, _DECORATION.sub("", name), *outputs),
         role=role,
         precision="int8" if integer else _TYPES.get(first_type, first_type),
-        device=facts["provider"].removesuffix("ExecutionProvider").lower(),
+        device=short_name(facts["provider"]),
         ms=ms,
     )

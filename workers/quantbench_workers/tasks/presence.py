@@ -3,26 +3,31 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from threading import Event, Thread
+from threading import Event, Lock, Thread
 
 from sqlalchemy.exc import OperationalError
 
 from quantbench.db.engine import Database
 from quantbench.jobs import roster
+from quantbench.jobs.matching import offers_of
+from quantbench.resources import RuntimeReport
+from quantbench.targets import DeviceKind
 from quantbench_workers.tasks.probe import probe_runtimes
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def listed(database: Database, name: str, device: str) -> Iterator[None]:
-    runtimes = probe_runtimes()
-    leaving = Event()
+def listed(database: Database, name: str, device: str, kind: DeviceKind) -> Iterator[list[str]]:
+    """Give the needs of jobs that it meets."""
+    runtimes: dict[str, RuntimeReport] | None = None
+    leaving, checking_in = Event(), Lock()
 
     def keep_checking_in() -> None:
         while not leaving.wait(roster.SECONDS_BETWEEN_CHECK_INS):
             try:
-                roster.check_in(database, name, device, runtimes)
+                with checking_in:  # or it could go back to starting
+                    roster.check_in(database, name, device, runtimes)
             except OperationalError as error:
                 log.warning("The database cannot be reached: %s", error.orig)
 
@@ -30,7 +35,10 @@ def listed(database: Database, name: str, device: str) -> Iterator[None]:
     thread = Thread(target=keep_checking_in, daemon=True)
     thread.start()
     try:
-        yield
+        runtimes = probe_runtimes(kind)
+        with checking_in:
+            roster.check_in(database, name, device, runtimes)
+        yield offers_of(device, runtimes)
     finally:
         leaving.set()
         thread.join()

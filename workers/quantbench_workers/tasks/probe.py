@@ -1,29 +1,39 @@
-"""Find out what this machine can run, without loading a runtime into the worker itself."""
+"""Find out what this worker can run, without loading a runtime into the worker itself."""
 
 import logging
 
 from quantbench.errors import QuantbenchError
 from quantbench.resources import RuntimeReport
-from quantbench_workers.child import Child
+from quantbench.targets import RUNTIME_NAMES, DeviceKind, device_kinds
+from quantbench_workers.child import Helper
 
 log = logging.getLogger(__name__)
 
 
-def probe_runtimes() -> dict[str, RuntimeReport]:
-    try:
-        with Child() as child:
-            return child.call(_probe)
-    except QuantbenchError as error:
-        log.warning("The runtimes could not be probed. %s", error)
-        return {}
+def probe_runtimes(kind: DeviceKind) -> dict[str, RuntimeReport]:
+    """A library that crashes costs only its own runtime."""
+    reports = {}
+    with Helper() as helper:
+        for name in RUNTIME_NAMES:
+            try:
+                reports[name] = helper.call(_probe, name, kind)
+            except QuantbenchError as error:
+                log.warning("%s could not be probed. %s", name, error)
+                reports[name] = RuntimeReport(available=False, reason=str(error))
+    return reports
 
 
-def _probe() -> dict[str, RuntimeReport]:
-    from quantbench_workers.runtimes import Available, probe_all
+def _probe(name: str, kind: DeviceKind) -> RuntimeReport:
+    from quantbench_workers.devices import every_card
+    from quantbench_workers.runtimes import Available, probe
 
-    return {
-        name: RuntimeReport(available=True, device=found.device)
-        if isinstance(found, Available)
-        else RuntimeReport(available=False, reason=found.reason)
-        for name, found in probe_all().items()
-    }
+    kinds = device_kinds(name)
+    if kind not in kinds:
+        # Without opening a device that belongs to another worker.
+        others = (device for device, card in every_card().items() if card.kind in kinds)
+        if other := "cpu" if kinds == ("cpu",) else next(others, None):
+            reason = f"It needs a worker with --device {other}."
+            return RuntimeReport(available=False, reason=reason)
+    if isinstance(found := probe(name), Available):
+        return RuntimeReport(available=True, device=found.device)
+    return RuntimeReport(available=False, reason=found.reason)

@@ -11,6 +11,7 @@ from sqlalchemy.exc import OperationalError
 from quantbench.errors import QuantbenchError
 from quantbench.installation import Installation
 from quantbench.jobs.broker import TASK_NAME
+from quantbench.targets import DeviceKind
 from quantbench_workers.tasks.attempt import attempt_job
 from quantbench_workers.tasks.presence import listed
 
@@ -18,9 +19,9 @@ log = logging.getLogger(__name__)
 
 
 class Worker:
-    def __init__(self, installation: Installation, device: str) -> None:
+    def __init__(self, installation: Installation, device: str, kind: DeviceKind) -> None:
         self._installation = installation
-        self._device = device
+        self._device, self._kind = device, kind
         self._name = f"{socket.gethostname()}:{os.getpid()}"
         self._busy = False
         self._stopping = False
@@ -36,16 +37,17 @@ class Worker:
             self._on_message(job_id)
 
         celery.task(job, name=TASK_NAME, shared=False)
-        # The controller, since Celery's own program takes over logging and signals. The solo pool,
-        # since the others reserve a job that then waits while another worker is idle.
-        controller = celery.WorkController(
-            pool="solo",
-            concurrency=1,
-            without_gossip=True,
-            without_mingle=True,
-            without_heartbeat=True,
-        )
-        with listed(self._installation.database, self._name, self._device):
+        with listed(self._installation.database, self._name, self._device, self._kind) as offers:
+            self._installation.broker.listen_for(offers)
+            # The controller, since Celery's own program takes over logging and signals. The solo
+            # pool, since the others reserve a job that then waits while another worker is idle.
+            controller = celery.WorkController(
+                pool="solo",
+                concurrency=1,
+                without_gossip=True,
+                without_mingle=True,
+                without_heartbeat=True,
+            )
             log.info("Worker %s is ready for jobs on %s.", self._name, self._device)
             controller.start()
         if not self._stopping:

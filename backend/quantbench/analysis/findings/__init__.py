@@ -9,14 +9,19 @@ from quantbench.analysis.findings.fixed_batch import fixed_batch
 from quantbench.analysis.findings.fp16_overflow import fp16_overflow
 from quantbench.analysis.findings.int8_not_executed import int8_not_executed
 from quantbench.analysis.findings.int8_saturation import int8_saturation
+from quantbench.analysis.findings.no_16bit_instructions import no_16bit_instructions
 from quantbench.analysis.findings.no_int8_instructions import no_int8_instructions
 from quantbench.analysis.findings.no_known_cause import no_known_cause
 from quantbench.analysis.findings.no_sparse_kernels import no_sparse_kernels
 from quantbench.analysis.findings.noisy_machine import noisy_machine
 from quantbench.analysis.findings.overhead_bound import overhead_bound
+from quantbench.analysis.findings.provider_fallback import provider_fallback
 from quantbench.analysis.findings.restricted_cores import restricted_cores
 from quantbench.analysis.findings.slow_int8_kernels import slow_int8_kernels
-from quantbench.analysis.findings.sparse_not_chosen import sparse_not_chosen
+from quantbench.analysis.findings.sparse_not_chosen import (
+    sparse_not_chosen,
+    sparse_not_chosen_by_the_log,
+)
 from quantbench.analysis.findings.speedup_ceiling import speedup_ceiling
 from quantbench.analysis.findings.unfused_batchnorm import unfused_batchnorm
 from quantbench.result import Finding
@@ -30,9 +35,12 @@ CAUSES: tuple[Rule, ...] = (
     int8_not_executed,
     slow_int8_kernels,
     no_int8_instructions,
+    no_16bit_instructions,
+    provider_fallback,
     conversion_overhead,
     no_sparse_kernels,
     sparse_not_chosen,
+    sparse_not_chosen_by_the_log,
     speedup_ceiling,
     overhead_bound,
 )

@@ -14,8 +14,8 @@ _LISTED = 10
 
 
 def accuracy_loss(case: Case) -> Finding | None:
-    verdict = judge(case.quality, case.spec.limits)
-    if verdict.kept or case.random_inputs or case.variant.name == BASELINE:
+    verdict = judge(case.quality, case.spec.limits) if case.quality else None
+    if not verdict or verdict.kept or case.random_inputs or case.variant.name == BASELINE:
         return None
     message = f"It {verdict.phrase}, which misses {verdict.limit}."
     # Errors of different layers are nearly independent, so their powers add up.

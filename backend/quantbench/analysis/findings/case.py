@@ -11,6 +11,7 @@ from quantbench.evidence import Observed
 from quantbench.result import Finding, Measurement, Profile, Quality, Target, VariantResult
 from quantbench.spec import Spec
 from quantbench.steps import BASELINE
+from quantbench.targets import device_kinds
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Case:
     target: Target
     observed: Observed
     observed_of_baseline: Observed
-    quality: Quality
+    quality: Quality | None  # None in a result that another tool measured
     spec: Spec
     random_inputs: bool
 
@@ -37,7 +38,9 @@ class Case:
 
     @property
     def profile(self) -> Profile | None:
-        return self.variant.profile_at(self.target.id, self.focus) if self.focus else None
+        if self.focus:
+            return self.variant.profile_at(self.target.id, self.focus)
+        return next((each for each in self.variant.profiles if each.target == self.target.id), None)
 
     @property
     def baseline_profile(self) -> Profile | None:
@@ -47,6 +50,16 @@ class Case:
     def disappoints(self) -> bool:
         speedup = self.focus.speedup if self.focus else None
         return self.variant.name != BASELINE and bool(speedup and speedup.value < GOOD_SPEEDUP)
+
+    @property
+    def may_disappoint(self) -> bool:
+        """It does, or there is no speed-up to tell by."""
+        is_unknown = not (self.focus and self.focus.speedup)
+        return self.disappoints or (is_unknown and self.variant.name != BASELINE)
+
+    @property
+    def is_on_cpu(self) -> bool:
+        return device_kinds(self.target.runtime) == ("cpu",)
 
     @property
     def lacks_sparse_kernels(self) -> bool:
@@ -70,7 +83,8 @@ class Case:
     ) -> Finding:
         """One that explains time says at which point, unless that is the first."""
         if explains_ms is not None and self.focus and self.focus is not self.measurements[0]:
-            message += f" This is at {self.focus.describe_size()}, threads {self.focus.threads}."
+            threads = f", threads {self.focus.threads}" if self.is_on_cpu else ""
+            message += f" This is at {self.focus.describe_size()}{threads}."
         return Finding(
             code=code,
             target=self.target.id,

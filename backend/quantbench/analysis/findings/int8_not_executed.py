@@ -1,7 +1,7 @@
 """int8-not-executed: these quantized layers ran in float, and their share of the time."""
 
 from quantbench.analysis.findings.case import Case, named
-from quantbench.analysis.findings.remedies import leave_in_float, with_step
+from quantbench.analysis.findings.remedies import leave_in_float, with_runtime, with_step
 from quantbench.result import Finding
 
 _TELLING_SHARE = 0.02
@@ -14,7 +14,7 @@ def int8_not_executed(case: Case) -> Finding | None:
     quantized = [layer for layer in profile.layers if layer.weights == "integer" and layer.product]
     in_float = [layer for layer in quantized if layer.ms_of("float")]
     ms = sum(layer.ms_of("float", "conversion") for layer in in_float)
-    least = _TELLING_SHARE if case.disappoints else _TELLING_SHARE_IF_FAST
+    least = _TELLING_SHARE if case.may_disappoint else _TELLING_SHARE_IF_FAST
     if not in_float or ms < least * profile.ms:
         return None
     names = [layer.layer for layer in sorted(in_float, key=lambda layer: -layer.ms)]
@@ -23,6 +23,13 @@ def int8_not_executed(case: Case) -> Finding | None:
     if any(step.quantize and step.quantize.activations == "float" for step in recipe):
         remedy = "Integer kernels need integer activations too: set activations: auto."
         spec = with_step(case, "quantize", activations="auto")
+    if case.target.environment.get("int8_kernels") is False:
+        instead = "onnxruntime-cpu" if case.is_on_cpu else "tensorrt"
+        remedy = (
+            f"{case.target.runtime} computes Q/DQ layers in float, whatever the file, so this "
+            f"shows int8's accuracy and not its speed. Measure it on {instead}."
+        )
+        spec = with_runtime(case, instead)
     return case.finding(
         "int8-not-executed",
         f"{len(in_float)} of its {len(quantized)} quantized layers ran in float, so their integer "

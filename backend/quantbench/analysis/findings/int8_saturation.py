@@ -9,7 +9,7 @@ _TELLING_DB = 1.0
 
 
 def int8_saturation(case: Case) -> Finding | None:
-    if (retrial := case.observed.without_saturation) is None:
+    if (retrial := case.observed.without_saturation) is None or case.quality is None:
         return None
     exact = quality_of(retrial.score, case.target.id, case.target.runtime)
     if exact.sqnr_db < case.quality.sqnr_db + _TELLING_DB:

@@ -4,6 +4,8 @@ from quantbench.analysis.findings.case import Case
 from quantbench.result import Finding
 
 _TELLING_SHARE = 0.15
+_ON_A_CPU = "VNNI", "Intel since Cascade Lake, AMD since Zen 4 and Arm since Cortex-A75"
+_ON_A_GPU = "dp4a or tensor cores", "NVIDIA's GPUs since compute capability 6.1"
 
 
 def no_int8_instructions(case: Case) -> Finding | None:
@@ -12,11 +14,11 @@ def no_int8_instructions(case: Case) -> Finding | None:
         return None
     if (ms := case.profile.ms_of("integer")) < _TELLING_SHARE * case.profile.ms:
         return None
+    such_as, who_has = _ON_A_CPU if case.is_on_cpu else _ON_A_GPU
     return case.finding(
         "no-int8-instructions",
-        "This device has no instructions for int8 dot products, such as VNNI, so its integer "
+        f"This device has no instructions for int8 dot products, such as {such_as}, so its integer "
         f"kernels, {ms / case.profile.ms:.0%} of the time, take several steps for each.",
-        "Measure on the hardware that you will deploy to. Intel since Cascade Lake, AMD since "
-        "Zen 4 and Arm since Cortex-A75 have them.",
+        f"Measure on the hardware that you will deploy to. {who_has} have them.",
         {"instruction_sets": environment.get("instruction_sets"), "integer_ms": ms},
     )

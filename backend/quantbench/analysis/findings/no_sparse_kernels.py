@@ -13,11 +13,16 @@ def no_sparse_kernels(case: Case) -> Finding | None:
         return None
     ms = sum(layer.ms_of("integer", "float") for layer in sparse)
     quantized = any(layer.weights == "integer" for layer in sparse)
+    is_off = case.target.options.get("sparsity") == "disable"
+    lack = "was told not to use" if is_off else "has no"
     return case.finding(
         "no-sparse-kernels",
-        f"{case.target.runtime} has no 2:4 kernels: it multiplies the zeros of the {len(sparse)} "
+        f"{case.target.runtime} {lack} 2:4 kernels: it multiplies the zeros of the {len(sparse)} "
         "pruned layers like any other number, so pruning saves no time here.",
-        "2:4 pays on NVIDIA GPUs from Ampere on, with TensorRT. On this target, quantize instead.",
+        "Set its option sparsity: enable."
+        if is_off
+        else "2:4 pays on NVIDIA GPUs from Ampere on, with TensorRT. On this target, quantize "
+        "instead.",
         {"layers": [layer.layer for layer in sparse], "share_of_time": ms / profile.ms},
         explains_ms=ms / 2,
         spec=None if quantized or _has_int8(case) else with_preset(case, "int8"),

@@ -3,7 +3,7 @@
 from quantbench.analysis.findings.case import Case
 from quantbench.analysis.findings.remedies import with_settings
 from quantbench.analysis.speed import SAME_WITHIN, relative_margin
-from quantbench.result import Finding, Measurement, Noise
+from quantbench.result import DeviceState, Finding, Measurement, Noise
 
 _BUSY_CORES = 0.25
 _LOST_SHARE = 0.05
@@ -11,6 +11,14 @@ _LOST_SHARE = 0.05
 
 def noisy_machine(case: Case) -> Finding | None:
     for measurement in case.measurements:
+        if (state := measurement.device_state) and (cause := _on_the_device(state)):
+            return case.finding(
+                "noisy-machine",
+                f"{cause} while it was timed, so the latency may be too high and the speed-up "
+                "less certain.",
+                "Lock its clocks at a rate that it can hold, and leave it to quantbench alone.",
+                {**state.model_dump(mode="json"), "margin": _margin(measurement)},
+            )
         if (noise := measurement.noise) and (cause := _cause(noise, _margin(measurement))):
             return case.finding(
                 "noisy-machine",
@@ -19,10 +27,16 @@ def noisy_machine(case: Case) -> Finding | None:
                 "Run it again on a quiet machine, or on one thread, which is disturbed far less.",
                 {**noise.model_dump(), "margin": _margin(measurement)},
                 spec=with_settings(case, "sweep", threads=[1])
-                if measurement.threads != 1
+                if measurement.threads != 1 and case.is_on_cpu
                 else None,
             )
     return None
+
+
+def _on_the_device(state: DeviceState) -> str | None:
+    if state.other_processes:
+        return "Other programs were using the device"
+    return f"The device was throttled ({', '.join(state.throttled)})" if state.throttled else None
 
 
 def _margin(measurement: Measurement) -> float:

@@ -26,7 +26,7 @@ def overhead_bound(case: Case) -> Finding | None:
         "overhead-bound",
         f"At batch size {focus.batch_size} the work is too small to fill the device: "
         f"{overhead:.0%} of an fp32 call is a fixed cost, which cheaper arithmetic does not "
-        f"shrink. That ends at about batch size {full}.",
+        f"shrink. That ends at about batch size {full}{' or more' if full == max(scan) else ''}.",
         f"If you can batch your requests, compare the variants at batch size {full}.",
         {
             "share_of_time": overhead,

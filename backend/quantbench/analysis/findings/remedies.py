@@ -19,6 +19,12 @@ def with_settings(case: Case, section: str, **changes: object) -> WrittenSpec:
     return written | {section: written.get(section, {}) | changes}
 
 
+def with_runtime(case: Case, runtime: str) -> WrittenSpec | None:
+    if runtime in case.spec.runtimes:
+        return None
+    return _written(case) | {"runtimes": [*case.spec.runtimes, runtime]}
+
+
 def with_preset(case: Case, preset: str) -> WrittenSpec | None:
     return None if case.variant.name == preset else _beside(case, preset)
 

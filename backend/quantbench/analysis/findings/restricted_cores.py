@@ -11,7 +11,7 @@ def restricted_cores(case: Case) -> Finding | None:
         environment.get("usable_cores"),
         max((x.threads or 0 for x in case.measurements if x.status == "ok"), default=0),
     )
-    if not isinstance(cores, int) or threads <= cores:
+    if not isinstance(cores, int) or threads <= cores or not case.is_on_cpu:
         return None
     limited_by = environment.get("cores_limited_by")
     return case.finding(

@@ -140,7 +140,7 @@ def _overflowing(
             for name, tensor in tensors.items():
                 peaks[name] = max(peaks.get(name, 0.0), _peak(tensor))
     except (BadData, Unsupported):
-        if not context.random_samples or rig.device != "cpu":
+        if not context.random_samples or rig.device not in ("auto", "cpu"):
             raise
     if context.random_samples:
         notes.append("Without real samples, activations that overflow fp16 may have been missed.")

@@ -29,6 +29,7 @@ from quantbench_workers.graph.blocks import Block, find_blocks
 from quantbench_workers.graph.editing import name_of, operator
 from quantbench_workers.graph.layers import Layer
 from quantbench_workers.runtimes.host import usable_cores
+from quantbench_workers.runtimes.pytorch.devices import open_device
 
 # torch has no base class of its own for a type or a shape that it cannot take.
 _TORCH_FAILURES = Unsupported, RuntimeError, TypeError, IndexError
@@ -48,7 +49,10 @@ class Classroom:
         layers: Sequence[Layer],
         widths: Sequence[int | None],
     ) -> None:
-        _start_torch(config.training_device)
+        torch.set_num_threads(usable_cores())
+        torch.backends.cudnn.deterministic = True
+        on_gaudi = config.training_device == "hpu"
+        self.device = open_device(config.training_device, context.gaudi if on_gaudi else {})
         self.draft, self.config, self.context, self.widths = draft, config, context, widths
         self.seed = context.seed if config.seed is None else config.seed
         self.rig = Rig(context.scratch, config.device, literal=True)
@@ -145,7 +149,7 @@ class Classroom:
             pace.found_done()
         else:
             learners = [learner_for(layer, student, self.config) for layer in layers]
-            training = Training(learners, set_exercise(), schedule, self.config, pace)
+            training = Training(learners, set_exercise(), schedule, self.config, pace, self.device)
             standing = training.run(checkpoints, f"training {name}")
             assert standing.ending is not None
             part = TunedPart(
@@ -165,13 +169,3 @@ class Classroom:
         for index, layer in enumerate(layers if part.improved else ()):
             student.learn(layer, within(saved, f"{index}/"))
         return part
-
-
-def _start_torch(device: str) -> None:
-    torch.set_num_threads(usable_cores())
-    torch.backends.cudnn.deterministic = True
-    if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
-        raise Unsupported(
-            f"torch {torch.__version__} finds no device '{device}' to train on.",
-            "Install a build of torch for your GPU, or set training_device: cpu.",
-        )

@@ -16,11 +16,14 @@ from quantbench_workers import progress
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft, weight_share
 from quantbench_workers.compress.fidelity import Fidelity
+from quantbench_workers.compress.own_device import training_device
 from quantbench_workers.compress.quantize.step import MOST_USES_TUNED
 from quantbench_workers.compress.rig import Rig
+from quantbench_workers.devices import own_cards
 from quantbench_workers.graph.editing import name_of
 from quantbench_workers.graph.layers import Kind, Layer, excluded, find_layers
 from quantbench_workers.graph.prepare import tidy
+from quantbench_workers.runtimes import RUNTIMES
 
 if TYPE_CHECKING:
     from quantbench_workers.compress.finetune.classroom import Classroom
@@ -105,6 +108,10 @@ def _train(draft: Draft, config: Tuning, context: Context, layers: list[Layer]) 
     progress.report("Starting torch")
     # Or torch's idle threads would spin on the cores that onnxruntime needs for its turn.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    if config.training_device == "hpu" or any(card.kind == "hpu" for card in own_cards()):
+        # Before Gaudi's library loads, which even asking for the device makes it do.
+        os.environ.update(RUNTIMES["torch-hpu"].environment(context.gaudi, context.scratch))
+    config = config.model_copy(update={"training_device": training_device(config.training_device)})
     from quantbench_workers.compress.finetune.by_block import tune_by_block
     from quantbench_workers.compress.finetune.classroom import Classroom
     from quantbench_workers.compress.finetune.distill import distill
@@ -118,6 +125,8 @@ def _train(draft: Draft, config: Tuning, context: Context, layers: list[Layer]) 
 
 
 def _notes(tuned: "Classroom", config: Tuning) -> Iterator[str]:
+    if (device := tuned.config.training_device) != "cpu" or own_cards():
+        yield f"It was trained on {device}."
     if lacking := Counter(tuned.lacking.values()):
         listed = ", ".join(f"{kind} ({count})" for kind, count in lacking.items())
         yield f"No gradient passes through {listed}, so what lies on either side was tuned apart."

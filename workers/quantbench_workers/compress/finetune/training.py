@@ -19,9 +19,11 @@ from quantbench_workers.bridge.module import Weights
 from quantbench_workers.compress.checkpoints import Checkpoints, packed, unpacked, within
 from quantbench_workers.compress.finetune.learners import Learner
 from quantbench_workers.compress.pace import Pace
+from quantbench_workers.runtimes.pytorch.devices import Device
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 _CURVE_POINTS = 40
+_LARGEST_GRADIENT_NORM = 1.0
 _WARM_UP = 0.1  # of the iterations
 _NOTHING_TO_WIN = 1e-9  # an error that is only the noise of float32
 _DIVERGED = 10  # times the first loss
@@ -63,9 +65,10 @@ class Training:
         schedule: Schedule,
         config: Tuning,
         pace: Pace,
+        device: Device,
     ) -> None:
         self._learners, self._exercise, self._schedule = learners, exercise, schedule
-        self._config, self._pace = config, pace
+        self._config, self._pace, self._device = config, pace, device
         rates = [
             pair
             for each in learners
@@ -74,7 +77,9 @@ class Training:
         ]
         self._parameters = [parameter for parameter, _ in rates]
         groups = [{"params": [parameter], "full_lr": rate} for parameter, rate in rates]
-        self._optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-12, fused=True)
+        self._optimizer = device.adam(groups, betas=(0.9, 0.99), eps=1e-12, weight_decay=0)
+        clips = device.options.get("fused_clip_norm")  # only a Gaudi configuration asks for it
+        self._clip = device.clipper(self._parameters, _LARGEST_GRADIENT_NORM) if clips else None
         self._best = self._copied()
         self._weight_count = sum(each.layer.size for each in learners)
 
@@ -126,11 +131,15 @@ class Training:
             if (loss := self._exercise.loss(call, self._weights())) is not None:
                 penalty = sum(each.penalty(share) for each in self._learners) / self._weight_count
                 torch.autograd.backward(loss / first_error + penalty)
+                self._device.end_step()
                 total += loss.item() / calls
         warmth = min((iteration + 1) / (_WARM_UP * self._schedule.iterations), 1)
         for group in self._optimizer.param_groups:
             group["lr"] = group["full_lr"] * warmth * (1 + math.cos(math.pi * share)) / 2
+        if self._clip:
+            self._clip()
         self._optimizer.step()
+        self._device.end_step()
         return total
 
     def _judge(self, standing: Standing) -> Standing:
@@ -168,7 +177,7 @@ class Training:
         state = {"standing": packed(standing)}
         for index, (parameter, best) in enumerate(zip(self._parameters, self._best, strict=True)):
             tensors = {"now": parameter, "best": best, **self._optimizer.state[parameter]}
-            state |= {f"{index}/{key}": to_numpy(tensor) for key, tensor in tensors.items()}
+            state |= {f"{index}/{key}": to_numpy(torch.as_tensor(x)) for key, x in tensors.items()}
         return state
 
     def _restore(self, state: Tensors) -> Standing:

@@ -1,0 +1,196 @@
+"""The runtimes, their options as a spec sweeps them, and the targets that those add up to."""
+
+import math
+from collections.abc import Iterator
+from itertools import product
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BeforeValidator, ConfigDict, Field, JsonValue
+
+from quantbench.record import Distinct, Record, Written
+
+RuntimeName = Literal[
+    "onnxruntime-cpu",
+    "onnxruntime-cuda",
+    "onnxruntime-tensorrt",
+    "onnxruntime-migraphx",
+    "tensorrt",
+    "openvino-cpu",
+    "torch-cpu",
+    "torch-cuda",
+    "torch-hpu",
+    "tvm-cpu",
+    "tvm-cuda",
+]
+RUNTIME_NAMES: tuple[str, ...] = get_args(RuntimeName)
+WITH_SPARSE_KERNELS = ("tensorrt", "onnxruntime-tensorrt", "torch-cuda")
+
+DeviceKind = Literal["cpu", "cuda", "rocm", "hpu"]
+_ACCELERATORS: dict[str, tuple[DeviceKind, ...]] = {
+    **dict.fromkeys(["onnxruntime-cuda", "onnxruntime-tensorrt", "tensorrt"], ("cuda",)),
+    "onnxruntime-migraphx": ("rocm",),
+    "torch-cuda": ("cuda", "rocm"),  # torch's ROCm builds call their devices cuda
+    "torch-hpu": ("hpu",),
+    "tvm-cuda": ("cuda",),
+}
+
+Switch = Distinct[bool]
+Sparsity = Distinct[Literal["disable", "enable", "force"]]
+BuilderEffort = Distinct[Annotated[int, Field(ge=0, le=5)]]
+OperatorName = Annotated[str, Field(pattern=r"^[\w.:]+$", max_length=100)]
+
+
+def device_kinds(runtime: str) -> tuple[DeviceKind, ...]:
+    return _ACCELERATORS.get(runtime, ("cpu",))
+
+
+def is_torch(runtime: str) -> bool:
+    return runtime.startswith("torch-")
+
+
+class OnnxRuntimeCpuOptions(Written):
+    optimization: Distinct[Literal["all", "extended", "basic", "none"]] = ("all",)
+
+
+class ProviderOptions(Written):
+    strict: Switch = (False,)  # whether to refuse a model of which any node would run on the CPU
+
+
+class NvidiaOptions(Written):
+    cuda_graph: Switch = (False,)
+    tf32: Switch = (False,)  # NVIDIA's default is on, which would make fp32 no true baseline
+
+
+class CudaProviderOptions(ProviderOptions, NvidiaOptions):
+    nhwc: Switch = (False,)
+
+
+class MigraphxOptions(ProviderOptions):
+    exhaustive_tune: Switch = (False,)
+
+
+class TensorRtOptions(NvidiaOptions):
+    sparsity: Sparsity = ("enable",)
+    optimization_level: BuilderEffort = (3,)
+
+
+class TensorRtProviderOptions(ProviderOptions, TensorRtOptions):
+    pass
+
+
+class TorchOptions(Written):
+    # On: the model itself, with fp16 and bf16 by autocast. Off: each variant's own weights.
+    autocast: Switch | None = None  # None: whichever suits the run
+    devices: Distinct[Annotated[int, Field(ge=1, le=64)]] = (1,)  # that share a training step
+
+
+class TorchCpuOptions(TorchOptions):
+    mode: Distinct[Literal["eager", "compile"]] = ("eager",)
+
+
+class TorchCudaOptions(TorchCpuOptions, NvidiaOptions):
+    sparsity: Sparsity = ("enable",)
+
+
+class OperatorLists(Written):
+    """What autocast runs in each format. An empty list leaves Gaudi's own."""
+
+    bf16: tuple[OperatorName, ...] = ()
+    fp32: tuple[OperatorName, ...] = ()
+
+
+def _as_list(written: Any) -> Any:
+    return [written] if isinstance(written, dict) else written
+
+
+class TorchHpuOptions(TorchOptions):
+    mode: Distinct[Literal["lazy", "eager", "compile"]] = ("lazy",)
+    graphs: Switch = (False,)
+    operators: Annotated[Distinct[OperatorLists], BeforeValidator(_as_list)] = (OperatorLists(),)
+    fused_adam: Switch = (False,)
+    fused_clip_norm: Switch = (False,)
+
+
+class PlannedTarget(Record):
+    """A runtime with one value for each of its options. A worker adds the device."""
+
+    runtime: str
+    options: dict[str, JsonValue] = {}
+    swept: dict[str, str] = {}  # in words, the options that tell it from its runtime's others
+
+    @property
+    def label(self) -> str:
+        return label_of(self.runtime, self.swept)
+
+    @property
+    def devices(self) -> int:
+        count = self.options.get("devices", 1)
+        assert isinstance(count, int)
+        return count
+
+    @property
+    def need(self) -> str:
+        """What a worker must offer. On a CPU, processes stand in for devices."""
+        return need_of(self.runtime, 1 if self.runtime not in _ACCELERATORS else self.devices)
+
+
+def label_of(runtime: str, swept: dict[str, str]) -> str:
+    words = ", ".join(f"{name}: {value}" for name, value in swept.items())
+    return f"{runtime} ({words})" if words else runtime
+
+
+def need_of(runtime: str, devices: int) -> str:
+    return runtime if devices == 1 else f"{runtime} on {devices} devices"
+
+
+class RuntimeOptions(Written):
+    """By runtime. Each option takes one value, or a list of values to compare."""
+
+    model_config = ConfigDict(
+        alias_generator=lambda name: name.replace("_", "-"),
+        validate_by_name=True,
+        serialize_by_alias=True,
+    )
+
+    onnxruntime_cpu: OnnxRuntimeCpuOptions | None = None
+    onnxruntime_cuda: CudaProviderOptions | None = None
+    onnxruntime_tensorrt: TensorRtProviderOptions | None = None
+    onnxruntime_migraphx: MigraphxOptions | None = None
+    tensorrt: TensorRtOptions | None = None
+    torch_cpu: TorchCpuOptions | None = None
+    torch_cuda: TorchCudaOptions | None = None
+    torch_hpu: TorchHpuOptions | None = None
+
+    def of(self, runtime: str) -> dict[str, list[JsonValue]]:
+        """Each option's values, with the defaults filled in."""
+        if not (field := type(self).model_fields.get(name := runtime.replace("-", "_"))):
+            return {}
+        options: Written = getattr(self, name) or get_args(field.annotation)[0]()
+        return options.model_dump(mode="json", exclude_none=True)
+
+    def count(self, runtime: str) -> int:
+        return math.prod(map(len, self._choices(runtime).values()))
+
+    def targets(self, runtime: str) -> Iterator[PlannedTarget]:
+        choices = self._choices(runtime)
+        for values in product(*choices.values()):
+            options = dict(zip(choices, values, strict=True))
+            swept = {
+                name: _in_words(options[name], all_values)
+                for name, all_values in choices.items()
+                if len(all_values) > 1
+            }
+            yield PlannedTarget(runtime=runtime, options=options, swept=swept)
+
+    def _choices(self, runtime: str) -> dict[str, list[JsonValue]]:
+        choices = self.of(runtime)
+        if "sparsity" in choices:  # `force` adds variants to the spec, and is otherwise `enable`
+            allowed = ("enable" if each == "force" else str(each) for each in choices["sparsity"])
+            choices["sparsity"] = [*dict.fromkeys(allowed)]
+        return choices
+
+
+def _in_words(value: JsonValue, among: list[JsonValue]) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return f"set {among.index(value) + 1}" if isinstance(value, dict) else str(value)

@@ -1,0 +1,58 @@
+"""What the runtimes of accelerators have in common when they probe."""
+
+from abc import abstractmethod
+from importlib.util import find_spec
+
+from pydantic import JsonValue
+
+from quantbench.errors import QuantbenchError, Unsupported
+from quantbench.nvidia import abilities_of
+from quantbench.targets import device_kinds
+from quantbench_workers.devices import Card, cards_of
+from quantbench_workers.forms import Form
+from quantbench_workers.runtimes import host
+from quantbench_workers.runtimes.base import Available, Runtime, Unavailable
+
+
+class Accelerated(Runtime):
+    name: str
+    form: Form
+    install: str  # how to get the library
+    int8_kernels = True  # False if it computes Q/DQ layers in float
+    sparse_kernels = False  # given a card that has them
+    fixes_shapes = True
+
+    @abstractmethod
+    def start(self) -> dict[str, str]:
+        """Prove that the library reaches the device, or raise. Give versions, its own first."""
+
+    def probe(self) -> Available | Unavailable:
+        """The card first: the library is slow to import, and proves nothing without one."""
+        package = self.library.partition(".")[0]
+        lacking = "" if find_spec(package) else f"{package} is not installed. {self.install}"
+        try:
+            card = cards_of(*device_kinds(self.name))[0]
+        except Unsupported as error:
+            return Unavailable(reason=f"{error} {lacking}".strip())
+        try:
+            versions = {} if lacking else self.start()
+        except QuantbenchError as error:
+            lacking = str(error)
+        except (ImportError, OSError) as error:
+            lacking = f"{self.name} cannot load a library: {error}. {self.install}"
+        if lacking:
+            return Unavailable(reason=lacking)
+        return Available(
+            device=card.model,
+            version=next(iter(versions.values())),
+            form=self.form,
+            options={},
+            environment={**host.environment(), **card.facts, **self._abilities(card), **versions},
+        )
+
+    def _abilities(self, card: Card) -> dict[str, JsonValue]:
+        """None where it is not known, which is not the same as having none."""
+        unknown: dict[str, JsonValue] = {"int8_instructions": None, "native_floats": None}
+        abilities = abilities_of(card.capability) if card.capability else unknown
+        is_sparse = bool(self.sparse_kernels and abilities.get("sparse_kernels"))
+        return abilities | {"int8_kernels": self.int8_kernels, "sparse_kernels": is_sparse}

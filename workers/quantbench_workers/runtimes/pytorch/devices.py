@@ -1,0 +1,185 @@
+"""What differs between torch's devices. Measuring and fine-tuning both go through this."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from quantbench.errors import Unsupported
+from quantbench_workers.runtimes.base import Options
+
+Forward = Callable[..., tuple[Tensor, ...]]
+
+_CALLS_BEFORE_CAPTURE = 3  # in which libraries choose their kernels, and allocate
+
+
+class Device:
+    """The CPU, and what the others do unless they say otherwise."""
+
+    type = "cpu"
+    collectives = "gloo"
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+
+    @property
+    def wants_graphs(self) -> bool:
+        return bool(self.options.get("cuda_graph") or self.options.get("graphs"))
+
+    def select(self, index: int) -> None:
+        """Make that one of the visible devices the one that `type` alone means."""
+
+    def end_step(self) -> None:
+        """Launch what has only been recorded so far."""
+
+    def synchronize(self) -> None:
+        """Return once all work has finished."""
+
+    def seconds_for(self, work: Callable[[], object]) -> float:
+        self.synchronize()
+        started = time.perf_counter()
+        work()
+        self.synchronize()
+        return time.perf_counter() - started
+
+    def compiled(self, module: nn.Module) -> Any:
+        is_asked = self.options.get("mode") == "compile"
+        return torch.compile(module, dynamic=False) if is_asked else module
+
+    def graphed(self, module: nn.Module, inputs: Sequence[Tensor]) -> Forward:
+        """For inference. Each call's outputs are only good until the next."""
+        return module
+
+    def graphed_for_training(self, module: nn.Module, inputs: Sequence[Tensor]) -> Any:
+        return module
+
+    def adam(self, groups: Iterable[Any], **settings: Any) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(groups, fused=True, **settings)
+
+    def clipper(self, parameters: list[Tensor], most: float) -> Callable[[], object]:
+        return lambda: nn.utils.clip_grad_norm_(parameters, most)
+
+    def has_sparse_kernels(self) -> bool:
+        return False
+
+
+class Cuda(Device):
+    type = "cuda"
+    collectives = "nccl"
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        if "tf32" in options:  # by default it is on for convolutions, and off for matrices
+            torch.backends.cuda.matmul.allow_tf32 = options["tf32"]
+            torch.backends.cudnn.allow_tf32 = options["tf32"]
+
+    def select(self, index: int) -> None:
+        torch.cuda.set_device(index)
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize()
+
+    def graphed(self, module: nn.Module, inputs: Sequence[Tensor]) -> Forward:
+        if not self.wants_graphs:
+            return module
+        aside = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        aside.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(aside):
+            for _ in range(_CALLS_BEFORE_CAPTURE):
+                module(*inputs)
+        torch.cuda.current_stream().wait_stream(aside)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            outputs: tuple[Tensor, ...] = module(*inputs)
+
+        def replay(*given: Tensor) -> tuple[Tensor, ...]:
+            for own, other in zip(inputs, given, strict=True):
+                if own is not other:
+                    own.copy_(other)
+            graph.replay()
+            return outputs
+
+        return replay
+
+    def graphed_for_training(self, module: nn.Module, inputs: Sequence[Tensor]) -> Any:
+        if not self.wants_graphs:
+            return module
+        return torch.cuda.make_graphed_callables(module, tuple(inputs), allow_unused_input=True)
+
+    def has_sparse_kernels(self) -> bool:
+        is_able = torch.backends.cusparselt.is_available() and (
+            torch.cuda.get_device_capability() >= (8, 0)
+        )
+        return is_able and self.options.get("sparsity") == "enable"
+
+
+class Hpu(Device):
+    type = "hpu"
+    collectives = "hccl"
+
+    def __init__(self, options: Options) -> None:
+        import habana_frameworks.torch.core as core
+        import habana_frameworks.torch.distributed.hccl  # noqa: F401 - it registers the backend
+        from habana_frameworks.torch import hpu
+
+        super().__init__(options)
+        self._core, self._hpu = core, hpu
+
+    def select(self, index: int) -> None:
+        self._hpu.set_device(index)
+
+    def end_step(self) -> None:
+        if self.options["mode"] == "lazy":
+            self._core.mark_step()
+
+    def synchronize(self) -> None:
+        self.end_step()  # which does not wait
+        self._hpu.synchronize()
+
+    def compiled(self, module: nn.Module) -> Any:
+        is_asked = self.options["mode"] == "compile"
+        return torch.compile(module, backend="hpu_backend", dynamic=False) if is_asked else module
+
+    def graphed(self, module: nn.Module, inputs: Sequence[Tensor]) -> Forward:
+        graphed: Forward = self._hpu.wrap_in_hpu_graph(module) if self.wants_graphs else module
+        return graphed
+
+    def graphed_for_training(self, module: nn.Module, inputs: Sequence[Tensor]) -> Any:
+        if self.wants_graphs:
+            self._hpu.ModuleCacher()(model=module, inplace=True)
+        return module
+
+    def adam(self, groups: Iterable[Any], **settings: Any) -> torch.optim.Optimizer:
+        if not self.options["fused_adam"]:
+            return torch.optim.AdamW(groups, **settings)
+        from habana_frameworks.torch.hpex.optimizers import FusedAdamW
+
+        optimizer: torch.optim.Optimizer = FusedAdamW(groups, **settings)
+        return optimizer
+
+    def clipper(self, parameters: list[Tensor], most: float) -> Callable[[], object]:
+        if not self.options["fused_clip_norm"]:
+            return super().clipper(parameters, most)
+        from habana_frameworks.torch.hpex.normalization import FusedClipNorm
+
+        fused = FusedClipNorm(parameters, most)
+        return lambda: fused.clip_norm(parameters)
+
+
+def open_device(name: str, options: Options) -> Device:
+    """`name` is cpu, hpu, cuda or cuda:N."""
+    kind, _, index = name.partition(":")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise Unsupported(
+            f"torch {torch.__version__} finds no device '{name}'.",
+            "Install a build of torch for your GPU, or ask for the CPU.",
+        )
+    try:
+        return {"cpu": Device, "cuda": Cuda, "hpu": Hpu}[kind](options)
+    except ImportError as error:
+        raise Unsupported(
+            f"torch finds no device '{name}': {error}.",
+            "Install Intel's Gaudi software, or ask for the CPU.",
+        ) from error
