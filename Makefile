@@ -14,7 +14,9 @@ install: .venv/installed
 run: install
 	$(BIN)/quantbench serve --example $(ARGS)
 
+# Compiled first, since the tests start many processes, which may be told not to cache bytecode.
 test: install .venv/tensorrt-bindings
+	$(BIN)/python -m compileall -q alembic backend cli frontend workers
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # For the contract tests: 1 MB each, without TensorRT itself. They exist only for some systems.

@@ -70,7 +70,7 @@ def input_shapes_in(report: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
     """Of the inputs whose shape is fixed."""
     tensors = [each for each in report.get("I/O Tensors", []) if each["IOMode"] == "Input"]
     read = (each for layer in layers_in(report).values() for each in layer.get("Inputs", []))
-    tensors += [each for each in read if each["Name"] in report.get("Bindings", [])]
+    tensors += [each for each in read if each.get("Name") in report.get("Bindings", [])]
     shapes = {each["Name"]: tuple(map(int, each["Dimensions"])) for each in tensors}
     return {name: shape for name, shape in shapes.items() if min(shape, default=0) > 0}
 

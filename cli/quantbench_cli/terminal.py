@@ -89,8 +89,8 @@ def print_result(result: Result, command_for: Callable[[Finding], str] | None = 
                 f"{table.title} {table.target.status}: {table.target.reason}", soft_wrap=True
             )
             continue
-        best = next((row.cells for row in table.rows if row.recommended), None)
-        console.print(_drawn(table.title, table.headers, [row.cells for row in table.rows], best))
+        chosen = next((row.cells for row in table.rows if row.recommended), None)
+        console.print(_drawn(table.title, table.headers, [row.cells for row in table.rows], chosen))
         for row in table.rows:
             if row.reason:
                 console.print(f"{row.variant} {row.status}: {row.reason}", soft_wrap=True)

@@ -14,7 +14,7 @@ def signatures(thing):
         return [[[name, False] for name in inspect.signature(thing).parameters]]
     lists = re.findall(r"^\s*(?:\d\. )?\w+\((.*)\) -> ", thing.__doc__ or "", re.MULTILINE)
     cleaned = (re.sub(r"<[^>]*>", "_", each) for each in lists)
-    return [[[x, bool(y)] for x, y in re.findall(r"(\w+): [^,=]+( = )?", each)] for each in cleaned]
+    return [[[x, bool(y)] for x, y in re.findall(r"(\w+): [^,=]+(=)?", each)] for each in cleaned]
 
 
 def describe(path):

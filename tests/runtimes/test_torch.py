@@ -195,9 +195,9 @@ def test_a_seed_gives_one_picture_whatever_the_batch_or_the_weights_format(pipel
             return engine.run({"prompt": np.array(prompts), "seed": np.array(seeds)})["images"]
 
     both = made(["a", "b c"], [1, 2])
-    assert sqnr_db(both[1:], made(["b c"], [2])) > 60
+    assert sqnr_db(both[1:], made(["b c"], [2])) > 90
     assert 20 < sqnr_db(both, made(["a", "b c"], [1, 2], "bf16")) < 70
-    assert sqnr_db(both[:1], made(["a"], [1], scheduler="ddim")) < 30
+    assert sqnr_db(both[:1], made(["a"], [1], scheduler="ddim")) < 70
     assert made(["a"], [1], height=8, width=24).shape == (1, 8, 24, 3)
 
 

@@ -20,7 +20,7 @@ from quantbench_workers.models.companions import pictures_of
 from quantbench_workers.models.hub import inspect_hub_model
 from quantbench_workers.models.makeup import makeup_of
 from tests.builders import classifier, images, run_model
-from tests.work.harness import compress
+from tests.work.harness import compress, sqnr_db
 from tests.work.reading import Read, summary
 
 SIZES = {
@@ -222,3 +222,19 @@ def test_an_image_processor_that_is_not_followed_exactly_is_noted(tmp_path, kind
     sizes = {"size": 32} | ({"crop_size": 32} if kind == "Levit" else {})
     getattr(transformers, f"{kind}ImageProcessorPil")(**sizes).save_pretrained(folder)
     assert len(inspected(folder).summary.notes) == notes
+
+
+@pytest.mark.parametrize("weights", ["default", "per_channel", "float16"])
+def test_a_module_that_torch_quantized_dynamically_keeps_its_integers(tmp_path, weights):
+    torch.manual_seed(0)
+    layers = torch.nn.Linear(16, 8), torch.nn.ReLU(), torch.nn.Linear(8, 4, bias=False)
+    qconfig = getattr(torch.ao.quantization, f"{weights}_dynamic_qconfig")
+    module = torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(*layers), {"": qconfig})
+    x = torch.randn(3, 5, 16)
+
+    path = export_module(module, x[:2], tmp_path / "m.onnx")
+
+    assert inspected(path).summary.operators.get("MatMulInteger", 0) == 2 * (weights != "float16")
+    # Loosely, since a processor without VNNI overflows on torch's 8-bit weights.
+    assert sqnr_db(module(x).numpy(), *run_model(path, {"input": x.numpy()})) > 10
+    assert "forward" not in vars(module[0])

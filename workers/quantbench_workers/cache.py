@@ -13,8 +13,10 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-_LIBRARIES = ("numpy", "onnx", "onnx-ir", "onnxruntime", "onnxruntime-gpu", "scipy")
-_LIBRARIES += ("onnxruntime-migraphx", "tensorrt-cu12", "tensorrt-cu13")  # for compiled engines
+_LIBRARIES = (
+    *("numpy", "onnx", "onnx-ir", "onnxruntime", "onnxruntime-gpu", "scipy"),
+    *("onnxruntime-migraphx", "tensorrt-cu12", "tensorrt-cu13"),  # for compiled engines
+)
 _IN_USE_SECONDS = 3600
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from celery import Celery
-from kombu import Queue
 from kombu.exceptions import OperationalError
 from kombu.transport.sqlalchemy import Transport as SqlTransport
 from sqlalchemy import URL, make_url, text
@@ -78,7 +77,7 @@ class Broker:
         if self._file:
             self._file.close()
 
-    def _queue(self, need: str | None) -> Queue:
+    def _queue(self, need: str | None) -> Any:
         return self.celery.amqp.queues[f"{_QUEUE}.{need.replace(' ', '-')}" if need else _QUEUE]
 
 

@@ -19,31 +19,28 @@ def _padded(x: Tensor, padding: Padding, value: float = 0) -> Tensor:
     return functional.pad(x, widths, value=value) if any(widths) else x
 
 
+def _by_rank(x: Tensor, *functions: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Not torch.convolution, which takes any rank, but which autocast passes over on a CPU."""
+    if not 3 <= x.ndim <= 5:
+        raise NotImplementedError(f"{x.ndim - 2} axes")
+    return functions[x.ndim - 3]
+
+
 def _conv(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     window = Window.of(call.node, weight.shape[2:])
     padding = window.padding(x.shape[2:])
     common = [min(pair) for pair in padding]
     x = _padded(x, [(a - c, b - c) for (a, b), c in zip(padding, common, strict=True)])
-    no_more = [0] * len(common)
-    return torch.convolution(
-        x,
-        weight,
-        bias,
-        window.strides,
-        common,
-        window.dilations,
-        False,
-        no_more,
-        call.get("group", 1),
-    )
+    convolve = _by_rank(x, torch.conv1d, torch.conv2d, torch.conv3d)
+    return convolve(x, weight, bias, window.strides, common, window.dilations, call.get("group", 1))
 
 
 def _conv_transpose(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     call.require(auto_pad="NOTSET", output_shape=None)
     window, zeros = Window.of(call.node, weight.shape[2:]), [0] * (x.ndim - 2)
-    whole = torch.convolution(
-        x, weight, None, window.strides, zeros, window.dilations, True, zeros, call.get("group", 1)
-    )
+    convolve = _by_rank(x, torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d)
+    groups = call.get("group", 1)
+    whole = convolve(x, weight, None, window.strides, zeros, zeros, groups, window.dilations)
     extras = zip(window.padding(zeros), call.get("output_padding", zeros), strict=True)
     result = _padded(whole, [(-before, extra - after) for (before, after), extra in extras])
     return result if bias is None else result + along(bias, 1, x.ndim)

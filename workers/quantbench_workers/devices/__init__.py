@@ -30,7 +30,7 @@ def cards_of(*kinds: DeviceKind) -> list[Card]:
 
 def every_card() -> dict[str, Card]:
     """By names such as cuda:0, which count the visible cards in the driver's order."""
-    found = {}
+    found: dict[str, Card] = {}
     for kind in VENDORS:
         with suppress(Unsupported):
             found |= {f"{kind}:{number}": card for number, card in enumerate(cards_of(kind))}

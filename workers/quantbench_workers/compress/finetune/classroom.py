@@ -53,6 +53,7 @@ class Classroom:
         torch.backends.cudnn.deterministic = True
         on_gaudi = config.training_device == "hpu"
         self.device = open_device(config.training_device, context.gaudi if on_gaudi else {})
+        config = config.model_copy(update={"training_device": self.device.name})
         self.draft, self.config, self.context, self.widths = draft, config, context, widths
         self.seed = context.seed if config.seed is None else config.seed
         self.rig = Rig(context.scratch, config.device, literal=True)

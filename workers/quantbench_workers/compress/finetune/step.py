@@ -125,7 +125,7 @@ def _train(draft: Draft, config: Tuning, context: Context, layers: list[Layer]) 
 
 
 def _notes(tuned: "Classroom", config: Tuning) -> Iterator[str]:
-    if (device := tuned.config.training_device) != "cpu" or own_cards():
+    if (device := training_device(config.training_device)) != "cpu" or own_cards():
         yield f"It was trained on {device}."
     if lacking := Counter(tuned.lacking.values()):
         listed = ", ".join(f"{kind} ({count})" for kind, count in lacking.items())

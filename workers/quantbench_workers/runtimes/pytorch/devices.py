@@ -21,8 +21,9 @@ class Device:
     type = "cpu"
     collectives = "gloo"
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, index: str = "") -> None:
         self.options = options
+        self.name = f"{self.type}:{index}" if index else self.type  # as torch takes it
 
     @property
     def wants_graphs(self) -> bool:
@@ -58,7 +59,7 @@ class Device:
     def adam(self, groups: Iterable[Any], **settings: Any) -> torch.optim.Optimizer:
         return torch.optim.AdamW(groups, fused=True, **settings)
 
-    def clipper(self, parameters: list[Tensor], most: float) -> Callable[[], object]:
+    def clipper(self, parameters: Sequence[Tensor], most: float) -> Callable[[], object]:
         return lambda: nn.utils.clip_grad_norm_(parameters, most)
 
     def has_sparse_kernels(self) -> bool:
@@ -69,8 +70,8 @@ class Cuda(Device):
     type = "cuda"
     collectives = "nccl"
 
-    def __init__(self, options: Options) -> None:
-        super().__init__(options)
+    def __init__(self, options: Options, index: str = "") -> None:
+        super().__init__(options, index)
         if "tf32" in options:  # by default it is on for convolutions, and off for matrices
             torch.backends.cuda.matmul.allow_tf32 = options["tf32"]
             torch.backends.cudnn.allow_tf32 = options["tf32"]
@@ -119,12 +120,12 @@ class Hpu(Device):
     type = "hpu"
     collectives = "hccl"
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, index: str = "") -> None:
         import habana_frameworks.torch.core as core
         import habana_frameworks.torch.distributed.hccl  # noqa: F401 - it registers the backend
         from habana_frameworks.torch import hpu
 
-        super().__init__(options)
+        super().__init__(options, index)
         self._core, self._hpu = core, hpu
 
     def select(self, index: int) -> None:
@@ -159,7 +160,7 @@ class Hpu(Device):
         optimizer: torch.optim.Optimizer = FusedAdamW(groups, **settings)
         return optimizer
 
-    def clipper(self, parameters: list[Tensor], most: float) -> Callable[[], object]:
+    def clipper(self, parameters: Sequence[Tensor], most: float) -> Callable[[], object]:
         if not self.options["fused_clip_norm"]:
             return super().clipper(parameters, most)
         from habana_frameworks.torch.hpex.normalization import FusedClipNorm
@@ -177,7 +178,7 @@ def open_device(name: str, options: Options) -> Device:
             "Install a build of torch for your GPU, or ask for the CPU.",
         )
     try:
-        return {"cpu": Device, "cuda": Cuda, "hpu": Hpu}[kind](options)
+        return {"cpu": Device, "cuda": Cuda, "hpu": Hpu}[kind](options, index)
     except ImportError as error:
         raise Unsupported(
             f"torch finds no device '{name}': {error}.",

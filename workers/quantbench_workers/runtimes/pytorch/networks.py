@@ -75,7 +75,7 @@ class _Source(Network):
         from quantbench_workers.models.from_transformers import load_encoder
 
         super().__init__(device, setup)
-        self.encoder = load_encoder(config.parent, self.input_names)
+        self.encoder: Any = load_encoder(config.parent, self.input_names)
 
     def tell_layers(self, listener: Callable[[str], None]) -> None:
         for name, module in self.encoder.model.named_modules():

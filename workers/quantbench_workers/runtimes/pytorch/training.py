@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -80,7 +79,7 @@ class Rank:
         for parameter in module.parameters():  # the other ranks would wait for an unused one
             parameter.requires_grad_(parameter.grad is not None)
         module.zero_grad()
-        parameters: list[Any] = [each for each in module.parameters() if each.requires_grad]
+        parameters = [each for each in module.parameters() if each.requires_grad]
         self._module = device.graphed_for_training(device.compiled(module), self._inputs)
         if meeting:
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")  # all ranks are on this host
@@ -91,7 +90,7 @@ class Rank:
                 world_size=len(shares),
                 timeout=_LONGEST_WAIT,
             )
-            self._module = DistributedDataParallel(self._module, broadcast_buffers=False)
+            self._module = DistributedDataParallel(self._module)
         self._optimizer = device.adam(parameters, lr=_LEARNING_RATE, weight_decay=0.01)
         self._clip = device.clipper(parameters, _LARGEST_GRADIENT_NORM)
         # Without it, fp16's small gradients become zero. It is part of what fp16 costs.
