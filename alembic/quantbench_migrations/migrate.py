@@ -11,12 +11,14 @@ from sqlalchemy import URL, Connection
 
 from quantbench.db.engine import lock_name, open_engine
 from quantbench.errors import QuantbenchError, Unsupported
+from quantbench.version import __version__
 
 
 def upgrade(url: URL) -> None:
     """Apply the missing migrations: all of them or, if one fails, none."""
     with migrating(url) as config:
-        _refuse_newer_schema(config)
+        current = MigrationContext.configure(config.attributes["connection"]).get_current_revision()
+        refuse_unknown(config, current, "database")
         command.upgrade(config, "head")
         _check_references(config.attributes["connection"])
 
@@ -36,13 +38,12 @@ def migrating(url: URL) -> Iterator[Config]:
         engine.dispose()
 
 
-def _refuse_newer_schema(config: Config) -> None:
-    current = MigrationContext.configure(config.attributes["connection"]).get_current_revision()
+def refuse_unknown(config: Config, current: str | None, what: str) -> None:
     known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
     if current is not None and current not in known:
         raise Unsupported(
-            f"The database is at revision {current}, which this release does not know.",
-            "Upgrade quantbench, or give it a database of its own.",
+            f"The {what} is at revision {current}, of a newer release than this, {__version__}.",
+            "Upgrade quantbench. Nothing was changed.",
         )
 
 

@@ -116,15 +116,17 @@ class Client:
         data_id: int | None = None,
         calibration_id: int | None = None,
         spec: Spec | Mapping[str, Any] | None = None,
+        idempotency_key: str | None = None,
     ) -> int:
-        """Queue a run, and give its id."""
+        """Queue a run, and give its id. A key that was used before gives that run's id."""
         body = {
             "model_id": model_id,
             "data_id": data_id,
             "calibration_id": calibration_id,
             "spec": spec.model_dump(mode="json") if isinstance(spec, Spec) else dict(spec or {}),
         }
-        return int(self._ask("POST", "/runs", json=body)["id"])
+        headers = {b"Idempotency-Key": idempotency_key.encode()} if idempotency_key else None
+        return int(self._ask("POST", "/runs", json=body, headers=headers)["id"])
 
     def run(self, run_id: int) -> Run:
         return Run.model_validate(self._ask("GET", f"/runs/{run_id}"))
@@ -152,6 +154,10 @@ class Client:
 
     def cancel(self, run_id: int) -> None:
         self._ask("POST", f"/runs/{run_id}/cancel")
+
+    def retry(self, run_id: int) -> None:
+        """Do again the parts of a run that failed, were skipped or were cancelled."""
+        self._ask("POST", f"/runs/{run_id}/retry")
 
     def download(self, run_id: int, file: str, to: str | Path) -> None:
         """Save a `file` of the run's result, such as "variants/int8.onnx", at the path `to`."""

@@ -8,9 +8,11 @@ QuantbenchError         exit status 1
 │   ├── TooLarge
 │   ├── NotFound
 │   └── Unauthorized
+│       ├── Forbidden       known, but not allowed
+│       └── Throttled
 ├── Conflict            right request, wrong moment
 ├── Unsupported         this machine or this model cannot do what was asked
-├── Unreachable         a server, database or broker does not answer
+├── Unreachable         a server, database, broker or store does not answer
 └── Crashed             a child process died
     └── OutOfMemory
 """
@@ -59,6 +61,14 @@ class NotFound(BadInput):
 
 class Unauthorized(BadInput):
     code = "unauthorized"
+
+
+class Forbidden(Unauthorized):
+    code = "forbidden"
+
+
+class Throttled(Unauthorized):
+    code = "throttled"
 
 
 class Conflict(QuantbenchError):

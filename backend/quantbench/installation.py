@@ -3,6 +3,9 @@
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from quantbench.accounts import Accounts
+from quantbench.artifacts import Artifacts
+from quantbench.bucket import Bucket
 from quantbench.db.engine import Database, database_url
 from quantbench.errors import BadInput
 from quantbench.jobs.broker import Broker
@@ -16,14 +19,22 @@ class Installation:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.store = Store(_store_folder(settings))
+        self.store = _store(settings)
         self.database = Database(database_url(settings))
+        self.artifacts = Artifacts(self.database, self.store)
+        self.accounts = Accounts(self.database)
         self.broker = Broker(settings)
         self.leases = Leases(self.database, settings.lease_seconds)
 
     def close(self) -> None:
         self.broker.close()
         self.database.close()
+
+
+def _store(settings: Settings) -> Store | Bucket:
+    if settings.store_url and settings.store_url.startswith("s3://"):
+        return Bucket(settings.store_url, settings.home / "pulled", int(settings.cache_gb * 1e9))
+    return Store(_store_folder(settings))
 
 
 def _store_folder(settings: Settings) -> Path:
@@ -34,7 +45,7 @@ def _store_folder(settings: Settings) -> Path:
     url = urlsplit(settings.store_url)
     if url.scheme != "file" or url.netloc not in ("", "localhost"):
         raise BadInput(
-            f"QUANTBENCH_STORE_URL is a {url.scheme}:// address, but the store must be a folder.",
-            "Give a path or file:///PATH, or unset it.",
+            f"QUANTBENCH_STORE_URL is a {url.scheme}:// address, and no folder or bucket.",
+            "Give a path, file:///PATH or s3://BUCKET, or unset it.",
         )
     return Path(unquote(url.path))

@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Generic, Literal, TypeVar
 
+from quantbench.errors import Forbidden
 from quantbench.jobs.graph import Progress
 from quantbench.record import Record
 from quantbench.result import Recommendation, Sample
@@ -12,6 +13,7 @@ RunStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 # A job is `waiting` for other jobs, then `queued` for a worker.
 JobStatus = Literal["waiting", "queued", "running", "succeeded", "failed", "cancelled"]
 ENDED = ("succeeded", "failed", "cancelled")
+Role = Literal["member", "admin"]
 
 T = TypeVar("T")
 
@@ -29,6 +31,7 @@ class Upload(Record):
     version: int  # counts the uploads under this name, from 1
     filename: str
     created_at: datetime
+    owner: str | None = None
 
 
 class StoredModel(Upload):
@@ -60,6 +63,7 @@ class RunSummary(Record):
     ended_at: datetime | None
     has_result: bool  # a failed run may have one too
     recommendation: Recommendation | None
+    owner: str | None = None
 
     @property
     def has_ended(self) -> bool:
@@ -83,6 +87,12 @@ class Run(RunSummary):
     jobs: tuple[RunJob, ...]
 
 
+class QueuedJob(RunJob):
+    run_id: int
+    owner: str | None
+    queued_at: datetime | None
+
+
 class RuntimeReport(Record):
     """What a worker found when it probed one runtime."""
 
@@ -101,3 +111,46 @@ class Worker(Record):
     heartbeat_at: datetime
     run_id: int | None  # what it is doing now, like `job_title`
     job_title: str | None
+
+
+class Caller(Record):
+    """Who asks. Without a name: this machine's user, or whoever holds the server's own token."""
+
+    name: str | None = None
+    role: Role = "admin"
+
+    def may_change(self, owner: str | None) -> bool:
+        return self.role == "admin" or owner == self.name
+
+    def require_to_own(self, owner: str | None, what: str) -> None:
+        if not self.may_change(owner):
+            raise Forbidden(
+                f"{what} is not yours.", f"Ask {f'{owner} or ' if owner else ''}an admin."
+            )
+
+
+ANYONE_HERE = Caller()
+
+
+class User(Record):
+    id: int
+    name: str
+    role: Role
+    created_at: datetime
+
+
+class Token(Record):
+    id: int
+    name: str
+    created_at: datetime
+
+
+class NewToken(Token):
+    secret: str  # told this once
+
+
+class Cleaned(Record):
+    """What a clean-up deleted."""
+
+    files: int
+    size_bytes: int

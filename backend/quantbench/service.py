@@ -3,30 +3,53 @@
 Every method blocks, returns plain values, and raises a QuantbenchError that says what is wrong.
 """
 
+import hashlib
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, delete, func, or_, select
 from sqlalchemy.orm import Session
 
+from quantbench.artifacts import digests_in
 from quantbench.db import queries
-from quantbench.db.engine import clock, lock_name
+from quantbench.db.engine import DATABASE_AWAY, clock, lock_name
 from quantbench.db.queries import find
 from quantbench.db.tables import DatasetRow, ModelRow, RunRow, UploadRow
 from quantbench.errors import BadSpec, Conflict, NotFound, suggest
 from quantbench.inspection import Inspector
 from quantbench.installation import Installation
 from quantbench.jobs import lifecycle
-from quantbench.jobs.dispatch import send_due_jobs
+from quantbench.jobs.dispatch import announce_new_jobs
 from quantbench.jobs.request import RunRequest
-from quantbench.resources import Page, Preview, Run, RunSummary, StoredDataset, StoredModel, Worker
+from quantbench.resources import (
+    ANYONE_HERE,
+    ENDED,
+    Caller,
+    Page,
+    Preview,
+    QueuedJob,
+    Run,
+    RunSummary,
+    StoredDataset,
+    StoredModel,
+    Worker,
+)
 from quantbench.result import Result
-from quantbench.sources import Dataset, Inspected, Manifest, Model, ModelSummary, SummaryT
+from quantbench.sources import (
+    TOKENIZER,
+    Dataset,
+    Inspected,
+    Manifest,
+    Model,
+    ModelSummary,
+    SummaryT,
+)
 from quantbench.spec import Spec
+from quantbench.store import Store
 
 UploadRowT = TypeVar("UploadRowT", bound=UploadRow)
 
@@ -41,14 +64,16 @@ class Received:
     name: str
     filename: str
     digest: str | None = None  # if it was hashed on its way in
+    owner: str | None = None
 
 
 class Service:
     def __init__(self, installation: Installation, inspector: Inspector, scratch: Path) -> None:
-        self.settings = installation.settings
+        self.installation, self.settings = installation, installation.settings
+        self.accounts = installation.accounts
         self._database = installation.database
         self._broker = installation.broker
-        self._store = installation.store
+        self._artifacts = installation.artifacts
         self._inspector = inspector
         self._scratch = scratch
 
@@ -61,24 +86,28 @@ class Service:
 
     def add_model(self, file: Received) -> StoredModel:
         manifest, summary = self._check_and_store(file, self._inspector.model)
-        return self._add_model(manifest, summary, file.name, file.filename)
+        return self._add_model(manifest, summary, file.name, file.filename, file.owner)
 
-    def add_hub_model(self, reference: str, name: str) -> StoredModel:
+    def add_hub_model(self, reference: str, name: str, owner: str | None = None) -> StoredModel:
         with self.temporary_folder() as scratch:
             inspected = self._inspector.hub_model(reference, scratch)
-            manifest = inspected.stored(self._store.add)
-        return self._add_model(manifest, inspected.summary, name, reference)
+            manifest = inspected.stored(self._artifacts.keep)
+        return self._add_model(manifest, inspected.summary, name, reference, owner)
 
     def add_dataset(self, file: Received) -> StoredDataset:
         manifest, summary = self._check_and_store(file, self._inspector.data)
         with self._database.writing() as session:
-            row = DatasetRow(manifest=manifest, summary=summary)
+            row = DatasetRow(manifest=manifest, summary=summary, owner=file.owner)
             return queries.as_dataset(_add_version(session, row, file.name, file.filename))
 
     def preview(self, spec: Spec, model_id: int, data_id: int) -> Preview:
         with self._database.reading() as session:
             model, data = _model(session, model_id), _dataset(session, data_id)
-        return self._inspector.preview(RunRequest(spec=spec, model=model, data=data), self._store)
+        request = RunRequest(spec=spec, model=model, data=data)
+        tokenizer = (digest for x, digest in model.manifest.companions.items() if x == TOKENIZER)
+        with self.temporary_folder() as folder:
+            self._artifacts.lend([*digests_in(data), *tokenizer], Store(folder))
+            return self._inspector.preview(request, Store(folder))
 
     def model(self, model_id: int) -> StoredModel:
         with self._database.reading() as session:
@@ -96,6 +125,17 @@ class Service:
         with self._database.reading() as session:
             return queries.datasets(session, cursor, limit)
 
+    def delete_model(self, model_id: int, caller: Caller = ANYONE_HERE) -> None:
+        with self._database.writing() as session:
+            row = find(session, ModelRow, model_id, lock=True)
+            _delete_upload(session, row, RunRow.model_id == model_id, caller)
+
+    def delete_dataset(self, dataset_id: int, caller: Caller = ANYONE_HERE) -> None:
+        with self._database.writing() as session:
+            row = find(session, DatasetRow, dataset_id, lock=True)
+            uses = or_(RunRow.data_id == dataset_id, RunRow.calibration_id == dataset_id)
+            _delete_upload(session, row, uses, caller)
+
     # Runs
 
     def start_run(
@@ -104,13 +144,34 @@ class Service:
         model_id: int,
         data_id: int | None = None,
         calibration_id: int | None = None,
+        *,
+        owner: str | None = None,
+        idempotency_key: str | None = None,
     ) -> Run:
+        """With a key that this owner has used before, it gives that run and starts none."""
+        key = (
+            idempotency_key and hashlib.sha256(ascii((owner, idempotency_key)).encode()).hexdigest()
+        )
+        spec = spec.with_implied_variants()
         with self._database.writing() as session:
+            if key and (earlier := _run_with_key(session, key)):
+                asked = (
+                    earlier.request.spec,
+                    earlier.model_id,
+                    earlier.data_id,
+                    earlier.calibration_id,
+                )
+                if asked != (spec, model_id, data_id, calibration_id):
+                    raise Conflict(
+                        f"That idempotency key started run {earlier.id}, with other settings.",
+                        "Use a new key for each new run.",
+                    )
+                return queries.as_run(earlier)
             request = RunRequest(
                 spec=spec,
-                model=_model(session, model_id),
-                data=_dataset(session, data_id),
-                calibration=_dataset(session, calibration_id),
+                model=_model(session, model_id, keep=True),
+                data=_dataset(session, data_id, keep=True),
+                calibration=_dataset(session, calibration_id, keep=True),
                 brought=_brought(session, spec),
             )
             request.check()
@@ -120,19 +181,44 @@ class Service:
                 data_id=data_id,
                 calibration_id=calibration_id,
                 created_at=clock(session),
+                owner=owner,
+                idempotency_key=key or None,
             )
             lifecycle.start_run(row, row.created_at)
             session.add(row)
             session.flush()
             run = queries.as_run(row)
-        send_due_jobs(self._database, self._broker)
+        self._announce()
         return run
 
-    def cancel_run(self, run_id: int) -> Run:
+    def cancel_run(self, run_id: int, caller: Caller = ANYONE_HERE) -> Run:
         with self._database.writing() as session:
-            row = find(session, RunRow, run_id, lock=True)
+            row = _own_run(session, run_id, caller)
             lifecycle.cancel_run(row, clock(session))
             return queries.as_run(row)
+
+    def retry_run(
+        self, run_id: int, job_ids: Collection[int] = (), caller: Caller = ANYONE_HERE
+    ) -> Run:
+        with self._database.writing() as session:
+            row = _own_run(session, run_id, caller)
+            lifecycle.retry_run(row, job_ids, clock(session))
+            run = queries.as_run(row)
+        self._announce()
+        return run
+
+    def delete_run(self, run_id: int, caller: Caller = ANYONE_HERE) -> None:
+        with self._database.writing() as session:
+            if _own_run(session, run_id, caller).status not in ENDED:
+                raise Conflict(f"Run {run_id} has not ended.", "Cancel it first.")
+            session.execute(delete(RunRow).filter_by(id=run_id))  # and with it, its jobs
+
+    def job_log(self, run_id: int, job_id: int) -> str:
+        with self._database.reading() as session:
+            for row in find(session, RunRow, run_id).jobs:
+                if row.id == job_id:
+                    return row.log
+        raise NotFound(f"Run {run_id} has no job {job_id}.", "The run lists its jobs.")
 
     def run(self, run_id: int) -> Run:
         with self._database.reading() as session:
@@ -157,7 +243,7 @@ class Service:
         files = self.result(run_id).files
         if file not in files:
             raise NotFound(f"Run {run_id} has no file '{file}'.", suggest(file, files))
-        return self._store.path(files[file])
+        return self._artifacts.path(files[file])
 
     # Workers
 
@@ -165,11 +251,19 @@ class Service:
         with self._database.reading() as session:
             return queries.workers(session, cursor, limit)
 
+    def queue(self, cursor: int | None = None, limit: int = PAGE_SIZE) -> Page[QueuedJob]:
+        with self._database.reading() as session:
+            return queries.queue(session, cursor, limit)
+
+    def _announce(self) -> None:
+        with suppress(*DATABASE_AWAY):  # the run is recorded, and the reconciler will do this
+            announce_new_jobs(self._database, self._broker)
+
     def _add_model(
-        self, manifest: Manifest, summary: ModelSummary, name: str, filename: str
+        self, manifest: Manifest, summary: ModelSummary, name: str, filename: str, owner: str | None
     ) -> StoredModel:
         with self._database.writing() as session:
-            row = ModelRow(manifest=manifest, summary=summary)
+            row = ModelRow(manifest=manifest, summary=summary, owner=owner)
             return queries.as_model(_add_version(session, row, name, filename))
 
     def _check_and_store(
@@ -178,7 +272,7 @@ class Service:
         with self.temporary_folder() as unpacked:
             inspected = inspect(file.path, file.filename, unpacked)
             known = {file.path: file.digest}
-            manifest = inspected.stored(lambda path: self._store.add(path, known.get(path)))
+            manifest = inspected.stored(lambda path: self._artifacts.keep(path, known.get(path)))
         return manifest, inspected.summary
 
 
@@ -193,14 +287,39 @@ def _add_version(session: Session, row: UploadRowT, name: str, filename: str) ->
     return row
 
 
-def _model(session: Session, model_id: int) -> Model:
-    return Model.model_validate(find(session, ModelRow, model_id), from_attributes=True)
+def _delete_upload(
+    session: Session, row: UploadRow, used_by: ColumnElement[bool], caller: Caller
+) -> None:
+    """Its files stay until a clean-up, since others may have the same."""
+    what = f"'{row.name}' v{row.version}"
+    caller.require_to_own(row.owner, what)
+    if runs := session.scalars(select(RunRow.id).where(used_by).order_by(RunRow.id).limit(6)).all():
+        listed = ", ".join(map(str, runs[:5])) + (", …" if len(runs) > 5 else "")
+        raise Conflict(f"{what} is used by runs: {listed}.", "Delete those first.")
+    session.delete(row)
 
 
-def _dataset(session: Session, dataset_id: int | None) -> Dataset | None:
+def _own_run(session: Session, run_id: int, caller: Caller) -> RunRow:
+    row = find(session, RunRow, run_id, lock=True)
+    caller.require_to_own(row.owner, f"Run {run_id}")
+    return row
+
+
+def _run_with_key(session: Session, key: str) -> RunRow | None:
+    lock_name(session.connection(), key)
+    return session.scalar(select(RunRow).filter_by(idempotency_key=key))
+
+
+def _model(session: Session, model_id: int, *, keep: bool = False) -> Model:
+    return Model.model_validate(find(session, ModelRow, model_id, keep=keep), from_attributes=True)
+
+
+def _dataset(session: Session, dataset_id: int | None, *, keep: bool = False) -> Dataset | None:
     if dataset_id is None:
         return None
-    return Dataset.model_validate(find(session, DatasetRow, dataset_id), from_attributes=True)
+    return Dataset.model_validate(
+        find(session, DatasetRow, dataset_id, keep=keep), from_attributes=True
+    )
 
 
 def _brought(session: Session, spec: Spec) -> dict[str, Model]:

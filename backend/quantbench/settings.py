@@ -3,6 +3,7 @@
 import os
 import tempfile
 from pathlib import Path
+from typing import Literal
 
 import platformdirs
 from pydantic import Field, SecretStr, ValidationError, field_validator
@@ -21,9 +22,13 @@ class Settings(BaseSettings):
     broker_url: str | None = None
     store_url: str | None = None
     token: SecretStr | None = None
+    login: Literal["auto", "required"] = "auto"  # auto: unless only this machine can connect
+    log_format: Literal["text", "json"] = "text"
     redis_prefix: str = "quantbench:"
     lease_seconds: float = Field(default=20, ge=2, le=3600)
     wait_hours: float = Field(default=12, gt=0, le=24)  # for a worker that is away
+    job_hours: float = Field(default=24, gt=0, le=24 * 365)
+    job_memory_gb: float | None = Field(default=None, gt=0)  # None: nine tenths of the machine's
     max_upload_gb: float = Field(default=10, gt=0, le=1e6)
     cache_gb: float = Field(default=20, ge=0)
     # Outside the home, because installations with different homes still share the processor.

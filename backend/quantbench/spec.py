@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from itertools import product
 from typing import Annotated, Any, Literal, Self
 
@@ -64,7 +65,9 @@ class Variant(Written):
         if not self.steps:
             return None if self.is_brought else BASELINE
         cast = self.steps[0].cast
-        is_plain = cast and len(self.steps) == 1 and cast == Cast(format=cast.format)
+        is_plain = (
+            cast and len(self.steps) == 1 and cast == Cast(format=cast.format, device=cast.device)
+        )
         return cast.format if cast and is_plain and cast.format != "bfp16" else None
 
     @model_validator(mode="before")
@@ -260,25 +263,24 @@ class Spec(Written):
             )
         return self
 
-    @model_validator(mode="after")
-    def _with_what_sparsity_needs(self) -> Self:
-        """Add the variants that `sparsity: force` stands for, and each sparse one's dense twin."""
+    def with_implied_variants(self) -> Self:
+        """For a new run on a target with sparse kernels: each sparse variant's dense twin, and the
+        variants that `sparsity: force` stands for."""
         able = [each for each in self.runtimes if each in WITH_SPARSE_KERNELS]
-        implied: list[Variant] = []
+        lonely = (x for x in self.variants if able and x.is_pruned and not self.dense_twin(x))
+        spec = self._also(_named(f"{x.name:.54}-dense", x.number_format) for x in lonely)
         if any("force" in self.sweep.options.of(each)["sparsity"] for each in able):
-            dense = (x for x in self.variants if not (x.is_pruned or x.is_brought))
-            implied += map(_forced, dense)
-        for each in self.variants if able else ():
-            if each.is_pruned and not self.dense_twin(each):
-                implied.append(_named(f"{each.name:.54}-dense", each.number_format))
-        for each in implied:
-            is_new = all(
-                each.name.lower() != other.name.lower() and each.steps != other.steps
-                for other in self.variants
+            return spec._also(
+                _forced(x) for x in spec.variants if not (x.is_pruned or x.is_brought)
             )
-            if is_new and len(self.variants) < MAX_VARIANTS:
-                self.__dict__["variants"] = (*self.variants, each)  # frozen only for others
-        return self
+        return spec
+
+    def _also(self, implied: Iterable[Variant]) -> Self:
+        variants = list(self.variants)
+        for each in implied:
+            if all(each.name.lower() != x.name.lower() and each.steps != x.steps for x in variants):
+                variants.append(each)
+        return self.model_copy(update={"variants": tuple(variants[:MAX_VARIANTS])})
 
     @property
     def targets(self) -> list[PlannedTarget]:

@@ -5,11 +5,21 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from quantbench.errors import NotFound
+from quantbench.errors import NotFound, Unreachable
 from quantbench.sources import Manifest
+
+DIGEST = re.compile("[0-9a-f]{64}")
+
+
+class Listed(NamedTuple):
+    digest: str
+    size_bytes: int
+    changed_at: float  # as time.time() counts
 
 
 def digest_of(path: Path) -> str:
@@ -25,16 +35,26 @@ class Store:
 
     def path(self, digest: str) -> Path:
         """Give the artifact as a local file, which must not be changed."""
-        if not re.fullmatch("[0-9a-f]{64}", digest) or not self._place(digest).is_file():
-            raise NotFound(f"The store has no file {digest:.12}.", "Upload or build it again.")
+        if not self.has(digest):
+            self.check()
+            raise no_such_file(digest)
         return self._place(digest)
+
+    def has(self, digest: str) -> bool:
+        return bool(DIGEST.fullmatch(digest)) and self._place(digest).is_file()
+
+    def check(self) -> None:
+        """Its folder may be on a disk that is not mounted."""
+        if not self.root.is_dir():
+            raise Unreachable("The store's folder is not there.", "Is its disk mounted?")
 
     def add(self, path: Path, digest: str | None = None) -> str:
         """Keep a file that nobody will change again: it is hard-linked where that is possible."""
         digest = digest or digest_of(path)
         place = self._place(digest)
         if not place.exists():
-            place.parent.mkdir(parents=True, exist_ok=True)
+            self.check()
+            place.parent.mkdir(exist_ok=True)
             self._put(path, place)
         return digest
 
@@ -46,6 +66,32 @@ class Store:
             place.parent.mkdir(parents=True, exist_ok=True)
             place.symlink_to(path.resolve())
         return digest
+
+    def link(self, path: Path, digest: str) -> None:
+        """Share another store's file at no cost. Only for a store that ends with its job."""
+        place = self._place(digest)
+        place.parent.mkdir(exist_ok=True)
+        try:
+            place.hardlink_to(path)  # which outlasts the other's dropping it
+        except OSError:
+            place.symlink_to(path)
+
+    def listing(self) -> Iterator[Listed]:
+        for path in self.root.glob("??/*"):
+            with suppress(FileNotFoundError):
+                if DIGEST.fullmatch(path.name):
+                    facts = path.stat()
+                    yield Listed(path.name, facts.st_size, facts.st_mtime)
+
+    def delete(self, digest: str) -> None:
+        self._place(digest).unlink(missing_ok=True)
+
+    def delete_unfinished(self, before: float) -> None:
+        """What killed processes left of the files that they were writing."""
+        for path in self.root.glob("??/*.partial"):
+            with suppress(FileNotFoundError):
+                if path.stat().st_ctime < before:
+                    path.unlink()
 
     def add_all(self, entry: str, files: Mapping[str, Path]) -> Manifest:
         return Manifest(entry=entry, files={name: self.add(path) for name, path in files.items()})
@@ -75,6 +121,10 @@ class Store:
             _sync(place.parent)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def no_such_file(digest: str) -> NotFound:
+    return NotFound(f"The store has no file {digest:.12}.", "Upload or build it again.")
 
 
 def _sync(path: Path) -> None:

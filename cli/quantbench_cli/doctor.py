@@ -53,7 +53,7 @@ def doctor(
 def _devices() -> list[dict[str, Any]]:
     from quantbench.errors import Unsupported
     from quantbench_workers.devices import VENDORS, cards_of
-    from quantbench_workers.runtimes.host import processor_name
+    from quantbench_workers.host import processor_name
 
     devices: list[dict[str, Any]] = [{"name": "cpu", "available": True, "model": processor_name()}]
     for kind in VENDORS:

@@ -24,7 +24,7 @@ def run(
     device: options.Device = None,
 ) -> None:
     """Build a model's variants, measure them here, and name the one to use."""
-    spec = options.spec_from(config, variants, runtimes, batch_sizes)
+    spec = options.spec_from(config, variants, runtimes, batch_sizes).with_implied_variants()
 
     from quantbench_cli import local
     from quantbench_cli.remedies import Remedies

@@ -9,7 +9,7 @@ from quantbench_cli.options import Home
 
 def serve(
     host: Annotated[
-        str, typer.Option(metavar="H", help="Any but a loopback address needs QUANTBENCH_TOKEN.")
+        str, typer.Option(metavar="H", help="Any but a loopback address needs accounts.")
     ] = "127.0.0.1",
     port: Annotated[
         int, typer.Option(metavar="P", min=0, max=65535, help="0 picks a free one.")
@@ -31,7 +31,7 @@ def serve(
     """Start the dashboard, the API and workers, all in one."""
     from quantbench.settings import load_settings
     from quantbench_cli.service.server import run_server
-    from quantbench_cli.service.startup import log_to_stderr
+    from quantbench_cli.service.startup import begin_service
 
-    log_to_stderr()
-    run_server(load_settings(home), host, port, workers, example)
+    begin_service(settings := load_settings(home))
+    run_server(settings, host, port, workers, example)

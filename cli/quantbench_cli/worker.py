@@ -28,13 +28,13 @@ def worker(
 
     from quantbench.settings import load_settings
     from quantbench_cli.service.crew import keep_until_stopped, leave_with_server
-    from quantbench_cli.service.startup import log_to_stderr, open_installation
+    from quantbench_cli.service.startup import begin_service, open_installation
     from quantbench_workers.tasks.worker import Worker
 
-    log_to_stderr()
+    begin_service(settings := load_settings(home))
     if crew:
         leave_with_server()
-    with open_installation(load_settings(home)) as installation:
+    with open_installation(settings) as installation:
         if pinned:
             Worker(installation, *pinned).work()
         else:

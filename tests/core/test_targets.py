@@ -10,9 +10,8 @@ from quantbench.spec_schema import spec_schema
 
 
 def with_options(runtime, variants=("fp32",), **options):
-    return parse_spec(
-        {"variants": variants, "runtimes": runtime, "sweep": {"options": {runtime: options}}}
-    )
+    written = {"variants": variants, "runtimes": runtime, "sweep": {"options": {runtime: options}}}
+    return parse_spec(written).with_implied_variants()
 
 
 def names(spec):
@@ -63,7 +62,7 @@ def test_forced_sparsity_is_magnitude_pruning_of_each_dense_variant():
     assert names(spec) == ["fp32", "fp16", "sparse-magnitude", "sparse-magnitude-fp16"]
     assert [each.options["sparsity"] for each in spec.targets] == ["disable", "enable"]
     assert spec.dense_twin(spec.variants[-1]).name == "fp16"
-    assert parse_spec(spec.model_dump(mode="json")) == spec
+    assert parse_spec(spec.model_dump(mode="json")).with_implied_variants() == spec
 
 
 def test_a_target_with_sparse_kernels_also_gets_each_sparse_variants_dense_twin():
@@ -72,7 +71,7 @@ def test_a_target_with_sparse_kernels_also_gets_each_sparse_variants_dense_twin(
     assert names(with_options("onnxruntime-cpu", sparse)) == ["fp32", *sparse]
 
 
-def test_jobs_need_the_devices_that_they_name():
+def test_a_build_asks_for_the_device_that_it_names_or_else_for_the_runs_own():
     steps = ["quantize", {"adaround": {"training_device": "cuda:1"}}]
     variants = [
         "int8",
@@ -80,4 +79,15 @@ def test_jobs_need_the_devices_that_they_name():
         {"name": "b", "steps": [{"quantize": {"device": "migraphx"}}]},
     ]
     needs = [job.need for job in plan(with_options("torch-hpu", variants, devices=8))]
-    assert needs == [None, "torch-cuda", "onnxruntime-migraphx", "torch-hpu on 8 devices", None]
+    assert needs == [
+        "torch-hpu",
+        "torch-cuda",
+        "onnxruntime-migraphx",
+        "torch-hpu on 8 devices",
+        None,
+    ]
+
+
+def test_a_spec_by_itself_has_only_the_variants_that_it_lists():
+    spec = parse_spec({"variants": ["sparse-int8"], "runtimes": ["tensorrt"]})
+    assert names(spec) == ["fp32", "sparse-int8"]

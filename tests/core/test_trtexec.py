@@ -204,3 +204,17 @@ def test_all_recorded_files_import_at_once(tmp_path):
     [profile] = result.variant("int8").profiles
     assert (profile.layers[1].layer, profile.layers[1].product.precision) == ("Conv_9", "int8")
     assert 0.2 < profile.ms_of("conversion") / profile.ms < 0.4
+
+
+def test_runs_at_other_shapes_or_of_other_files_are_not_passed_off_as_a_speed_up():
+    other = log("--fp16", ms=1).replace("224x224", "64x64").replace("net.onnx", "small.onnx")
+    result = imported(a=log(), b=other)
+    assert result.variant("fp16").measurements[0].speedup is None
+    assert sum("other shapes" in x or "net.onnx, small.onnx" in x for x in result.notes) == 2
+
+
+def test_neither_a_folders_name_nor_another_inputs_shape_misleads():
+    first = "Created input binding for anchors with dimensions 1x2"
+    text = log("--shapes=input:8x3x224x224", batch=8, more=first).replace("/models/", "/int8/")
+    [fp32] = imported(a=text).variants
+    assert (fp32.measurements[0].batch_size, fp32.findings) == (8, ())

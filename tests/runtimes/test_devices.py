@@ -159,7 +159,11 @@ def test_steps_use_the_workers_device_if_its_library_works(two_gpus, monkeypatch
     assert own_device.training_device("auto") == "cpu"
 
     pin_to("cuda:0")
-    assert [own_device.training_device(each) for each in ("auto", "cpu")] == ["cuda", "cpu"]
+    assert [own_device.training_device(each) for each in ("auto", "cuda:1", "cpu")] == [
+        "cuda",
+        "cuda",
+        "cpu",
+    ]
     assert own_device.inference_device("auto") == "cpu"
 
 

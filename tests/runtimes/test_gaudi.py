@@ -106,7 +106,7 @@ def test_training_steps_hold_the_card_one_process_at_a_time(gaudi, workload, tmp
         at_import = first["what"], first["lazy"], first["modules"], first["lists"]
         assert at_import == ("import", "1", "2", list(LISTS.values()))
     calls = [line["what"] for line in processes[-1]]
-    assert calls.count("training graph") == 1
+    assert (calls[1], calls.count("training graph")) == ("set_device", 1)
     waiting = ["mark_step", "synchronize"]
     assert calls[-9:] == [*waiting, "mark_step", "fused clip", "fused adam", *waiting, *waiting]
 
@@ -126,7 +126,7 @@ def test_fine_tuning_on_a_gaudi_worker_uses_the_fused_steps_when_asked(gaudi, wo
     first, *calls = gaudi()
     assert (first["lazy"], first["modules"]) == ("1", "6")
     step = ["mark_step", "fused clip", "fused adam", "mark_step"]
-    assert [each["what"] for each in calls] == ["is_available", *step * 4]
+    assert [each["what"] for each in calls] == ["is_available", "set_device", *step * 4]
 
 
 def test_a_pipeline_on_a_gaudi_is_one_of_optimum_habanas(pipeline, monkeypatch):

@@ -16,7 +16,7 @@ def test_each_has_every_dependency_and_one_onnxruntime(
     root = pytestconfig.rootpath
     project = tomllib.loads((root / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    needed = [*project["dependencies"], *extras["postgres"], *extras["redis"]]
+    needed = [*project["dependencies"], *extras["postgres"], *extras["redis"], *extras["s3"]]
     text = "".join((root / "requirements" / f"{x}.txt").read_text() for x in ("worker", stack))
     lines = [line for line in text.splitlines() if line and line[0] not in "#-"]
 

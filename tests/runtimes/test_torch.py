@@ -206,6 +206,8 @@ def test_a_seed_gives_one_picture_whatever_the_batch_or_the_weights_format(pipel
     [
         ({"unet": ["my_unet", "Mine"]}, "needs code of its own"),
         ({"unet": ["os", "system"]}, "needs code of its own"),
+        ({"feature_extractor": ["transformers", "CLIPProcessor"]}, "needs code of its own"),
+        ({"unet": ["diffusers", "DiffusionPipeline"]}, "needs code of its own"),
         ({"_class_name": ["my_pipeline", "Mine"]}, "a class that diffusers lacks"),
         ({"_class_name": "StableDiffusionImg2ImgPipeline"}, "from prompts alone"),
         ({"other": ["diffusers", "DDIMScheduler"]}, "lacks its folder other/"),

@@ -17,7 +17,7 @@ from quantbench.errors import BadModel
 from quantbench.sources import TOKENIZER
 from quantbench_workers.models.check import inspect_model
 from quantbench_workers.models.companions import pictures_of
-from quantbench_workers.models.hub import inspect_hub_model
+from quantbench_workers.models.hub import download_model, inspect_download
 from quantbench_workers.models.makeup import makeup_of
 from tests.builders import classifier, images, run_model
 from tests.work.harness import compress, sqnr_db
@@ -153,7 +153,7 @@ def test_a_hub_model_is_fetched_at_one_revision_without_its_code_or_pickles(tmp_
     monkeypatch.setattr(huggingface_hub, "model_info", model_info)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
 
-    found = inspect_hub_model("hf:some/vit@v2", tmp_path / "scratch").summary
+    found = inspect_download(*download_model("hf:some/vit@v2"), "vit", tmp_path / "scratch").summary
 
     assert fetched == {"config.json": "abc", "model.safetensors": "abc"}
     assert (found.origin.revision, found.classes, found.task) == ("abc", ("a", "b"), "classes")

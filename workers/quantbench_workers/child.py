@@ -24,12 +24,13 @@ from quantbench.errors import Crashed, OutOfMemory, revive
 from quantbench.jobs.graph import Progress
 from quantbench.record import Record
 from quantbench_workers import progress
+from quantbench_workers.secrecy import harmless_environment
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _TICK_SECONDS = 0.2
-_SECRETS = ("QUANTBENCH_TOKEN", "QUANTBENCH_DATABASE_URL", "QUANTBENCH_BROKER_URL")
+_MOST_OUTPUT_AT_ONCE = 2**16
 
 
 class Reply(Record):
@@ -58,14 +59,14 @@ class Child:
     ) -> None:
         self._on_tick = on_tick
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the child
-        inherited = {name: value for name, value in os.environ.items() if name not in _SECRETS}
+        self._output_read = 0
         ours, theirs = socket.socketpair()
         with theirs:
             arguments = [str(theirs.fileno()), str(os.getpid()), *imports]
             # -P: a file in the user's folder must not be imported in place of a library.
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "quantbench_workers.child_main", *arguments],
-                env=inherited | dict(env or {}),
+                env=harmless_environment() | dict(env or {}),
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.PIPE,  # never written to: it closes when this process dies
                 stdout=self._output,
@@ -96,6 +97,12 @@ class Child:
     ) -> R:
         value: R = self._ask("hosted", partial(method, *args, **kwargs), adapter_for(method))
         return value
+
+    def new_output(self) -> str:
+        """What it has printed since this was last asked."""
+        printed = os.pread(self._output.fileno(), _MOST_OUTPUT_AT_ONCE, self._output_read)
+        self._output_read += len(printed)
+        return printed.decode(errors="replace")
 
     def close(self) -> None:
         family: list[psutil.Process] = []

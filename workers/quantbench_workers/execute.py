@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 
-from quantbench.errors import QuantbenchError
+from quantbench.errors import Crashed, QuantbenchError
 from quantbench.jobs.graph import Concluded, Job, Outcome
 from quantbench.jobs.request import RunRequest
 from quantbench_workers.child import Child
@@ -18,19 +18,28 @@ def execute(
     request: RunRequest,
     outcomes: Mapping[str, Outcome],
     workspace: Workspace,
-    on_tick: Callable[[], None] | None = None,
+    on_tick: Callable[[], None] = lambda: None,
+    on_output: Callable[[str], None] = lambda _: None,
 ) -> Outcome:
     """Run the job in a child process, given the outcomes of those that have ended, by key.
 
     A failure or a crash becomes the outcome. Any other exception from `on_tick`, which runs five
     times a second, ends the child and is passed on.
     """
-    try:
-        with Child(on_tick=on_tick) as child:
-            return child.call(_perform, job, request, dict(outcomes), workspace)
-    except QuantbenchError as error:
-        log.debug("%s failed", job.title, exc_info=error)
-        return Outcome(failure=str(error))
+
+    def tick() -> None:
+        on_output(child.new_output())
+        on_tick()
+
+    with Child(on_tick=tick) as child:
+        try:
+            outcome = child.call(_perform, job, request, dict(outcomes), workspace)
+        except QuantbenchError as error:
+            log.debug("%s failed", job.title, exc_info=error)
+            on_output("".join(getattr(error, "__notes__", [])))  # the trace of an unforeseen one
+            outcome = Outcome(failure=str(error), crashed=isinstance(error, Crashed))
+        on_output(child.new_output())
+    return outcome
 
 
 def _perform(

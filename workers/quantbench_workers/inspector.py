@@ -3,7 +3,7 @@
 import resource
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +11,10 @@ from pathlib import Path
 from quantbench.errors import BadData, BadInput, BadModel, QuantbenchError
 from quantbench.jobs.request import RunRequest
 from quantbench.resources import Preview
-from quantbench.sources import DataSummary, Inspected, Makeup, ModelSummary
+from quantbench.sources import DataSummary, Inspected, Makeup, ModelSummary, Origin
 from quantbench.store import Store
 from quantbench_workers.child import Child
+from quantbench_workers.secrecy import hub_credentials
 
 MAX_SECONDS = 1800
 MAX_MEMORY_BYTES = 12 * 2**30  # parsing the largest protobuf, 2 GB, takes three times its size
@@ -33,10 +34,11 @@ class ChildInspector:
             )
 
     def hub_model(self, reference: str, scratch: Path) -> Inspected[ModelSummary]:
+        with _under_limits(BadModel, reference, hub_credentials()) as child:
+            files, origin = child.call(_download, reference)
         with _under_limits(BadModel, reference) as child:
-            return self._described(
-                child.call(_inspect_hub_model, reference, scratch), child, scratch
-            )
+            found = child.call(_inspect_download, files, origin, reference, scratch)
+            return self._described(found, child, scratch)
 
     def data(self, path: Path, filename: str, scratch: Path) -> Inspected[DataSummary]:
         with _under_limits(BadData, filename) as child:
@@ -60,7 +62,9 @@ class ChildInspector:
 
 
 @contextmanager
-def _under_limits(refusal: type[BadInput], filename: str) -> Iterator[Child]:
+def _under_limits(
+    refusal: type[BadInput], filename: str, env: Mapping[str, str] | None = None
+) -> Iterator[Child]:
     deadline = time.monotonic() + MAX_SECONDS
 
     def check_deadline() -> None:
@@ -69,7 +73,7 @@ def _under_limits(refusal: type[BadInput], filename: str) -> Iterator[Child]:
 
     quiet = {"OPENBLAS_NUM_THREADS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
     try:
-        with Child(on_tick=check_deadline, env=quiet) as child:
+        with Child(on_tick=check_deadline, env=quiet | dict(env or {})) as child:
             child.call(_limit_memory)
             yield child
     except BadInput:
@@ -100,10 +104,19 @@ def _inspect_data(path: Path, filename: str, scratch: Path) -> Inspected[DataSum
     return inspect_data(path, filename, scratch)
 
 
-def _inspect_hub_model(reference: str, scratch: Path) -> Inspected[ModelSummary]:
-    from quantbench_workers.models.hub import inspect_hub_model
+def _download(reference: str) -> tuple[dict[str, Path], Origin]:
+    from quantbench_workers.models.hub import download_model
 
-    return inspect_hub_model(reference, scratch)
+    files, origin = download_model(reference)
+    return dict(files), origin
+
+
+def _inspect_download(
+    files: dict[str, Path], origin: Origin, reference: str, scratch: Path
+) -> Inspected[ModelSummary]:
+    from quantbench_workers.models.hub import inspect_download
+
+    return inspect_download(files, origin, reference, scratch)
 
 
 def _makeup(path: Path, summary: ModelSummary, scratch: Path) -> Makeup:

@@ -7,9 +7,9 @@ from quantbench.targets import PlannedTarget
 from quantbench_workers.child import Child
 from quantbench_workers.conformance import Check, conform
 from quantbench_workers.device_lock import holding
+from quantbench_workers.host import usable_cores
 from quantbench_workers.measure.venue import venue_for
 from quantbench_workers.runtimes.base import Available
-from quantbench_workers.runtimes.host import usable_cores
 from quantbench_workers.workspace import Workspace
 
 

@@ -4,14 +4,17 @@ from threading import Event
 
 from fastapi import APIRouter, FastAPI
 
-from quantbench.api import datasets, imports, models, problems, runs, workers
+from quantbench.api import accounts, datasets, imports, models, operation, problems, runs, workers
 from quantbench.api.guard import Guard
+from quantbench.api.metrics import Recorder, new_registry
 from quantbench.service import Service
 from quantbench.spec_schema import spec_schema
 from quantbench.version import __version__
 
 
-def create_app(service: Service, stopping: Event | None = None) -> FastAPI:
+def create_app(
+    service: Service, stopping: Event | None = None, *, needs_login: bool = False
+) -> FastAPI:
     """Setting `stopping` ends the event streams, which would otherwise hold up a shutdown."""
     app = FastAPI(
         title="quantbench",
@@ -22,17 +25,16 @@ def create_app(service: Service, stopping: Event | None = None) -> FastAPI:
     )
     app.state.service = service
     app.state.stopping = stopping or Event()
-    app.add_middleware(Guard, token=service.settings.token)
+    app.state.registry = new_registry(service.installation.database)
+    token = service.settings.token.get_secret_value() if service.settings.token else None
+    app.add_middleware(Guard, service.accounts, token, needs_login=needs_login or bool(token))
+    app.add_middleware(Recorder, app.state.registry)
     problems.install(app)
 
     api = APIRouter(prefix="/api/v1", responses=problems.DOCUMENTED)
-    for resource in (models, datasets, runs, workers, imports):
+    for resource in (models, datasets, runs, workers, imports, accounts):
         api.include_router(resource.router)
     api.get("/spec.schema.json", tags=["runs"])(spec_schema)
     app.include_router(api)
-
-    @app.get("/healthz", tags=["health"])
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
-
+    app.include_router(operation.router, responses=problems.DOCUMENTED)
     return app

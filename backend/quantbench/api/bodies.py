@@ -6,15 +6,18 @@ import unicodedata
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from anyio import CancelScope, CapacityLimiter, to_thread
 from fastapi import Request
+from pydantic import BaseModel, ValidationError
 
-from quantbench.errors import BadInput, TooLarge
+from quantbench.errors import BadInput, TooLarge, suggest
 from quantbench.service import Received, Service
+from quantbench.spec_reader import MAX_SPEC_BYTES
 
 T = TypeVar("T")
+ModelT = TypeVar("ModelT", bound=BaseModel)
 
 MAX_NAME_LENGTH = 200
 FILE_BODY = {
@@ -41,6 +44,39 @@ async def chunks(request: Request, limit: int, remedy: str) -> AsyncIterator[byt
         yield chunk
 
 
+def json_body(kind: type[BaseModel]) -> dict[str, Any]:
+    """How the OpenAPI schema describes what `read_json` takes."""
+    content = {"application/json": {"schema": kind.model_json_schema()}}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+async def read_json(request: Request, kind: type[ModelT]) -> ModelT:
+    # Not left to FastAPI, whose size limit does not answer with a problem document.
+    body = chunks(request, MAX_SPEC_BYTES, "Upload files to /models and /datasets.")
+    try:
+        return kind.model_validate_json(b"".join([chunk async for chunk in body]))
+    except ValidationError as error:
+        raise _explain(error, kind) from error
+
+
+def _explain(error: ValidationError, kind: type[BaseModel]) -> BadInput:
+    # A misspelt key is also a missing one, and the spelling is the more useful to hear about.
+    first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    if not first["loc"]:
+        required = (name for name, field in kind.model_fields.items() if field.is_required())
+        return BadInput(
+            f"The body is not a JSON object ({first['msg']}).",
+            f"Send one with {' and '.join(required) or 'what should change'}.",
+        )
+    key = str(first["loc"][0])
+    if first["type"] == "extra_forbidden":
+        return BadInput(f"The body has no key '{key:.60}'.", suggest(key, kind.model_fields))
+    if first["type"] == "missing":
+        remedy = "Give the id that the upload answered with." if key.endswith("_id") else "Add it."
+        return BadInput(f"The body lacks '{key}'.", remedy)
+    return BadInput(f"'{key}' cannot be {first['input']!r:.60}.", f"{first['msg']}.")
+
+
 async def receive_upload(
     request: Request, service: Service, name: str, filename: str, keep: Callable[[Received], T]
 ) -> T:
@@ -58,7 +94,7 @@ async def receive_upload(
     cleanup = ExitStack()
     try:
         path = cleanup.enter_context(service.temporary_folder()) / "upload"
-        file = Received(path, name, filename, digest=await _save(body, path))
+        file = Received(path, name, filename, await _save(body, path), request.state.caller.name)
         return await to_thread.run_sync(keep, file, limiter=CHECKS_AT_ONCE)
     finally:
         with CancelScope(shield=True):

@@ -5,7 +5,7 @@ from http import HTTPStatus
 from fastapi import APIRouter, Request
 
 from quantbench.api.bodies import FILE_BODY, receive_upload
-from quantbench.api.parameters import Cursor, Limit, TheService
+from quantbench.api.parameters import Cursor, Limit, TheCaller, TheService
 from quantbench.resources import Page, StoredDataset
 from quantbench.service import PAGE_SIZE
 
@@ -30,3 +30,9 @@ def list_datasets(
 @router.get("/{dataset_id}")
 def get_dataset(service: TheService, dataset_id: int) -> StoredDataset:
     return service.dataset(dataset_id)
+
+
+@router.delete("/{dataset_id}", status_code=HTTPStatus.NO_CONTENT)
+def delete_dataset(service: TheService, caller: TheCaller, dataset_id: int) -> None:
+    """Answers 409 while a run uses it."""
+    service.delete_dataset(dataset_id, caller)

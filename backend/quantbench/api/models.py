@@ -6,7 +6,7 @@ from anyio import to_thread
 from fastapi import APIRouter, Request
 
 from quantbench.api.bodies import CHECKS_AT_ONCE, FILE_BODY, checked, receive_upload
-from quantbench.api.parameters import Cursor, Limit, TheService
+from quantbench.api.parameters import Cursor, Limit, TheCaller, TheService
 from quantbench.hub import HubReference
 from quantbench.resources import Page, StoredModel
 from quantbench.service import PAGE_SIZE
@@ -23,11 +23,15 @@ async def upload_model(
 
 
 @router.post("/hub", status_code=HTTPStatus.CREATED)
-async def fetch_model(service: TheService, reference: str, name: str = "") -> StoredModel:
+async def fetch_model(
+    service: TheService, caller: TheCaller, reference: str, name: str = ""
+) -> StoredModel:
     """Have the server download `hf:NAME[@REVISION]` from the Hugging Face hub."""
     reference = checked("reference", reference.strip())
     name = checked("name", name.strip() or HubReference.parse(reference).name)
-    return await to_thread.run_sync(service.add_hub_model, reference, name, limiter=CHECKS_AT_ONCE)
+    return await to_thread.run_sync(
+        service.add_hub_model, reference, name, caller.name, limiter=CHECKS_AT_ONCE
+    )
 
 
 @router.get("")
@@ -40,3 +44,9 @@ def list_models(
 @router.get("/{model_id}")
 def get_model(service: TheService, model_id: int) -> StoredModel:
     return service.model(model_id)
+
+
+@router.delete("/{model_id}", status_code=HTTPStatus.NO_CONTENT)
+def delete_model(service: TheService, caller: TheCaller, model_id: int) -> None:
+    """Answers 409 while a run uses it."""
+    service.delete_model(model_id, caller)

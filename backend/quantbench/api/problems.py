@@ -9,11 +9,12 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from quantbench import errors
+from quantbench.accounts import THROTTLE_WINDOW
+from quantbench.db.engine import DATABASE_AWAY, gist_of
 from quantbench.errors import BadInput, NotFound, QuantbenchError
 from quantbench.record import Record
 
@@ -23,12 +24,15 @@ MEDIA_TYPE = "application/problem+json"
 
 # The first that matches counts.
 _STATUSES = {
+    errors.Throttled: HTTPStatus.TOO_MANY_REQUESTS,
+    errors.Forbidden: HTTPStatus.FORBIDDEN,
     errors.Unauthorized: HTTPStatus.UNAUTHORIZED,
     errors.NotFound: HTTPStatus.NOT_FOUND,
     errors.TooLarge: HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
     errors.Conflict: HTTPStatus.CONFLICT,
     errors.BadInput: HTTPStatus.UNPROCESSABLE_ENTITY,
     errors.Unsupported: HTTPStatus.UNPROCESSABLE_ENTITY,
+    errors.Unreachable: HTTPStatus.SERVICE_UNAVAILABLE,
     errors.QuantbenchError: HTTPStatus.INTERNAL_SERVER_ERROR,
 }
 
@@ -63,17 +67,24 @@ def problem_response(
         cause=error.cause,
         remedy=error.remedy,
     )
-    return Response(json.dumps(dict(problem), ensure_ascii=False), status, headers, MEDIA_TYPE)
+    return Response(
+        json.dumps(dict(problem), ensure_ascii=False).encode(errors="replace"),
+        status,
+        headers,
+        MEDIA_TYPE,
+    )
 
 
 def install(app: FastAPI) -> None:
     foreseen = (QuantbenchError, RequestValidationError, HTTPException, ClientDisconnect)
-    for kind in (*foreseen, OperationalError, OSError, Exception):
+    for kind in (*foreseen, *DATABASE_AWAY, OSError, Exception):
         app.add_exception_handler(kind, answer_error)
 
 
 async def answer_error(request: Request, error: Exception) -> Response:
     match error:
+        case errors.Throttled():
+            return problem_response(error, headers={"Retry-After": str(THROTTLE_WINDOW.seconds)})
         case QuantbenchError():
             return problem_response(error)
         case RequestValidationError():
@@ -86,7 +97,7 @@ async def answer_error(request: Request, error: Exception) -> Response:
             return problem_response(refusal, error.status_code, error.headers)
         case ClientDisconnect():
             return problem_response(BadInput("The body was cut short.", "Send it again."))
-    log.error("%s %r failed: %s", request.method, request.url.path, error)
+    log.error("%s %r failed: %s", request.method, request.url.path, gist_of(error))
     return problem_response(*_server_trouble(error))
 
 
@@ -107,7 +118,7 @@ def _no_such_address(request: Request) -> NotFound:
 
 
 def _server_trouble(error: Exception) -> tuple[QuantbenchError, HTTPStatus]:
-    if isinstance(error, OperationalError):
+    if isinstance(error, DATABASE_AWAY):
         away = errors.Unreachable("The server cannot use its database.", "Try again shortly.")
         return away, HTTPStatus.SERVICE_UNAVAILABLE
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):

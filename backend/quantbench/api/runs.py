@@ -6,19 +6,20 @@ from pathlib import PurePosixPath
 from typing import Annotated, Any
 
 import anyio
-from fastapi import APIRouter, Depends, Request
-from fastapi.responses import FileResponse
+from fastapi import APIRouter, Depends, Header, Query, Request
+from fastapi.responses import FileResponse, PlainTextResponse
 from fastapi.sse import EventSourceResponse
-from pydantic import Field, ValidationError
+from pydantic import Field
 
-from quantbench.api.bodies import CHECKS_AT_ONCE, chunks
-from quantbench.api.parameters import Cursor, Limit, TheService
-from quantbench.errors import BadInput, suggest
+from quantbench.api.bodies import CHECKS_AT_ONCE, json_body, read_json
+from quantbench.api.parameters import Cursor, Limit, TheCaller, TheService
+from quantbench.db.engine import DATABASE_AWAY
+from quantbench.errors import BadInput, QuantbenchError
 from quantbench.record import Written
 from quantbench.resources import Page, Preview, Run, RunSummary
 from quantbench.result import Result
 from quantbench.service import PAGE_SIZE
-from quantbench.spec_reader import MAX_SPEC_BYTES, parse_spec
+from quantbench.spec_reader import parse_spec
 
 router = APIRouter(prefix="/runs", tags=["runs"])
 
@@ -32,41 +33,25 @@ class NewRun(Written):
     spec: Any = Field(default=None, description="The same object as in a spec file.")
 
 
-_NEW_RUN_BODY = {
-    "requestBody": {
-        "required": True,
-        "content": {"application/json": {"schema": NewRun.model_json_schema()}},
-    }
-}
+_NEW_RUN_BODY = json_body(NewRun)
 
 
 async def _read_new_run(request: Request) -> NewRun:
-    # Not left to FastAPI, whose size limit does not answer with a problem document.
-    body = chunks(request, MAX_SPEC_BYTES, "Upload files to /models and /datasets.")
-    try:
-        return NewRun.model_validate_json(b"".join([chunk async for chunk in body]))
-    except ValidationError as error:
-        raise _explain(error) from error
-
-
-def _explain(error: ValidationError) -> BadInput:
-    # A misspelt key is also a missing one, and the spelling is the more useful to hear about.
-    first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    if not first["loc"]:
-        return BadInput(
-            f"The body is not a JSON object ({first['msg']}).", 'Send one such as {"model_id": 1}.'
-        )
-    key = str(first["loc"][0])
-    if first["type"] == "extra_forbidden":
-        return BadInput(f"A run has no key '{key:.60}'.", suggest(key, NewRun.model_fields))
-    if first["type"] == "missing":
-        return BadInput(f"The body lacks '{key}'.", "Give the id that the upload answered with.")
-    return BadInput(f"'{key}' cannot be {first['input']!r:.60}.", f"{first['msg']}.")
+    return await read_json(request, NewRun)
 
 
 @router.post("", status_code=HTTPStatus.CREATED, openapi_extra=_NEW_RUN_BODY)
-def start_run(service: TheService, new: Annotated[NewRun, Depends(_read_new_run)]) -> Run:
-    return service.start_run(parse_spec(new.spec), new.model_id, new.data_id, new.calibration_id)
+def start_run(
+    service: TheService,
+    caller: TheCaller,
+    new: Annotated[NewRun, Depends(_read_new_run)],
+    idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
+) -> Run:
+    """A request that repeats an `Idempotency-Key` gets the run that the first one started."""
+    ids = new.model_id, new.data_id, new.calibration_id
+    return service.start_run(
+        parse_spec(new.spec), *ids, owner=caller.name, idempotency_key=idempotency_key
+    )
 
 
 @router.post("/preview", openapi_extra=_NEW_RUN_BODY)
@@ -100,14 +85,39 @@ async def follow_run(
     yield run
     while not (run.has_ended or request.app.state.stopping.is_set()):
         await anyio.sleep(_SECONDS_BETWEEN_LOOKS)
-        before, run = run, await anyio.to_thread.run_sync(service.run, run.id)
+        try:
+            before, run = run, await anyio.to_thread.run_sync(service.run, run.id)
+        except (QuantbenchError, *DATABASE_AWAY):  # as when it is deleted. The client asks again
+            return
         if run != before:
             yield run
 
 
 @router.post("/{run_id}/cancel")
-def cancel_run(service: TheService, run_id: int) -> Run:
-    return service.cancel_run(run_id)
+def cancel_run(service: TheService, caller: TheCaller, run_id: int) -> Run:
+    return service.cancel_run(run_id, caller)
+
+
+@router.post("/{run_id}/retry")
+def retry_run(
+    service: TheService,
+    caller: TheCaller,
+    run_id: int,
+    job: Annotated[list[int] | None, Query()] = None,
+) -> Run:
+    """Do again what failed, was skipped or was cancelled; or else each `job` that is named."""
+    return service.retry_run(run_id, job or (), caller)
+
+
+@router.delete("/{run_id}", status_code=HTTPStatus.NO_CONTENT)
+def delete_run(service: TheService, caller: TheCaller, run_id: int) -> None:
+    service.delete_run(run_id, caller)
+
+
+@router.get("/{run_id}/jobs/{job_id}/log", response_class=PlainTextResponse)
+def get_log(service: TheService, run_id: int, job_id: int) -> str:
+    """Of all its attempts. Times are in UTC."""
+    return service.job_log(run_id, job_id)
 
 
 @router.get("/{run_id}/result")

@@ -1,16 +1,24 @@
-"""/workers: who does the work, and what each can run."""
+"""/workers and /queue: who does the work, what each can run, and what waits for them."""
 
 from fastapi import APIRouter
 
 from quantbench.api.parameters import Cursor, Limit, TheService
-from quantbench.resources import Page, Worker
+from quantbench.resources import Page, QueuedJob, Worker
 from quantbench.service import PAGE_SIZE
 
-router = APIRouter(prefix="/workers", tags=["workers"])
+router = APIRouter(tags=["workers"])
 
 
-@router.get("")
+@router.get("/workers")
 def list_workers(
     service: TheService, cursor: Cursor = None, limit: Limit = PAGE_SIZE
 ) -> Page[Worker]:
     return service.workers(cursor, limit)
+
+
+@router.get("/queue")
+def list_queued_jobs(
+    service: TheService, cursor: Cursor = None, limit: Limit = PAGE_SIZE
+) -> Page[QueuedJob]:
+    """Oldest first. Users take turns, so that need not be the order in which they start."""
+    return service.queue(cursor, limit)

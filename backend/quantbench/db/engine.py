@@ -6,9 +6,11 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select, text
+from sqlalchemy.exc import ArgumentError, InterfaceError, InternalError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session
 
 from quantbench.db.columns import UtcDateTime
@@ -16,6 +18,17 @@ from quantbench.errors import BadInput
 from quantbench.settings import Settings
 
 SQLITE_BUSY_SECONDS = 30
+_POSTGRES_LIMITS = {
+    "connect_timeout": 10,
+    # A cable that is pulled sends no goodbye, and the system's own patience lasts hours.
+    "tcp_user_timeout": 30_000,
+    "keepalives_idle": 15,
+    "keepalives_interval": 5,
+}
+# A worker that freezes while it holds a lock would otherwise hold up everyone, for ever.
+_END_IF_FROZEN = "SET LOCAL idle_in_transaction_session_timeout = '20s'"
+
+DATABASE_AWAY = (OperationalError, InterfaceError, InternalError, PoolTimeout)
 
 
 class Database:
@@ -33,7 +46,21 @@ class Database:
     def writing(self) -> Iterator[Session]:
         """A transaction that commits when the block ends, unless it raises."""
         with Session(self._engine) as session, session.begin():
+            if self._engine.dialect.name != "sqlite":
+                session.execute(text(_END_IF_FROZEN))
             yield session
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """Sees the database as it was at its first query, however long it is kept."""
+        is_sqlite = self._engine.dialect.name == "sqlite"
+        options: Any = {"only_reads": True} if is_sqlite else {"isolation_level": "REPEATABLE READ"}
+        with self._engine.execution_options(**options).begin() as connection:
+            yield connection
+
+    def check(self) -> None:
+        with self.reading() as session:
+            clock(session)
 
     def close(self) -> None:
         self._engine.dispose()
@@ -59,11 +86,16 @@ def open_engine(url: URL, *, foreign_keys: bool = True) -> Engine:
     if url.get_backend_name() == "sqlite":
         return _open_sqlite(url, foreign_keys)
     try:
-        return create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+        return create_engine(url, pool_pre_ping=True, connect_args=_POSTGRES_LIMITS)
     except ImportError as error:
         raise BadInput(
             "The Postgres driver is not installed.", "Run: pip install 'quantbench[postgres]'"
         ) from error
+
+
+def gist_of(error: Exception) -> str:
+    """Without the statement and its values, which SQLAlchemy adds."""
+    return str(getattr(error, "orig", error)).partition("\n")[0]
 
 
 def clock(session: Session) -> datetime:

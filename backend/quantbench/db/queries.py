@@ -1,7 +1,7 @@
 """Read rows, and turn them into the plain values of `resources`."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session, contains_eager, object_session
@@ -10,7 +10,16 @@ from quantbench.db.engine import clock
 from quantbench.db.tables import LARGEST_ID, DatasetRow, JobRow, ModelRow, Row, RunRow, WorkerRow
 from quantbench.errors import NotFound
 from quantbench.jobs.matching import OFFLINE_AFTER, Fleet
-from quantbench.resources import Page, Run, RunJob, RunSummary, StoredDataset, StoredModel, Worker
+from quantbench.resources import (
+    Page,
+    QueuedJob,
+    Run,
+    RunJob,
+    RunSummary,
+    StoredDataset,
+    StoredModel,
+    Worker,
+)
 
 RowT = TypeVar("RowT", bound=Row)
 T = TypeVar("T")
@@ -18,8 +27,12 @@ T = TypeVar("T")
 _NOUNS: dict[type[Row], str] = {ModelRow: "model", DatasetRow: "data set", RunRow: "run"}
 
 
-def find(session: Session, table: type[RowT], row_id: int, *, lock: bool = False) -> RowT:
-    row = session.get(table, row_id, with_for_update=lock) if 0 < row_id <= LARGEST_ID else None
+def find(
+    session: Session, table: type[RowT], row_id: int, *, lock: bool = False, keep: bool = False
+) -> RowT:
+    """Until the transaction ends, `lock` keeps out all writers, and `keep` those who would lock."""
+    how: Any = {"read": True} if keep else lock
+    row = session.get(table, row_id, with_for_update=how) if 0 < row_id <= LARGEST_ID else None
     if row is None:
         raise NotFound(
             f"There is no {_NOUNS[table]} with the id {row_id}.",
@@ -29,11 +42,11 @@ def find(session: Session, table: type[RowT], row_id: int, *, lock: bool = False
 
 
 def models(session: Session, cursor: int | None, limit: int) -> Page[StoredModel]:
-    return _page(session, ModelRow, select(ModelRow), as_model, cursor, limit)
+    return page(session, ModelRow, select(ModelRow), as_model, cursor, limit)
 
 
 def datasets(session: Session, cursor: int | None, limit: int) -> Page[StoredDataset]:
-    return _page(session, DatasetRow, select(DatasetRow), as_dataset, cursor, limit)
+    return page(session, DatasetRow, select(DatasetRow), as_dataset, cursor, limit)
 
 
 def runs(
@@ -42,7 +55,7 @@ def runs(
     query = select(RunRow).join(RunRow.model).options(contains_eager(RunRow.model))
     if model_name is not None:
         query = query.where(ModelRow.name == model_name)
-    return _page(session, RunRow, query, _as_run_summary, cursor, limit)
+    return page(session, RunRow, query, _as_run_summary, cursor, limit)
 
 
 def workers(session: Session, cursor: int | None, limit: int) -> Page[Worker]:
@@ -65,7 +78,18 @@ def workers(session: Session, cursor: int | None, limit: int) -> Page[Worker]:
         )
 
     ready = select(WorkerRow).filter_by(state="ready")
-    return _page(session, WorkerRow, ready, as_worker, cursor, limit)
+    return page(session, WorkerRow, ready, as_worker, cursor, limit)
+
+
+def queue(session: Session, cursor: int | None, limit: int) -> Page[QueuedJob]:
+    fleet = Fleet.read(session)
+
+    def as_queued(row: JobRow) -> QueuedJob:
+        whose = {"run_id": row.run_id, "owner": row.owner, "queued_at": row.send_at}
+        return QueuedJob(**dict(_as_job(row, fleet)) | whose)
+
+    queued = select(JobRow).filter_by(status="queued")
+    return page(session, JobRow, queued, as_queued, cursor, limit, oldest_first=True)
 
 
 def as_model(row: ModelRow) -> StoredModel:
@@ -98,6 +122,7 @@ def _as_run_summary(row: RunRow) -> RunSummary:
         ended_at=row.ended_at,
         has_result=row.has_result,
         recommendation=row.recommendation,
+        owner=row.owner,
     )
 
 
@@ -112,21 +137,25 @@ def _as_job(row: JobRow, fleet: Fleet | None) -> RunJob:
         worker=row.worker,
         started_at=row.started_at,
         ended_at=row.ended_at,
-        waits_for=fleet.awaited(row.job.need) if fleet and row.status == "queued" else None,
+        waits_for=fleet.awaited(row.need) if fleet and row.status == "queued" else None,
     )
 
 
-def _page(
+def page(
     session: Session,
     table: type[RowT],
     query: Select[RowT],
     convert: Callable[[RowT], T],
     cursor: int | None,
     limit: int,
+    *,
+    oldest_first: bool = False,
 ) -> Page[T]:
     # By id and not by offset, so that rows added meanwhile neither repeat nor hide any.
     if cursor is not None:
-        query = query.where(table.id <= min(max(cursor, 0), LARGEST_ID))
-    rows = session.scalars(query.order_by(table.id.desc()).limit(limit + 1)).all()
+        start = min(max(cursor, 0), LARGEST_ID)
+        query = query.where(table.id >= start if oldest_first else table.id <= start)
+    order = table.id.asc() if oldest_first else table.id.desc()
+    rows = session.scalars(query.order_by(order).limit(limit + 1)).all()
     following = rows[limit].id if len(rows) > limit else None
     return Page(items=tuple(map(convert, rows[:limit])), next=following)

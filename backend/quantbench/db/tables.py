@@ -3,13 +3,13 @@
 from datetime import datetime
 from typing import Literal
 
-from sqlalchemy import ForeignKey, MetaData, Text, UniqueConstraint
+from sqlalchemy import ForeignKey, Index, MetaData, Text, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from quantbench.db.columns import TypedJson, UtcDateTime
 from quantbench.jobs.graph import Job, Outcome, Progress
 from quantbench.jobs.request import RunRequest
-from quantbench.resources import JobStatus, RunStatus, RuntimeReport
+from quantbench.resources import JobStatus, Role, RunStatus, RuntimeReport
 from quantbench.result import Recommendation, Result
 from quantbench.sources import DataSummary, Manifest, ModelSummary
 
@@ -43,6 +43,7 @@ class UploadRow(Row):
     filename: Mapped[str]
     manifest: Mapped[Manifest] = mapped_column(TypedJson(Manifest))
     created_at: Mapped[datetime]
+    owner: Mapped[str | None]  # a user's name; None where nobody signs in
 
 
 class ModelRow(UploadRow):
@@ -76,6 +77,8 @@ class RunRow(Row):
     recommendation: Mapped[Recommendation | None] = mapped_column(TypedJson(Recommendation))
     request: Mapped[RunRequest] = mapped_column(TypedJson(RunRequest), deferred=True)
     result: Mapped[Result | None] = mapped_column(TypedJson(Result), deferred=True)
+    owner: Mapped[str | None]
+    idempotency_key: Mapped[str | None] = mapped_column(index=True, unique=True)  # hashed
 
     model: Mapped[ModelRow] = relationship()
     jobs: Mapped[list["JobRow"]] = relationship(back_populates="run", order_by="JobRow.id")
@@ -83,24 +86,32 @@ class RunRow(Row):
 
 class JobRow(Row):
     __tablename__ = "jobs"
-    __table_args__ = (UniqueConstraint("run_id", "key"), _NEVER_REUSE_IDS)
+    __table_args__ = (
+        UniqueConstraint("run_id", "key"),
+        Index(None, "status", "owner", "run_id"),
+        _NEVER_REUSE_IDS,
+    )
 
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id", ondelete="CASCADE"))
     key: Mapped[str]
     job: Mapped[Job] = mapped_column(TypedJson(Job))
     status: Mapped[JobStatus] = mapped_column(Text, default="waiting", index=True)
-    # While it is queued: how many messages have announced it, and when the next one is due.
-    sends: Mapped[int] = mapped_column(default=0)
+    # Copied from its job and its run, so that choosing the next job reads no other table.
+    need: Mapped[str | None]
+    owner: Mapped[str | None]
+    sends: Mapped[int] = mapped_column(default=0)  # since it was queued, which was at `send_at`
     send_at: Mapped[datetime | None]
     # Each claim raises `attempt`, which shuts out every earlier holder of the job.
     attempt: Mapped[int] = mapped_column(default=0)
     lost_attempts: Mapped[int] = mapped_column(default=0)
+    crashes: Mapped[int] = mapped_column(server_default="0")
     worker: Mapped[str | None]
     leased_until: Mapped[datetime | None]
     progress: Mapped[Progress | None] = mapped_column(TypedJson(Progress))
-    started_at: Mapped[datetime | None]
+    started_at: Mapped[datetime | None] = mapped_column(index=True)
     ended_at: Mapped[datetime | None]
     failure: Mapped[str | None]
+    log: Mapped[str] = mapped_column(server_default="", deferred=True)
     outcome: Mapped[Outcome | None] = mapped_column(TypedJson(Outcome), deferred=True)
 
     run: Mapped[RunRow] = relationship(back_populates="jobs")
@@ -119,3 +130,45 @@ class WorkerRow(Row):
     state: Mapped[Literal["starting", "ready", "left"]] = mapped_column(
         Text, server_default="ready"
     )
+
+
+class HoldRow(Row):
+    """A file that is about to be referred to, and that a clean-up must leave."""
+
+    __tablename__ = "holds"
+
+    digest: Mapped[str] = mapped_column(index=True)
+    at: Mapped[datetime]
+
+
+class UserRow(Row):
+    __tablename__ = "users"
+    __table_args__ = _NEVER_REUSE_IDS
+
+    name: Mapped[str] = mapped_column(unique=True)
+    role: Mapped[Role] = mapped_column(Text)
+    password_hash: Mapped[str]
+    created_at: Mapped[datetime]
+
+
+class TokenRow(Row):
+    """A program's token, or a browser's session. Only its hash is kept."""
+
+    __tablename__ = "tokens"
+    __table_args__ = _NEVER_REUSE_IDS
+
+    user_id: Mapped[int] = mapped_column(ForeignKey("users.id", ondelete="CASCADE"), index=True)
+    name: Mapped[str]
+    secret_hash: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[datetime]
+    session_until: Mapped[datetime | None]  # None for a token, which lasts until it is revoked
+
+
+class SignInRow(Row):
+    """An attempt that has failed, or has not yet succeeded."""
+
+    __tablename__ = "sign_ins"
+
+    name: Mapped[str]
+    address: Mapped[str]
+    at: Mapped[datetime] = mapped_column(index=True)

@@ -14,7 +14,7 @@ from quantbench.analysis.recommend import recommend
 from quantbench.analysis.speed import FEWEST_CALLS, verdict_of
 from quantbench.errors import TooLarge
 from quantbench.evidence import BatchScan, Observed
-from quantbench.importers.trtexec_files import Spread, TrtexecRun, runs_in
+from quantbench.importers.trtexec_files import Spread, TrtexecRun, base_name, runs_in
 from quantbench.kernels import profile_without_a_file
 from quantbench.nvidia import abilities_of
 from quantbench.result import (
@@ -59,9 +59,10 @@ class _Entry:
     run: TrtexecRun
     repeats: list[TrtexecRun] = field(default_factory=list)
 
-    @property
-    def place(self) -> tuple[str, Point]:
-        return self.target, self.point
+    def is_comparable_to(self, other: "_Entry") -> bool:
+        shapes = [sorted(each.run.shapes.values()) for each in (self, other)]
+        is_same_work = shapes[0] == shapes[1] or not all(shapes)
+        return (self.target, self.point) == (other.target, other.point) and is_same_work
 
 
 def import_trtexec(files: Mapping[str, bytes]) -> Result:
@@ -142,7 +143,8 @@ def _entries(runs: Sequence[TrtexecRun], targets: Sequence[Target]) -> list[_Ent
 
 def _ignored_its_batch(*runs: TrtexecRun) -> bool:
     """Whether any of them did."""
-    return any(x.batch_asked_for not in (None, x.batch_size or 1) for x in runs)
+    told = (x for x in runs if x.compute and (x.batch_size or x.flag("batch")))
+    return any(x.batch_asked_for not in (None, x.batch_size or 1) for x in told)
 
 
 def _name_of(run: TrtexecRun) -> str:
@@ -150,7 +152,7 @@ def _name_of(run: TrtexecRun) -> str:
     products = {precision_of(x) for x in run.layers.values() if role_of(x) == "product"}
     asked = {each for each in _NARROWEST_FIRST if run.flag(each) is not None}
     asked |= {"int8"} if run.flag("best") is not None else set()
-    named = " ".join([run.flag("loadEngine") or run.flag("onnx") or "", run.name]).lower()
+    named = f"{_model_name(run)} {base_name(run.name)}".lower()
     called = set(re.findall("|".join(_NARROWEST_FIRST), named))
     is_known = bool(products - {"unknown"})
     formats = asked | (products if is_known else set() if asked else called)
@@ -193,7 +195,7 @@ def _measurement(entry: _Entry, entries: Sequence[_Entry]) -> Measurement:
     )
     if spread is None or run.failure:
         return untimed
-    beside = {each.variant: each.run.compute for each in entries if each.place == entry.place}
+    beside = {each.variant: each.run.compute for each in entries if each.is_comparable_to(entry)}
     dense = re.sub(rf"^({_FORCED}|sparse)-?", "", entry.variant) or BASELINE
     gain = _ratio(beside.get(dense), spread) if dense != entry.variant else None
     is_baseline = entry.variant == BASELINE
@@ -308,7 +310,12 @@ def _on_the_command(case: Case, entries: Sequence[_Entry]) -> list[Finding]:
 
 
 def _on_the_files(entries: Sequence[_Entry]) -> Iterator[str]:
+    if len(models := {base_name(x) for each in entries if (x := each.run.flag("onnx"))}) > 1:
+        yield f"These runs are of {', '.join(sorted(models))}. Check that those are one model."
     for entry in entries:
+        same_size = (x for x in entries if (x.target, x.point) == (entry.target, entry.point))
+        if any(x.variant == BASELINE and not x.is_comparable_to(entry) for x in same_size):
+            yield f"{entry.variant} ran at other shapes than {BASELINE}, so it has no speed-up."
         files = ", ".join(
             dict.fromkeys(x for run in (entry.run, *entry.repeats) for x in run.files)
         )
@@ -320,7 +327,7 @@ def _on_the_files(entries: Sequence[_Entry]) -> Iterator[str]:
 
 def _model_name(run: TrtexecRun) -> str:
     path = run.flag("onnx") or run.flag("loadEngine") or run.name
-    return re.sub(r"^.*[/\\]|\.(onnx|trt|engine|plan)$", "", path) or "trtexec"
+    return re.sub(r"\.(onnx|trt|engine|plan)$", "", base_name(path)) or "trtexec"
 
 
 def _summary(run: TrtexecRun) -> ModelSummary:

@@ -80,7 +80,10 @@ class TrtexecRun:
 
     @property
     def batch_size(self) -> int | None:
-        return self.implicit_batch or next((shape[0] for shape in self.shapes.values()), None)
+        """By the input that the command names first, since others may have no batch axis."""
+        shapes, asked = self.shapes, self.flag("shapes") or self.flag("optShapes") or ""
+        named = sorted(shapes, key=lambda name: not asked.lstrip("'").startswith(name))
+        return self.implicit_batch or next((shapes[name][0] for name in named), None)
 
     @property
     def batch_asked_for(self) -> int | None:
@@ -151,7 +154,7 @@ def runs_in(files: Mapping[str, bytes]) -> list[TrtexecRun]:
             [
                 run
                 for run in open_to_it
-                if _base(name) in (_base(run.flag(x) or "") for x in _EXPORTS)
+                if base_name(name) in (base_name(run.flag(x) or "") for x in _EXPORTS)
             ]
             or [run for run in open_to_it if run.name == stem]
             or (open_to_it if len(logs) == len(runs) == 1 else [])
@@ -170,7 +173,7 @@ def _text(content: bytes) -> str:
     return _COLOUR.sub("", re.sub(r"\r\n?", "\n", text))
 
 
-def _base(path: str) -> str:
+def base_name(path: str) -> str:
     return re.split(r"[/\\]", path)[-1]
 
 

@@ -66,6 +66,13 @@ class Broker:
         except (OperationalError, SQLAlchemyError) as error:
             raise Unreachable(f"The broker cannot be reached ({error}).") from error
 
+    def check(self) -> None:
+        try:
+            with self.celery.connection_for_write() as connection:
+                connection.ensure_connection(max_retries=0, timeout=5)
+        except (OperationalError, SQLAlchemyError) as error:
+            raise Unreachable("The broker cannot be reached.") from error
+
     def forget_delivered(self) -> None:
         """The SQL transport hides a delivered message, but never deletes it."""
         if self._file:
@@ -92,6 +99,8 @@ def _redis_options(url: str, prefix: str) -> dict[str, Any]:
     return {
         "global_keyprefix": prefix,
         "socket_connect_timeout": 5,
+        "socket_timeout": 30,
+        "socket_keepalive": True,
         # Redis delivers a message again if its job outlasts this. Leases recover lost jobs sooner.
         "visibility_timeout": 24 * 3600,
     }
@@ -106,6 +115,7 @@ def _configure_celery(url: str, transport_options: dict[str, Any]) -> Celery:
         broker_transport_options=transport_options,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
+        broker_channel_error_retry=True,
         accept_content=["json"],
         task_default_queue=_QUEUE,
         task_acks_late=False,

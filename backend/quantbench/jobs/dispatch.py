@@ -1,54 +1,50 @@
-"""Announce queued jobs to the workers, again and again until one is claimed.
+"""Wake workers. One that wakes takes whichever job is next, so a message may be lost or doubled.
 
-Call this after the transaction that queued a job has committed, never inside it.
+Call these after the transaction that queued a job has committed, never inside it.
 """
 
 import logging
-from datetime import timedelta
 
-from sqlalchemy import select, update
+from sqlalchemy import func, select, update
 
-from quantbench.db.engine import Database, clock
+from quantbench.db.engine import Database
 from quantbench.db.tables import JobRow
 from quantbench.errors import Unreachable
 from quantbench.jobs.broker import Broker
+from quantbench.jobs.matching import Fleet
 
 log = logging.getLogger(__name__)
 
-# A job that waits its turn looks the same as one whose message was lost, so the pauses grow.
-_SECONDS_UNTIL_NEXT_SEND = (10, 20, 40, 80, 160, 300)
-_SECONDS_AFTER_FAILED_SEND = 5
 
-
-def send_due_jobs(database: Database, broker: Broker) -> None:
-    due = _take_due(database)
-    for sent, (job_id, need) in enumerate(due.items()):
-        try:
-            broker.send(job_id, need)
-        except Unreachable as error:
-            log.warning("%s Queued jobs wait for it.", error)
-            _retry_soon(database, list(due)[sent:])
+def announce_new_jobs(database: Database, broker: Broker) -> None:
+    new = select(JobRow.id).filter_by(status="queued", sends=0)
+    with database.reading() as session:
+        if session.scalar(new.limit(1)) is None:
             return
-
-
-def _take_due(database: Database) -> dict[int, str | None]:
-    """Their ids, each with what the job needs of a worker."""
     with database.writing() as session:
-        now = clock(session)
-        rows = session.scalars(
-            select(JobRow)
-            .where(JobRow.status == "queued", JobRow.send_at <= now)
-            .order_by(JobRow.id)
-            .with_for_update(skip_locked=True)
-        ).all()
-        for row in rows:
-            pause = _SECONDS_UNTIL_NEXT_SEND[min(row.sends, len(_SECONDS_UNTIL_NEXT_SEND) - 1)]
-            row.sends, row.send_at = row.sends + 1, now + timedelta(seconds=pause)
-        return {row.id: row.job.need for row in rows}
+        unlocked = JobRow.id.in_(new.with_for_update(skip_locked=True))
+        taken = update(JobRow).where(unlocked).values(sends=1).returning(JobRow.id, JobRow.need)
+        messages = sorted((job_id, need) for job_id, need in session.execute(taken))
+    _send(broker, messages)
 
 
-def _retry_soon(database: Database, job_ids: list[int]) -> None:
-    unlocked = select(JobRow.id).where(JobRow.id.in_(job_ids)).with_for_update(skip_locked=True)
-    with database.writing() as session:
-        soon = clock(session) + timedelta(seconds=_SECONDS_AFTER_FAILED_SEND)
-        session.execute(update(JobRow).where(JobRow.id.in_(unlocked)).values(sends=0, send_at=soon))
+def wake_idle_workers(database: Database, broker: Broker) -> None:
+    """A worker that is idle beside a job that it could do has missed a message."""
+    with database.reading() as session:
+        fleet = Fleet.read(session)
+        busy = set(session.scalars(select(JobRow.worker).filter_by(status="running")))
+        queued = select(JobRow.need, func.min(JobRow.id), func.count()).group_by(JobRow.need)
+        messages = [
+            (job_id, need)
+            for need, job_id, count in session.execute(queued.where(JobRow.status == "queued"))
+            for _ in range(min(count, len(fleet.online_with(need) - busy)))
+        ]
+    _send(broker, messages)
+
+
+def _send(broker: Broker, messages: list[tuple[int, str | None]]) -> None:
+    try:
+        for job_id, need in messages:
+            broker.send(job_id, need)
+    except Unreachable as error:
+        log.warning("%s Queued jobs wait for it.", error)

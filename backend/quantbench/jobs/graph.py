@@ -12,13 +12,15 @@ from quantbench.evidence import Built, Measured
 from quantbench.record import Record
 from quantbench.result import Result
 from quantbench.spec import Spec, Variant
+from quantbench.targets import device_kinds
 
 
 class Job(Record):
     kind: Literal["build", "measure", "conclude"]
     subject: str = ""  # the variant to build, or the label of the target to measure on
     after: tuple[str, ...] = ()  # keys of jobs that must have ended, however they ended
-    need: str | None = None  # what a worker must offer to get it, such as a runtime
+    # What a worker must offer to get it. A build that no worker is known for goes to any.
+    need: str | None = None
 
     @property
     def key(self) -> str:
@@ -49,12 +51,14 @@ class Outcome(Record):
 
     output: Annotated[Built | Measured | Concluded, Field(discriminator="kind")] | None = None
     failure: str | None = None
+    crashed: bool = False  # its own process died, which another try may not
     adds: tuple[Job, ...] = ()  # further jobs for the same run
 
 
 def plan(spec: Spec, *, with_builds: bool = True) -> list[Job]:
+    accelerator = next((each for each in spec.runtimes if device_kinds(each) != ("cpu",)), None)
     builds = [
-        Job(kind="build", subject=variant.name, need=_need_to_build(variant))
+        Job(kind="build", subject=variant.name, need=_need_to_build(variant) or accelerator)
         for variant in spec.variants
         if variant.steps and with_builds
     ]

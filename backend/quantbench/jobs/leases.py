@@ -1,20 +1,24 @@
 """Who may work on a job. Work can be done twice, but only one attempt's outcome is recorded."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from quantbench.db.engine import Database, clock
+from quantbench.db.engine import Database, clock, lock_name
 from quantbench.db.tables import JobRow, RunRow
 from quantbench.evidence import Measured
 from quantbench.jobs.graph import Job, Outcome, Progress
-from quantbench.jobs.lifecycle import end_job, queue_job
+from quantbench.jobs.lifecycle import end_job, note, queue_job
 from quantbench.jobs.matching import Fleet
 from quantbench.jobs.request import RunRequest
+from quantbench.jobs.turns import next_job_id
+from quantbench.resources import ENDED
 
-MAX_LOST_ATTEMPTS = 3
+MAX_LOST_ATTEMPTS = 10
+MAX_CRASHES = 3
 
 
 @dataclass(frozen=True)
@@ -34,41 +38,57 @@ class Leases:
         self._database = database
         self._duration = timedelta(seconds=seconds)
 
-    def claim(self, job_id: int, worker: str) -> Lease | None:
-        """Take a queued job. None means that the message was a spare one."""
-        with self._database.writing() as session:
-            row = _lock(session, job_id)
-            if row is None or row.status != "queued":
-                return None
-            now, run = clock(session), row.run
-            row.status, row.attempt, row.worker = "running", row.attempt + 1, worker
-            row.started_at, row.leased_until = now, now + self._duration
-            run.status, run.started_at = "running", run.started_at or now
-            outcomes = {each.key: each.outcome for each in run.jobs if each.outcome}
-            return Lease(job_id, row.attempt, run.id, row.job, run.request, outcomes)
+    def claim_next(self, worker: str, offers: Collection[str]) -> Lease | None:
+        """Take the job whose turn it is, among those that need nothing beyond `offers`."""
+        while True:
+            with self._database.writing() as session:
+                lock_name(session.connection(), "claims")  # or all would go for the same job
+                if (job_id := next_job_id(session, offers)) is None:
+                    return None
+                if lease := self._claim(session, job_id, worker):
+                    return lease
 
-    def renew(self, lease: Lease, progress: Progress | None) -> bool:
+    def claim(self, job_id: int, worker: str) -> Lease | None:
+        """Take that very job, if it is queued."""
+        with self._database.writing() as session:
+            return self._claim(session, job_id, worker)
+
+    def renew(self, lease: Lease, progress: Progress | None, log: str = "") -> bool:
         """Send a heartbeat. False means stop: the job was cancelled, or given to another."""
         with self._database.writing() as session:
             renewed = session.scalar(
                 update(JobRow)
                 .filter_by(id=lease.job_id, attempt=lease.attempt, status="running")
                 .values(leased_until=clock(session) + self._duration, progress=progress)
+                .values({"log": JobRow.log + log} if log else {})
                 .returning(JobRow.id)
             )
             return renewed is not None
 
-    def finish(self, lease: Lease, outcome: Outcome) -> bool:
+    def finish(self, lease: Lease, outcome: Outcome, log: str = "") -> bool:
         """Record the outcome. False means that it came too late, and was dropped."""
         with self._database.writing() as session:
-            if row := _lock_if_held(session, lease):
-                end_job(row, outcome, clock(session))
-            return row is not None
+            if (row := _lock_if_held(session, lease)) is None:
+                return False
+            now = clock(session)
+            row.log += log
+            row.crashes += outcome.crashed
+            note(row, outcome.failure or "Done.", now)
+            if not outcome.crashed:
+                end_job(row, outcome, now)
+            elif row.crashes < MAX_CRASHES:
+                queue_job(row, now)
+            else:
+                failure = f"It crashed {row.crashes} times. {outcome.failure}"
+                end_job(row, Outcome(failure=failure), now)
+            return True
 
-    def hand_back(self, lease: Lease) -> None:
+    def hand_back(self, lease: Lease, log: str = "") -> None:
         """Let another worker start the job afresh. This does not count against the job."""
         with self._database.writing() as session:
             if row := _lock_if_held(session, lease):
+                row.log += log
+                note(row, "Its worker stopped, and handed it back.", clock(session))
                 queue_job(row, clock(session))
 
     def revoke_expired(self) -> None:
@@ -84,25 +104,42 @@ class Leases:
                 _revoke_if_expired(session, job_id)
 
     def end_unclaimable(self, patience: timedelta) -> None:
-        """End the queued jobs that no known worker can do, or whose workers stay away."""
+        """Stop waiting for a worker that nobody knows of, or that stays away."""
         with self._database.reading() as session:
             fleet = Fleet.read(session)
-            queued = session.execute(
-                select(JobRow.id, JobRow.job, RunRow.created_at)
-                .join(JobRow.run)
-                .where(JobRow.status == "queued")
-            )
+            queued = select(JobRow.id, JobRow.need, JobRow.send_at).filter_by(status="queued")
+            needs = session.scalars(queued.with_only_columns(JobRow.need).distinct())
+            unmet = [need for need in needs if need and not fleet.online_with(need)]
             reasons = {
                 job_id: why
-                for job_id, job, since in queued
-                if job.need and (why := fleet.why_give_up(job.need, since, patience))
+                for job_id, need, since in session.execute(queued.where(JobRow.need.in_(unmet)))
+                if need and (why := fleet.why_give_up(need, since or fleet.now, patience))
             }
         for job_id, why in reasons.items():
             with self._database.writing() as session:
                 if (row := _lock(session, job_id)) and row.status == "queued":
-                    skipped = Outcome(output=Measured(unavailable=why))
-                    outcome = skipped if row.job.kind == "measure" else Outcome(failure=why)
-                    end_job(row, outcome, clock(session))
+                    _give_up_waiting(row, why, clock(session))
+
+    def _claim(self, session: Session, job_id: int, worker: str) -> Lease | None:
+        row = _lock(session, job_id)
+        if row is None or row.status != "queued":
+            return None
+        now, run = clock(session), row.run
+        row.status, row.attempt, row.worker = "running", row.attempt + 1, worker
+        row.started_at, row.leased_until = now, now + self._duration
+        run.status, run.started_at = "running", run.started_at or now
+        note(row, f"Attempt {row.attempt} starts on {worker}.", now)
+        outcomes = {x.key: x.outcome for x in run.jobs if x.status in ENDED and x.outcome}
+        return Lease(job_id, row.attempt, run.id, row.job, run.request, outcomes)
+
+
+def _give_up_waiting(row: JobRow, why: str, now: datetime) -> None:
+    note(row, why, now)
+    if row.job.kind == "measure":
+        end_job(row, Outcome(output=Measured(unavailable=why)), now)
+    else:  # any worker may try, and will say if it lacks a device that the recipe names
+        row.need = None
+        queue_job(row, now)
 
 
 def _revoke_if_expired(session: Session, job_id: int) -> None:
@@ -110,6 +147,7 @@ def _revoke_if_expired(session: Session, job_id: int) -> None:
     if row is None or row.status != "running" or (row.leased_until or now) > now:
         return  # its worker was heard from after all
     row.lost_attempts += 1
+    note(row, f"Its worker, {row.worker}, fell silent.", now)
     if row.lost_attempts < MAX_LOST_ATTEMPTS:
         queue_job(row, now)
     else:

@@ -1,15 +1,17 @@
 """How a run and its jobs change state in the database.
 
     waiting → queued ⇄ running → succeeded or failed        any that has not ended → cancelled
+    any that has ended → waiting, if its run is retried
 
 Callers hold the lock on the run's row, so two jobs that end together cannot each miss the other.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime
 
 from quantbench.db.tables import JobRow, RunRow
-from quantbench.errors import Conflict
+from quantbench.errors import Conflict, NotFound
+from quantbench.evidence import Measured
 from quantbench.jobs.graph import Concluded, Job, Outcome, plan, ready
 from quantbench.resources import ENDED
 
@@ -29,6 +31,35 @@ def cancel_run(run: RunRow, now: datetime) -> None:
     for row in run.jobs:
         if row.status not in ENDED:
             row.status, row.ended_at = "cancelled", now
+            note(row, "The run was cancelled.", now)
+
+
+def retry_run(run: RunRow, job_ids: Collection[int], now: datetime) -> None:
+    """Do these jobs again, or else those that went wrong; and all that rests on them."""
+    if run.status not in ENDED:
+        raise Conflict(f"Run {run.id} has not ended.", "Wait for it, or cancel it.")
+    if unknown := set(job_ids) - {row.id for row in run.jobs}:
+        raise NotFound(f"Run {run.id} has no job {min(unknown)}.", "The run lists its jobs.")
+    again = {x.key for x in run.jobs if (x.id in job_ids if job_ids else _went_wrong(x))}
+    if not again:
+        raise Conflict(f"No part of run {run.id} failed.", "Name a job, or start a new run.")
+    for row in run.jobs:  # in their order, in which each comes after those that it waits for
+        rests_on_one = row.job.kind == "conclude" or not again.isdisjoint(row.job.after)
+        if row.key in again or rests_on_one or row.status == "cancelled":
+            again.add(row.key)
+            row.status, row.lost_attempts, row.crashes = "waiting", 0, 0
+            row.outcome = row.failure = row.worker = row.started_at = row.ended_at = None
+            note(row, "The run is being retried.", now)
+    run.status, run.failure, run.ended_at = "queued", None, None
+    _advance(run, now)
+
+
+def note(row: JobRow, line: str, now: datetime) -> None:
+    row.log = (row.log or "") + log_line(line, now)
+
+
+def log_line(line: str, now: datetime) -> str:
+    return f"{now:%Y-%m-%d %H:%M:%S} {_storable(line)}\n"
 
 
 def queue_job(row: JobRow, now: datetime) -> None:
@@ -44,10 +75,22 @@ def end_job(row: JobRow, outcome: Outcome, now: datetime) -> None:
     _advance(row.run, now)
 
 
+def _went_wrong(row: JobRow) -> bool:
+    measured = row.outcome.output if row.outcome else None
+    if not isinstance(measured, Measured):
+        return row.status != "succeeded"
+    # A variant or a single size may fail within a job that succeeds.
+    seen = measured.variants.values()
+    statuses = {x.status for x in seen} | {each.status for x in seen for each in x.series}
+    return bool(measured.unavailable) or "failed" in statuses
+
+
 def _add_jobs(run: RunRow, jobs: Iterable[Job]) -> None:
     for job in jobs:
         if all(row.key != job.key for row in run.jobs):
-            run.jobs.append(JobRow(key=job.key, job=job, status="waiting"))
+            run.jobs.append(
+                JobRow(key=job.key, job=job, status="waiting", need=job.need, owner=run.owner)
+            )
 
 
 def _advance(run: RunRow, now: datetime) -> None:

@@ -40,6 +40,9 @@ class Fleet:
     def is_online(self, worker: WorkerRow) -> bool:
         return worker.state != "left" and self.now - worker.heartbeat_at < OFFLINE_AFTER
 
+    def online_with(self, need: str | None) -> set[str]:
+        return {x.name for x in self._able(need) if x.state == "ready" and self.is_online(x)}
+
     def awaited(self, need: str | None) -> str:
         """What a queued job waits for, in words."""
         able, which = self._able(need), f" with {need}" if need else ""

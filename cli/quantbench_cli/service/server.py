@@ -1,8 +1,8 @@
 """All in one: the API, the pages, the reconciler and some workers."""
 
 import errno
+import logging
 import socket
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -25,27 +25,31 @@ from quantbench_frontend.pages import mount_pages
 from quantbench_workers.inspector import ChildInspector
 from quantbench_workers.workspace import scratch_folder
 
+log = logging.getLogger(__name__)
+
 
 def run_server(settings: Settings, host: str, port: int, workers: int, example: bool) -> None:
     """Serve until SIGTERM or Ctrl-C."""
-    if settings.token is None and not is_loopback(host):
-        raise BadInput(
-            f"With --host {host}, other machines could use this server, and it has no token.",
-            "Set QUANTBENCH_TOKEN to a long random secret, or leave --host out.",
-        )
+    needs_login = settings.login == "required" or not is_loopback(host)
     stopping = Event()
     with ExitStack() as stack:
-        listener = stack.enter_context(_listen(host, port))
         installation = stack.enter_context(open_installation(settings))
+        if needs_login and settings.token is None and not installation.accounts.has_an_admin():
+            raise BadInput(
+                f"On {host} this server needs a login, and there is no account to sign in to.",
+                "Run 'quantbench user add NAME --admin' first, or set QUANTBENCH_TOKEN to a long "
+                "random secret.",
+            )
+        listener = stack.enter_context(_listen(host, port))
         scratch = stack.enter_context(scratch_folder(settings))
         service = Service(installation, ChildInspector(with_makeup=True), scratch)
-        app = create_app(service, stopping)
+        app = create_app(service, stopping, needs_login=needs_login)
         mount_pages(app, service)
 
         stack.enter_context(crew(workers, settings.home))
         stack.enter_context(_beside(partial(reconcile_until, stopping, installation), stopping))
         url = _url_of(listener)
-        print(f"quantbench is at {url} (Ctrl-C stops it)", file=sys.stderr)
+        log.info("quantbench is at %s (Ctrl-C stops it)", url)
         if example:
             stack.enter_context(_beside(partial(offer_example, service, url, stopping), stopping))
         _WebServer(app, stopping).run(sockets=[listener])

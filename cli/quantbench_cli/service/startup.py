@@ -1,4 +1,4 @@
-"""What `serve` and `worker` both do first."""
+"""What the commands that work on an installation do first."""
 
 import logging
 from collections.abc import Iterator
@@ -6,14 +6,17 @@ from contextlib import closing, contextmanager
 
 from sqlalchemy.exc import DBAPIError
 
+from quantbench.bucket import Bucket
+from quantbench.db.engine import gist_of
 from quantbench.errors import BadInput, Unreachable
 from quantbench.installation import Installation
 from quantbench.settings import Settings
 from quantbench_migrations.migrate import upgrade
+from quantbench_workers.secrecy import hide_from_children
 
 
 @contextmanager
-def open_installation(settings: Settings) -> Iterator[Installation]:
+def open_installation(settings: Settings, *, migrate: bool = True) -> Iterator[Installation]:
     """Give the installation with its folders made, its schema up to date and its queue declared."""
     with closing(Installation(settings)) as installation:
         for folder, setting in [(settings.home, "HOME"), (installation.store.root, "STORE_URL")]:
@@ -25,26 +28,51 @@ def open_installation(settings: Settings) -> Iterator[Installation]:
                     f"Set QUANTBENCH_{setting} to a folder that you can write to.",
                 ) from error
         try:
-            upgrade(installation.database.url)
+            installation.database.check()
+            if migrate:
+                upgrade(installation.database.url)
         except DBAPIError as error:
             raise _cannot_use("database", error) from error
         try:
             installation.broker.declare()
         except DBAPIError as error:
             raise _cannot_use("broker", error) from error
+        if isinstance(installation.store, Bucket):
+            installation.store.create()
         yield installation
 
 
-def log_to_stderr() -> None:
+def begin_service(settings: Settings) -> None:
     """Show quantbench's own news, and only the warnings of its libraries."""
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    hide_from_children()
+    handler = logging.StreamHandler()
+    is_json = settings.log_format == "json"
+    plain = logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S")
+    handler.setFormatter(_json_lines() if is_json else plain)
+    logging.basicConfig(handlers=[handler])
     for name in ("quantbench", "quantbench_cli", "quantbench_workers.tasks"):
         logging.getLogger(name).setLevel(logging.INFO)
+    if is_json:
+        logging.getLogger("quantbench.requests").setLevel(logging.DEBUG)
+
+
+def _json_lines() -> logging.Formatter:
+    from structlog import processors, stdlib
+
+    return stdlib.ProcessorFormatter(
+        foreign_pre_chain=[
+            processors.TimeStamper(fmt="iso", utc=True),
+            stdlib.add_log_level,
+            stdlib.add_logger_name,
+            stdlib.ExtraAdder(),
+            processors.format_exc_info,
+        ],
+        processors=[stdlib.ProcessorFormatter.remove_processors_meta, processors.JSONRenderer()],
+    )
 
 
 def _cannot_use(part: str, error: DBAPIError) -> Unreachable:
-    reason = str(error.orig).partition("\n")[0]
     return Unreachable(
-        f"The {part} cannot be used: {reason}.",
+        f"The {part} cannot be used: {gist_of(error)}.",
         f"Check QUANTBENCH_{part.upper()}_URL or, if that is unset, the home folder.",
     )

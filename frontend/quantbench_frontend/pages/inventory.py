@@ -28,7 +28,7 @@ def show_model(request: Request, service: TheService, model_id: int) -> HTMLResp
 
 @router.get("/workers")
 def list_workers(request: Request, service: TheService, cursor: int | None = None) -> HTMLResponse:
-    return page(request, "workers.html", workers=service.workers(cursor))
+    return page(request, "workers.html", workers=service.workers(cursor), queue=service.queue())
 
 
 def online_workers(service: Service) -> list[Worker]:

@@ -4,6 +4,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
 from quantbench.api.parameters import TheService
+from quantbench.result import Result
 from quantbench_frontend.pages.inventory import online_workers
 from quantbench_frontend.pages.response import page
 from quantbench_frontend.report import render_report
@@ -14,11 +15,14 @@ router = APIRouter(prefix="/runs/{run_id}")
 @router.get("")
 def show_run(request: Request, service: TheService, run_id: int) -> HTMLResponse:
     run = service.run(run_id)
+    result = service.result(run_id) if run.has_result else None
+    statuses = {job.status for job in run.jobs} | _statuses_in(result)
     return page(
         request,
         "run.html",
         run=run,
-        result=service.result(run_id) if run.has_result else None,
+        result=result,
+        may_retry=not statuses.isdisjoint({"failed", "cancelled"}),
         files_url=f"/api/v1/runs/{run_id}/",
         has_workers=bool(online_workers(service)),
     )
@@ -29,3 +33,11 @@ def download_report(service: TheService, run_id: int) -> HTMLResponse:
     # An attachment, since this server's content security policy forbids its inline scripts.
     headers = {"Content-Disposition": 'attachment; filename="report.html"'}
     return HTMLResponse(render_report(service.result(run_id)), headers=headers)
+
+
+def _statuses_in(result: Result | None) -> set[str]:
+    """A target that was skipped counts as failed, since a worker for it may have come."""
+    if result is None:
+        return set()
+    timed = {each.status for variant in result.variants for each in variant.measurements}
+    return {*timed, *("failed" for target in result.targets if target.status != "ok")}

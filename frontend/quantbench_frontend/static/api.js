@@ -14,11 +14,11 @@ export class Problem extends Error {
 }
 
 // Sends a file as it is, and anything else as JSON. Not with fetch, which reports no progress.
-export function post(path, body = {}, { onProgress, signal } = {}) {
+export function post(path, body = {}, { onProgress, signal, method = "POST" } = {}) {
   return new Promise((resolve, reject) => {
     const isFile = body instanceof Blob;
     const request = new XMLHttpRequest();
-    request.open("POST", `${location.origin}/api/v1/${path}`);
+    request.open(method, `${location.origin}/api/v1/${path}`);
     request.responseType = "json";
     request.setRequestHeader("Content-Type", `application/${isFile ? "octet-stream" : "json"}`);
     request.upload.onprogress = (event) =>

@@ -97,7 +97,8 @@ def _depth_to_space(call: Call, x: Tensor) -> Tensor:
 
 def _constant_of_shape(call: Call, shape: Tensor) -> Tensor:
     value = torch.zeros(1) if call.get("value") is None else to_torch(call.get("value").numpy())
-    return value.to(shape.device).reshape(()).expand(ints(shape))
+    # Made on the device, since a CUDA graph cannot copy from the host.
+    return torch.full((), value.item(), dtype=value.dtype, device=shape.device).expand(ints(shape))
 
 
 def _shape(call: Call, x: Tensor) -> Tensor:

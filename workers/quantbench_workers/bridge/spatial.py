@@ -100,7 +100,7 @@ def _resize(
             new, scale = ints(sizes)[index], ints(sizes)[index] / old
         if scale == 1:
             continue
-        places = _sources(call, old, new, scale).to(x.device).clamp(0, old - 1)
+        places = _sources(call, old, new, scale, x.device).clamp(0, old - 1)
         if mode == "nearest":
             x = x.index_select(
                 axis, _NEAREST[call.get("nearest_mode", "round_prefer_floor")](places).long()
@@ -113,9 +113,9 @@ def _resize(
     return x
 
 
-def _sources(call: Call, old: int, new: int, scale: float) -> Tensor:
+def _sources(call: Call, old: int, new: int, scale: float, device: torch.device) -> Tensor:
     """Where in the input each place of the output lies."""
-    places = torch.arange(new, dtype=torch.float32)
+    places = torch.arange(new, dtype=torch.float32, device=device)
     match call.get("coordinate_transformation_mode", "half_pixel"):
         case "asymmetric":
             return places / scale

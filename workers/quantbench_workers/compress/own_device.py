@@ -11,18 +11,14 @@ from quantbench_workers.runtimes import Available, probe
 def inference_device(asked: Device) -> Device:
     if asked != "auto":
         return asked
-    return (
-        "cuda"
-        if _works("onnxruntime-cuda")
-        else "migraphx"
-        if _works("onnxruntime-migraphx")
-        else "cpu"
-    )
+    devices: tuple[Device, ...] = ("cuda", "migraphx")
+    return next((each for each in devices if _works(f"onnxruntime-{each}")), "cpu")
 
 
 def training_device(asked: str) -> str:
     if asked != "auto":
-        return asked
+        # A worker with one card knows it as the first, whatever its number on the host.
+        return asked.partition(":")[0] if len(own_cards()) == 1 else asked
     return "cuda" if _works("torch-cuda") else "hpu" if _works("torch-hpu") else "cpu"
 
 

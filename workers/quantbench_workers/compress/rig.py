@@ -14,8 +14,8 @@ from quantbench_workers.arrays import Tensors
 from quantbench_workers.compress.own_device import inference_device
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.expose import expose
+from quantbench_workers.host import usable_cores
 from quantbench_workers.models.files import SMALL_TENSOR_BYTES, stored_tensors
-from quantbench_workers.runtimes.host import usable_cores
 from quantbench_workers.runtimes.onnxruntime_cpu import OPTIONS
 from quantbench_workers.runtimes.ort_session import CPU, CUDA, MIGRAPHX, Providers, Session
 

@@ -13,9 +13,9 @@ from quantbench_workers.compress.files import ENTRY
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.free_batch import GUESSES, free_batch
 from quantbench_workers.graph.prepare import flatten_and_name
+from quantbench_workers.host import usable_cores
 from quantbench_workers.measure.noise import OutputNoise
 from quantbench_workers.models.files import load_model, save_model
-from quantbench_workers.runtimes.host import usable_cores
 from quantbench_workers.runtimes.ort_session import Session
 from quantbench_workers.workspace import Workspace
 

@@ -19,12 +19,12 @@ from quantbench_workers.arrays import Tensors
 from quantbench_workers.child import Child, Helper
 from quantbench_workers.compress.files import file_as_brought, file_from_draft
 from quantbench_workers.data.samples import Samples
+from quantbench_workers.host import usable_cores
 from quantbench_workers.measure.hosted import HostedVariant
 from quantbench_workers.measure.venue import Subject, Venue
 from quantbench_workers.models.companions import CONFIG
 from quantbench_workers.runtimes import RUNTIMES
 from quantbench_workers.runtimes.base import Available
-from quantbench_workers.runtimes.host import usable_cores
 from quantbench_workers.workspace import Workspace
 
 

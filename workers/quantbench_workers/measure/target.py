@@ -21,6 +21,7 @@ from quantbench_workers.child import Helper
 from quantbench_workers.data.uses import count_overlap, scoring_samples
 from quantbench_workers.device_lock import holding
 from quantbench_workers.devices import gauges_of
+from quantbench_workers.host import usable_cores
 from quantbench_workers.measure.contestant import Contestant
 from quantbench_workers.measure.examine import Examined, Examiner
 from quantbench_workers.measure.profiling import profile_file, scan_batch_sizes
@@ -28,7 +29,6 @@ from quantbench_workers.measure.scoring import PICTURES_KEPT
 from quantbench_workers.measure.timing import time_variants
 from quantbench_workers.measure.venue import Venue, venue_for
 from quantbench_workers.runtimes import RUNTIMES, Available, Unavailable, probe
-from quantbench_workers.runtimes.host import usable_cores
 from quantbench_workers.workspace import Workspace
 
 _SHORT_CALL_MS = 2.0  # in a longer one, a fixed cost of the runtime cannot be the most

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import psutil
 
 from quantbench.result import Noise
-from quantbench_workers.runtimes.host import CGROUP
+from quantbench_workers.host import CGROUP
 
 _INHERITED_LIMIT, _CEILING = resource.getrlimit(resource.RLIMIT_DATA)
 

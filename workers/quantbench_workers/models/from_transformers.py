@@ -75,12 +75,12 @@ def inspect_transformers(files: Files, filename: str, scratch: Path) -> Inspecte
     return found.model_copy(update={"summary": summary, "companions": source})
 
 
-def load_encoder(stored: Path, input_names: list[str]) -> torch.nn.Module:
-    """From a folder with the source that was kept beside an export, with its usual attention."""
+def load_encoder(stored: Path, input_names: list[str], attention: str | None) -> torch.nn.Module:
+    """From a folder with the source that was kept beside an export. None: the usual attention."""
     source = {str(x.relative_to(stored)): x for x in stored.rglob("*") if x.is_file()}
     with tempfile.TemporaryDirectory() as scratch:
         folder = _harmless_copy(source, "the model", Path(scratch, "source"))
-        return _Encoder(_load(folder, "the model", attention=None), input_names, source)
+        return _Encoder(_load(folder, "the model", attention), input_names, source)
 
 
 def _harmless_copy(source: Files, filename: str, folder: Path) -> Path:

@@ -10,7 +10,7 @@ from quantbench.errors import BadModel, TooLarge, suggest
 from quantbench.hub import HubReference
 from quantbench.sources import Inspected, ModelSummary, Origin
 from quantbench_workers import progress
-from quantbench_workers.archives import MAX_UNPACKED_BYTES
+from quantbench_workers.archives import MAX_UNPACKED_BYTES, Files
 from quantbench_workers.extras import needing
 from quantbench_workers.models.check import inspect_model_files, only_graph, why_no_model
 from quantbench_workers.models.companions import CONFIG
@@ -20,7 +20,8 @@ from quantbench_workers.models.pipelines import INDEX, pipeline_files
 SOURCE_FILE = re.compile(r"(?!adapter_)[^/]+\.(json|txt|model|safetensors)|\d+_\w+/config\.json")
 
 
-def inspect_hub_model(reference: str, scratch: Path) -> Inspected[ModelSummary]:
+def download_model(reference: str) -> tuple[Files, Origin]:
+    """It opens none of the files, since its process has the user's key to the hub."""
     named = HubReference.parse(reference)
     with _asking_the_hub(reference) as huggingface_hub:
         info = huggingface_hub.model_info(
@@ -36,8 +37,14 @@ def inspect_hub_model(reference: str, scratch: Path) -> Inspected[ModelSummary]:
             name: Path(huggingface_hub.hf_hub_download(named.repository, name, revision=info.sha))
             for name in progress.track("Downloading", wanted, len(wanted))
         }
+    revision = info.sha or named.revision or "main"
+    return files, Origin(repository=named.repository, revision=revision)
+
+
+def inspect_download(
+    files: Files, origin: Origin, reference: str, scratch: Path
+) -> Inspected[ModelSummary]:
     found = inspect_model_files(files, reference, scratch)
-    origin = Origin(repository=named.repository, revision=info.sha or named.revision or "main")
     return found.model_copy(update={"summary": found.summary.model_copy(update={"origin": origin})})
 
 

@@ -25,7 +25,7 @@ _PART_FILE = re.compile(
 )
 _SETTINGS = ("config.json", "tokenizer_config.json", "special_tokens_map.json")
 _CALL_TAKES = {"prompt", "num_images_per_prompt", "num_inference_steps", "generator"}
-_NO_CODE = "Only the classes of diffusers and transformers are loaded. Save it with those."
+_NO_CODE = "Only the models, schedulers and tokenizers of diffusers and transformers are loaded."
 
 
 def pipeline_files(names: Collection[str]) -> list[str]:
@@ -93,12 +93,20 @@ def _checked_parts(index: dict[str, Any], filename: str) -> dict[str, type]:
         "transformers": transformers,
         "stable_diffusion": diffusers.pipelines.stable_diffusion,  # has the safety checker
     }
+    # Not processors or pipelines, whose settings can name further models to load.
+    plain = (
+        diffusers.ModelMixin,
+        diffusers.SchedulerMixin,
+        transformers.PreTrainedModel,
+        transformers.PreTrainedTokenizerBase,
+        transformers.ImageProcessingMixin,
+    )
     parts = {}
     for part, named in index.items():
         if isinstance(named, list) and not part.startswith("_") and named != [None, None]:
             library, kind = named
             found = getattr(libraries.get(library), kind, None)
-            if not isinstance(found, type) or not part.isidentifier():
+            if not (isinstance(found, type) and issubclass(found, plain) and part.isidentifier()):
                 raise BadModel(f"The {part:.40} of '{filename}' needs code of its own.", _NO_CODE)
             parts[part] = found
     return parts

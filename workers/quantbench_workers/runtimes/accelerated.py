@@ -8,9 +8,9 @@ from pydantic import JsonValue
 from quantbench.errors import QuantbenchError, Unsupported
 from quantbench.nvidia import abilities_of
 from quantbench.targets import device_kinds
+from quantbench_workers import host
 from quantbench_workers.devices import Card, cards_of
 from quantbench_workers.forms import Form
-from quantbench_workers.runtimes import host
 from quantbench_workers.runtimes.base import Available, Runtime, Unavailable
 
 

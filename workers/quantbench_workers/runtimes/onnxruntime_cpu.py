@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from quantbench.kernels import Executed
+from quantbench_workers import host
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.forms import CPU_WITH_DOT_PRODUCTS, CPU_WITHOUT_VNNI, Form
-from quantbench_workers.runtimes import host
 from quantbench_workers.runtimes.base import Available, Engine, Runtime, Setup, Unavailable
 from quantbench_workers.runtimes.ort_session import Session
 

@@ -109,6 +109,16 @@ class OnnxRuntimeTensorRt(_Provider):
     def environment(self, options: Options, scratch: Path) -> dict[str, str]:
         return {} if options["tf32"] else {"NVIDIA_TF32_OVERRIDE": "0"}  # it has no option for it
 
+    def _session(self, model: Path, setup: Setup, profile_into: Path | None = None) -> Session:
+        try:
+            return super()._session(model, setup, profile_into)
+        except Unsupported as error:
+            # A graph in several parts would need profiles for the tensors between them as well.
+            # Without any, it builds for the shapes that it meets.
+            if "provide all the dynamic shape inputs" not in error.cause:
+                raise
+        return super()._session(model, replace(setup, config={"profile": "none"}), profile_into)
+
     def providers(self, model: Path, setup: Setup, *, captures: bool) -> Providers:
         options, contents = setup.options, _Contents(model)
         # It builds weakly typed networks, which take a narrow format only where it is allowed.
@@ -125,9 +135,11 @@ class OnnxRuntimeTensorRt(_Provider):
         own["trt_builder_optimization_level"] = str(options["optimization_level"])
         own["trt_timing_cache_path"] = self._folder(setup, "timings", options["tf32"])
         own["trt_engine_cache_path"] = self._folder(setup, digest_of(model), options, setup.shapes)
-        least, most = ({x: shapes[x] for x in contents.dynamic_inputs} for shapes in setup.shapes)
-        for bound, shapes in {"min": least, "opt": most, "max": most}.items() if most else ():
-            own[f"trt_profile_{bound}_shapes"] = _as_text(shapes)
+        can_be_named = not any(":" in name for name in contents.dynamic_inputs)
+        if can_be_named and setup.config.get("profile") != "none":
+            least, most = ({x: each[x] for x in contents.dynamic_inputs} for each in setup.shapes)
+            for bound, shapes in {"min": least, "opt": most, "max": most}.items() if most else ():
+                own[f"trt_profile_{bound}_shapes"] = _as_text(shapes)
         return {TENSORRT: own, CUDA: {"use_tf32": str(int(options["tf32"]))}}
 
 
@@ -139,13 +151,11 @@ class OnnxRuntimeMigraphx(_Provider):
     def providers(self, model: Path, setup: Setup, *, captures: bool) -> Providers:
         """Its switches for fp16 and int8 stay off: they would convert the model a second time."""
         tunes = setup.options["exhaustive_tune"]
-        folder = self._folder(setup, digest_of(model), tunes)
-        return {
-            MIGRAPHX: {
-                "migraphx_exhaustive_tune": str(int(tunes)),
-                "migraphx_model_cache_dir": folder,
-            }
-        }
+        options = {"migraphx_exhaustive_tune": str(int(tunes))}
+        if setup.shapes.are_fixed:  # its own cache may mistake one shape's program for another's
+            folder = self._folder(setup, digest_of(model), tunes, setup.shapes)
+            options["migraphx_model_cache_dir"] = folder
+        return {MIGRAPHX: options}
 
 
 class _Contents:

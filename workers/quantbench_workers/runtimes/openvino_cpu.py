@@ -8,8 +8,8 @@ from typing import Any
 
 from quantbench.errors import Unsupported
 from quantbench.kernels import Executed, Role
+from quantbench_workers import host
 from quantbench_workers.arrays import Tensors
-from quantbench_workers.runtimes import host
 from quantbench_workers.runtimes.base import (
     Available,
     Engine,

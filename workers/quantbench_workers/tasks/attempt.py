@@ -1,82 +1,78 @@
-"""One attempt at one job: claim it, keep its lease alive, and record how it ended."""
+"""One attempt at one job: fetch its files, do it, store what it made, and record how it ended."""
 
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 
-from sqlalchemy.exc import OperationalError
-
+from quantbench.artifacts import digests_in
+from quantbench.db.engine import DATABASE_AWAY, gist_of
 from quantbench.errors import QuantbenchError
 from quantbench.installation import Installation
-from quantbench.jobs.dispatch import send_due_jobs
-from quantbench.jobs.graph import Outcome, Progress
-from quantbench.jobs.leases import Lease, Leases
+from quantbench.jobs.dispatch import announce_new_jobs
+from quantbench.jobs.graph import Outcome
+from quantbench.jobs.leases import Lease
+from quantbench.store import Store
 from quantbench_workers import progress
 from quantbench_workers.execute import execute
-from quantbench_workers.workspace import open_workspace
+from quantbench_workers.tasks.supervisor import Abandoned, OverLimit, Supervisor
+from quantbench_workers.workspace import open_workspace, scratch_folder
 
 log = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_HEARTBEATS = 0.75  # also how stale progress can be, and how late a cancel
 
-
-class _Abandoned(Exception):
-    """The job was cancelled or given to another worker, or this worker is stopping."""
-
-
-def attempt_job(
-    installation: Installation, job_id: int, worker: str, is_stopping: Callable[[], bool]
-) -> None:
-    """Safe to call twice for one job: only a queued job can be claimed."""
-    leases = installation.leases
-    lease = leases.claim(job_id, worker)
-    if lease is None:
-        return
-    started = time.monotonic()
+def attempt_job(installation: Installation, lease: Lease, is_stopping: Callable[[], bool]) -> None:
+    leases, started = installation.leases, time.monotonic()
+    supervisor = Supervisor(leases, lease, installation.settings, is_stopping)
     try:
-        outcome = _work(installation, lease, _Heartbeat(leases, lease, is_stopping))
-    except _Abandoned:
-        leases.hand_back(lease)  # does nothing if the job is no longer ours
-        ending = "Stopped."
-    else:
-        recorded = leases.finish(lease, outcome)
+        outcome = _work(installation, lease, supervisor)
+        recorded = _record(
+            partial(leases.finish, lease, outcome, supervisor.unsent_log), is_stopping
+        )
         ending = (outcome.failure or "Done.") if recorded else "Too late to count."
+    except Abandoned:
+        leases.hand_back(lease, supervisor.unsent_log)  # does nothing if it is no longer ours
+        ending = "Stopped."
     seconds = time.monotonic() - started
-    log.info("Run %d, %s (%.1f s): %s", lease.run_id, lease.job.title, seconds, ending)
-    send_due_jobs(installation.database, installation.broker)
+    facts = {"run_id": lease.run_id, "job_id": lease.job_id, "attempt": lease.attempt}
+    log.info("Run %d, %s (%.1f s): %s", lease.run_id, lease.job.title, seconds, ending, extra=facts)
+    announce_new_jobs(installation.database, installation.broker)
 
 
-def _work(installation: Installation, lease: Lease, heartbeat: "_Heartbeat") -> Outcome:
+def _work(installation: Installation, lease: Lease, supervisor: Supervisor) -> Outcome:
+    settings, artifacts, job = installation.settings, installation.artifacts, lease.job
+    awaited = [lease.outcomes.get(key) for key in job.after]
+    # Concluding opens no file, and its result names only those that are stored already.
+    has_files = job.kind != "conclude"
+    needed = set(digests_in([lease.request, *awaited] if has_files else []))
     try:
         with (
-            open_workspace(installation.settings, installation.store) as workspace,
-            progress.listening(heartbeat.note),
+            scratch_folder(settings) as root,
+            open_workspace(settings, Store(root)) as workspace,
+            progress.listening(supervisor.note),
         ):
-            return execute(lease.job, lease.request, lease.outcomes, workspace, heartbeat.tick)
-    except (QuantbenchError, OSError) as error:
-        return Outcome(failure=f"The worker could not start it: {error}")
+            supervisor.patiently("Fetching its files", partial(artifacts.lend, needed, Store(root)))
+            outcome = execute(
+                job, lease.request, lease.outcomes, workspace, supervisor.tick, supervisor.write
+            )
+            if made := set(digests_in(outcome if has_files else [])) - needed:
+                supervisor.patiently(
+                    "Storing its files", partial(artifacts.collect, made, Store(root))
+                )
+            return outcome
+    except (OverLimit, QuantbenchError) as error:
+        return Outcome(failure=str(error))
+    except OSError as error:
+        return Outcome(failure=f"The worker failed: {error}. Check its disk's free space.")
 
 
-class _Heartbeat:
-    def __init__(self, leases: Leases, lease: Lease, is_stopping: Callable[[], bool]) -> None:
-        self._leases = leases
-        self._lease = lease
-        self._is_stopping = is_stopping
-        self._progress: Progress | None = None
-        self._due = time.monotonic() + _SECONDS_BETWEEN_HEARTBEATS
-
-    def note(self, latest: Progress) -> None:
-        self._progress = latest
-
-    def tick(self) -> None:
-        if self._is_stopping():
-            raise _Abandoned
-        if time.monotonic() < self._due:
-            return
+def _record(finish: Callable[[], bool], is_stopping: Callable[[], bool]) -> bool:
+    """Hours of work may wait here for a database that is away. A second write does no harm."""
+    while True:
         try:
-            if not self._leases.renew(self._lease, self._progress):
-                raise _Abandoned
-        except OperationalError as error:
-            # Working on is safe: if the lease runs out meanwhile, the outcome is refused.
-            log.warning("A heartbeat did not reach the database: %s", error.orig)
-        self._due = time.monotonic() + _SECONDS_BETWEEN_HEARTBEATS
+            return finish()
+        except DATABASE_AWAY as error:
+            log.warning("An outcome waits for the database: %s", gist_of(error))
+            if is_stopping():
+                raise
+            time.sleep(1)

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from threading import Event, Lock, Thread
 
-from sqlalchemy.exc import OperationalError
-
-from quantbench.db.engine import Database
+from quantbench.db.engine import DATABASE_AWAY, Database, gist_of
 from quantbench.jobs import roster
 from quantbench.jobs.matching import offers_of
 from quantbench.resources import RuntimeReport
@@ -28,8 +26,8 @@ def listed(database: Database, name: str, device: str, kind: DeviceKind) -> Iter
             try:
                 with checking_in:  # or it could go back to starting
                     roster.check_in(database, name, device, runtimes)
-            except OperationalError as error:
-                log.warning("The database cannot be reached: %s", error.orig)
+            except DATABASE_AWAY as error:
+                log.warning("The database cannot be reached: %s", gist_of(error))
 
     roster.check_in(database, name, device, runtimes)
     thread = Thread(target=keep_checking_in, daemon=True)
@@ -42,5 +40,5 @@ def listed(database: Database, name: str, device: str, kind: DeviceKind) -> Iter
     finally:
         leaving.set()
         thread.join()
-        with suppress(OperationalError):  # the row then shows as offline
+        with suppress(*DATABASE_AWAY):  # the row then shows as offline
             roster.check_out(database, name)

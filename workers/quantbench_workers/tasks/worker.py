@@ -6,8 +6,8 @@ import signal
 import socket
 
 from celery.exceptions import WorkerShutdown
-from sqlalchemy.exc import OperationalError
 
+from quantbench.db.engine import DATABASE_AWAY, gist_of
 from quantbench.errors import QuantbenchError
 from quantbench.installation import Installation
 from quantbench.jobs.broker import TASK_NAME
@@ -23,6 +23,7 @@ class Worker:
         self._installation = installation
         self._device, self._kind = device, kind
         self._name = f"{socket.gethostname()}:{os.getpid()}"
+        self._offers: list[str] = []
         self._busy = False
         self._stopping = False
 
@@ -34,10 +35,11 @@ class Worker:
         celery.set_current()  # where the pool looks up a message's task
 
         def job(job_id: int) -> None:
-            self._on_message(job_id)
+            self._on_message()
 
         celery.task(job, name=TASK_NAME, shared=False)
         with listed(self._installation.database, self._name, self._device, self._kind) as offers:
+            self._offers = offers
             self._installation.broker.listen_for(offers)
             # The controller, since Celery's own program takes over logging and signals. The solo
             # pool, since the others reserve a job that then waits while another worker is idle.
@@ -53,12 +55,14 @@ class Worker:
         if not self._stopping:
             raise QuantbenchError("The worker stopped by itself.", "The lines above say why.")
 
-    def _on_message(self, job_id: int) -> None:
-        self._busy = True
+    def _on_message(self) -> None:
+        """Whichever job it names, do all that there are, each in its turn."""
+        self._busy, leases = True, self._installation.leases
         try:
-            attempt_job(self._installation, job_id, self._name, lambda: self._stopping)
-        except OperationalError as error:
-            log.warning("Job %s will be queued again: the database failed: %s", job_id, error.orig)
+            while not self._stopping and (lease := leases.claim_next(self._name, self._offers)):
+                attempt_job(self._installation, lease, lambda: self._stopping)
+        except DATABASE_AWAY as error:
+            log.warning("Jobs wait for the database: %s", gist_of(error))
         finally:
             self._busy = False
         if self._stopping:

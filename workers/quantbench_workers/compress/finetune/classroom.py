@@ -28,7 +28,7 @@ from quantbench_workers.compress.spool import Allowance
 from quantbench_workers.graph.blocks import Block, find_blocks
 from quantbench_workers.graph.editing import name_of, operator
 from quantbench_workers.graph.layers import Layer
-from quantbench_workers.runtimes.host import usable_cores
+from quantbench_workers.host import usable_cores
 from quantbench_workers.runtimes.pytorch.devices import open_device
 
 # torch has no base class of its own for a type or a shape that it cannot take.

@@ -29,9 +29,6 @@ class Device:
     def wants_graphs(self) -> bool:
         return bool(self.options.get("cuda_graph") or self.options.get("graphs"))
 
-    def select(self, index: int) -> None:
-        """Make that one of the visible devices the one that `type` alone means."""
-
     def end_step(self) -> None:
         """Launch what has only been recorded so far."""
 
@@ -72,12 +69,10 @@ class Cuda(Device):
 
     def __init__(self, options: Options, index: str = "") -> None:
         super().__init__(options, index)
+        torch.cuda.set_device(int(index or 0))  # the one that `type` alone then means
         if "tf32" in options:  # by default it is on for convolutions, and off for matrices
             torch.backends.cuda.matmul.allow_tf32 = options["tf32"]
             torch.backends.cudnn.allow_tf32 = options["tf32"]
-
-    def select(self, index: int) -> None:
-        torch.cuda.set_device(index)
 
     def synchronize(self) -> None:
         torch.cuda.synchronize()
@@ -127,9 +122,7 @@ class Hpu(Device):
 
         super().__init__(options, index)
         self._core, self._hpu = core, hpu
-
-    def select(self, index: int) -> None:
-        self._hpu.set_device(index)
+        hpu.set_device(int(index or 0))  # or it takes any free card, whichever are visible
 
     def end_step(self) -> None:
         if self.options["mode"] == "lazy":
@@ -148,9 +141,11 @@ class Hpu(Device):
         return graphed
 
     def graphed_for_training(self, module: nn.Module, inputs: Sequence[Tensor]) -> Any:
-        if self.wants_graphs:
-            self._hpu.ModuleCacher()(model=module, inplace=True)
-        return module
+        if not self.wants_graphs:
+            return module
+        cached = _TakingOneTuple(module)  # the cacher refuses a forward with *inputs
+        self._hpu.ModuleCacher()(model=cached, inplace=True, allow_unused_input=True)
+        return _TakingSeveral(cached)
 
     def adam(self, groups: Iterable[Any], **settings: Any) -> torch.optim.Optimizer:
         if not self.options["fused_adam"]:
@@ -169,8 +164,22 @@ class Hpu(Device):
         return lambda: fused.clip_norm(parameters)
 
 
+class _TakingOneTuple(nn.Module):
+    def __init__(self, inner: nn.Module) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, inputs: tuple[Tensor, ...]) -> Any:
+        return self.inner(*inputs)
+
+
+class _TakingSeveral(_TakingOneTuple):
+    def forward(self, *inputs: Any) -> Any:
+        return self.inner(inputs)
+
+
 def open_device(name: str, options: Options) -> Device:
-    """`name` is cpu, hpu, cuda or cuda:N."""
+    """`name` is cpu, cuda or hpu, perhaps with :N."""
     kind, _, index = name.partition(":")
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         raise Unsupported(

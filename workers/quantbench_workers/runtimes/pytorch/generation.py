@@ -53,8 +53,7 @@ class GenerationEngine(Engine):
                 setattr(self._pipeline, name, device.compiled(denoiser))
 
     def run(self, feeds: Tensors) -> Tensors:
-        with _noise_drawn_in_float32():
-            images = np.asarray(self._generate(feeds), np.float32)
+        images = np.asarray(self._generate(feeds), np.float32)
         return {IMAGES: images.reshape(-1, *images.shape[-3:])}
 
     def stage(self, batches: Sequence[Tensors]) -> Staged:
@@ -75,7 +74,7 @@ class GenerationEngine(Engine):
         # On the host, whose noise is the same whatever the device. Gaudi's pipelines autocast.
         generators = [torch.Generator().manual_seed(int(seed)) for seed in feeds[SEED]]
         casts = self._autocasts and not is_gaudi
-        with autocast(self._device, self._precision) if casts else nullcontext():
+        with _same_noise(), autocast(self._device, self._precision) if casts else nullcontext():
             return self._pipeline(
                 prompt=[str(each) for each in feeds[PROMPT]],
                 generator=generators,
@@ -114,11 +113,16 @@ def _class_in(library: Any, name: str, device: Device) -> Any:
 
 
 @contextmanager
-def _noise_drawn_in_float32() -> Iterator[None]:
+def _same_noise() -> Iterator[None]:
     """Pipelines draw noise in their own precision, and a seed then gives another picture."""
     randn = torch.randn
 
     def rounded(*size: Any, dtype: torch.dtype | None = None, **settings: Any) -> torch.Tensor:
+        if isinstance(settings.get("generator"), list):  # as Gaudi's Euler schedulers pass it on
+            row, generators = (1, *size[0][1:]), settings.pop("generator")
+            return torch.cat(
+                [rounded(row, dtype=dtype, generator=x, **settings) for x in generators]
+            )
         return randn(*size, **settings).to(dtype or torch.float32)
 
     torch.randn = rounded

@@ -75,7 +75,9 @@ class _Source(Network):
         from quantbench_workers.models.from_transformers import load_encoder
 
         super().__init__(device, setup)
-        self.encoder: Any = load_encoder(config.parent, self.input_names)
+        # The fused kind drops a mask of all ones, which a captured graph would then never use.
+        attention = "eager" if device.wants_graphs or device.type == "hpu" else None
+        self.encoder: Any = load_encoder(config.parent, self.input_names, attention)
 
     def tell_layers(self, listener: Callable[[str], None]) -> None:
         for name, module in self.encoder.model.named_modules():

@@ -9,9 +9,8 @@ from pathlib import Path
 
 from quantbench.errors import Unsupported
 from quantbench.kernels import Executed
-from quantbench_workers import forms
+from quantbench_workers import forms, host
 from quantbench_workers.arrays import Tensors
-from quantbench_workers.runtimes import host
 from quantbench_workers.runtimes.accelerated import Accelerated
 from quantbench_workers.runtimes.base import (
     Available,

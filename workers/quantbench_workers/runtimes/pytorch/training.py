@@ -97,7 +97,8 @@ class Rank:
         self._scaler = torch.amp.GradScaler(device.type, enabled=self._setup.precision == "fp16")
 
     def step(self) -> None:
-        self._optimizer.zero_grad(set_to_none=not self._device.wants_graphs)
+        keeps_gradients = self._device.type == "hpu" and self._device.wants_graphs  # as buffers
+        self._optimizer.zero_grad(set_to_none=not keeps_gradients)
         torch.autograd.backward(self._scaler.scale(_loss(self._module(*self._inputs))))
         self._device.end_step()
         self._scaler.unscale_(self._optimizer)
@@ -131,8 +132,7 @@ class _Together:
 
 
 def _open_rank(device_type: str, model: Path, setup: Setup, number: int) -> Rank:
-    device = open_device(device_type, setup.options)
-    device.select(number)
+    device = open_device(f"{device_type}:{number}", setup.options)
     return Rank(open_network(model, device, setup), device, setup, number)
 
 

@@ -56,6 +56,7 @@ _MODULES = {
     "torch.core": {"mark_step": noting("mark_step")},
     "torch.hpu": {
         "is_available": noting("is_available", True),
+        "set_device": noting("set_device"),
         "synchronize": noting("synchronize"),
         "wrap_in_hpu_graph": noting("graph", "first"),
         "ModuleCacher": lambda: noting("training graph"),

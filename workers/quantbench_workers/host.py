@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
+import psutil
 from pydantic import JsonValue
 
 from quantbench.version import __version__
@@ -20,6 +21,14 @@ _RELEVANT_INSTRUCTIONS = ("avx2", "avx512f", "sve", *chain(*_FOR_FLOATS.values()
 def usable_cores() -> int:
     """Count the cores that affinity and a container's quota leave to this process."""
     return min(_core_limits().values())
+
+
+def usable_memory_bytes() -> int:
+    """The machine's, or a container's limit."""
+    total = int(psutil.virtual_memory().total)
+    with suppress(OSError, ValueError):  # no cgroup, or a limit of "max"
+        return min(total, int((CGROUP / "memory.max").read_text()))
+    return total
 
 
 def _core_limits() -> dict[str | None, int]:

@@ -1,0 +1,43 @@
+// Buttons and short forms that make one call to the API, as their data attributes describe it.
+
+import { post } from "./api.js";
+
+async function act(source, body, button, message) {
+  const { method, path, confirm: question, then } = source.dataset;
+  if (question && !confirm(question)) return;
+  message.replaceChildren();
+  button.disabled = true;
+  try {
+    const answer = await post(path, body, { method });
+    if (answer?.secret) showSecret(source, answer.secret);
+    else if (then) location.assign(then);
+    else location.reload();
+  } catch (problem) {
+    problem.showIn(message);
+    message.scrollIntoView({ block: "nearest" });
+  } finally {
+    button.disabled = false;
+  }
+}
+
+function showSecret(form, secret) {
+  form.reset();
+  form.querySelector("output").textContent = secret;
+  form.querySelector(".secret").hidden = false;
+}
+
+// On the document, since a live page gains buttons after this script has run.
+document.addEventListener("click", ({ target }) => {
+  const button = target.closest("button[data-path]");
+  if (!button) return;
+  const body = JSON.parse(button.dataset.body ?? "{}");
+  act(button, body, button, document.getElementById("action-problem"));
+});
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (!form.dataset.path) return;
+  event.preventDefault();
+  const body = Object.fromEntries(new FormData(form));
+  act(form, body, form.querySelector("[type=submit]"), form.querySelector(".problem"));
+});

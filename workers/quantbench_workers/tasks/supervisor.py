@@ -1,0 +1,136 @@
+"""Watch over a job while it runs: renew its lease, keep its log, and hold it to its limits."""
+
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from datetime import UTC, datetime
+from threading import Thread
+
+import psutil
+
+from quantbench.db.engine import DATABASE_AWAY, gist_of
+from quantbench.errors import QuantbenchError, Unreachable
+from quantbench.jobs.graph import Progress
+from quantbench.jobs.leases import Lease, Leases
+from quantbench.jobs.lifecycle import log_line
+from quantbench.settings import Settings
+from quantbench_workers.host import usable_memory_bytes
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_HEARTBEATS = 0.75  # also how stale progress can be, and how late a cancel
+_TICK_SECONDS = 0.2
+_SECONDS_BETWEEN_TRIES = 2
+_LONGEST_OUTAGE_SECONDS = 900
+_MOST_LOGGED = 2**18  # characters, of one attempt
+
+
+class Abandoned(Exception):
+    """The job was cancelled or given to another worker, or this worker is stopping."""
+
+
+class OverLimit(Exception):
+    """No QuantbenchError, since the job's own code must not take it for one of its failures."""
+
+
+class Supervisor:
+    def __init__(
+        self, leases: Leases, lease: Lease, settings: Settings, is_stopping: Callable[[], bool]
+    ) -> None:
+        self._leases, self._lease, self._is_stopping = leases, lease, is_stopping
+        self._hours = settings.job_hours
+        self._memory_gb = settings.job_memory_gb or 0.9 * usable_memory_bytes() / 1e9
+        self._progress: Progress | None = None
+        self._started = time.monotonic()
+        self._due = self._started + _SECONDS_BETWEEN_HEARTBEATS
+        self._room = _MOST_LOGGED
+        self.unsent_log = ""
+
+    def note(self, latest: Progress) -> None:
+        if not self._progress or latest.stage != self._progress.stage:
+            self.write(latest.stage)
+        self._progress = latest
+
+    def write(self, text: str) -> None:
+        if text.strip() and self._room > 0:
+            line = log_line(text.strip(), datetime.now(UTC))
+            self._room -= len(line)
+            self.unsent_log += line + ("The rest is left out.\n" if self._room <= 0 else "")
+
+    def tick(self) -> None:
+        """Call it several times a second. It raises if the job must end."""
+        if self._is_stopping():
+            raise Abandoned
+        if time.monotonic() >= self._due:
+            self._check_limits()
+            self._renew()
+            self._due = time.monotonic() + _SECONDS_BETWEEN_HEARTBEATS
+
+    def patiently(self, stage: str, transfer: Callable[[], None]) -> None:
+        """Keep the lease alive meanwhile, and try again while the store or database is away."""
+        failing_since = None
+        while True:
+            self.note(Progress(stage=stage))
+            try:
+                return self._beside(transfer)
+            except (Unreachable, *DATABASE_AWAY) as error:
+                why = error.cause if isinstance(error, Unreachable) else gist_of(error)
+                failing_since = failing_since or time.monotonic()
+                if time.monotonic() - failing_since > _LONGEST_OUTAGE_SECONDS:
+                    minutes = _LONGEST_OUTAGE_SECONDS // 60
+                    raise QuantbenchError(
+                        f"It gave up after {minutes} minutes. {why}",
+                        "Retry it once that is mended.",
+                    ) from error
+                stage = f"Waiting to try again. {why}"
+            self.note(Progress(stage=stage))
+            self._beside(lambda: time.sleep(_SECONDS_BETWEEN_TRIES))
+
+    def _beside(self, work: Callable[[], None]) -> None:
+        done: Future[None] = Future()
+
+        def do() -> None:
+            try:
+                done.set_result(work())
+            except Exception as error:
+                done.set_exception(error)
+
+        Thread(target=do, daemon=True).start()  # so that an abandoned one holds up no exit
+        while not wait([done], _TICK_SECONDS).done:
+            self.tick()
+        done.result()
+
+    def _renew(self) -> None:
+        try:
+            is_ours = self._leases.renew(self._lease, self._progress, self.unsent_log)
+        except DATABASE_AWAY as error:
+            # Working on is safe: if the lease runs out meanwhile, the outcome is refused.
+            log.warning("A heartbeat did not reach the database: %s", gist_of(error))
+            return
+        self.unsent_log = ""
+        if not is_ours:
+            raise Abandoned
+
+    def _check_limits(self) -> None:
+        if time.monotonic() - self._started > self._hours * 3600:
+            raise OverLimit(
+                f"It passed its deadline of {self._hours:g} hours. "
+                "QUANTBENCH_JOB_HOURS sets that on the worker."
+            )
+        if (used := _bytes_in_children() / 1e9) > self._memory_gb:
+            raise OverLimit(
+                f"It used {used:.2f} GB of memory, and its limit is {self._memory_gb:.2f}. Use "
+                "fewer variants or smaller sizes, or raise QUANTBENCH_JOB_MEMORY_GB on the worker."
+            )
+
+
+def _bytes_in_children() -> int:
+    """Less mapped files, such as libraries and weights, which they share."""
+    total = 0
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            memory = process.memory_info()
+            total += memory.rss - getattr(memory, "shared", 0)
+    return total
