@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+_ZERO = 128
+
 
 @contextmanager
 def dynamic_layers_exportable(module: torch.nn.Module) -> Iterator[None]:
@@ -35,7 +37,9 @@ def _unpacked(layer: Any) -> tuple[Tensor, Tensor, Tensor | None, bool]:
         scales, zeros = weight.q_per_channel_scales().float(), weight.q_per_channel_zero_points()
     if zeros.any():
         raise ValueError("its dynamically quantized weights are not symmetric.")
-    return weight.int_repr().T.contiguous(), scales, bias, has_relu
+    # Unsigned, since without VNNI onnxruntime's sums overflow on signed weights of 8 bits.
+    unsigned = (weight.int_repr().int() + _ZERO).to(torch.uint8)
+    return unsigned.T.contiguous(), scales, bias, has_relu
 
 
 def _forward(
@@ -50,11 +54,12 @@ def _forward(
 class _IntegerProduct(torch.autograd.Function):
     @staticmethod
     def forward(_: Any, x: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
-        return x @ (weight * scales)  # only its shape matters, to the trace
+        return x @ ((weight.int() - _ZERO) * scales)  # only its shape matters, to the trace
 
     @staticmethod
     def symbolic(graph: Any, x: Any, weight: Any, scales: Any) -> Any:
         integers, scale, zero = graph.op("DynamicQuantizeLinear", x, outputs=3)
-        sums = graph.op("MatMulInteger", integers, weight, zero)
+        weight_zero = graph.op("Constant", value_t=torch.tensor(_ZERO, dtype=torch.uint8))
+        sums = graph.op("MatMulInteger", integers, weight, zero, weight_zero)
         widened = graph.op("Cast", sums, to_i=1)  # to float
         return graph.op("Mul", widened, graph.op("Mul", scale, scales))

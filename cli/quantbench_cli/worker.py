@@ -1,9 +1,11 @@
 """quantbench worker"""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from quantbench.errors import QuantbenchError
 from quantbench_cli.options import Home
 
 
@@ -17,11 +19,19 @@ def worker(
             "them; or all, for one worker on the CPU and one on each accelerator.",
         ),
     ] = "cpu",
+    check: Annotated[
+        bool,
+        typer.Option("--check", help="Start none. Exit with 1 unless this host has one online."),
+    ] = False,
     crew: Annotated[
         bool, typer.Option("--crew", hidden=True, help="Started by another, and ends with it.")
     ] = False,
 ) -> None:
     """Do a server's jobs, one at a time. It needs the same settings as that server."""
+    if check:
+        _check(home)
+        return
+
     from quantbench_workers.devices import pin_to
 
     pinned = None if device.lower() == "all" else pin_to(device)
@@ -39,3 +49,19 @@ def worker(
             Worker(installation, *pinned).work()
         else:
             keep_until_stopped(installation.settings.home)
+
+
+def _check(home: Path | None) -> None:
+    import socket
+
+    from quantbench.jobs.matching import Fleet
+    from quantbench.settings import load_settings
+    from quantbench_cli.service.startup import open_installation
+
+    with (
+        open_installation(load_settings(home), migrate=False) as installation,
+        installation.database.reading() as session,
+    ):
+        online, host = Fleet.read(session).online_with(None), socket.gethostname()
+    if not any(name.rpartition(":")[0] == host for name in online):
+        raise QuantbenchError(f"No worker on {host} is online.", "Its log says why.")

@@ -53,6 +53,7 @@ def test_ages_are_rounded_down_and_a_clock_that_is_ahead_does_no_harm():
 def test_a_job_that_trains_shows_its_loss_curve_and_the_time_left():
     progress = Progress(stage="Tuning fc", done=1, total=4, seconds_left=200, losses=(3, 1, 2))
     job = {
+        "id": 1,
         "title": "Build",
         "status": "running",
         "progress": progress,
@@ -60,7 +61,7 @@ def test_a_job_that_trains_shows_its_loss_curve_and_the_time_left():
         "started_at": None,
     }
 
-    html = render("pages/jobs.html", run={"has_ended": False, "jobs": [job]})
+    html = render("pages/jobs.html", run={"has_ended": False, "jobs": [job]}, files_url="/")
 
     assert "Tuning fc: 1 of 4, about 3 min left" in html
     assert 'points="0.0,0.0 50.0,20.0 100.0,10.0"' in html

@@ -42,8 +42,11 @@ class Bench:
         path.write_text(path.name)
         return self.service.add_model(Received(path, name, "net.onnx"))
 
-    def start_run(self, *variants: str) -> int:
-        return self.service.start_run(parse_spec({"variants": variants}), self.add_model().id).id
+    def start_run(self, *variants: str, **options) -> int:
+        """Any name will do for a variant."""
+        named = [{"name": name, "steps": [{"quantize": {}}]} for name in variants]
+        spec = parse_spec({"variants": named})
+        return self.service.start_run(spec, self.add_model().id, **options).id
 
     def statuses(self, run_id: int) -> dict[str, str]:
         return {job.title: job.status for job in self.service.run(run_id).jobs}
@@ -57,7 +60,7 @@ class Bench:
         return lease
 
     def let_time_pass(self, job_id: int) -> None:
-        """Make the job's lease run out, and its next message fall due."""
+        """Make the job's lease run out, or its wait for a worker."""
         with self.installation.database.writing() as session:
             overdue = {"leased_until": LONG_AGO, "send_at": LONG_AGO}
             session.execute(update(JobRow).filter_by(id=job_id).values(overdue))

@@ -29,6 +29,7 @@ KINDS = ("embedded", "fleet")  # SQLite with the SQL broker; Postgres with Redis
 POSTGRES_URL = os.environ.get("TEST_POSTGRES_URL", "postgresql://postgres@127.0.0.1:5432/postgres")
 REDIS_URL = os.environ.get("TEST_REDIS_URL", "redis://127.0.0.1:6379/0")
 QUANTBENCH = (sys.executable, "-m", "quantbench_cli")
+ROOT = Path(__file__).parents[2]
 
 
 def wait_for(look: Callable[[], T | None], seconds: float = 90) -> T:
@@ -66,6 +67,9 @@ class Program:
 
     def stop(self) -> int:
         self.process.terminate()
+        return self.wait_to_end()
+
+    def wait_to_end(self) -> int:
         try:
             return self.process.wait(timeout=30)
         finally:
@@ -75,47 +79,55 @@ class Program:
 @dataclass
 class Stack:
     folder: Path
-    values: dict[str, str]  # settings, by field name
+    values: dict[str, str]  # settings, by field name; other variables, in capitals
     programs: list[Program] = field(default_factory=list)
 
     @property
     def settings(self) -> Settings:
-        return Settings.model_validate(self.values)
+        return Settings.model_validate({x: y for x, y in self.values.items() if x.islower()})
 
     def start_server(self, *arguments: str, **settings: str) -> Program:
-        server = self._start(["serve", "--port=0", *arguments], settings)
+        server = self.start(["serve", "--port=0", *arguments], settings)
         server.url = server.wait_to_say(r"http://\S+(?= )")
         return server
 
     def start_worker(self, **settings: str) -> Program:
-        return self._start(["worker"], settings)
+        return self.start(["worker"], settings)
 
-    def command(self, *arguments: object, **settings: str) -> subprocess.CompletedProcess[str]:
+    def start_sleeper(self, **settings: str) -> Program:
+        path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))
+        program = (sys.executable, "-m", "tests.service.sleeper")
+        return self.start(["worker"], settings | {"PYTHONPATH": path}, program)
+
+    def command(
+        self, *arguments: object, typed: str = "", **settings: str
+    ) -> subprocess.CompletedProcess[str]:
         return subprocess.run(
             [*QUANTBENCH, *map(str, arguments)],
+            input=typed,
             env=self._environment(settings),
             capture_output=True,
             text=True,
             timeout=180,
         )
 
-    def _start(self, arguments: list[str], settings: dict[str, str]) -> Program:
+    def start(self, arguments: list[str], settings: dict[str, str], program=QUANTBENCH) -> Program:
         log_file = self.folder / f"{arguments[0]}-{len(self.programs)}.log"
         with log_file.open("w") as log:
             process = subprocess.Popen(
-                [*QUANTBENCH, *arguments], env=self._environment(settings), stdout=log, stderr=log
+                [*program, *arguments], env=self._environment(settings), stdout=log, stderr=log
             )
         self.programs.append(Program(process, log_file))
         return self.programs[-1]
 
     def _environment(self, settings: dict[str, str]) -> dict[str, str]:
         others = {key: value for key, value in os.environ.items() if "QUANTBENCH_" not in key}
-        ours = self.values | settings
-        return others | {f"QUANTBENCH_{name.upper()}": value for name, value in ours.items()}
+        ours = (self.values | settings).items()
+        return others | {x if x.isupper() else f"QUANTBENCH_{x.upper()}": y for x, y in ours}
 
 
 @contextmanager
-def open_stack(kind: str, folder: Path) -> Iterator[Stack]:
+def open_stack(kind: str, folder: Path, *, show_logs: bool = True) -> Iterator[Stack]:
     with ExitStack() as cleanup:
         # A home whose name would break any URL or command that it was pasted into unquoted.
         values = {"home": str(folder / "my home #1?%41"), "lock_dir": str(folder)}
@@ -128,8 +140,11 @@ def open_stack(kind: str, folder: Path) -> Iterator[Stack]:
             yield stack
         finally:
             for program in stack.programs:
-                program.stop()
-                print(program.log)  # pytest shows it if the test failed
+                program.process.terminate()
+            for program in stack.programs:
+                program.wait_to_end()
+                if show_logs:
+                    print(program.log)  # pytest shows it if the test failed
 
 
 @contextmanager

@@ -30,10 +30,10 @@ def test_serve_names_a_busy_port(embedded, held_port):
     assert f"Port {held_port} is already in use" in error_of(finished, 2)
 
 
-def test_serve_does_not_face_the_network_without_a_token(embedded, held_port):
+def test_serve_does_not_face_the_network_without_an_account(embedded, held_port):
     finished = embedded.command("serve", "--host", "0.0.0.0", "--port", held_port)
 
-    assert "QUANTBENCH_TOKEN" in error_of(finished, 2)
+    assert "quantbench user add NAME --admin" in error_of(finished, 2)
 
 
 def test_a_worker_refuses_a_device_that_it_cannot_use(embedded):
@@ -67,7 +67,8 @@ def test_submit_refuses_what_is_no_url(embedded, workload):
 @pytest.mark.parametrize(
     ("setting", "value"),
     [
-        ("store_url", "s3://bucket/files"),
+        ("store_url", "gs://bucket/files"),
+        ("store_url", "s3://key:secret@bucket"),
         ("database_url", "mysql://localhost/quantbench"),
         ("database_url", "sqlite://"),
         ("database_url", "quantbench.db"),

@@ -95,7 +95,7 @@ def test_a_job_that_keeps_losing_its_worker_fails_and_the_run_goes_on(bench):
 
     build, measure, _ = bench.service.run(run).jobs
     assert (build.status, measure.status) == ("failed", "queued")
-    assert "lost its worker 3 times, most recently box:7" in build.failure
+    assert "lost its worker 10 times, most recently box:7" in build.failure
 
 
 def test_handing_a_job_back_does_not_count_against_it(bench):

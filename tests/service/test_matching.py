@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import update
 
-from quantbench.db.tables import RunRow, WorkerRow
+from quantbench.db.tables import JobRow, WorkerRow
 from quantbench.jobs import roster
 from quantbench.resources import RuntimeReport
 from quantbench.spec_reader import parse_spec
@@ -64,7 +64,7 @@ def test_a_worker_that_is_away_is_waited_for_up_to_the_deadline(bench, start):
     assert first_job(bench, run_id).waits_for == "a free worker with tensorrt"
 
     roster.check_out(database, "box")
-    for table, column in ((WorkerRow, "heartbeat_at"), (RunRow, "created_at")):
+    for table, column in ((WorkerRow, "heartbeat_at"), (JobRow, "send_at")):
         assert first_job(bench, run_id).waits_for == "a worker with tensorrt: box is away"
         with database.writing() as session:
             session.execute(update(table).values({column: LONG_AGO}))

@@ -5,23 +5,23 @@ from contextlib import closing
 from datetime import timedelta
 
 import pytest
-from sqlalchemy import select, text, update
+from sqlalchemy import text, update
 
 from quantbench.db.engine import Database, clock
-from quantbench.db.tables import JobRow, WorkerRow
+from quantbench.db.tables import WorkerRow
 from quantbench.installation import Installation
 from quantbench.jobs import roster
 from quantbench.jobs.reconciler import reconcile
+from quantbench.resources import RuntimeReport
 from quantbench_cli.service.startup import open_installation
 from tests.service.bench import Bench
 
 MEASURE = "Measure on onnxruntime-cpu"
 
 
-def seconds_until_next_send(bench, job_id):
-    with bench.installation.database.reading() as session:
-        due = session.scalar(select(JobRow.send_at).filter_by(id=job_id))
-        return (due - clock(session)).total_seconds()
+def check_in(bench, name):
+    offers = {"onnxruntime-cpu": RuntimeReport(available=True)}
+    roster.check_in(bench.installation.database, name, "cpu", offers)
 
 
 def test_only_jobs_that_can_start_are_announced_and_only_once(bench):
@@ -32,14 +32,18 @@ def test_only_jobs_that_can_start_are_announced_and_only_once(bench):
     assert bench.take_messages() == builds
 
 
-def test_a_lost_message_is_sent_again_after_growing_pauses(bench):
-    job = bench.job_id(bench.start_run(), MEASURE)
+def test_a_lost_message_is_sent_again_while_a_worker_is_idle_and_only_then(bench):
+    first, second = bench.start_run(), bench.start_run()
+    bench.take_messages()
+    check_in(bench, "box")
 
-    for pause in (10, 20, 40):
-        assert bench.take_messages() == [job]
-        assert pause / 2 < seconds_until_next_send(bench, job) <= pause
-        bench.let_time_pass(job)
-        reconcile(bench.installation)
+    reconcile(bench.installation)
+    assert bench.take_messages() == [bench.job_id(first, MEASURE)]
+
+    bench.claim(first, MEASURE, "box")
+    reconcile(bench.installation)
+    assert bench.take_messages() == []
+    assert bench.statuses(second)[MEASURE] == "queued"
 
 
 def test_a_silent_workers_job_is_announced_again_at_once(bench):
@@ -63,9 +67,8 @@ def test_a_run_started_while_the_broker_is_away_is_announced_when_it_is_back(ben
         with closing(Installation(stack.settings.model_copy(update=away))) as cut_off:
             job = bench.job_id(Bench(cut_off, stack.folder).start_run(), MEASURE)
     assert bench.take_messages() == []
-    assert seconds_until_next_send(bench, job) <= 5
 
-    bench.let_time_pass(job)
+    check_in(bench, "box")
     reconcile(bench.installation)
 
     assert bench.take_messages() == [job]

@@ -235,6 +235,5 @@ def test_a_module_that_torch_quantized_dynamically_keeps_its_integers(tmp_path, 
     path = export_module(module, x[:2], tmp_path / "m.onnx")
 
     assert inspected(path).summary.operators.get("MatMulInteger", 0) == 2 * (weights != "float16")
-    # Loosely, since a processor without VNNI overflows on torch's 8-bit weights.
-    assert sqnr_db(module(x).numpy(), *run_model(path, {"input": x.numpy()})) > 10
+    assert sqnr_db(module(x).detach().numpy(), *run_model(path, {"input": x.numpy()})) > 25
     assert "forward" not in vars(module[0])

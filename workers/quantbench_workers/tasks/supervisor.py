@@ -93,7 +93,8 @@ class Supervisor:
 
         def do() -> None:
             try:
-                done.set_result(work())
+                work()
+                done.set_result(None)
             except Exception as error:
                 done.set_exception(error)
 

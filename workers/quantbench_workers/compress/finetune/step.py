@@ -117,10 +117,10 @@ def _train(draft: Draft, config: Tuning, context: Context, layers: list[Layer]) 
     from quantbench_workers.compress.finetune.distill import distill
 
     classroom = Classroom(draft, config, context, layers, _widths(draft))
-    if isinstance(config, Piecewise):
-        tune_by_block(classroom, config)
-    elif isinstance(config, Distill):
-        distill(classroom, config)
+    if isinstance(classroom.config, Piecewise):
+        tune_by_block(classroom, classroom.config)
+    elif isinstance(classroom.config, Distill):
+        distill(classroom, classroom.config)
     return classroom
 
 
