@@ -1,6 +1,7 @@
 """The service with many runs, many workers, a large upload, or generated requests.
 
-python -m benchmarks.service_load pages|workers|upload|fuzz embedded|fleet
+python -m benchmarks.service_load pages|upload|fuzz embedded|fleet
+python -m benchmarks.service_load workers fleet
 """
 
 import sys

@@ -117,14 +117,18 @@ class Client:
         calibration_id: int | None = None,
         spec: Spec | Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
+        commit: str | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> int:
         """Queue a run, and give its id. A key that was used before gives that run's id."""
-        body = {
+        body: dict[str, object] = {
             "model_id": model_id,
             "data_id": data_id,
             "calibration_id": calibration_id,
             "spec": spec.model_dump(mode="json") if isinstance(spec, Spec) else dict(spec or {}),
         }
+        # Only if they are given, since an older server refuses keys that it does not know.
+        body |= {key: x for key, x in (("commit", commit), ("labels", dict(labels or {}))) if x}
         headers = {b"Idempotency-Key": idempotency_key.encode()} if idempotency_key else None
         return int(self._ask("POST", "/runs", json=body, headers=headers)["id"])
 
@@ -192,7 +196,7 @@ class Client:
         with self._open(method, route, **options) as response:
             response.read()
             try:
-                return response.json()
+                return None if response.status_code == httpx.codes.NO_CONTENT else response.json()
             except ValueError:
                 raise self._unexpected(response) from None
 

@@ -136,6 +136,7 @@ class Observed(Record):
     without_saturation: Retrial | None = None
     fixed_batch: FixedBatch | None = None
     series: tuple[Series, ...] = ()
+    earlier_series: tuple[Series, ...] = ()  # of its last good file, in the same rounds
     profiles: tuple[Profile, ...] = ()
     scan: BatchScan | None = None  # only of fp32, and only if its calls are very short
 
@@ -150,5 +151,6 @@ class Measured(Record):
     options: dict[str, JsonValue] = {}
     environment: dict[str, JsonValue] = {}
     variants: dict[str, Observed] = {}
+    reference: tuple[Series, ...] = ()  # of the fixed workload, in the same rounds
     samples: dict[int, Sample] = {}
     also_calibrated: int = 0  # scored samples that are among those that calibrate

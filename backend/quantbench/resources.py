@@ -64,6 +64,9 @@ class RunSummary(Record):
     has_result: bool  # a failed run may have one too
     recommendation: Recommendation | None
     owner: str | None = None
+    commit: str | None = None
+    labels: dict[str, str] = {}
+    schedule_id: int | None = None
 
     @property
     def has_ended(self) -> bool:

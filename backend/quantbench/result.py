@@ -176,6 +176,9 @@ class Measurement(Point):
     transfers_ms: Transfers | None = None
     device_state: DeviceState | None = None
     observed: dict[str, JsonValue] = {}  # how it ran, such as whether a CUDA graph was captured
+    # In a schedule's run, its time over that of what was timed in the same rounds.
+    over_reference: Interval | None = None  # a fixed workload
+    over_earlier: Interval | None = None  # its own last good file, in a confirming run
 
 
 class Finding(Record):
@@ -366,6 +369,8 @@ class Result(Record):
     samples: dict[int, Sample] = {}  # those whose answer some variant changed, or the prompts
     workload: Workload = "inference"
     imported_from: str | None = None  # the tool that measured it, if quantbench did not
+    commit: str | None = None  # of the user's own code, like `labels` as the user gave it
+    labels: dict[str, str] = {}
 
     def target(self, target_id: str) -> Target:
         return {target.id: target for target in self.targets}[target_id]

@@ -6,7 +6,7 @@ Every method blocks, returns plain values, and raises a QuantbenchError that say
 import hashlib
 import tempfile
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -16,15 +16,16 @@ from sqlalchemy.orm import Session
 
 from quantbench.artifacts import digests_in
 from quantbench.db import queries
-from quantbench.db.engine import DATABASE_AWAY, clock, lock_name
+from quantbench.db.engine import clock, lock_name
 from quantbench.db.queries import find
-from quantbench.db.tables import DatasetRow, ModelRow, RunRow, UploadRow
-from quantbench.errors import BadSpec, Conflict, NotFound, suggest
+from quantbench.db.tables import DatasetRow, ModelRow, RunRow, ScheduleRow, UploadRow
+from quantbench.errors import Conflict, NotFound, suggest
 from quantbench.inspection import Inspector
 from quantbench.installation import Installation
 from quantbench.jobs import lifecycle
-from quantbench.jobs.dispatch import announce_new_jobs
+from quantbench.jobs.dispatch import announce_if_possible
 from quantbench.jobs.request import RunRequest
+from quantbench.jobs.starting import add_run, checked_request, stored_dataset, stored_model
 from quantbench.resources import (
     ANYONE_HERE,
     ENDED,
@@ -41,15 +42,17 @@ from quantbench.resources import (
 from quantbench.result import Result
 from quantbench.sources import (
     TOKENIZER,
-    Dataset,
     Inspected,
     Manifest,
-    Model,
     ModelSummary,
     SummaryT,
 )
 from quantbench.spec import Spec
 from quantbench.store import Store
+from quantbench.tags import Tags
+from quantbench.watch.alerts import Alerts
+from quantbench.watch.destinations import Destinations
+from quantbench.watch.schedules import Schedules
 
 UploadRowT = TypeVar("UploadRowT", bound=UploadRow)
 
@@ -76,6 +79,9 @@ class Service:
         self._artifacts = installation.artifacts
         self._inspector = inspector
         self._scratch = scratch
+        self.schedules = Schedules(installation, self._follow_hub)
+        self.alerts = Alerts(installation.database)
+        self.destinations = Destinations(installation.database, installation.settings)
 
     @contextmanager
     def temporary_folder(self) -> Iterator[Path]:
@@ -102,7 +108,7 @@ class Service:
 
     def preview(self, spec: Spec, model_id: int, data_id: int) -> Preview:
         with self._database.reading() as session:
-            model, data = _model(session, model_id), _dataset(session, data_id)
+            model, data = stored_model(session, model_id), stored_dataset(session, data_id)
         request = RunRequest(spec=spec, model=model, data=data)
         tokenizer = (digest for x, digest in model.manifest.companions.items() if x == TOKENIZER)
         with self.temporary_folder() as folder:
@@ -134,6 +140,11 @@ class Service:
         with self._database.writing() as session:
             row = find(session, DatasetRow, dataset_id, lock=True)
             uses = or_(RunRow.data_id == dataset_id, RunRow.calibration_id == dataset_id)
+            feeds = or_(ScheduleRow.data_id == dataset_id, ScheduleRow.calibration_id == dataset_id)
+            if schedule := session.scalar(select(ScheduleRow.name).where(feeds).limit(1)):
+                raise Conflict(
+                    f"The schedule '{schedule}' uses it.", "Change or delete that first."
+                )
             _delete_upload(session, row, uses, caller)
 
     # Runs
@@ -147,6 +158,7 @@ class Service:
         *,
         owner: str | None = None,
         idempotency_key: str | None = None,
+        tags: Tags | None = None,
     ) -> Run:
         """With a key that this owner has used before, it gives that run and starts none."""
         key = (
@@ -167,27 +179,16 @@ class Service:
                         "Use a new key for each new run.",
                     )
                 return queries.as_run(earlier)
-            request = RunRequest(
-                spec=spec,
-                model=_model(session, model_id, keep=True),
-                data=_dataset(session, data_id, keep=True),
-                calibration=_dataset(session, calibration_id, keep=True),
-                brought=_brought(session, spec),
-            )
-            request.check()
+            request = checked_request(session, spec, model_id, data_id, calibration_id)
             row = RunRow(
-                request=request,
+                request=request.model_copy(update={"tags": tags or Tags()}),
                 model_id=model_id,
                 data_id=data_id,
                 calibration_id=calibration_id,
-                created_at=clock(session),
                 owner=owner,
                 idempotency_key=key or None,
             )
-            lifecycle.start_run(row, row.created_at)
-            session.add(row)
-            session.flush()
-            run = queries.as_run(row)
+            run = queries.as_run(add_run(session, row))
         self._announce()
         return run
 
@@ -224,11 +225,20 @@ class Service:
         with self._database.reading() as session:
             return queries.as_run(find(session, RunRow, run_id))
 
+    def spec_of(self, run_id: int) -> Spec:
+        with self._database.reading() as session:
+            return find(session, RunRow, run_id).request.spec
+
     def runs(
-        self, cursor: int | None = None, limit: int = PAGE_SIZE, *, model_name: str | None = None
+        self,
+        cursor: int | None = None,
+        limit: int = PAGE_SIZE,
+        *,
+        model_name: str | None = None,
+        schedule_id: int | None = None,
     ) -> Page[RunSummary]:
         with self._database.reading() as session:
-            return queries.runs(session, cursor, limit, model_name)
+            return queries.runs(session, cursor, limit, model_name, schedule_id)
 
     def result(self, run_id: int) -> Result:
         """Raises Conflict unless the run `has_result`."""
@@ -255,9 +265,20 @@ class Service:
         with self._database.reading() as session:
             return queries.queue(session, cursor, limit)
 
+    def _follow_hub(self, reference: str, name: str, owner: str | None) -> None:
+        """Add a version only if the hub has moved on."""
+        with self.temporary_folder() as scratch:
+            found = self._inspector.hub_model(reference, scratch)
+            manifest = found.stored(self._artifacts.keep)
+        with self._database.writing() as session:
+            lock_name(session.connection(), f"{ModelRow.__tablename__}/{name}")
+            newest = queries.newest_model(session, name)
+            if newest is None or newest.summary.origin != found.summary.origin:
+                row = ModelRow(manifest=manifest, summary=found.summary, owner=owner)
+                _add_version(session, row, name, reference)
+
     def _announce(self) -> None:
-        with suppress(*DATABASE_AWAY):  # the run is recorded, and the reconciler will do this
-            announce_new_jobs(self._database, self._broker)
+        announce_if_possible(self._database, self._broker)
 
     def _add_model(
         self, manifest: Manifest, summary: ModelSummary, name: str, filename: str, owner: str | None
@@ -308,31 +329,6 @@ def _own_run(session: Session, run_id: int, caller: Caller) -> RunRow:
 def _run_with_key(session: Session, key: str) -> RunRow | None:
     lock_name(session.connection(), key)
     return session.scalar(select(RunRow).filter_by(idempotency_key=key))
-
-
-def _model(session: Session, model_id: int, *, keep: bool = False) -> Model:
-    return Model.model_validate(find(session, ModelRow, model_id, keep=keep), from_attributes=True)
-
-
-def _dataset(session: Session, dataset_id: int | None, *, keep: bool = False) -> Dataset | None:
-    if dataset_id is None:
-        return None
-    return Dataset.model_validate(
-        find(session, DatasetRow, dataset_id, keep=keep), from_attributes=True
-    )
-
-
-def _brought(session: Session, spec: Spec) -> dict[str, Model]:
-    brought = {}
-    for variant in spec.variants:
-        if variant.file is not None:
-            raise BadSpec(
-                f"The variant '{variant.name}' names a file, and the server reads no paths.",
-                "Upload the file as a model, and give its id as 'model_id'.",
-            )
-        if variant.model_id is not None:
-            brought[variant.name] = _model(session, variant.model_id)
-    return brought
 
 
 def _why_no_result(run: RunRow) -> Conflict:

@@ -27,6 +27,10 @@ class Settings(BaseSettings):
     redis_prefix: str = "quantbench:"
     lease_seconds: float = Field(default=20, ge=2, le=3600)
     wait_hours: float = Field(default=12, gt=0, le=24)  # for a worker that is away
+    alert_minutes: float = Field(default=10, ge=0, le=1440)  # for a schedule with no worker
+    public_url: str | None = None  # of the dashboard, for links in messages
+    smtp_url: SecretStr | None = None
+    mail_from: str = "quantbench@localhost"
     job_hours: float = Field(default=24, gt=0, le=24 * 365)
     job_memory_gb: float | None = Field(default=None, gt=0)  # None: nine tenths of the machine's
     max_upload_gb: float = Field(default=10, gt=0, le=1e6)

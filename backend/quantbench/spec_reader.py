@@ -62,11 +62,11 @@ def text_of(content: bytes | str, what: str) -> str:
         raise BadSpec(
             f"The {what} is larger than {MAX_SPEC_BYTES // 1024} kB.", "Is it the right file?"
         )
-    text = re.sub(r"\r\n?", "\n", _decoded(content).removeprefix("\ufeff"))
+    text = re.sub(r"\r\n?", "\n", decoded(content).removeprefix("\ufeff"))
     return FENCE.sub("", text).replace("\N{NO-BREAK SPACE}", " ")  # both come with pasting
 
 
-def _decoded(content: bytes | str) -> str:
+def decoded(content: bytes | str) -> str:
     if isinstance(content, str):
         return content
     try:

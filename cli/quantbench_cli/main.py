@@ -10,7 +10,7 @@ import typer
 
 from quantbench.errors import BadInput, QuantbenchError
 from quantbench.version import __version__
-from quantbench_cli import importing, upkeep, users
+from quantbench_cli import importing, upkeep, users, watching
 from quantbench_cli.compress import compress
 from quantbench_cli.doctor import doctor
 from quantbench_cli.run import run
@@ -28,6 +28,8 @@ app.command()(worker)
 app.command()(doctor)
 app.command()(schema)
 app.add_typer(importing.app, name="import")
+app.add_typer(watching.schedules, name="schedule")
+app.add_typer(watching.alerts, name="alert")
 app.add_typer(users.app, name="user")
 for _command in (upkeep.migrate, upkeep.cleanup, upkeep.backup, upkeep.restore):
     app.command()(_command)

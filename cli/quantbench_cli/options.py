@@ -56,6 +56,9 @@ Device = Annotated[
         show_default="the first of each runtime's kind",
     ),
 ]
+Url = Annotated[
+    str, typer.Option("--url", metavar="URL", help="The server, as http://127.0.0.1:8000.")
+]
 Home = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="Where everything is kept.", show_default="QUANTBENCH_HOME"),

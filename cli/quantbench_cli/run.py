@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from quantbench.errors import QuantbenchError
-from quantbench_cli import options
+from quantbench_cli import gating, options
 
 
 def run(
@@ -22,6 +22,13 @@ def run(
     runtimes: options.Runtimes = None,
     batch_sizes: options.BatchSizes = None,
     device: options.Device = None,
+    gate_drop: gating.Drop = None,
+    gate_speedup: gating.Speedup = None,
+    gate_slowdown: gating.Slowdown = None,
+    baseline: gating.Baseline = None,
+    summary: gating.Summary = None,
+    commit: gating.Commit = None,
+    labels: gating.Labels = None,
 ) -> None:
     """Build a model's variants, measure them here, and name the one to use."""
     spec = options.spec_from(config, variants, runtimes, batch_sizes).with_implied_variants()
@@ -32,12 +39,15 @@ def run(
     from quantbench_frontend.report import render_report
     from quantbench_workers.devices import pin_to
 
+    gates = gating.gates_from(gate_drop, gate_speedup, gate_slowdown, baseline)
+    tags = gating.tags_from(commit, labels)
+    gating.check_summary_path(summary)
     if device:
         pin_to(device)
     local.check_writable(out / "variants")
     with local.local_workspace() as workspace:
         request = local.read_request(spec, model, data, calibration, workspace)
-        result = local.run_jobs(request, workspace)
+        result = local.run_jobs(request.model_copy(update={"tags": tags}), workspace)
         built = {out / name: workspace.store.path(digest) for name, digest in result.files.items()}
         texts = {
             out / "report.html": render_report(result),
@@ -48,5 +58,6 @@ def run(
         local.write_together({**built, **texts, **remedies.files})
     print_result(result, remedies.command_for)
     print(f"The report is {out / 'report.html'}", file=sys.stderr)
+    gating.report(result, gates, summary)
     if result.failure:
         raise QuantbenchError("The model itself could not be measured.", result.failure)

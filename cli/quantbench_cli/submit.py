@@ -7,15 +7,13 @@ from typing import Annotated
 
 import typer
 
-from quantbench.errors import QuantbenchError
-from quantbench_cli import options
+from quantbench.errors import BadInput, QuantbenchError
+from quantbench_cli import gating, options
 
 
 def submit(
     model: options.ModelPath,
-    url: Annotated[
-        str, typer.Option("--url", metavar="URL", help="The server, as http://127.0.0.1:8000.")
-    ],
+    url: options.Url,
     data: options.DataPath = None,
     calibration: options.CalibrationPath = None,
     config: options.ConfigPath = None,
@@ -28,6 +26,13 @@ def submit(
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON: the result, or without --wait the run's id.")
     ] = False,
+    gate_drop: gating.Drop = None,
+    gate_speedup: gating.Speedup = None,
+    gate_slowdown: gating.Slowdown = None,
+    baseline: gating.Baseline = None,
+    summary: gating.Summary = None,
+    commit: gating.Commit = None,
+    labels: gating.Labels = None,
 ) -> None:
     """Upload a model to a server, and start a run there."""
     from quantbench.client import Client
@@ -39,8 +44,14 @@ def submit(
     for path in filter(None, [model, data, calibration, *brought]):
         options.existing(path)
 
+    if not wait and (gate_drop, gate_speedup, gate_slowdown, summary) != (None,) * 4:
+        raise BadInput("Gates and --summary need the result.", "Add --wait.")
+    tags = gating.tags_from(commit, labels)
+    gating.check_summary_path(summary)
+
     with Client(url) as client:
-        run_id = send_run(client, spec, model, data, calibration)
+        gates = gating.gates_from(gate_drop, gate_speedup, gate_slowdown, baseline, client.result)
+        run_id = send_run(client, spec, model, data, calibration, tags)
         page = f"{client.url}/runs/{run_id}"
         print(f"Run {run_id} is at {page}", file=sys.stderr)
         if not wait:
@@ -57,5 +68,6 @@ def submit(
         print(result.model_dump_json(indent=2))
     else:
         print_result(result)
+    gating.report(result, gates, summary, page)
     if run.failure:
         raise QuantbenchError(f"Run {run_id} failed.", run.failure)

@@ -1,5 +1,6 @@
 """The colour and marker that a variant keeps in every table and figure."""
 
+from collections.abc import Iterable
 from itertools import cycle
 from typing import NamedTuple
 
@@ -27,5 +28,9 @@ _SPARE_SYMBOLS = ("cross", "x", "star", "pentagon", "hourglass", "triangle-left"
 
 def looks(result: Result) -> dict[str, Look]:
     """By variant name. The commonest presets look the same in every run."""
+    return looks_by_name(variant.name for variant in result.variants)
+
+
+def looks_by_name(names: Iterable[str]) -> dict[str, Look]:
     spare = map(Look, cycle(_SPARE_COLOURS), cycle(_SPARE_SYMBOLS))
-    return {variant.name: _RESERVED.get(variant.name) or next(spare) for variant in result.variants}
+    return {name: _RESERVED.get(name) or next(spare) for name in dict.fromkeys(names)}

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
+from quantbench.resources import RunSummary
 from quantbench.result import ERRORS, EXACT_DB, METRIC_NAMES, Interval, Result
 
 
@@ -66,6 +67,11 @@ def count(amount: int) -> str:
 
 def plural(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def tags(tagged: Result | RunSummary) -> list[str]:
+    commit = [f"commit {tagged.commit}"] if tagged.commit else []
+    return [*commit, *(f"{name}: {value}" for name, value in tagged.labels.items())]
 
 
 def duration(elapsed: timedelta) -> str:

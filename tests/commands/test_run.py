@@ -9,6 +9,7 @@ import pytest
 
 from tests.builders import Net, classifier, images, run_model, write_workload
 from tests.commands.running import findings_of, run
+from tests.frontend.results import typical
 from tests.support import quantbench
 
 
@@ -164,3 +165,15 @@ def test_doctor_says_what_runs_here_and_why_the_rest_does_not():
     assert runtimes["onnxruntime-cpu"]["available"]
     assert not runtimes["torch-hpu"]["available"]
     assert runtimes["torch-hpu"]["reason"]
+
+
+def test_a_missed_gate_exits_with_3_and_still_writes_everything(workload, tmp_path):
+    (tmp_path / "baseline.json").write_text(typical().model_dump_json(), encoding="utf-16")
+    (summary := tmp_path / "summary.md").write_text("An earlier step.\n")
+    flags = "--gate-slowdown", "5", "--baseline", tmp_path / "baseline.json", "--summary", summary
+
+    done, result, _ = run(workload, tmp_path / "out", *flags, "--commit", "abc", variants=[])
+
+    assert (done.returncode, result["commit"]) == (3, "abc")
+    assert "Gate missed: The baseline has no timing" in done.stderr
+    assert summary.read_text().startswith("An earlier step.\n## quantbench")

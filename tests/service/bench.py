@@ -39,7 +39,8 @@ class Bench:
 
     def add_model(self, name: str = "net") -> StoredModel:
         path = self._folder / uuid.uuid4().hex
-        path.write_text(path.name)
+        self.last_upload = path.name.encode()
+        path.write_bytes(self.last_upload)
         return self.service.add_model(Received(path, name, "net.onnx"))
 
     def start_run(self, *variants: str, **options) -> int:

@@ -45,8 +45,10 @@ def add_finished_runs(bench: Bench, count: int) -> None:
 
 
 def busy_shares(stack: Stack, bench: Bench, workers: int, seconds: float, each: int) -> list[float]:
-    """Each worker's share of the time in jobs, until the last build starts."""
-    for program in [stack.start_sleeper(SLEEPER_ITSELF=str(seconds)) for _ in range(workers)]:
+    """Of a fleet's workers: each one's share of the time in jobs, until the last build starts."""
+    shared = {"SLEEPER_ITSELF": str(seconds), "store_url": str(bench.installation.store.root)}
+    homes = (str(stack.folder / f"box{number}") for number in range(workers))
+    for program in [stack.start_sleeper(home=home, **shared) for home in homes]:
         program.wait_to_say("ready for jobs", seconds=600)
     runs = [bench.start_run("a", "b", "c") for _ in range(workers * each // 5)]
     for run in runs:
@@ -106,6 +108,7 @@ def fuzz(stack: Stack, folder: Path, *flags: str) -> subprocess.CompletedProcess
         *(Path(sys.executable).with_name("schemathesis"), "run", f"{url}/openapi.json"),
         *("--header=Authorization: Bearer fuzz", "--checks=not_a_server_error", "--seed=1"),
         "--exclude-path-regex=/events$",  # it ends only when its run does
+        "--exclude-path=/api/v1/destinations",  # or messages would go to made-up addresses
         *("--request-timeout=60", "--max-redirects=0", "--no-color", *flags),
     ]
     return subprocess.run(command, cwd=folder, env={}, capture_output=True, text=True)

@@ -20,6 +20,9 @@ OPEN = {"GET /healthz", "GET /readyz", "POST /api/v1/sessions", "DELETE /api/v1/
 FOR_ADMINS = {
     *("GET /api/v1/users", "POST /api/v1/users", "POST /api/v1/cleanup"),
     *("PATCH /api/v1/users/{name}", "DELETE /api/v1/users/{name}"),
+    *("GET /api/v1/destinations", "POST /api/v1/destinations", "GET /api/v1/deliveries"),
+    "DELETE /api/v1/destinations/{destination_id}",
+    "POST /api/v1/destinations/{destination_id}/test",
 }
 
 

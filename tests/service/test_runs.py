@@ -76,12 +76,14 @@ def test_submit_uploads_external_weights_and_brought_variants(
     finished = shared_stack.command(
         *("submit", tmp_path / "net.onnx", "--data", workload / "evaluation.npz"),
         *("--config", tmp_path / "spec.json", "--url", server.url, "--wait", "--json"),
+        *("--gate-drop", 0, "--commit", "abc123", "--label", "branch=a=b"),
     )
 
     assert finished.returncode == 0, finished.stderr
+    assert "Gate passed: their copy" in finished.stderr
     assert "Measure on onnxruntime-cpu: done" in finished.stderr
     result = Result.model_validate_json(finished.stdout)
-    assert result.model_name == "net"
+    assert (result.model_name, result.commit, result.labels) == ("net", "abc123", {"branch": "a=b"})
     assert result.variant("their copy").quality[0].agreement == 100
 
 

@@ -14,7 +14,7 @@ from quantbench.analysis.throughput import best_throughput
 from quantbench.evidence import Built, Measured, Observed, Series
 from quantbench.jobs.graph import Job, Outcome
 from quantbench.jobs.request import RunRequest
-from quantbench.result import Measurement, Result, StepReport, Target, VariantResult
+from quantbench.result import Interval, Measurement, Result, StepReport, Target, VariantResult
 from quantbench.sources import Manifest
 from quantbench.spec import Spec
 from quantbench.steps import BASELINE
@@ -28,6 +28,7 @@ class _Site:
 
     target: Target
     observed: Mapping[str, Observed]
+    reference: Sequence[Series] = ()
 
 
 def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
@@ -66,6 +67,7 @@ def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
         classes=request.reading(source).classes if (source := request.scoring_source) else (),
         samples={row: sample for each in measured for row, sample in each.samples.items()},
         workload=request.workload,
+        **dict(request.tags),
     )
 
 
@@ -77,7 +79,7 @@ def _site(
     target = Target(id=target_id, runtime=planned.runtime, swept=planned.swept)
     if isinstance(measured, Measured) and not measured.unavailable:
         facts = measured.model_dump(include={"device", "form", "options", "environment"})
-        return _Site(target.model_copy(update=facts), measured.variants)
+        return _Site(target.model_copy(update=facts), measured.variants, measured.reference)
     if isinstance(measured, Measured):
         unseen = Observed(status="skipped", reason=measured.unavailable)
     else:
@@ -198,4 +200,13 @@ def _measurements(
         if twin and dense and dense.status == series.status == "ok":
             gain = {"dense_variant": twin.name, "sparsity_gain": speedup_of(series, dense)}
             measurement = measurement.model_copy(update=gain)
-        yield measurement
+        controls = {
+            "over_reference": _time_over(series, site.reference),
+            "over_earlier": _time_over(series, observed.earlier_series),
+        }
+        yield measurement.model_copy(update=controls)
+
+
+def _time_over(series: Series, control: Sequence[Series]) -> Interval | None:
+    beside = (each for each in control if each.point == series.point)
+    return next((speedup_of(x, series) for x in beside if x.status == series.status == "ok"), None)

@@ -4,7 +4,18 @@ from threading import Event
 
 from fastapi import APIRouter, FastAPI
 
-from quantbench.api import accounts, datasets, imports, models, operation, problems, runs, workers
+from quantbench.api import (
+    accounts,
+    alerts,
+    datasets,
+    imports,
+    models,
+    operation,
+    problems,
+    runs,
+    schedules,
+    workers,
+)
 from quantbench.api.guard import Guard
 from quantbench.api.metrics import Recorder, new_registry
 from quantbench.service import Service
@@ -32,7 +43,7 @@ def create_app(
     problems.install(app)
 
     api = APIRouter(prefix="/api/v1", responses=problems.DOCUMENTED)
-    for resource in (models, datasets, runs, workers, imports, accounts):
+    for resource in (models, datasets, runs, schedules, alerts, workers, imports, accounts):
         api.include_router(resource.router)
     api.get("/spec.schema.json", tags=["runs"])(spec_schema)
     app.include_router(api)

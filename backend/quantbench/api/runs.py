@@ -15,18 +15,18 @@ from quantbench.api.bodies import CHECKS_AT_ONCE, json_body, read_json
 from quantbench.api.parameters import Cursor, Limit, TheCaller, TheService
 from quantbench.db.engine import DATABASE_AWAY
 from quantbench.errors import BadInput, QuantbenchError
-from quantbench.record import Written
 from quantbench.resources import Page, Preview, Run, RunSummary
 from quantbench.result import Result
 from quantbench.service import PAGE_SIZE
 from quantbench.spec_reader import parse_spec
+from quantbench.tags import Tags
 
 router = APIRouter(prefix="/runs", tags=["runs"])
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 
 
-class NewRun(Written):
+class NewRun(Tags):
     model_id: int
     data_id: int | None = None
     calibration_id: int | None = None
@@ -50,7 +50,11 @@ def start_run(
     """A request that repeats an `Idempotency-Key` gets the run that the first one started."""
     ids = new.model_id, new.data_id, new.calibration_id
     return service.start_run(
-        parse_spec(new.spec), *ids, owner=caller.name, idempotency_key=idempotency_key
+        parse_spec(new.spec),
+        *ids,
+        owner=caller.name,
+        idempotency_key=idempotency_key,
+        tags=Tags(commit=new.commit, labels=new.labels),
     )
 
 

@@ -24,8 +24,6 @@ from quantbench.resources import (
 RowT = TypeVar("RowT", bound=Row)
 T = TypeVar("T")
 
-_NOUNS: dict[type[Row], str] = {ModelRow: "model", DatasetRow: "data set", RunRow: "run"}
-
 
 def find(
     session: Session, table: type[RowT], row_id: int, *, lock: bool = False, keep: bool = False
@@ -34,8 +32,9 @@ def find(
     how: Any = {"read": True} if keep else lock
     row = session.get(table, row_id, with_for_update=how) if 0 < row_id <= LARGEST_ID else None
     if row is None:
+        noun = table.__tablename__.removesuffix("s").replace("dataset", "data set")
         raise NotFound(
-            f"There is no {_NOUNS[table]} with the id {row_id}.",
+            f"There is no {noun} with the id {row_id}.",
             f"GET /api/v1/{table.__tablename__} lists those that exist.",
         )
     return row
@@ -45,16 +44,28 @@ def models(session: Session, cursor: int | None, limit: int) -> Page[StoredModel
     return page(session, ModelRow, select(ModelRow), as_model, cursor, limit)
 
 
+def newest_model(session: Session, name: str) -> ModelRow | None:
+    return session.scalar(
+        select(ModelRow).filter_by(name=name).order_by(ModelRow.version.desc()).limit(1)
+    )
+
+
 def datasets(session: Session, cursor: int | None, limit: int) -> Page[StoredDataset]:
     return page(session, DatasetRow, select(DatasetRow), as_dataset, cursor, limit)
 
 
 def runs(
-    session: Session, cursor: int | None, limit: int, model_name: str | None
+    session: Session,
+    cursor: int | None,
+    limit: int,
+    model_name: str | None,
+    schedule_id: int | None,
 ) -> Page[RunSummary]:
     query = select(RunRow).join(RunRow.model).options(contains_eager(RunRow.model))
     if model_name is not None:
         query = query.where(ModelRow.name == model_name)
+    if schedule_id is not None:
+        query = query.where(RunRow.schedule_id == schedule_id)
     return page(session, RunRow, query, _as_run_summary, cursor, limit)
 
 
@@ -123,6 +134,8 @@ def _as_run_summary(row: RunRow) -> RunSummary:
         has_result=row.has_result,
         recommendation=row.recommendation,
         owner=row.owner,
+        schedule_id=row.schedule_id,
+        **dict(row.tags or ()),
     )
 
 

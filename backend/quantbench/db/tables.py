@@ -6,12 +6,18 @@ from typing import Literal
 from sqlalchemy import ForeignKey, Index, MetaData, Text, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from quantbench.analysis.history.judge import AlertState
+from quantbench.analysis.history.regressions import Regression
+from quantbench.analysis.history.series import Snapshot
 from quantbench.db.columns import TypedJson, UtcDateTime
 from quantbench.jobs.graph import Job, Outcome, Progress
 from quantbench.jobs.request import RunRequest
 from quantbench.resources import JobStatus, Role, RunStatus, RuntimeReport
 from quantbench.result import Recommendation, Result
 from quantbench.sources import DataSummary, Manifest, ModelSummary
+from quantbench.spec import Spec
+from quantbench.tags import Tags
+from quantbench.watch.resources import AlertCause, Channel, DeliveryState, Event, Explanation
 
 LARGEST_ID = 2**31 - 1
 
@@ -79,6 +85,8 @@ class RunRow(Row):
     result: Mapped[Result | None] = mapped_column(TypedJson(Result), deferred=True)
     owner: Mapped[str | None]
     idempotency_key: Mapped[str | None] = mapped_column(index=True, unique=True)  # hashed
+    tags: Mapped[Tags | None] = mapped_column(TypedJson(Tags))
+    schedule_id: Mapped[int | None] = mapped_column(index=True)  # which may be deleted since
 
     model: Mapped[ModelRow] = relationship()
     jobs: Mapped[list["JobRow"]] = relationship(back_populates="run", order_by="JobRow.id")
@@ -172,3 +180,89 @@ class SignInRow(Row):
     name: Mapped[str]
     address: Mapped[str]
     at: Mapped[datetime] = mapped_column(index=True)
+
+
+class ScheduleRow(Row):
+    __tablename__ = "schedules"
+    __table_args__ = _NEVER_REUSE_IDS
+
+    name: Mapped[str]
+    cron: Mapped[str]
+    timezone: Mapped[str]
+    model_name: Mapped[str]
+    hub: Mapped[str | None]
+    data_id: Mapped[int | None] = mapped_column(ForeignKey("datasets.id"))
+    calibration_id: Mapped[int | None] = mapped_column(ForeignKey("datasets.id"))
+    spec: Mapped[Spec] = mapped_column(TypedJson(Spec))
+    on_new_version: Mapped[bool]
+    paused: Mapped[bool]
+    threshold_percent: Mapped[float]
+    owner: Mapped[str | None]
+    created_at: Mapped[datetime]
+    # It moves on in the transaction that makes the run, so each due time makes one.
+    due_at: Mapped[datetime | None]
+    seen_model_id: Mapped[int] = mapped_column(default=0)
+    skipped: Mapped[int] = mapped_column(default=0)  # due times, since its last run was made
+
+
+class CheckRow(Row):
+    """A schedule's run, and how far its review has come."""
+
+    __tablename__ = "checks"
+
+    schedule_id: Mapped[int] = mapped_column(
+        ForeignKey("schedules.id", ondelete="CASCADE"), index=True
+    )
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id", ondelete="CASCADE"), index=True)
+    confirming_run_id: Mapped[int | None]
+    is_done: Mapped[bool] = mapped_column(default=False, index=True)
+    snapshot: Mapped[Snapshot | None] = mapped_column(TypedJson(Snapshot))
+    # Series that looked worse and could not be measured again. They are no baseline.
+    doubtful: Mapped[tuple[str, ...]] = mapped_column(TypedJson(tuple[str, ...]), default=())
+
+
+class AlertRow(Row):
+    __tablename__ = "alerts"
+    __table_args__ = _NEVER_REUSE_IDS
+
+    schedule_id: Mapped[int] = mapped_column(
+        ForeignKey("schedules.id", ondelete="CASCADE"), index=True
+    )
+    cause: Mapped[AlertCause] = mapped_column(Text)
+    state: Mapped[AlertState] = mapped_column(Text, default="open")
+    message: Mapped[str]
+    explanation: Mapped[Explanation] = mapped_column(TypedJson(Explanation))
+    regressions: Mapped[tuple[Regression, ...]] = mapped_column(
+        TypedJson(tuple[Regression, ...]), default=()
+    )
+    run_id: Mapped[int | None]
+    confirming_run_id: Mapped[int | None]
+    resolved_by: Mapped[int | None]  # a run
+    handled_by: Mapped[str | None]  # a user
+    created_at: Mapped[datetime]
+    ended_at: Mapped[datetime | None]
+
+    schedule: Mapped[ScheduleRow] = relationship()
+
+
+class DestinationRow(Row):
+    __tablename__ = "destinations"
+    __table_args__ = _NEVER_REUSE_IDS
+
+    kind: Mapped[Channel] = mapped_column(Text)
+    address: Mapped[str]
+    secret: Mapped[str]  # as it is, since it signs
+    created_at: Mapped[datetime]
+
+
+class DeliveryRow(Row):
+    __tablename__ = "deliveries"
+    __table_args__ = _NEVER_REUSE_IDS
+
+    alert_id: Mapped[int] = mapped_column(ForeignKey("alerts.id", ondelete="CASCADE"), index=True)
+    destination_id: Mapped[int] = mapped_column(ForeignKey("destinations.id", ondelete="CASCADE"))
+    event: Mapped[Event] = mapped_column(Text)
+    state: Mapped[DeliveryState] = mapped_column(Text, default="pending", index=True)
+    attempts: Mapped[int] = mapped_column(default=0)
+    due_at: Mapped[datetime]
+    log: Mapped[str] = mapped_column(default="")

@@ -4,10 +4,11 @@ Call these after the transaction that queued a job has committed, never inside i
 """
 
 import logging
+from contextlib import suppress
 
 from sqlalchemy import func, select, update
 
-from quantbench.db.engine import Database
+from quantbench.db.engine import DATABASE_AWAY, Database
 from quantbench.db.tables import JobRow
 from quantbench.errors import Unreachable
 from quantbench.jobs.broker import Broker
@@ -26,6 +27,11 @@ def announce_new_jobs(database: Database, broker: Broker) -> None:
         taken = update(JobRow).where(unlocked).values(sends=1).returning(JobRow.id, JobRow.need)
         messages = sorted((job_id, need) for job_id, need in session.execute(taken))
     _send(broker, messages)
+
+
+def announce_if_possible(database: Database, broker: Broker) -> None:
+    with suppress(*DATABASE_AWAY):  # the run is recorded, and the reconciler will do this
+        announce_new_jobs(database, broker)
 
 
 def wake_idle_workers(database: Database, broker: Broker) -> None:

@@ -65,6 +65,12 @@ class Leases:
             )
             return renewed is not None
 
+    def is_held(self, lease: Lease) -> bool:
+        """As `renew` answers, without the cost of a write."""
+        with self._database.reading() as session:
+            ours = {"id": lease.job_id, "attempt": lease.attempt, "status": "running"}
+            return session.scalar(select(JobRow.id).filter_by(**ours)) is not None
+
     def finish(self, lease: Lease, outcome: Outcome, log: str = "") -> bool:
         """Record the outcome. False means that it came too late, and was dropped."""
         with self._database.writing() as session:

@@ -4,13 +4,29 @@ from quantbench.errors import BadData, BadSpec
 from quantbench.fit import check_axes, check_same_interface
 from quantbench.reading import Reading, reading_of
 from quantbench.record import Record
-from quantbench.result import DataUse, Workload
-from quantbench.sources import Dataset, Model
+from quantbench.result import DataUse, Point, Workload
+from quantbench.sources import Dataset, Manifest, Model
 from quantbench.spec import Generation, Spec
+from quantbench.tags import Tags
 from quantbench.targets import PlannedTarget, is_torch
 
 RANDOM_SAMPLES = 32
 MOST_SET_ASIDE = 256
+
+
+class EarlierFile(Record):
+    """What a variant ran from when it was last good."""
+
+    target: str  # its label
+    variant: str
+    point: Point
+    manifest: Manifest
+
+
+class Controls(Record):
+    """Asks for a fixed workload to be timed beside the variants, and these files too."""
+
+    earlier: tuple[EarlierFile, ...] = ()
 
 
 class RunRequest(Record):
@@ -19,6 +35,8 @@ class RunRequest(Record):
     data: Dataset | None = None
     calibration: Dataset | None = None
     brought: dict[str, Model] = {}  # by variant name: the files made elsewhere
+    controls: Controls | None = None
+    tags: Tags = Tags()
 
     def check(self) -> None:
         """Raise BadInput unless the parts fit each other. It opens no file, so it is instant."""

@@ -1,4 +1,4 @@
-"""All in one: the API, the pages, the reconciler and some workers."""
+"""All in one: the API, the pages, the reconciler, the schedules and some workers."""
 
 import errno
 import logging
@@ -18,6 +18,7 @@ from quantbench.jobs.reconciler import reconcile_until
 from quantbench.loopback import is_loopback
 from quantbench.service import Service
 from quantbench.settings import Settings
+from quantbench.watch.rounds import duties, repeat_until
 from quantbench_cli.service.crew import crew
 from quantbench_cli.service.example import offer_example
 from quantbench_cli.service.startup import open_installation
@@ -48,6 +49,8 @@ def run_server(settings: Settings, host: str, port: int, workers: int, example: 
 
         stack.enter_context(crew(workers, settings.home))
         stack.enter_context(_beside(partial(reconcile_until, stopping, installation), stopping))
+        for duty in duties(service):
+            stack.enter_context(_beside(partial(repeat_until, stopping, duty), stopping))
         url = _url_of(listener)
         log.info("quantbench is at %s (Ctrl-C stops it)", url)
         if example:

@@ -9,22 +9,24 @@ from quantbench.hub import is_on_hub
 from quantbench.jobs.graph import Progress
 from quantbench.resources import ENDED, Run
 from quantbench.spec import Spec, Variant
+from quantbench.tags import Tags
 from quantbench_cli.terminal import JobBars
 from quantbench_workers.archives import is_collection
 from quantbench_workers.inspector import ChildInspector
 
 
 def send_run(
-    client: Client, spec: Spec, model: Path, data: Path | None, calibration: Path | None
+    client: Client, spec: Spec, model: Path, data: Path | None, calibration: Path | None, tags: Tags
 ) -> int:
     """Upload everything that the run needs, start it, and give its id."""
     model_id = _upload_model(client, model)
-    variants = tuple(_with_file_uploaded(client, variant) for variant in spec.variants)
     return client.start_run(
         model_id,
         data_id=client.upload_dataset(data) if data else None,
         calibration_id=client.upload_dataset(calibration) if calibration else None,
-        spec=spec.model_copy(update={"variants": variants}),
+        spec=with_files_uploaded(client, spec),
+        commit=tags.commit,
+        labels=tags.labels,
     )
 
 
@@ -44,6 +46,11 @@ def follow_run(client: Client, run_id: int) -> Run:
                         job.title, "Cancelled." if job.status == "cancelled" else job.failure
                     )
     return run
+
+
+def with_files_uploaded(client: Client, spec: Spec) -> Spec:
+    variants = tuple(_with_file_uploaded(client, variant) for variant in spec.variants)
+    return spec.model_copy(update={"variants": variants})
 
 
 def _with_file_uploaded(client: Client, variant: Variant) -> Variant:

@@ -10,7 +10,7 @@ async function act(source, body, button, message) {
   try {
     const answer = await post(path, body, { method });
     if (answer?.secret) showSecret(source, answer.secret);
-    else if (then) location.assign(then);
+    else if (then) location.assign(then.replace("{id}", answer?.id));
     else location.reload();
   } catch (problem) {
     problem.showIn(message);
@@ -26,6 +26,11 @@ function showSecret(form, secret) {
   form.querySelector(".secret").hidden = false;
 }
 
+function entryOf({ name, type, value, checked, dataset }) {
+  if (type === "checkbox") return [name, checked];
+  return [name, "optional" in dataset ? value.trim() || null : value];
+}
+
 // On the document, since a live page gains buttons after this script has run.
 document.addEventListener("click", ({ target }) => {
   const button = target.closest("button[data-path]");
@@ -38,6 +43,6 @@ document.addEventListener("submit", (event) => {
   const form = event.target;
   if (!form.dataset.path) return;
   event.preventDefault();
-  const body = Object.fromEntries(new FormData(form));
+  const body = Object.fromEntries([...form.querySelectorAll("[name]")].map(entryOf));
   act(form, body, form.querySelector("[type=submit]"), form.querySelector(".problem"));
 });

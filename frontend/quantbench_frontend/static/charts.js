@@ -49,10 +49,16 @@
     };
   }
 
+  function followLink({ points: [{ customdata: path }] }) {
+    if (path) location.assign(path);
+  }
+
   function drawAll() {
     for (const element of document.querySelectorAll("[data-figure]")) {
       const { data, layout } = JSON.parse(element.dataset.figure);
       Plotly.react(element, data, { ...layout, template: { layout: theme() } }, config);
+      element.removeAllListeners("plotly_click");
+      element.on("plotly_click", followLink);
     }
   }
 

@@ -34,6 +34,10 @@ class Contestant:
     def shares_device(self) -> bool:
         return self._venue.runtime.shares_device
 
+    @property
+    def points(self) -> list[Point]:
+        return list(self._files)
+
     def runs_at(self, point: Point) -> bool:
         return point in self._files and point not in self._ended
 

@@ -23,6 +23,7 @@ from quantbench_workers.device_lock import holding
 from quantbench_workers.devices import gauges_of
 from quantbench_workers.host import usable_cores
 from quantbench_workers.measure.contestant import Contestant
+from quantbench_workers.measure.controls import earlier_files, reference_workload
 from quantbench_workers.measure.examine import Examined, Examiner
 from quantbench_workers.measure.profiling import profile_file, scan_batch_sizes
 from quantbench_workers.measure.scoring import PICTURES_KEPT
@@ -32,6 +33,8 @@ from quantbench_workers.runtimes import RUNTIMES, Available, Unavailable, probe
 from quantbench_workers.workspace import Workspace
 
 _SHORT_CALL_MS = 2.0  # in a longer one, a fixed cost of the runtime cannot be the most
+
+_ByVariant = dict[str, tuple[Series, ...]]
 
 
 def measure_target(
@@ -54,7 +57,7 @@ def measure_target(
                 unavailable=f"It needs {planned.devices} devices, and has {len(venue.cards)}."
             )
         with hold(to_time=True):
-            bench = _Bench(venue, request, workspace, helper, request.runs_files(planned))
+            bench = _Bench(venue, request, workspace, helper, planned)
             variants = bench.observe(found, outcomes)
             samples, overlap = {}, 0
             with suppress(QuantbenchError):  # the variants' own failures say what is wrong
@@ -67,6 +70,7 @@ def measure_target(
         options={**found.options, **venue.common.options},
         environment=found.environment | ({"sparse_kernels": False} if is_off else {}),
         variants=variants,
+        reference=bench.reference,
         samples=samples,
         also_calibrated=overlap,
     )
@@ -103,9 +107,11 @@ class _Bench:
         request: RunRequest,
         workspace: Workspace,
         helper: Helper,
-        runs_files: bool,
+        planned: PlannedTarget,
     ) -> None:
-        self._venue, self._request, self._runs_files = venue, request, runs_files
+        self._venue, self._request, self._label = venue, request, planned.label
+        self._runs_files = request.runs_files(planned)
+        self.reference: tuple[Series, ...] = ()
         self._workspace, self._helper = workspace, helper
         self._samples = scoring_samples(request, workspace)
         self._points = request.spec.sweep.points(usable_cores())
@@ -139,9 +145,10 @@ class _Bench:
                 observed[name] = Observed(status="failed", reason=str(error))
         if BASELINE not in examined:
             return observed
-        series = self._time(examined, others)
+        series, earlier = self._time(examined, others)
         for name, points in _worth_profiling(series).items():
             seen = {"series": series[name], "profiles": self._profile(name, examined[name], points)}
+            seen["earlier_series"] = earlier.get(name, ())
             observed[name] = examined[name].observed.model_copy(update=seen)
         scan = self._scan(examined[BASELINE], series[BASELINE])
         observed[BASELINE] = observed[BASELINE].model_copy(update={"scan": scan})
@@ -154,14 +161,25 @@ class _Bench:
 
     def _time(
         self, examined: Mapping[str, Examined], other_processes: int | None
-    ) -> dict[str, tuple[Series, ...]]:
-        spec = self._request.spec
+    ) -> tuple[_ByVariant, _ByVariant]:
+        """Their series, and those of their earlier files."""
+        spec, controls = self._request.spec, self._request.controls
         contestants = {
             name: Contestant(self._venue, each.files, self._samples)
             for name, each in examined.items()
         }
-        time_variants(list(contestants.values()), self._points, spec.timing, spec.seed)
-        return {
+        timed = list(examined[BASELINE].files)
+        fixed = [reference_workload(self._venue, timed, self._workspace)] if controls else []
+        wanted = [
+            each
+            for each in (controls.earlier if controls and self._runs_files else ())
+            if each.target == self._label and each.point in timed
+        ]
+        earlier = earlier_files(wanted, self._venue, self._samples, self._workspace)
+        everyone = [*contestants.values(), *fixed, *earlier.values()]
+        time_variants(everyone, self._points, spec.timing, spec.seed)
+        self.reference = tuple(each.series(point) for each in fixed for point in timed)
+        own = {
             name: tuple(
                 contestants[name].series(point, other_processes)
                 if point in each.files
@@ -170,6 +188,7 @@ class _Bench:
             )
             for name, each in examined.items()
         }
+        return own, {name: tuple(map(each.series, each.points)) for name, each in earlier.items()}
 
     def _profile(self, name: str, examined: Examined, points: list[Point]) -> tuple[Profile, ...]:
         profiles, runtime = [], self._venue.runtime

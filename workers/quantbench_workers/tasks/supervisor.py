@@ -21,6 +21,7 @@ from quantbench_workers.host import usable_memory_bytes
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_HEARTBEATS = 0.75  # also how stale progress can be, and how late a cancel
+_SECONDS_BETWEEN_CHECKS = 2  # of the limits, for which every process of the host is looked at
 _TICK_SECONDS = 0.2
 _SECONDS_BETWEEN_TRIES = 2
 _LONGEST_OUTAGE_SECONDS = 900
@@ -45,6 +46,9 @@ class Supervisor:
         self._progress: Progress | None = None
         self._started = time.monotonic()
         self._due = self._started + _SECONDS_BETWEEN_HEARTBEATS
+        self._renew_every = settings.lease_seconds / 4
+        self._renewed = self._checked = self._started
+        self._sent: Progress | None = None
         self._room = _MOST_LOGGED
         self.unsent_log = ""
 
@@ -63,8 +67,10 @@ class Supervisor:
         """Call it several times a second. It raises if the job must end."""
         if self._is_stopping():
             raise Abandoned
-        if time.monotonic() >= self._due:
+        if time.monotonic() >= self._checked + _SECONDS_BETWEEN_CHECKS:
             self._check_limits()
+            self._checked = time.monotonic()
+        if time.monotonic() >= self._due:
             self._renew()
             self._due = time.monotonic() + _SECONDS_BETWEEN_HEARTBEATS
 
@@ -104,13 +110,17 @@ class Supervisor:
         done.result()
 
     def _renew(self) -> None:
+        now, progress = time.monotonic(), self._progress
         try:
-            is_ours = self._leases.renew(self._lease, self._progress, self.unsent_log)
+            if self.unsent_log or progress != self._sent or now > self._renewed + self._renew_every:
+                is_ours = self._leases.renew(self._lease, progress, self.unsent_log)
+                self._renewed, self._sent, self.unsent_log = now, progress, ""
+            else:
+                is_ours = self._leases.is_held(self._lease)
         except DATABASE_AWAY as error:
             # Working on is safe: if the lease runs out meanwhile, the outcome is refused.
             log.warning("A heartbeat did not reach the database: %s", gist_of(error))
             return
-        self.unsent_log = ""
         if not is_ours:
             raise Abandoned
 

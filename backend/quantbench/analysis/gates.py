@@ -1,0 +1,87 @@
+"""Limits that a user's CI holds a run to. What cannot be checked counts as missed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from quantbench.analysis.history.series import snapshot_of
+from quantbench.result import Result, VariantResult
+from quantbench.steps import BASELINE
+
+
+class Check(NamedTuple):
+    passed: bool
+    words: str
+
+
+@dataclass(frozen=True)
+class Gates:
+    drop: float | None = None
+    speedup: float | None = None
+    slowdown_percent: float | None = None
+    baseline: Result | None = None
+
+    def check(self, result: Result) -> list[Check]:
+        checks, others = [], [each for each in result.variants if each.name != BASELINE]
+        if not others and (self.drop, self.speedup) != (None, None):
+            checks.append(Check(False, f"There is no variant besides {BASELINE} to check."))
+        for variant in others:
+            if self.drop is not None:
+                checks += _drops(result, variant, self.drop)
+            if self.speedup is not None:
+                checks += _speedups(result, variant, self.speedup)
+        if self.baseline and self.slowdown_percent is not None:
+            checks += _slowdowns(result, self.baseline, self.slowdown_percent)
+        return checks
+
+
+def _drops(result: Result, variant: VariantResult, most: float) -> Iterator[Check]:
+    for target in result.targets:
+        quality, name = variant.quality_on(target.id), f"{variant.name} on {target.label}"
+        if quality is None or result.data.random:
+            yield Check(False, f"{name} was not scored on real samples.")
+        elif quality.drop:
+            drop = quality.drop.value
+            yield Check(drop <= most, f"{name} has a drop of {drop:.2f}; the most is {most:g}.")
+        elif quality.agreement is not None:  # without labels, any changed answer may be a lost one
+            changed = 100 - quality.agreement
+            yield Check(
+                changed <= most,
+                f"{name} changes {changed:.2f}% of the answers; the most is {most:g}.",
+            )
+        else:
+            yield Check(False, f"{name} has no accuracy to go by: the samples have no labels.")
+
+
+def _speedups(result: Result, variant: VariantResult, least: float) -> Iterator[Check]:
+    """At the first point of the sweep that fp32 ran at, as for the recommendation."""
+    for target in result.targets:
+        timed = (
+            x for x in result.variant(BASELINE).measurements if x.target == target.id and x.speedup
+        )
+        first, name = next((x.point for x in timed), None), f"{variant.name} on {target.label}"
+        own = (x.speedup for x in variant.measurements if (x.target, x.point) == (target.id, first))
+        if speedup := next(own, None):
+            words = f"{name} is {speedup.value:.2f}× as fast as {BASELINE}; the least is {least:g}."
+            yield Check(speedup.value >= least, words)
+        else:
+            yield Check(False, f"{name} was not timed.")
+
+
+def _slowdowns(result: Result, baseline: Result, most: float) -> Iterator[Check]:
+    before, after = snapshot_of(baseline).series, snapshot_of(result).series
+    if not (shared := [key for key in after if key in before]):
+        yield Check(
+            False, "The baseline has no timing of the same variant, runtime, device and shape."
+        )
+    for variant in result.variants:
+        if variant.status == "failed" and any(x.variant == variant.name for x in before.values()):
+            yield Check(False, f"{variant.name} failed, and in the baseline it ran.")
+    for key in shared:
+        old, new = before[key].latency, after[key].latency
+        percent = 100 * (new.value / old.value - 1)
+        is_noise = percent > most and new.low <= old.high
+        words = (
+            f"{after[key].title} takes {percent:+.1f}% against the baseline; the most is {most:g}."
+        )
+        yield Check(percent <= most or is_noise, words + " That is within the noise." * is_noise)

@@ -1,0 +1,1 @@
+"""Runs over time: their series, the shifts in those, and the causes."""

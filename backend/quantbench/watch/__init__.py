@@ -1,0 +1,1 @@
+"""Keep watching: schedules, the review of their runs, alerts, and telling people."""

@@ -1,0 +1,223 @@
+"""Review a schedule's runs in their order: confirm what looks worse, then alert or resolve."""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from quantbench.analysis.history import telling
+from quantbench.analysis.history.judge import Judge
+from quantbench.analysis.history.regressions import LOOKBACK, Regression, Rules, Suspicion
+from quantbench.analysis.history.series import Snapshot, snapshot_of
+from quantbench.db.queries import find
+from quantbench.db.tables import AlertRow, CheckRow, JobRow, RunRow, ScheduleRow
+from quantbench.evidence import Measured
+from quantbench.installation import Installation
+from quantbench.jobs.dispatch import announce_if_possible
+from quantbench.jobs.matching import Fleet
+from quantbench.jobs.request import Controls, EarlierFile
+from quantbench.jobs.starting import add_run
+from quantbench.resources import ENDED
+from quantbench.result import Measurement, VariantResult
+from quantbench.settings import Settings
+from quantbench.tags import Tags
+from quantbench.watch.alerts import active_alerts, raise_alert, raise_once, resolve
+from quantbench.watch.resources import Explanation
+
+_MOST_DETAILS = 10
+
+
+def unreviewed(installation: Installation) -> list[int]:
+    """The schedules that have something to review, or a run that waits in vain."""
+    with installation.database.reading() as session:
+        oldest = (
+            select(func.min(CheckRow.id)).where(~CheckRow.is_done).group_by(CheckRow.schedule_id)
+        )
+        return [
+            check.schedule_id
+            for check in session.scalars(select(CheckRow).where(CheckRow.id.in_(oldest))).all()
+            if not (run := _awaited(session, check))
+            or _why_unattended(session, check, run, installation.settings)
+        ]
+
+
+def review(installation: Installation, schedule_id: int) -> None:
+    with installation.database.writing() as session:
+        schedule = find(session, ScheduleRow, schedule_id, lock=True)
+        waiting = select(CheckRow).filter_by(schedule_id=schedule_id, is_done=False)
+        if (check := session.scalar(waiting.order_by(CheckRow.id).limit(1))) is None:
+            return
+        if not (run := _awaited(session, check)):
+            _Review(session, schedule, check).advance()
+        elif why := _why_unattended(session, check, run, installation.settings):
+            raise_once(session, schedule, "unattended", _no_worker(schedule), [why], run.id)
+    announce_if_possible(installation.database, installation.broker)
+
+
+def _awaited(session: Session, check: CheckRow) -> RunRow | None:
+    run = session.get(RunRow, check.confirming_run_id or check.run_id)
+    return run if run and run.status not in ENDED else None
+
+
+def _why_unattended(
+    session: Session, check: CheckRow, run: RunRow, settings: Settings
+) -> str | None:
+    fleet, schedule = Fleet.read(session), session.get_one(ScheduleRow, check.schedule_id)
+    for job in session.scalars(select(JobRow).filter_by(run_id=run.id, status="queued")):
+        waited = fleet.now - (job.send_at or fleet.now)
+        is_late = schedule.skipped or waited >= timedelta(minutes=settings.alert_minutes)
+        # Behind busy workers, waiting is normal for much longer.
+        if (is_late and not fleet.online_with(job.need)) or waited > timedelta(
+            hours=settings.wait_hours
+        ):
+            return f"Run {run.id} waits for {fleet.awaited(job.need)}."
+    return None
+
+
+def _no_worker(schedule: ScheduleRow) -> str:
+    return f"No worker takes the runs of {schedule.name}."
+
+
+class _Review:
+    def __init__(self, session: Session, schedule: ScheduleRow, check: CheckRow) -> None:
+        self._session, self._schedule, self._check = session, schedule, check
+        self._run = find(session, RunRow, check.run_id, keep=True)
+
+    def advance(self) -> None:
+        check, run = self._check, self._run
+        if check.confirming_run_id is None and run.status != "cancelled":
+            self._judge_troubles()
+            check.snapshot = self._snapshot_of(run)
+        check.is_done = True
+        if (now := check.snapshot) is None:
+            return
+        judge = self._judge()
+        suspicions, again = judge.suspicions(now), None
+        if check.confirming_run_id:
+            again = self._snapshot_of(self._session.get(RunRow, check.confirming_run_id))
+        elif suspicions:
+            check.is_done, check.confirming_run_id = False, self._start_confirming(suspicions, now)
+            return
+        check.doubtful = tuple(x.key for x in suspicions if not again or x.key not in again.series)
+        news = list(filter(judge.is_news, judge.confirmed(now, again))) if again else []
+        for alert in active_alerts(self._session, self._schedule):
+            if judge.is_over(alert, _without(now, check.doubtful), again):
+                resolve(self._session, alert, run.id)
+        for cause in dict.fromkeys(each.cause for each in news):
+            alike = [each for each in news if each.cause == cause]
+            self._raise(
+                sorted(alike, key=lambda x: (x.quantity != "latency", -x.growth)), judge, now
+            )
+
+    def _judge(self) -> Judge:
+        own = {"schedule_id": self._schedule.id}
+        alerts = self._session.scalars(select(AlertRow).filter_by(**own)).all()
+        done = select(CheckRow).filter_by(**own).where(CheckRow.id < self._check.id)
+        done = done.where(CheckRow.snapshot.is_not(None)).order_by(CheckRow.id.desc())
+        # However long an alert lasts, the good runs from before it stay in sight.
+        active = active_alerts(self._session, self._schedule)
+        starts = {self._run.id, *(x.since_run_id for each in active for x in each.regressions)}
+        rows = {
+            row.id: _without(row.snapshot, row.doubtful)
+            for start in starts
+            for row in self._session.scalars(done.where(CheckRow.run_id < start).limit(LOOKBACK))
+            if row.snapshot
+        }
+        rules = Rules(self._schedule.threshold_percent, self._run.request.spec.max_drop)
+        return Judge([rows[each] for each in sorted(rows)], alerts, rules)
+
+    def _judge_troubles(self) -> None:
+        run, schedule, result = self._run, self._schedule, self._run.result
+        targets, variants = (result.targets, result.variants) if result else ((), ())
+        skipped = [f"{x.label}: {x.reason}" for x in targets if x.status == "skipped"]
+        failed = {x.label: x.reason for x in targets if x.status == "failed"}
+        for variant in variants if not failed else ():
+            parts: list[VariantResult | Measurement] = [*variant.measurements, variant]
+            if reasons := [each.reason for each in parts if each.status == "failed"]:
+                failed[variant.name] = reasons[0]
+        message, details = "", [f"{name}: {why}" for name, why in failed.items()]
+        if run.failure:
+            message, details = f"The runs of {schedule.name} fail.", [run.failure]
+        elif failed:
+            message = f"In the runs of {schedule.name}, these fail: {', '.join(failed)}."
+        for alert in active_alerts(self._session, schedule):
+            if {"failure": not message, "unattended": not skipped}.get(alert.cause):
+                resolve(self._session, alert, run.id)
+        if message:
+            raise_once(self._session, schedule, "failure", message, details, run.id)
+        if skipped:
+            raise_once(self._session, schedule, "unattended", _no_worker(schedule), skipped, run.id)
+
+    def _start_confirming(self, suspicions: Sequence[Suspicion], now: Snapshot) -> int:
+        run, slower = self._run, (each for each in suspicions if each.quantity == "latency")
+        earlier = tuple(file for each in slower for file in self._last_good_file(each, now))
+        changes = {
+            "controls": Controls(earlier=earlier),
+            "tags": Tags(labels={"confirms run": str(run.id)}),
+        }
+        copied = ("model_id", "data_id", "calibration_id", "owner", "schedule_id")
+        row = RunRow(
+            request=run.request.model_copy(update=changes), **{x: getattr(run, x) for x in copied}
+        )
+        return add_run(self._session, row).id
+
+    def _last_good_file(self, suspicion: Suspicion, now: Snapshot) -> Iterator[EarlierFile]:
+        then = suspicion.last_good.series[suspicion.key]
+        if then.file == now.series[suspicion.key].file:
+            return
+        its_job = select(JobRow.outcome).filter_by(
+            run_id=suspicion.last_good.run_id, key=f"measure:{then.target}"
+        )
+        outcome = self._session.scalar(its_job)
+        if (
+            outcome
+            and isinstance(outcome.output, Measured)
+            and (seen := outcome.output.variants.get(then.variant))
+        ):
+            for each in (seen.file, seen.fixed_batch.copy_file if seen.fixed_batch else None):
+                if each and each.files[each.entry] == then.file:
+                    yield EarlierFile(
+                        target=then.target, variant=then.variant, point=then.point, manifest=each
+                    )
+
+    def _raise(self, regressions: Sequence[Regression], judge: Judge, now: Snapshot) -> None:
+        first, layers = regressions[0], []
+        good = next(each for each in judge.history if each.run_id == first.good_run_id)
+        results = (
+            self._session.scalar(select(RunRow.result).filter_by(id=good.run_id)),
+            self._run.result,
+        )
+        if first.quantity == "latency" and first.cause != "host" and results[0] and results[1]:
+            layers = telling.moved_layers(
+                results[0], results[1], now.series[first.series], first.growth
+            )
+        details = [telling.in_figures(each) for each in regressions[:_MOST_DETAILS]]
+        if first.since_run_id != now.run_id:
+            details.append(f"It has crept up since about run {first.since_run_id}.")
+        row = AlertRow(
+            schedule_id=self._schedule.id,
+            cause=first.cause,
+            message=telling.headline(self._schedule.model_name, regressions, good, now),
+            explanation=Explanation(
+                details=tuple(details),
+                changes=tuple(telling.changes_between(good, now)),
+                layers=tuple(layers),
+                findings=tuple(telling.new_findings(good, now)),
+            ),
+            regressions=tuple(regressions),
+            run_id=now.run_id,
+            confirming_run_id=self._check.confirming_run_id,
+        )
+        raise_alert(self._session, row)
+
+    @staticmethod
+    def _snapshot_of(run: RunRow | None) -> Snapshot | None:
+        if run is None or run.result is None or run.status != "succeeded":
+            return None
+        return snapshot_of(run.result, run.id, run.model.version, run.data_id)
+
+
+def _without(snapshot: Snapshot, keys: Sequence[str]) -> Snapshot:
+    series = {key: each for key, each in snapshot.series.items() if key not in keys}
+    return snapshot.model_copy(update={"series": series})

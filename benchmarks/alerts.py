@@ -1,0 +1,100 @@
+"""Replay recorded timings with planted changes: what is caught, and what is raised in vain?
+
+python benchmarks/alerts.py RECORDING
+
+A replay starts anywhere in the recording and goes forwards or backwards, so slow spells stay whole.
+The run that follows stands for the confirming one. The other two rules get the same latencies.
+"""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import mean, stdev
+
+from common import print_table
+from quantbench.analysis.history.judge import Judge
+from quantbench.analysis.history.regressions import Rules
+from quantbench.analysis.history.series import Snapshot
+from quantbench.result import Interval
+
+HISTORY, DRIFT_RUNS = 20, 15
+
+
+def planted(run: Snapshot, number: int, factor: float, kind: str) -> Snapshot:
+    """A new version and a slower kernel spare the reference workload. A slower host does not."""
+    series = {
+        key: each.model_copy(
+            update={
+                "latency": scaled(each.latency, factor),
+                "over_reference": each.over_reference * (1 if kind == "host" else factor),
+                "file": f"{factor}" if kind == "version" else "1",
+            }
+        )
+        for key, each in run.series.items()
+    }
+    return run.model_copy(update={"run_id": number, "series": series})
+
+
+def scaled(interval: Interval, factor: float) -> Interval:
+    return Interval(**{name: value * factor for name, value in interval})
+
+
+def ours(history: list[Snapshot], now: Snapshot, again: Snapshot) -> bool:
+    judge, series = Judge(history, [], Rules()), dict(again.series)
+    for each in judge.suspicions(now):
+        if each.quantity == "latency":
+            # The recorded ratio of the file to its own copy, times what was planted between them.
+            new, old = float(now.series[each.key].file), float(each.last_good.series[each.key].file)
+            paired = scaled(series[each.key].over_earlier, new / old) if new != old else None
+            series[each.key] = series[each.key].model_copy(update={"over_earlier": paired})
+    return bool(judge.confirmed(now, again.model_copy(update={"series": series})))
+
+
+def latencies(history: list[Snapshot], now: Snapshot) -> Iterator[tuple[list[float], float]]:
+    for key, each in now.series.items():
+        yield [run.series[key].latency.value for run in history], each.latency.value
+
+
+def five_percent(history: list[Snapshot], now: Snapshot, _again: Snapshot) -> bool:
+    return any(new > 1.05 * old[-1] for old, new in latencies(history, now))
+
+
+def z_score(history: list[Snapshot], now: Snapshot, _again: Snapshot) -> bool:
+    """Conbench's default: five deviations from the mean of up to 100 earlier results."""
+    return any(new > mean(old) + 5 * stdev(old) for old, new in latencies(history[-100:], now))
+
+
+def alerts(rule, runs: list[Snapshot], factors: list[float], kind: str) -> Iterator[bool]:
+    """For each run after the history."""
+    every = [1] * HISTORY + factors
+    seen = [planted(runs[n], n, factor, kind) for n, factor in enumerate(every)]
+    for n in range(HISTORY, len(every)):
+        yield rule(seen[:n], seen[n], planted(runs[n + 1], n, every[n], kind))
+
+
+def main(file: str) -> None:
+    recorded = [Snapshot.model_validate_json(x) for x in Path(file).read_text().splitlines()]
+    replays = [(way * 2)[at:] for way in (recorded, recorded[::-1]) for at in range(len(recorded))]
+    slope = [1.01 ** (n + 1) for n in range(DRIFT_RUNS)]
+    cases = {
+        "10% step, in a new version": ([1.1], "version"),
+        "10% step, with the same file": ([1.1], "kernel"),
+        "10% step, of the whole host": ([1.1], "host"),
+        "1% a run, in new versions": (slope, "version"),
+        "1% a run, with the same file": (slope, "kernel"),
+    }
+    rules, rows = (ours, five_percent, z_score), []
+    steady = [[x for runs in replays for x in alerts(rule, runs, [1] * 10, "")] for rule in rules]
+    rows.append(
+        [f"False alerts in 500, of {len(steady[0])}", *(f"{500 * mean(x):.1f}" for x in steady)]
+    )
+    for name, case in cases.items():
+        caught = (mean(any(alerts(rule, runs, *case)) for runs in replays) for rule in rules)
+        rows.append([name, *(f"{each:.0%}" for each in caught)])
+    print_table(
+        [f"{len(recorded)} recorded runs", "quantbench", "5% over the last", "z-score of 5"], rows
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
