@@ -19,6 +19,9 @@ x-quantbench: &quantbench
     QUANTBENCH_LOGIN: required
     QUANTBENCH_LOG_FORMAT: json
     HF_TOKEN: ${HF_TOKEN:-}
+    QUANTBENCH_PUBLIC_URL: ${PUBLIC_URL:-}
+    QUANTBENCH_SMTP_URL: ${SMTP_URL:-}
+    QUANTBENCH_MAIL_FROM: ${MAIL_FROM:-}
     FORWARDED_ALLOW_IPS: ${FORWARDED_ALLOW_IPS:-127.0.0.1}
 
 x-worker: &worker

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from quantbench.db.engine import Database, clock, lock_name
+from quantbench.db.engine import Database, clock
 from quantbench.db.tables import JobRow, RunRow
 from quantbench.evidence import Measured
 from quantbench.jobs.graph import Job, Outcome, Progress
@@ -42,7 +42,6 @@ class Leases:
         """Take the job whose turn it is, among those that need nothing beyond `offers`."""
         while True:
             with self._database.writing() as session:
-                lock_name(session.connection(), "claims")  # or all would go for the same job
                 if (job_id := next_job_id(session, offers)) is None:
                     return None
                 if lease := self._claim(session, job_id, worker):

@@ -7,7 +7,7 @@ from sqlalchemy import func, or_, select
 from sqlalchemy.orm import Session
 
 from quantbench.db.engine import clock
-from quantbench.db.tables import JobRow
+from quantbench.db.tables import JobRow, RunRow
 
 _JOBS_REMEMBERED = 500
 
@@ -20,8 +20,12 @@ def next_job_id(session: Session, offers: Collection[str]) -> int | None:
     if not waiting:
         return None
     had = _seconds_had(session) if len(waiting) > 1 else Counter()
-    _, run_id = min(waiting, key=lambda each: (had[each[0]], each[1]))
-    return session.scalar(select(func.min(JobRow.id)).where(*can_start, JobRow.run_id == run_id))
+    owner, _ = min(waiting, key=lambda each: (had[each[0]], each[1]))
+    theirs = select(JobRow.id).join(JobRow.run).where(*can_start, JobRow.owner == owner)
+    first = theirs.order_by(JobRow.run_id, JobRow.id).limit(1)
+    # Past runs that others are at, or workers that ask at once would all queue for one job.
+    unlocked = session.scalar(first.with_for_update(of=RunRow, skip_locked=True))
+    return unlocked or session.scalar(first) or next_job_id(session, offers)
 
 
 def _seconds_had(session: Session) -> Counter[str | None]:
