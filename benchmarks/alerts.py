@@ -18,6 +18,7 @@ from quantbench.analysis.history.series import Snapshot
 from quantbench.result import Interval
 
 HISTORY, DRIFT_RUNS = 20, 15
+COLUMNS = "Ours, on the model", "Ours, on the host", "5% over the last", "z-score of 5"
 
 
 def planted(run: Snapshot, number: int, factor: float, kind: str) -> Snapshot:
@@ -39,15 +40,15 @@ def scaled(interval: Interval, factor: float) -> Interval:
     return Interval(**{name: value * factor for name, value in interval})
 
 
-def ours(history: list[Snapshot], now: Snapshot, again: Snapshot) -> bool:
+def causes(history: list[Snapshot], now: Snapshot, again: Snapshot) -> set[str]:
     judge, series = Judge(history, [], Rules()), dict(again.series)
     for each in judge.suspicions(now):
         if each.quantity == "latency":
             # The recorded ratio of the file to its own copy, times what was planted between them.
-            new, old = float(now.series[each.key].file), float(each.last_good.series[each.key].file)
+            new, old = (float(x.series[each.key].file) for x in (now, each.last_good))
             paired = scaled(series[each.key].over_earlier, new / old) if new != old else None
             series[each.key] = series[each.key].model_copy(update={"over_earlier": paired})
-    return bool(judge.confirmed(now, again.model_copy(update={"series": series})))
+    return {x.cause for x in judge.confirmed(now, again.model_copy(update={"series": series}))}
 
 
 def latencies(history: list[Snapshot], now: Snapshot) -> Iterator[tuple[list[float], float]]:
@@ -55,45 +56,50 @@ def latencies(history: list[Snapshot], now: Snapshot) -> Iterator[tuple[list[flo
         yield [run.series[key].latency.value for run in history], each.latency.value
 
 
-def five_percent(history: list[Snapshot], now: Snapshot, _again: Snapshot) -> bool:
+def five_percent(history: list[Snapshot], now: Snapshot) -> bool:
     return any(new > 1.05 * old[-1] for old, new in latencies(history, now))
 
 
-def z_score(history: list[Snapshot], now: Snapshot, _again: Snapshot) -> bool:
+def z_score(history: list[Snapshot], now: Snapshot) -> bool:
     """Conbench's default: five deviations from the mean of up to 100 earlier results."""
     return any(new > mean(old) + 5 * stdev(old) for old, new in latencies(history[-100:], now))
 
 
-def alerts(rule, runs: list[Snapshot], factors: list[float], kind: str) -> Iterator[bool]:
-    """For each run after the history."""
+def verdicts(runs: list[Snapshot], factors: list[float], kind: str) -> Iterator[tuple[bool, ...]]:
+    """For each run after the history: what each of `COLUMNS` says."""
     every = [1] * HISTORY + factors
     seen = [planted(runs[n], n, factor, kind) for n, factor in enumerate(every)]
     for n in range(HISTORY, len(every)):
-        yield rule(seen[:n], seen[n], planted(runs[n + 1], n, every[n], kind))
+        found = causes(seen[:n], seen[n], planted(runs[n + 1], n, every[n], kind))
+        peers = five_percent(seen[:n], seen[n]), z_score(seen[:n], seen[n])
+        yield bool(found - {"host"}), "host" in found, *peers
 
 
 def main(file: str) -> None:
     recorded = [Snapshot.model_validate_json(x) for x in Path(file).read_text().splitlines()]
     replays = [(way * 2)[at:] for way in (recorded, recorded[::-1]) for at in range(len(recorded))]
-    slope = [1.01 ** (n + 1) for n in range(DRIFT_RUNS)]
-    cases = {
+    slope, rows = [1.01 ** (n + 1) for n in range(DRIFT_RUNS)], []
+    steady = {
+        "Alerts in 500 steady runs": ([1] * 5, "kernel"),
+        "Alerts in 500 new versions of equal speed": (
+            [1 + n * 1e-9 for n in range(1, 6)],
+            "version",
+        ),
+    }
+    planted_changes = {
         "10% step, in a new version": ([1.1], "version"),
         "10% step, with the same file": ([1.1], "kernel"),
         "10% step, of the whole host": ([1.1], "host"),
         "1% a run, in new versions": (slope, "version"),
         "1% a run, with the same file": (slope, "kernel"),
     }
-    rules, rows = (ours, five_percent, z_score), []
-    steady = [[x for runs in replays for x in alerts(rule, runs, [1] * 10, "")] for rule in rules]
-    rows.append(
-        [f"False alerts in 500, of {len(steady[0])}", *(f"{500 * mean(x):.1f}" for x in steady)]
-    )
-    for name, case in cases.items():
-        caught = (mean(any(alerts(rule, runs, *case)) for runs in replays) for rule in rules)
-        rows.append([name, *(f"{each:.0%}" for each in caught)])
-    print_table(
-        [f"{len(recorded)} recorded runs", "quantbench", "5% over the last", "z-score of 5"], rows
-    )
+    for name, case in steady.items():
+        said = [each for runs in replays for each in verdicts(runs, *case)]
+        rows.append([name, *(f"{500 * mean(each):.0f}" for each in zip(*said, strict=True))])
+    for name, case in planted_changes.items():
+        caught = [map(any, zip(*verdicts(runs, *case), strict=True)) for runs in replays]
+        rows.append([name, *(f"{mean(each):.0%}" for each in zip(*caught, strict=True))])
+    print_table([f"{len(recorded)} recorded runs", *COLUMNS], rows)
 
 
 if __name__ == "__main__":

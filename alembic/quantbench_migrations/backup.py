@@ -183,7 +183,8 @@ def _last_id(connection: Connection, table: Table) -> int:
         query = "SELECT seq FROM sqlite_sequence WHERE name = :name"
     else:
         query = "SELECT pg_sequence_last_value(pg_get_serial_sequence(:name, 'id')::regclass)"
-    return connection.scalar(text(query), {"name": table.name}) or 0
+    counted = connection.scalar(text(query), {"name": table.name})
+    return counted or connection.scalar(select(func.max(table.c.id))) or 0
 
 
 def _set_last_id(connection: Connection, table: Table, last: int) -> None:

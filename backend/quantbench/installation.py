@@ -11,7 +11,7 @@ from quantbench.errors import BadInput
 from quantbench.jobs.broker import Broker
 from quantbench.jobs.leases import Leases
 from quantbench.settings import Settings
-from quantbench.store import Store
+from quantbench.store import SharedStore
 
 
 class Installation:
@@ -31,10 +31,10 @@ class Installation:
         self.database.close()
 
 
-def _store(settings: Settings) -> Store | Bucket:
+def _store(settings: Settings) -> SharedStore | Bucket:
     if settings.store_url and settings.store_url.startswith("s3://"):
         return Bucket(settings.store_url, settings.home / "pulled", int(settings.cache_gb * 1e9))
-    return Store(_store_folder(settings))
+    return SharedStore(_store_folder(settings))
 
 
 def _store_folder(settings: Settings) -> Path:

@@ -61,6 +61,10 @@ class Point(Record):
         sizes = {"batch size": self.batch_size} | self.axes
         return ", ".join(f"{name} {size}" for name, size in sizes.items())
 
+    def describe_load(self) -> str:
+        streams = f", concurrency {self.concurrency}" if self.concurrency > 1 else ""
+        return f"{self.describe_size()}{streams}"
+
 
 class Target(Record):
     """A runtime, its options and one physical device."""

@@ -52,7 +52,7 @@ from quantbench.store import Store
 from quantbench.tags import Tags
 from quantbench.watch.alerts import Alerts
 from quantbench.watch.destinations import Destinations
-from quantbench.watch.schedules import Schedules
+from quantbench.watch.schedules import Schedules, review_again
 
 UploadRowT = TypeVar("UploadRowT", bound=UploadRow)
 
@@ -204,6 +204,7 @@ class Service:
         with self._database.writing() as session:
             row = _own_run(session, run_id, caller)
             lifecycle.retry_run(row, job_ids, clock(session))
+            review_again(session, row)
             run = queries.as_run(row)
         self._announce()
         return run

@@ -123,6 +123,21 @@ class Store:
             partial.unlink(missing_ok=True)
 
 
+class SharedStore(Store):
+    """An installation's own. It is never empty, since that is how an unmounted disk looks."""
+
+    def create(self) -> None:
+        (self.root / "00").mkdir(exist_ok=True)
+
+    def check(self) -> None:
+        super().check()
+        if not any(self.root.iterdir()):
+            raise Unreachable(
+                "The store's folder is empty.",
+                "Is its disk mounted? If its files are lost for good, make any folder in it.",
+            )
+
+
 def no_such_file(digest: str) -> NotFound:
     return NotFound(f"The store has no file {digest:.12}.", "Upload or build it again.")
 

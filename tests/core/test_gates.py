@@ -2,7 +2,7 @@ import pytest
 
 from quantbench.analysis.gates import Gates
 from quantbench_frontend.summary import markdown_summary
-from tests.frontend.results import CPU, changed, failed, result, typical, variant
+from tests.frontend.results import CPU, changed, failed, result, typical, untimed, variant
 
 
 def missed(gates, of):
@@ -40,9 +40,11 @@ def test_a_slowdown_must_stand_out_of_the_noise_and_be_on_the_same_hardware():
         in missed(gates, changed(typical(), targets=(changed(CPU, device="Other"),)))[0]
     )
     assert (
-        "in the baseline it ran"
+        "not timed everywhere"
         in missed(gates, result(variant("fp32", 10), failed("int8", "No.")))[0]
     )
+    too_large = changed(variant("fp32", 10), measurements=(untimed("No memory.", batch_size=8),))
+    assert "not timed everywhere" in missed(gates, result(too_large, variant("int8", 5)))[0]
 
 
 def test_the_summary_keeps_a_users_text_as_text():

@@ -16,6 +16,7 @@ class Nights:
     def __init__(self, bench, name="net", **settings):
         self.bench, self.service, self.name = bench, bench.service, name
         self.host, self.runtime, self.device, self.failure = 1.0, "1.0", CPU.device, None
+        self.reference = 1.0  # its time, beside what the host does to it
         self._versions = {}
         self.upload(10)
         usual = {
@@ -75,7 +76,7 @@ class Nights:
         measurements = tuple(
             changed(
                 each,
-                over_reference=within(ms, 0.1, 0.1),
+                over_reference=within(ms / self.reference, 0.1, 0.1),
                 over_earlier=within(ms / earlier[each.point], 0.01, 0.01) if earlier else None,
             )
             for each in fp32.measurements

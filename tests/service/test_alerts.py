@@ -189,3 +189,47 @@ def test_the_history_marks_what_changed_and_outlives_a_deleted_run(nights):
     entries = [(each.run_id, each.changes) for each in (*newest.items, *oldest.items)]
     assert entries == [(4, ()), (2, ("onnxruntime 1.0 → 1.1",)), (1, ())]
     assert oldest.next is None
+
+
+@only_embedded
+def test_a_slow_host_hides_no_slower_version_and_an_old_bad_night_no_slow_host(nights):
+    nights.run(10)
+    nights.host = 2
+    nights.service.schedules.trigger(nights.id)
+    nights.work(), nights.work(), nights.review()
+    nights.host = 1
+    nights.settle()
+
+    nights.host = 1.4
+    nights.run()
+    nights.upload(12.5)
+    nights.run()
+
+    assert states(nights) == [("host", "open"), ("model", "open")]
+
+
+@only_embedded
+def test_an_upgrade_that_speeds_up_only_the_reference_raises_nothing(nights):
+    nights.run(8)
+    nights.runtime, nights.reference = "1.1", 0.8
+
+    nights.run(5)
+
+    assert (nights.alerts, nights.run_count) == ([], 13)
+
+
+@only_embedded
+def test_a_confirming_run_that_fails_is_told_and_a_retry_that_succeeds_ends_its_alert(nights):
+    nights.run(), nights.upload(13)
+    nights.service.schedules.trigger(nights.id)
+    nights.work(), nights.work(), nights.review()
+    nights.failure = "Memory ran out."
+    nights.settle()
+    assert [each.message for each in nights.alerts] == ["The confirming runs of nightly fail."]
+
+    failed = nights.run()
+    nights.failure = None
+    nights.service.retry_run(failed)
+    nights.settle()
+
+    assert states(nights) == [("failure", "resolved")] * 2 + [("model", "open")]

@@ -8,7 +8,7 @@ from threading import Event, Thread
 import pytest
 
 from quantbench.bucket import Bucket
-from quantbench.errors import Conflict, NotFound, QuantbenchError
+from quantbench.errors import Conflict, NotFound, QuantbenchError, Unreachable
 from quantbench.evidence import Built
 from quantbench.jobs.graph import Outcome
 from quantbench.sources import Manifest
@@ -109,6 +109,19 @@ def test_an_old_unused_file_that_is_stored_again_during_a_clean_up_stays(
     cleaning.join()
 
     assert store.has(digest)
+
+
+def test_a_store_whose_disk_is_not_mounted_is_away_and_is_not_started_anew(embedded, new_file):
+    with open_installation(embedded.settings) as installation:
+        Bench(installation, embedded.folder).add_model()
+        (known,) = installation.store.listing()
+    installation.store.root.rename(embedded.folder / "unmounted")
+
+    with open_installation(embedded.settings) as installation:
+        with pytest.raises(Unreachable, match="mounted"):
+            installation.artifacts.path(known.digest)
+        with pytest.raises(Unreachable, match="mounted"):
+            installation.artifacts.keep(new_file())
 
 
 def test_the_cache_drops_the_longest_unused_and_pulls_them_again(bucket, new_file):

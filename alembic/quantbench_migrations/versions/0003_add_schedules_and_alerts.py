@@ -90,6 +90,7 @@ def upgrade() -> None:
             ondelete="CASCADE",
         ),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_checks")),
+        sqlite_autoincrement=True,
     )
     with op.batch_alter_table("checks") as batch_op:
         batch_op.create_index(batch_op.f("ix_checks_is_done"), ["is_done"])

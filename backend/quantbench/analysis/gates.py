@@ -74,9 +74,19 @@ def _slowdowns(result: Result, baseline: Result, most: float) -> Iterator[Check]
         yield Check(
             False, "The baseline has no timing of the same variant, runtime, device and shape."
         )
+    timed = {(x.variant, x.target, x.point.describe_load()) for x in before.values()}
     for variant in result.variants:
-        if variant.status == "failed" and any(x.variant == variant.name for x in before.values()):
-            yield Check(False, f"{variant.name} failed, and in the baseline it ran.")
+        lost = {
+            (variant.name, result.target(each.target).label, each.describe_load())
+            for each in variant.measurements
+            if each.status != "ok"
+        }
+        if lost & timed or (
+            variant.status == "failed" and any(x[0] == variant.name for x in timed)
+        ):
+            yield Check(
+                False, f"{variant.name} was not timed everywhere, as in the baseline it was."
+            )
     for key in shared:
         old, new = before[key].latency, after[key].latency
         percent = 100 * (new.value / old.value - 1)

@@ -209,6 +209,7 @@ class CheckRow(Row):
     """A schedule's run, and how far its review has come."""
 
     __tablename__ = "checks"
+    __table_args__ = _NEVER_REUSE_IDS
 
     schedule_id: Mapped[int] = mapped_column(
         ForeignKey("schedules.id", ondelete="CASCADE"), index=True

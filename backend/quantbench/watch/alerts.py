@@ -48,7 +48,7 @@ class Alerts:
             return as_alert(row)
 
     def accept(self, alert_id: int, caller: Caller = ANYONE_HERE) -> Alert:
-        """Its run becomes the baseline, and so ends the earlier alerts on the same series too."""
+        """Its run becomes the baseline, and so ends the earlier alerts that it covers."""
         with self._database.writing() as session:
             row = _still_active(session, alert_id)
             caller.require_to_own(row.schedule.owner, f"The schedule '{row.schedule.name}'")
@@ -58,8 +58,8 @@ class Alerts:
                     "Acknowledge it. It ends with the next run that goes well.",
                 )
             for each in active_alerts(session, row.schedule):
-                overlaps = any((x.series, x.quantity) in series for x in each.regressions)
-                if overlaps and each.id <= row.id:
+                its_own = {(x.series, x.quantity) for x in each.regressions}
+                if its_own and its_own <= series and each.id <= row.id:
                     each.state, each.handled_by = "accepted", caller.name
                     each.ended_at = clock(session)
             return as_alert(row)

@@ -1,31 +1,29 @@
 """Review a schedule's runs in their order: confirm what looks worse, then alert or resolve."""
 
 from collections.abc import Iterator, Sequence
-from datetime import timedelta
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from quantbench.analysis.history import telling
 from quantbench.analysis.history.judge import Judge
-from quantbench.analysis.history.regressions import LOOKBACK, Regression, Rules, Suspicion
+from quantbench.analysis.history.regressions import LOOKBACK, Cause, Regression, Rules, Suspicion
 from quantbench.analysis.history.series import Snapshot, snapshot_of
 from quantbench.db.queries import find
 from quantbench.db.tables import AlertRow, CheckRow, JobRow, RunRow, ScheduleRow
 from quantbench.evidence import Measured
 from quantbench.installation import Installation
 from quantbench.jobs.dispatch import announce_if_possible
-from quantbench.jobs.matching import Fleet
 from quantbench.jobs.request import Controls, EarlierFile
 from quantbench.jobs.starting import add_run
 from quantbench.resources import ENDED
-from quantbench.result import Measurement, VariantResult
-from quantbench.settings import Settings
 from quantbench.tags import Tags
 from quantbench.watch.alerts import active_alerts, raise_alert, raise_once, resolve
 from quantbench.watch.resources import Explanation
+from quantbench.watch.troubles import judge_troubles, no_worker, why_unattended
 
 _MOST_DETAILS = 10
+_LOADS_TO_BE_SURE = 6
 
 
 def unreviewed(installation: Installation) -> list[int]:
@@ -38,7 +36,7 @@ def unreviewed(installation: Installation) -> list[int]:
             check.schedule_id
             for check in session.scalars(select(CheckRow).where(CheckRow.id.in_(oldest))).all()
             if not (run := _awaited(session, check))
-            or _why_unattended(session, check, run, installation.settings)
+            or why_unattended(session, check, run, installation.settings)
         ]
 
 
@@ -50,8 +48,8 @@ def review(installation: Installation, schedule_id: int) -> None:
             return
         if not (run := _awaited(session, check)):
             _Review(session, schedule, check).advance()
-        elif why := _why_unattended(session, check, run, installation.settings):
-            raise_once(session, schedule, "unattended", _no_worker(schedule), [why], run.id)
+        elif why := why_unattended(session, check, run, installation.settings):
+            raise_once(session, schedule, "unattended", no_worker(schedule), [why], run.id)
     announce_if_possible(installation.database, installation.broker)
 
 
@@ -60,55 +58,52 @@ def _awaited(session: Session, check: CheckRow) -> RunRow | None:
     return run if run and run.status not in ENDED else None
 
 
-def _why_unattended(
-    session: Session, check: CheckRow, run: RunRow, settings: Settings
-) -> str | None:
-    fleet, schedule = Fleet.read(session), session.get_one(ScheduleRow, check.schedule_id)
-    for job in session.scalars(select(JobRow).filter_by(run_id=run.id, status="queued")):
-        waited = fleet.now - (job.send_at or fleet.now)
-        is_late = schedule.skipped or waited >= timedelta(minutes=settings.alert_minutes)
-        # Behind busy workers, waiting is normal for much longer.
-        if (is_late and not fleet.online_with(job.need)) or waited > timedelta(
-            hours=settings.wait_hours
-        ):
-            return f"Run {run.id} waits for {fleet.awaited(job.need)}."
-    return None
-
-
-def _no_worker(schedule: ScheduleRow) -> str:
-    return f"No worker takes the runs of {schedule.name}."
-
-
 class _Review:
     def __init__(self, session: Session, schedule: ScheduleRow, check: CheckRow) -> None:
         self._session, self._schedule, self._check = session, schedule, check
         self._run = find(session, RunRow, check.run_id, keep=True)
 
     def advance(self) -> None:
-        check, run = self._check, self._run
-        if check.confirming_run_id is None and run.status != "cancelled":
-            self._judge_troubles()
-            check.snapshot = self._snapshot_of(run)
+        check, session = self._check, self._session
+        ended = session.get(RunRow, check.confirming_run_id or check.run_id)
+        if ended and ended.status != "cancelled":
+            judge_troubles(session, self._schedule, ended)
+        if check.confirming_run_id is None:
+            check.snapshot = _snapshot_of(ended)
         check.is_done = True
         if (now := check.snapshot) is None:
             return
         judge = self._judge()
         suspicions, again = judge.suspicions(now), None
-        if check.confirming_run_id:
-            again = self._snapshot_of(self._session.get(RunRow, check.confirming_run_id))
-        elif suspicions:
+        if suspicions and check.confirming_run_id is None:
             check.is_done, check.confirming_run_id = False, self._start_confirming(suspicions, now)
             return
+        if check.confirming_run_id and (again := _snapshot_of(ended)):
+            # On a worker with other libraries, it neither confirms nor clears anything.
+            again = _without(
+                again, [key for key, x in again.series.items() if not again.ran_like(now, x.target)]
+            )
         check.doubtful = tuple(x.key for x in suspicions if not again or x.key not in again.series)
         news = list(filter(judge.is_news, judge.confirmed(now, again))) if again else []
-        for alert in active_alerts(self._session, self._schedule):
-            if judge.is_over(alert, _without(now, check.doubtful), again):
-                resolve(self._session, alert, run.id)
+        for alert in active_alerts(session, self._schedule):
+            is_sure = all(each.series not in check.doubtful for each in alert.regressions)
+            if is_sure and judge.is_over(alert, now, again):
+                resolve(session, alert, now.run_id)
         for cause in dict.fromkeys(each.cause for each in news):
             alike = [each for each in news if each.cause == cause]
-            self._raise(
-                sorted(alike, key=lambda x: (x.quantity != "latency", -x.growth)), judge, now
-            )
+            alike.sort(key=lambda each: (each.quantity != "latency", -each.growth))
+            if known := self._alert_for(cause, judge, now):
+                known.regressions += tuple(alike)
+            else:
+                self._raise(alike, judge, now)
+
+    def _alert_for(self, cause: Cause, judge: Judge, now: Snapshot) -> AlertRow | None:
+        """With nothing changed since an alert, a series that follows later belongs to it."""
+        unchanged = {x.run_id for x in judge.history if not any(telling.changes_between(x, now))}
+        alerts = (x for x in active_alerts(self._session, self._schedule) if x.regressions)
+        return next(
+            (x for x in alerts if x.run_id in unchanged and cause in (x.cause, "unknown")), None
+        )
 
     def _judge(self) -> Judge:
         own = {"schedule_id": self._schedule.id}
@@ -127,32 +122,15 @@ class _Review:
         rules = Rules(self._schedule.threshold_percent, self._run.request.spec.max_drop)
         return Judge([rows[each] for each in sorted(rows)], alerts, rules)
 
-    def _judge_troubles(self) -> None:
-        run, schedule, result = self._run, self._schedule, self._run.result
-        targets, variants = (result.targets, result.variants) if result else ((), ())
-        skipped = [f"{x.label}: {x.reason}" for x in targets if x.status == "skipped"]
-        failed = {x.label: x.reason for x in targets if x.status == "failed"}
-        for variant in variants if not failed else ():
-            parts: list[VariantResult | Measurement] = [*variant.measurements, variant]
-            if reasons := [each.reason for each in parts if each.status == "failed"]:
-                failed[variant.name] = reasons[0]
-        message, details = "", [f"{name}: {why}" for name, why in failed.items()]
-        if run.failure:
-            message, details = f"The runs of {schedule.name} fail.", [run.failure]
-        elif failed:
-            message = f"In the runs of {schedule.name}, these fail: {', '.join(failed)}."
-        for alert in active_alerts(self._session, schedule):
-            if {"failure": not message, "unattended": not skipped}.get(alert.cause):
-                resolve(self._session, alert, run.id)
-        if message:
-            raise_once(self._session, schedule, "failure", message, details, run.id)
-        if skipped:
-            raise_once(self._session, schedule, "unattended", _no_worker(schedule), skipped, run.id)
-
     def _start_confirming(self, suspicions: Sequence[Suspicion], now: Snapshot) -> int:
         run, slower = self._run, (each for each in suspicions if each.quantity == "latency")
         earlier = tuple(file for each in slower for file in self._last_good_file(each, now))
+        spec = run.request.spec
+        longer = spec.timing.model_copy(
+            update={"loads": max(spec.timing.loads, min(2 * spec.timing.loads, _LOADS_TO_BE_SURE))}
+        )
         changes = {
+            "spec": spec.model_copy(update={"timing": longer}),
             "controls": Controls(earlier=earlier),
             "tags": Tags(labels={"confirms run": str(run.id)}),
         }
@@ -211,11 +189,11 @@ class _Review:
         )
         raise_alert(self._session, row)
 
-    @staticmethod
-    def _snapshot_of(run: RunRow | None) -> Snapshot | None:
-        if run is None or run.result is None or run.status != "succeeded":
-            return None
-        return snapshot_of(run.result, run.id, run.model.version, run.data_id)
+
+def _snapshot_of(run: RunRow | None) -> Snapshot | None:
+    if run is None or run.result is None or run.status != "succeeded":
+        return None
+    return snapshot_of(run.result, run.id, run.model.version, run.data_id, run.calibration_id)
 
 
 def _without(snapshot: Snapshot, keys: Sequence[str]) -> Snapshot:

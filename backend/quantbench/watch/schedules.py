@@ -136,6 +136,14 @@ class Schedules:
             self._follow_hub(schedule.hub, schedule.model_name, schedule.owner)
 
 
+def review_again(session: Session, retried: RunRow) -> None:
+    """If it is a schedule's latest run, and had no figures."""
+    own = select(CheckRow).filter_by(schedule_id=retried.schedule_id).order_by(CheckRow.id.desc())
+    latest = session.scalar(own.limit(1))
+    if latest and latest.run_id == retried.id and latest.snapshot is None:
+        latest.is_done = False
+
+
 def _is_busy() -> Exists:
     """Its last run, or that run's confirmation, is not over."""
     return exists().where(CheckRow.schedule_id == ScheduleRow.id, ~CheckRow.is_done)

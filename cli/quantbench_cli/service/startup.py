@@ -4,10 +4,12 @@ import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
+from sqlalchemy import inspect, select
 from sqlalchemy.exc import DBAPIError
 
 from quantbench.bucket import Bucket
 from quantbench.db.engine import gist_of
+from quantbench.db.tables import DatasetRow, ModelRow
 from quantbench.errors import BadInput, Unreachable
 from quantbench.installation import Installation
 from quantbench.settings import Settings
@@ -37,7 +39,7 @@ def open_installation(settings: Settings, *, migrate: bool = True) -> Iterator[I
             installation.broker.declare()
         except DBAPIError as error:
             raise _cannot_use("broker", error) from error
-        if isinstance(installation.store, Bucket):
+        if isinstance(installation.store, Bucket) or not _has_uploads(installation):
             installation.store.create()
         yield installation
 
@@ -54,6 +56,14 @@ def begin_service(settings: Settings) -> None:
         logging.getLogger(name).setLevel(logging.INFO)
     if is_json:
         logging.getLogger("quantbench.requests").setLevel(logging.DEBUG)
+
+
+def _has_uploads(installation: Installation) -> bool:
+    with installation.database.reading() as session:
+        has_tables = inspect(session.connection()).has_table(ModelRow.__tablename__)
+        return has_tables and any(
+            session.scalar(select(x.id).limit(1)) for x in (ModelRow, DatasetRow)
+        )
 
 
 def _json_lines() -> logging.Formatter:

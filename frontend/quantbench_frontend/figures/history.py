@@ -35,7 +35,7 @@ def history_charts(
         for key, figures in entry.series.items():
             if figures.value(quantity) is not None:
                 threads = wording.plural(figures.point.threads or 1, "thread")
-                title = f"{figures.target} at {figures.setting}, {threads}"
+                title = f"{figures.target} at {figures.point.describe_load()}, {threads}"
                 groups[title, figures.device][key].append((entry, figures))
     looks = looks_by_name(x.variant for entry in entries for x in entry.series.values())
     return [

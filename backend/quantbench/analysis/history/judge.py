@@ -18,6 +18,7 @@ from quantbench.analysis.history.series import Quantity, Snapshot
 
 AlertState = Literal["open", "acknowledged", "accepted", "resolved"]
 ACTIVE: tuple[AlertState, ...] = ("open", "acknowledged")
+_OF_THE_FILE = ("model", "recipe")
 
 
 class Raised(Protocol):
@@ -50,7 +51,10 @@ class Judge:
         return list(filter(None, (confirm(each, now, again, self.rules) for each in checked)))
 
     def is_news(self, regression: Regression) -> bool:
-        known = self._known(regression.series, regression.quantity)
+        alike = self._known(regression.series, regression.quantity)
+        known = (
+            x for x in alike if x.cause in _OF_THE_FILE or regression.cause not in _OF_THE_FILE
+        )
         return all(regression.growth >= each.growth * self.rules.least for each in known)
 
     def is_over(self, alert: Raised, now: Snapshot, again: Snapshot | None) -> bool:
@@ -61,20 +65,22 @@ class Judge:
         def is_well(regression: Regression) -> bool:
             key, quantity = regression.series, regression.quantity
             # Without a change, such a cause cannot have gone: a good figure would be luck.
-            is_lasting = regression.cause not in ("host", "unknown")
+            is_lasting = regression.cause in _OF_THE_FILE
             if (key, quantity) in standing or (
                 is_lasting and then and not self._differs(then, now, key)
             ):
                 return False
             good = self._good(now, key, quantity)
-            if quantity == "latency" and regression.cause in ("model", "recipe") and good:
+            if quantity == "latency" and is_lasting and good:
                 paired = again and key in again.series and again.series[key].over_earlier
                 if paired or good[-1].series[key].file == now.series[key].file:
                     return not paired or paired.value < self.rules.least
             return seems_well(good, now, regression, self.rules)
 
+        failed = now.recipes.keys() - {each.variant for each in now.series.values()}
         measured = [each for each in alert.regressions if each.series in now.series]
-        return bool(measured) and all(map(is_well, measured))
+        is_unknown = not measured or any(each.variant in failed for each in alert.regressions)
+        return not is_unknown and all(map(is_well, measured))
 
     def _good(self, now: Snapshot, key: str, quantity: Quantity) -> list[Snapshot]:
         runs, about = self.history, list(self._about(key, quantity))
@@ -101,5 +107,6 @@ class Judge:
         return (
             key not in then.series
             or then.series[key].file != figures.file
-            or then.environments.get(figures.target) != now.environments.get(figures.target)
+            or then.model_version != now.model_version
+            or not then.ran_like(now, figures.target)
         )

@@ -18,6 +18,7 @@ JUDGED: tuple[Quantity, ...] = ("latency", "accuracy", "memory", "size")
 LOOKBACK = 50
 _WORTH_A_RERUN = 0.02  # the chance that noise alone gives it
 _FALSE_ALERTS = 0.001  # of one run, shared among its series
+_RUNS_TO_KNOW_A_HOST = 8  # a shared one has slow spells, which are no news
 _LEAST_MEMORY_BYTES = 16_000_000  # allocators take it in such steps
 _FEWEST_SAMPLES_LOST = 4  # fewer could not be significant even if none were gained
 
@@ -26,6 +27,7 @@ _Read = Callable[[Figures], float | None]
 
 class Regression(Record):
     series: str
+    variant: str
     title: str
     quantity: Quantity
     cause: Cause
@@ -90,12 +92,13 @@ def suspect(
         return found if _is_worse(found, figures, rules) else None
     good = _since_it_last_improved(good, key, rules)
     for read in (_relative, _absolute):
-        if drift := _drift([*good, now], key, read, rules):
+        if drift := _drift([*_telling(good, now, key, read, rules), now], key, read, rules):
             return drift
     shifts = (
         sudden(history, [value])
         for read in (_relative, _absolute)
-        if (history := _values(good, key, read)) and (value := read(figures))
+        if (history := _values(_telling(good, now, key, read, rules), key, read))
+        and (value := read(figures))
     )
     # Half the threshold, since one run may understate it. A new file is always worth the look.
     is_odd = any(x.ratio**2 >= rules.least and x.chance < _WORTH_A_RERUN for x in shifts)
@@ -117,11 +120,12 @@ def confirm(
         after = figures.latency.value
         before = after / ratio  # as it would be on the machine as it is now
     elif _is_worse(suspicion, figures, rules):
-        cause, after = _blame(last_good, again, key), figures.value(quantity) or 0
+        cause, after = _blame(last_good, again, key, file_too=True), figures.value(quantity) or 0
     else:
         return None
     return Regression(
         series=key,
+        variant=figures.variant,
         title=figures.title,
         quantity=quantity,
         cause=cause,
@@ -138,43 +142,73 @@ def seems_well(
     """Whether a series under an alert is back where it was."""
     key, quantity = regression.series, regression.quantity
     if quantity != "latency" or not good:
-        return suspect(good, now, key, quantity, rules) is None
-    reads = (_absolute,) if regression.cause in ("host", "software") else (_relative, _absolute)
-    for read in reads:
-        if (history := _values(good, key, read)) and (value := read(now.series[key])):
-            return sudden(history, [value]).ratio ** 2 < rules.least
-    return False
+        return bool(good) and suspect(good, now, key, quantity, rules) is None
+    ratios = [
+        sudden(history, [value]).ratio
+        for read in (_relative, _absolute)
+        if (history := _values(_telling(good, now, key, read, rules), key, read))
+        and (value := read(now.series[key]))
+    ]
+    that_count = {"host": ratios[-1:], "software": ratios}.get(regression.cause, ratios[:1])
+    return max(that_count) ** 2 < rules.least
 
 
 def _slowdowns(
     suspicion: Suspicion, now: Snapshot, again: Snapshot, rules: Rules
 ) -> Iterator[tuple[Cause, float]]:
     """The surest evidence first."""
-    key, first, second = suspicion.key, now.series[suspicion.key], again.series[suspicion.key]
-    blamed, share = _blame(suspicion.last_good, again, key), 1 / len(now.series)
-    if paired := second.over_earlier:
+    key, last_good, share = suspicion.key, suspicion.last_good, 1 / len(now.series)
+    both = now.series[key], again.series[key]
+    may_be_the_file = last_good.series[key].file != both[0].file
+    if paired := both[1].over_earlier:
         widening = NormalDist().inv_cdf(0.025 * share) / NormalDist().inv_cdf(0.025)
         error = math.log(paired.value / paired.low) * widening
-        if paired.value >= rules.least and math.log(paired.value) > error:
-            yield blamed, paired.value
-        if paired.low <= 1:  # the file is cleared
-            blamed = _blame(suspicion.last_good, again, key, file_too=False)
+        # Where noise widens that interval, it will do that the reference tells the same, twice.
+        history = _values(_telling(suspicion.good, now, key, _relative, rules), key, _relative)
+        lesser = min(each.over_reference or 0 for each in both)
+        is_backed = bool(history and lesser) and sudden(history, [lesser]).ratio >= rules.least
+        if paired.value >= rules.least and (math.log(paired.value) > error or is_backed):
+            yield _blame(last_good, now, key, file_too=True), paired.value
+        may_be_the_file = paired.low > 1
     for read in (_relative, _absolute):
-        history, new = (
-            _values(suspicion.good, key, read),
-            [x for x in map(read, (first, second)) if x],
-        )
-        if not history or len(new) < 2:
+        history = _values(_telling(suspicion.good, now, key, read, rules), key, read)
+        if not history or len(new := list(filter(None, map(read, both)))) < len(both):
             continue
         # A slow spell of the host spans both runs, so for the latency itself they count as one.
         shift = sudden(history, new if read is _relative else [min(new)])
         in_both = sudden(history, [min(new)]).ratio ** 2 >= rules.least
         is_sure = shift.chance < _FALSE_ALERTS * share or read is suspicion.drifted
         if is_sure and in_both and shift.ratio >= rules.least:
-            if read is _absolute and second.over_reference:  # then the reference is slower too
-                upgraded = _blame(suspicion.last_good, again, key, file_too=False) == "software"
-                yield "software" if upgraded else "host", shift.ratio
-            yield blamed, shift.ratio
+            before, after = (_values(x, key, _reference) for x in (suspicion.good, [now, again]))
+            is_all = (
+                read is _absolute
+                and bool(before and after)
+                and sudden(before, after).ratio ** 2 > shift.ratio
+            )
+            cause = _blame(last_good, now, key, file_too=may_be_the_file and not is_all)
+            # Where there is a reference, only the time over that can convict the model.
+            if read is _relative or not (before and after) or cause == "software":
+                yield cause, shift.ratio
+            elif (
+                is_all
+                and len(history) >= _RUNS_TO_KNOW_A_HOST
+                and min(new) > max(history) * rules.least
+            ):
+                yield "host", shift.ratio
+
+
+def _telling(
+    good: Sequence[Snapshot], now: Snapshot, key: str, read: _Read, rules: Rules
+) -> Sequence[Snapshot]:
+    """An upgrade may speed up the reference alone, which would pass for a slower model."""
+    if read is not _relative:
+        return good
+    if alike := [each for each in good if each.ran_like(now, now.series[key].target)]:
+        return alike
+    is_slower = (
+        sudden(_values(good, key, _absolute), [_absolute(now.series[key])]).ratio >= rules.least
+    )
+    return good if is_slower else []
 
 
 def _drift(runs: Sequence[Snapshot], key: str, read: _Read, rules: Rules) -> Suspicion | None:
@@ -226,15 +260,13 @@ def _is_worse(suspicion: Suspicion, figures: Figures, rules: Rules) -> bool:
     return after > before and after >= before * rules.least
 
 
-def _blame(good: Snapshot, now: Snapshot, key: str, *, file_too: bool = True) -> Cause:
+def _blame(good: Snapshot, now: Snapshot, key: str, *, file_too: bool) -> Cause:
     figures = now.series[key]
-    if file_too and good.series[key].file != figures.file:
-        if good.model_version != now.model_version:
-            return "model"
-        if good.recipes.get(figures.variant) != now.recipes.get(figures.variant):
-            return "recipe"
-    same = good.environments.get(figures.target) == now.environments.get(figures.target)
-    return "unknown" if same else "software"
+    if file_too and good.model_version != now.model_version:
+        return "model"
+    if file_too and good.recipes.get(figures.variant) != now.recipes.get(figures.variant):
+        return "recipe"
+    return "unknown" if good.ran_like(now, figures.target) else "software"
 
 
 def _values(runs: Sequence[Snapshot], key: str, read: _Read) -> list[float]:
@@ -247,3 +279,7 @@ def _relative(figures: Figures) -> float | None:
 
 def _absolute(figures: Figures) -> float:
     return figures.latency.value
+
+
+def _reference(figures: Figures) -> float | None:
+    return figures.over_reference and figures.latency.value / figures.over_reference

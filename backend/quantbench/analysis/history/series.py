@@ -31,13 +31,8 @@ class Figures(Record):
     size: int | None = None
 
     @property
-    def setting(self) -> str:
-        streams = f", concurrency {self.point.concurrency}" if self.point.concurrency > 1 else ""
-        return f"{self.point.describe_size()}{streams}"
-
-    @property
     def title(self) -> str:
-        return f"{self.variant} on {self.target} at {self.setting}"
+        return f"{self.variant} on {self.target} at {self.point.describe_load()}"
 
     def value(self, quantity: Quantity) -> float | None:
         value: Interval | float | None = getattr(self, quantity)
@@ -51,12 +46,19 @@ class Snapshot(Record):
     data_id: int | None = None
     series: dict[str, Figures]  # by a key that holds no version, so that it outlasts an upgrade
     environments: dict[str, dict[str, JsonValue]] = {}  # by target
-    recipes: dict[str, JsonValue] = {}  # by variant
+    recipes: dict[str, JsonValue] = {}  # by variant, with what calibrates it
     findings: tuple[str, ...] = ()
+
+    def ran_like(self, other: "Snapshot", target: str) -> bool:
+        return self.environments.get(target) == other.environments.get(target)
 
 
 def snapshot_of(
-    result: Result, run_id: int = 0, model_version: int = 0, data_id: int | None = None
+    result: Result,
+    run_id: int = 0,
+    model_version: int = 0,
+    data_id: int | None = None,
+    calibration_id: int | None = None,
 ) -> Snapshot:
     variants = result.spec.get("variants")
     written = [x for x in variants if isinstance(x, dict)] if isinstance(variants, list) else []
@@ -67,7 +69,7 @@ def snapshot_of(
         data_id=data_id,
         series=dict(_series(result, model_version)),
         environments={x.label: x.environment for x in result.targets if x.status == "ok"},
-        recipes={str(each["name"]): each for each in written},
+        recipes={str(x["name"]): [x, calibration_id if x.get("steps") else None] for x in written},
         findings=tuple(
             f"{finding.code} for {variant.name} on {result.target(finding.target).label}"
             for variant in result.variants

@@ -13,6 +13,7 @@ from scipy.special import stdtr
 RECENT = 20  # the runs that give the spread
 # A short history may look steadier than the machine is, so it is joined by this guess.
 _GUESSED_SPREAD, _WORTH_RUNS = 0.03, 2
+_MOST_DEVIATIONS = 4
 _FEWEST_BEFORE, _FEWEST_AFTER = 5, 3
 
 
@@ -24,6 +25,10 @@ class Shift(NamedTuple):
 def sudden(history: Sequence[float], new: Sequence[float]) -> Shift:
     """Of independent new values against the recent ones: Student's t."""
     before, after = np.log(history[-RECENT:]), np.log(new)
+    # One very bad night must not hide every rise for weeks.
+    middle = np.median(before)
+    reach = _MOST_DEVIATIONS * max(1.4826 * np.median(abs(before - middle)), _GUESSED_SPREAD)
+    before = before.clip(middle - reach, middle + reach)
     spread, freedom = _spread(before - before.mean(), len(before) - 1)
     rise = float(after.mean() - before.mean())
     score = rise / (spread * math.sqrt(1 / len(before) + 1 / len(after)))
