@@ -21,7 +21,7 @@ from quantbench_frontend.pages.response import page
 
 router = APIRouter()
 
-_RUNS_CHARTED, _RUNS_LISTED, _MOST_OFFERED = 120, 10, 200
+_RUNS_CHARTED, _RUNS_LISTED, _MOST_OFFERED = 120, 6, 200
 _NIGHTLY = ScheduleSettings(name="nightly", cron="0 2 * * *", spec={})
 
 

@@ -192,7 +192,7 @@ def _slowdowns(
             elif (
                 is_all
                 and len(history) >= _RUNS_TO_KNOW_A_HOST
-                and min(new) > max(history) * rules.least
+                and min(new) > sorted(history)[-2] * rules.least
             ):
                 yield "host", shift.ratio
 
