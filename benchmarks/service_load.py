@@ -68,7 +68,7 @@ def upload(kind: str, cleanup: ExitStack) -> None:
 def fuzz(kind: str, cleanup: ExitStack) -> None:
     stack, bench = new_stack(kind, cleanup)
     load.add_finished_runs(bench, 20)
-    found = load.fuzz(stack, stack.folder, "--max-examples=50", "--max-time=240")
+    found = load.fuzz(stack, stack.folder, "--max-examples=50", "--max-time=150")
     print(found.stdout)
     sys.exit(found.returncode)
 

@@ -1,6 +1,6 @@
 """torch cannot export the layers of `quantize_dynamic`. This writes their arithmetic in ONNX."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -23,6 +23,23 @@ def dynamic_layers_exportable(module: torch.nn.Module) -> Iterator[None]:
     finally:
         for layer in layers:
             vars(layer).pop("forward", None)
+
+
+def traceable(
+    module: torch.nn.Module, flatten: Callable[[Any], dict[str, Tensor]]
+) -> torch.nn.Module:
+    """torch first traces a quantized module, and then takes no default arguments or dicts."""
+
+    class OnlyTensors(torch.nn.Module):
+        def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+            return tuple(flatten(module(*inputs)).values())
+
+    is_quantized = any(hasattr(each, "_packed_params") for each in module.modules())
+    if not is_quantized or isinstance(module, torch.jit.ScriptModule):
+        return module
+    wrapper = OnlyTensors()
+    wrapper.add_module("model", module)
+    return wrapper.eval()
 
 
 def _unpacked(layer: Any) -> tuple[Tensor, Tensor, Tensor | None, bool]:

@@ -77,7 +77,7 @@ def export_checked(
     """The first example is traced. The others show whether any of its sizes was written in."""
     import torch
 
-    from quantbench.torch_dynamic import dynamic_layers_exportable
+    from quantbench.torch_dynamic import dynamic_layers_exportable, traceable
 
     modes = {each: getattr(each, "training", False) for each in module.modules()}
     try:
@@ -85,7 +85,7 @@ def export_checked(
             module.eval()
             wanted = [_outputs(module(*each.values())) for each in examples]
             with dynamic_layers_exportable(module):
-                _export(module, examples[0], wanted, path, free_axes)
+                _export(traceable(module, _outputs), examples[0], wanted, path, free_axes)
     except Exception as error:  # the module's own code may raise anything
         gist = str(error).strip().partition("\n")[0].rstrip(".")
         raise BadModel(

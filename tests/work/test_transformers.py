@@ -237,3 +237,22 @@ def test_a_module_that_torch_quantized_dynamically_keeps_its_integers(tmp_path, 
     assert inspected(path).summary.operators.get("MatMulInteger", 0) == 2 * (weights != "float16")
     assert sqnr_db(module(x).detach().numpy(), *run_model(path, {"input": x.numpy()})) > 25
     assert "forward" not in vars(module[0])
+
+
+def test_a_quantized_module_may_have_default_arguments_and_give_a_dict(tmp_path):
+    class Head(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear = torch.nn.Linear(16, 4)
+
+        def forward(self, x, labels=None):
+            return {"logits": self.linear(x), "loss": labels}
+
+    module, x = (
+        torch.ao.quantization.quantize_dynamic(Head()),
+        torch.linspace(-1, 1, 48).view(3, 16),
+    )
+
+    path = export_module(module, x[:2], tmp_path / "m.onnx")
+
+    assert sqnr_db(module(x)["logits"].numpy(), *run_model(path, {"x": x.numpy()})) > 25
