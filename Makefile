@@ -7,7 +7,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[diffusers,example,finetune,hub,openvino,postgres,redis,s3,tables,dev]'
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[diffusers,example,finetune,hub,openvino,postgres,redis,s3,tables,tvm,dev]'
 	touch $@
 
 # For another address: make run ARGS='--port 8080'

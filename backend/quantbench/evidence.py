@@ -21,6 +21,7 @@ from quantbench.result import (
 )
 from quantbench.sources import Manifest
 from quantbench.steps import FloatFormat
+from quantbench.tuning.records import Standing
 
 
 class Built(Record):
@@ -58,6 +59,7 @@ class Score(Record):
     outputs_db: dict[str, float] = {}
     changed: tuple[Change, ...] = ()
     pictures: tuple[str, ...] = ()
+    rationed: bool = False  # its calls, or fp32's, were too slow for all samples to be scored
 
 
 class Retrial(Record):
@@ -91,6 +93,7 @@ class Series(Record):
     transfers_ms: Transfers | None = None
     device_state: DeviceState | None = None
     observed: dict[str, JsonValue] = {}
+    library: Manifest | None = None  # as it was compiled with tuned kernels
 
 
 class FixedBatch(Record):
@@ -154,3 +157,4 @@ class Measured(Record):
     reference: tuple[Series, ...] = ()  # of the fixed workload, in the same rounds
     samples: dict[int, Sample] = {}
     also_calibrated: int = 0  # scored samples that are among those that calibrate
+    tuning: Standing | None = None

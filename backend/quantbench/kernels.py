@@ -21,6 +21,7 @@ class Executed(NamedTuple):
     device: str
     ms: float
     sparse: SparseUse | None = None
+    tuned: bool | None = None
 
     @property
     def work(self) -> Work:

@@ -8,6 +8,7 @@ from quantbench.jobs.graph import Progress
 from quantbench.record import Record
 from quantbench.result import Recommendation, Sample
 from quantbench.sources import DataSummary, ModelSummary
+from quantbench.tuning.records import Standing
 
 RunStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 # A job is `waiting` for other jobs, then `queued` for a worker.
@@ -84,10 +85,12 @@ class RunJob(Record):
     started_at: datetime | None
     ended_at: datetime | None
     waits_for: str | None = None  # only while it is queued, such as "a free worker with tensorrt"
+    kind: str | None = None
 
 
 class Run(RunSummary):
     jobs: tuple[RunJob, ...]
+    tuning: tuple[Standing, ...] = ()
 
 
 class QueuedJob(RunJob):
@@ -102,6 +105,7 @@ class RuntimeReport(Record):
     available: bool
     device: str | None = None
     reason: str | None = None  # why it is not available
+    machine: str | None = None  # if it can be tuned: equal wherever the same records hold
 
 
 class Worker(Record):

@@ -1,5 +1,6 @@
 """What users get back: result.json. Keys may be added; none is renamed or removed."""
 
+import math
 from datetime import datetime
 from typing import Literal
 
@@ -9,6 +10,7 @@ from quantbench.record import Record
 from quantbench.sources import ModelSummary
 from quantbench.steps import BASELINE
 from quantbench.targets import label_of
+from quantbench.tuning.records import Standing
 
 Status = Literal["ok", "failed", "skipped"]
 Verdict = Literal["faster", "slower", "same", "unsure"]
@@ -55,6 +57,11 @@ class Point(Record):
     def point(self) -> "Point":
         """Of a record that adds figures to its point, the point alone."""
         return Point(**{name: getattr(self, name) for name in Point.model_fields})
+
+    @property
+    def elements(self) -> int:
+        """A measure of its size."""
+        return self.batch_size * math.prod(self.axes.values())
 
     def describe_size(self) -> str:
         """Such as 'batch size 8, sequence 128'."""
@@ -161,6 +168,7 @@ class Measurement(Point):
     status: Status
     reason: str | None = None
     file: str | None = None
+    library: str | None = None  # the file of a tuned target's compiled code
     shapes: dict[str, tuple[int, ...]] = {}  # as they were fed
     output_shapes: dict[str, tuple[int, ...]] = {}  # as they came back
     samples: int | None = None
@@ -205,6 +213,7 @@ class Kernel(Record):
     device: str
     ms: float
     sparse: SparseUse | None = None  # None where that is not known, or there are no such kernels
+    tuned: bool | None = None  # None on a runtime that cannot be tuned
 
 
 class LayerTime(Record):
@@ -375,6 +384,7 @@ class Result(Record):
     imported_from: str | None = None  # the tool that measured it, if quantbench did not
     commit: str | None = None  # of the user's own code, like `labels` as the user gave it
     labels: dict[str, str] = {}
+    tuning: tuple[Standing, ...] = ()
 
     def target(self, target_id: str) -> Target:
         return {target.id: target for target in self.targets}[target_id]

@@ -50,6 +50,8 @@ from quantbench.sources import (
 from quantbench.spec import Spec
 from quantbench.store import Store
 from quantbench.tags import Tags
+from quantbench.tuning.export import records_file
+from quantbench.tuning.ledger import briefing_for
 from quantbench.watch.alerts import Alerts
 from quantbench.watch.destinations import Destinations
 from quantbench.watch.schedules import Schedules, review_again
@@ -255,6 +257,18 @@ class Service:
         if file not in files:
             raise NotFound(f"Run {run_id} has no file '{file}'.", suggest(file, files))
         return self._artifacts.path(files[file])
+
+    def tuning_records(self, run_id: int) -> str:
+        """All that there are for the run's tasks, however far it has come."""
+        with self._database.reading() as session:
+            run = find(session, RunRow, run_id)
+            runtimes = run.request.spec.all_runtimes
+            briefings = [each for x in runtimes if (each := briefing_for(session, run, x))]
+        if not briefings:
+            raise NotFound(
+                f"Run {run_id} has no tuning records.", "A run with 'tune' in its spec makes them."
+            )
+        return records_file(briefings)
 
     # Workers
 

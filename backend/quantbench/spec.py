@@ -15,7 +15,14 @@ from quantbench.preprocessing import Pictures, Table
 from quantbench.record import Distinct, Written, plain_key, without_repeats
 from quantbench.result import Limits, Metric, Point
 from quantbench.steps import BASELINE, PRESETS, Cast, Step, in_running_order
-from quantbench.targets import WITH_SPARSE_KERNELS, PlannedTarget, RuntimeName, RuntimeOptions
+from quantbench.targets import (
+    WITH_SPARSE_KERNELS,
+    PlannedTarget,
+    RuntimeName,
+    RuntimeOptions,
+    is_tunable,
+)
+from quantbench.tuning.settings import Tune
 
 DEFAULT_VARIANTS = (BASELINE, "int8", "sparse")
 MAX_VARIANTS = 32
@@ -232,6 +239,7 @@ class Spec(Written):
     generation: Generation | None = None  # only for a diffusers pipeline
     sweep: Sweep = Sweep()
     timing: Timing = Timing()
+    tune: Tune | None = None
     pictures: Pictures = Pictures()
     table: Table = Table()
     classes: tuple[str, ...] | None = None  # in the order of the outputs. None: the model's own
@@ -256,11 +264,17 @@ class Spec(Written):
 
     @model_validator(mode="after")
     def _few_enough_targets(self) -> Self:
-        if (count := sum(map(self.sweep.options.count, self.runtimes))) > MAX_TARGETS:
+        if (count := sum(map(self._options.count, self.all_runtimes))) > MAX_TARGETS:
             raise ValueError(
                 f"Its runtimes and their options make {count} targets, and the limit is "
                 f"{MAX_TARGETS}. Split it into several runs."
             )
+        return self
+
+    @model_validator(mode="after")
+    def _something_to_tune(self) -> Self:
+        if self.tune and not any(target.is_tuned for target in self.targets):
+            raise ValueError("It tunes, but sets tuned: false. Leave one of the two out.")
         return self
 
     def with_implied_variants(self) -> Self:
@@ -284,7 +298,20 @@ class Spec(Written):
 
     @property
     def targets(self) -> list[PlannedTarget]:
-        return [each for runtime in self.runtimes for each in self.sweep.options.targets(runtime)]
+        return [each for runtime in self.all_runtimes for each in self._options.targets(runtime)]
+
+    @property
+    def all_runtimes(self) -> tuple[str, ...]:
+        """A spec that tunes gets TVM if it names none, and onnxruntime to compare that with."""
+        if not self.tune:
+            return self.runtimes
+        tunable = [each for each in self.runtimes if is_tunable(each)] or ["tvm-cpu"]
+        peers = (each.replace("tvm", "onnxruntime") for each in tunable)
+        return without_repeats((*self.runtimes, *tunable, *peers))
+
+    @property
+    def _options(self) -> RuntimeOptions:
+        return self.sweep.options.comparing_tuned(self.all_runtimes if self.tune else ())
 
     def dense_twin(self, sparse: Variant) -> Variant | None:
         """The variant with the same number format, and all of its weights."""

@@ -1,9 +1,9 @@
 """The runtimes, their options as a spec sweeps them, and the targets that those add up to."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, ConfigDict, Field, JsonValue
 
@@ -46,6 +46,10 @@ def device_kinds(runtime: str) -> tuple[DeviceKind, ...]:
 
 def is_torch(runtime: str) -> bool:
     return runtime.startswith("torch-")
+
+
+def is_tunable(runtime: str) -> bool:
+    return runtime.startswith("tvm-")
 
 
 class OnnxRuntimeCpuOptions(Written):
@@ -111,6 +115,12 @@ class TorchHpuOptions(TorchOptions):
     fused_clip_norm: Switch = (False,)
 
 
+class TvmOptions(Written):
+    # Lowered: integer kernels, with channels last. Naive: the model as TVM itself imports it.
+    graph: Distinct[Literal["lowered", "naive"]] = ("lowered",)
+    tuned: Switch | None = None  # whether to use tuning records. None: both, if the spec tunes
+
+
 class PlannedTarget(Record):
     """A runtime with one value for each of its options. A worker adds the device."""
 
@@ -129,6 +139,10 @@ class PlannedTarget(Record):
         return count
 
     @property
+    def is_tuned(self) -> bool:
+        return bool(self.options.get("tuned"))
+
+    @property
     def need(self) -> str:
         """What a worker must offer. On a CPU, processes stand in for devices."""
         return need_of(self.runtime, 1 if self.runtime not in _ACCELERATORS else self.devices)
@@ -137,6 +151,10 @@ class PlannedTarget(Record):
 def label_of(runtime: str, swept: dict[str, str]) -> str:
     words = ", ".join(f"{name}: {value}" for name, value in swept.items())
     return f"{runtime} ({words})" if words else runtime
+
+
+def need_of_machine(runtime: str, machine: str) -> str:
+    return f"{runtime} on {machine}"
 
 
 def need_of(runtime: str, devices: int) -> str:
@@ -160,6 +178,19 @@ class RuntimeOptions(Written):
     torch_cpu: TorchCpuOptions | None = None
     torch_cuda: TorchCudaOptions | None = None
     torch_hpu: TorchHpuOptions | None = None
+    tvm_cpu: TvmOptions | None = None
+    tvm_cuda: TvmOptions | None = None
+
+    def comparing_tuned(self, runtimes: Iterable[str]) -> Self:
+        """With untuned beside tuned, on each of these that does not say which it wants."""
+        fields = (each.replace("-", "_") for each in runtimes if is_tunable(each))
+        given = {name: getattr(self, name) or TvmOptions() for name in fields}
+        return self.model_copy(
+            update={
+                name: each.model_copy(update={"tuned": each.tuned or (False, True)})
+                for name, each in given.items()
+            }
+        )
 
     def of(self, runtime: str) -> dict[str, list[JsonValue]]:
         """Each option's values, with the defaults filled in."""

@@ -2,21 +2,26 @@
 
 import os
 import shutil
+import sys
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from quantbench.errors import BadInput, BadSpec, QuantbenchError
 from quantbench.hub import HubReference, is_on_hub
-from quantbench.jobs.graph import Concluded, Outcome, plan, ready
+from quantbench.jobs.graph import KINDS, Concluded, Job, Outcome, plan, ready
 from quantbench.jobs.request import RunRequest
 from quantbench.result import Result
 from quantbench.settings import load_settings
 from quantbench.sources import Dataset, Model
 from quantbench.spec import Spec
 from quantbench.store import Store
+from quantbench.tuning.export import records_file
+from quantbench.tuning.records import Survey
+from quantbench_cli.local_tuning import LocalTuning
 from quantbench_cli.options import existing
 from quantbench_cli.terminal import JobBars
 from quantbench_workers import progress
@@ -64,19 +69,48 @@ def read_request(
     return request
 
 
-def run_jobs(request: RunRequest, workspace: Workspace) -> Result:
+class Finished(NamedTuple):
+    result: Result
+    tuning_records: str  # empty if it used none
+
+
+def run_jobs(request: RunRequest, workspace: Workspace) -> Finished:
     jobs = plan(request.spec, with_builds=request.needs_builds)
     outcomes: dict[str, Outcome] = {}
+    tunings: dict[str | None, LocalTuning] = {}  # by runtime
+    do = partial(execute, request=request, outcomes=outcomes, workspace=workspace)
     with JobBars() as bars:
-        while job := next(iter(ready(jobs, outcomes)), None):
-            with progress.listening(partial(bars.update, job.title)):
-                progress.report("Starting")
-                outcome = outcomes[job.key] = execute(job, request, outcomes, workspace)
+        while job := min(ready(jobs, outcomes), key=lambda x: KINDS.index(x.kind), default=None):
+            tuning = tunings.get(job.tuned_runtime)
+            if tuning and job.kind == "tune":
+                outcome = _tune(job, tuning, do, bars)
+            else:
+                with progress.listening(partial(bars.update, job.title)):
+                    progress.report("Starting")
+                    outcome = do(job, briefing=tuning.briefing() if tuning else None)
             bars.finish(job.title, outcome.failure)
+            outcomes[job.key] = outcome
             jobs += outcome.adds
+            if isinstance(survey := outcome.output, Survey):
+                home = load_settings().home
+                tunings[job.subject] = LocalTuning(job.subject, request.spec.tune, survey, home)
     if not isinstance(outcome.output, Concluded):
         raise QuantbenchError(outcome.failure or "The run came to no result.")
-    return outcome.output.result
+    return Finished(outcome.output.result, records_file(x.briefing() for x in tunings.values()))
+
+
+def _tune(job: Job, tuning: LocalTuning, do: Callable[..., Outcome], bars: JobBars) -> Outcome:
+    def tick() -> None:
+        bars.show_tuning(tuning.campaign().standing())
+
+    try:
+        with progress.listening(tuning.note):
+            return do(tuning.start(job), on_tick=tick, briefing=tuning.briefing())
+    except KeyboardInterrupt:
+        print("The trials so far are kept, and the next run continues from them.", file=sys.stderr)
+        raise
+    finally:
+        tuning.end()
 
 
 def check_writable(folder: Path) -> None:

@@ -17,10 +17,12 @@ from quantbench_cli.run import run
 from quantbench_cli.schema import schema
 from quantbench_cli.serve import serve
 from quantbench_cli.submit import submit
+from quantbench_cli.tune import tune
 from quantbench_cli.worker import worker
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
 app.command()(run)
+app.command()(tune)
 app.command()(compress)
 app.command()(submit)
 app.command()(serve)

@@ -1,5 +1,6 @@
 """Arguments that several commands share, and the spec that they add up to."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -56,6 +57,9 @@ Device = Annotated[
         show_default="the first of each runtime's kind",
     ),
 ]
+Out = Annotated[
+    Path, typer.Option(metavar="DIR", help="Gets result.json, report.html and variants/.")
+]
 Url = Annotated[
     str, typer.Option("--url", metavar="URL", help="The server, as http://127.0.0.1:8000.")
 ]
@@ -90,6 +94,7 @@ def spec_from(
     variants: str | None = None,
     runtimes: str | None = None,
     batch_sizes: str | None = None,
+    tune: Mapping[str, object] | None = None,
 ) -> "Spec":
     """Lay the flags over the spec file, and make its `file` paths absolute."""
     from quantbench.spec_reader import MAX_SPEC_BYTES, parse_spec, read_spec
@@ -111,6 +116,9 @@ def spec_from(
         written["runtimes"] = _items(runtimes, "--runtimes")
     if batch_sizes is not None:
         written.setdefault("sweep", {})["batch_sizes"] = _items(batch_sizes, "--batch-sizes")
+    if tune is not None:
+        given = {name: value for name, value in tune.items() if value is not None}
+        written["tune"] = (written.get("tune") or {}) | given
     return parse_spec(written)
 
 

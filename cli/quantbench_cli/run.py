@@ -2,19 +2,20 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from quantbench.errors import QuantbenchError
 from quantbench_cli import gating, options
 
+if TYPE_CHECKING:
+    from quantbench.analysis.gates import Gates
+    from quantbench.spec import Spec
+    from quantbench.tags import Tags
+
 
 def run(
     model: options.ModelPath,
-    out: Annotated[
-        Path, typer.Option(metavar="DIR", help="Gets result.json, report.html and variants/.")
-    ],
+    out: options.Out,
     data: options.DataPath = None,
     calibration: options.CalibrationPath = None,
     config: options.ConfigPath = None,
@@ -31,28 +32,43 @@ def run(
     labels: gating.Labels = None,
 ) -> None:
     """Build a model's variants, measure them here, and name the one to use."""
-    spec = options.spec_from(config, variants, runtimes, batch_sizes).with_implied_variants()
+    spec = options.spec_from(config, variants, runtimes, batch_sizes)
+    gates = gating.gates_from(gate_drop, gate_speedup, gate_slowdown, baseline)
+    tags = gating.tags_from(commit, labels)
+    run_here(spec, model, data, calibration, device, out, gates, summary, tags)
 
+
+def run_here(
+    spec: "Spec",
+    model: Path,
+    data: Path | None,
+    calibration: Path | None,
+    device: str | None,
+    out: Path,
+    gates: "Gates",
+    summary: Path | None,
+    tags: "Tags",
+) -> None:
     from quantbench_cli import local
     from quantbench_cli.remedies import Remedies
     from quantbench_cli.terminal import print_result
     from quantbench_frontend.report import render_report
     from quantbench_workers.devices import pin_to
 
-    gates = gating.gates_from(gate_drop, gate_speedup, gate_slowdown, baseline)
-    tags = gating.tags_from(commit, labels)
     gating.check_summary_path(summary)
     if device:
         pin_to(device)
     local.check_writable(out / "variants")
     with local.local_workspace() as workspace:
-        request = local.read_request(spec, model, data, calibration, workspace)
-        result = local.run_jobs(request.model_copy(update={"tags": tags}), workspace)
+        request = local.read_request(
+            spec.with_implied_variants(), model, data, calibration, workspace
+        )
+        result, records = local.run_jobs(request.model_copy(update={"tags": tags}), workspace)
         built = {out / name: workspace.store.path(digest) for name, digest in result.files.items()}
         texts = {
             out / "report.html": render_report(result),
             out / "result.json": result.model_dump_json(indent=1),
-        }
+        } | ({out / "tuning-records.jsonl": records} if records else {})
         flags = {"--data": data, "--calibration": calibration, "--device": device}
         remedies = Remedies(result, model, flags, out)
         local.write_together({**built, **texts, **remedies.files})

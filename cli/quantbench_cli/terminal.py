@@ -2,11 +2,11 @@
 
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Self
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import BarColumn, TaskID, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bars
 from rich.table import Table as Grid
@@ -14,7 +14,8 @@ from rich.text import Text
 
 from quantbench.jobs.graph import Progress
 from quantbench.result import Finding, Result, StepReport
-from quantbench_frontend import wording
+from quantbench.tuning.records import Standing
+from quantbench_frontend import tuning, wording
 from quantbench_frontend.comparisons import comparisons
 from quantbench_frontend.findings import grouped_findings
 from quantbench_frontend.sparkline import in_characters
@@ -22,6 +23,8 @@ from quantbench_frontend.table import Cell, variant_tables
 
 _WIDEST_TITLE = 78
 _SECONDS_BETWEEN_LINES = 60  # that say how long one stage still takes, off a terminal
+_SECONDS_BETWEEN_TUNING_LINES = 3.5
+_TASKS_SHOWN = 8
 
 
 def _console(*, stderr: bool) -> Console:
@@ -29,12 +32,19 @@ def _console(*, stderr: bool) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
+class _Bars(Bars):
+    beneath: tuple[RenderableType, ...] = ()
+
+    def get_renderables(self) -> Iterable[RenderableType]:
+        return [*super().get_renderables(), *self.beneath]
+
+
 class JobBars:
     """One bar for each job. Off a terminal, one plain line for each stage."""
 
     def __init__(self) -> None:
         self._console = _console(stderr=True)
-        self._bars = Bars(
+        self._bars = _Bars(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=24),
             TimeElapsedColumn(),
@@ -59,6 +69,23 @@ class JobBars:
         left = wording.time_left(progress.seconds_left) if progress.seconds_left else ""
         curve = in_characters(progress.losses) if self._console.is_terminal else ""
         self._show(title, progress.stage, progress.done, total, f"{curve} {left}".strip())
+
+    def show_tuning(self, standing: Standing) -> None:
+        title = f"Tuning {standing.runtime}: {tuning.overall(standing)}"
+        lines = [title, *tuning.estimates(standing), *tuning.workers(standing)]
+        active = [each for each in standing.tasks if tuning.is_active(each)]
+        if self._console.is_terminal:
+            shown = {*standing.tasks[:_TASKS_SHOWN], *active}
+            rows = [[*map(Cell, tuning.task_cells(x))] for x in standing.tasks if x in shown]
+            self._bars.beneath = (*map(Text, lines), _drawn("", tuning.TASK_HEADERS, rows))
+        elif time.monotonic() > self._printed.get("tuning", 0) + _SECONDS_BETWEEN_TUNING_LINES:
+            self._printed["tuning"] = time.monotonic()
+            lines += (
+                f"{x.phase} {x.name} ({x.trials} trials, {x.failures} failed, "
+                f"{wording.number(x.best_gflops)} GFLOPS)"
+                for x in active
+            )
+            self._console.print("; ".join(lines), soft_wrap=True)
 
     def finish(self, title: str, failure: str | None) -> None:
         self._show(title, "failed" if failure else "done", 1, 1)
@@ -97,8 +124,9 @@ def print_result(result: Result, command_for: Callable[[Finding], str] | None = 
     for each in comparisons(result):
         console.print(_drawn(each.title, each.headers, each.rows))
     _print_recipes(console, result)
-    for note in result.notes:
-        console.print(f"Note: {note}", soft_wrap=True)
+    tuned = (f"Tuned {each.runtime}: {tuning.overall(each)}." for each in result.tuning)
+    for line in (*tuned, *(f"Note: {note}" for note in result.notes)):
+        console.print(line, soft_wrap=True)
     _print_findings(console, result, command_for)
     if most := result.best_throughput:
         console.print(f"\n{most.why}", soft_wrap=True)

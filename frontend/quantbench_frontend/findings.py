@@ -7,7 +7,7 @@ from quantbench.result import Finding, Result
 # These do not say why one variant is no faster than another.
 _ASIDES = {
     *("accuracy-loss", "fixed-batch", "fp16-overflow", "int8-saturation", "noisy-machine"),
-    *("restricted-cores", "unfused-batchnorm"),
+    *("restricted-cores", "unfused-batchnorm", "untuned-kernels"),
 }
 
 

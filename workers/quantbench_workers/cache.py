@@ -15,7 +15,7 @@ from pathlib import Path
 
 _LIBRARIES = (
     *("numpy", "onnx", "onnx-ir", "onnxruntime", "onnxruntime-gpu", "scipy"),
-    *("onnxruntime-migraphx", "tensorrt-cu12", "tensorrt-cu13"),  # for compiled engines
+    *("onnxruntime-migraphx", "tensorrt-cu12", "tensorrt-cu13", "apache-tvm"),  # which compile
 )
 _IN_USE_SECONDS = 3600
 

@@ -4,8 +4,9 @@ import logging
 from collections.abc import Callable, Mapping
 
 from quantbench.errors import Crashed, QuantbenchError
-from quantbench.jobs.graph import Concluded, Job, Outcome
+from quantbench.jobs.graph import Concluded, Job, Outcome, tuning_slice
 from quantbench.jobs.request import RunRequest
+from quantbench.tuning.records import Briefing
 from quantbench_workers.child import Child
 from quantbench_workers.device_lock import device_lock
 from quantbench_workers.workspace import Workspace
@@ -20,6 +21,7 @@ def execute(
     workspace: Workspace,
     on_tick: Callable[[], None] = lambda: None,
     on_output: Callable[[str], None] = lambda _: None,
+    briefing: Briefing | None = None,
 ) -> Outcome:
     """Run the job in a child process, given the outcomes of those that have ended, by key.
 
@@ -33,7 +35,7 @@ def execute(
 
     with Child(on_tick=tick) as child:
         try:
-            outcome = child.call(_perform, job, request, dict(outcomes), workspace)
+            outcome = child.call(_perform, job, request, dict(outcomes), workspace, briefing)
         except QuantbenchError as error:
             log.debug("%s failed", job.title, exc_info=error)
             on_output("".join(getattr(error, "__notes__", [])))  # the trace of an unforeseen one
@@ -43,7 +45,11 @@ def execute(
 
 
 def _perform(
-    job: Job, request: RunRequest, outcomes: dict[str, Outcome], workspace: Workspace
+    job: Job,
+    request: RunRequest,
+    outcomes: dict[str, Outcome],
+    workspace: Workspace,
+    briefing: Briefing | None,
 ) -> Outcome:
     # Imported here, so that each child loads only what its job needs.
     match job.kind:
@@ -51,10 +57,21 @@ def _perform(
             from quantbench_workers.compress.build import build_variant
 
             return Outcome(output=build_variant(job.subject, request, workspace))
+        case "survey":
+            from quantbench_workers.tune.survey import survey_tasks
+
+            survey = survey_tasks(job.subject, request, outcomes, workspace)
+            first = [tuning_slice(job.subject, survey, 1)] if request.spec.tune else []
+            return Outcome(output=survey, adds=tuple(first))
+        case "tune":
+            from quantbench_workers.tune.slice import tune_slice
+
+            return Outcome(output=tune_slice(job, request, outcomes, workspace, briefing))
         case "measure":
             from quantbench_workers.measure.target import measure_target
 
-            return Outcome(output=measure_target(job.subject, request, outcomes, workspace))
+            measured = measure_target(job.subject, request, outcomes, workspace, briefing)
+            return Outcome(output=measured)
         case "conclude":
             from quantbench.analysis.conclude import conclude
 

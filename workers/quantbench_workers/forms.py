@@ -45,3 +45,10 @@ TORCH = Form(
     dynamic_activations=False,
     float_formats=("fp16", "bf16"),
 )
+TVM_CUDA = Form(
+    name="tvm-cuda",
+    summary="symmetric int8, which is what dp4a multiplies, and real fp16.",
+    symmetric=True,
+    quantized_outputs=False,
+    float_formats=("fp16",),
+)

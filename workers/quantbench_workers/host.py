@@ -48,13 +48,17 @@ def processor_name() -> str:
     return _cpuinfo("model name") or platform.processor() or platform.machine()
 
 
+def instruction_sets() -> list[str]:
+    return [name for name in _RELEVANT_INSTRUCTIONS if name in _flags()]
+
+
 def environment() -> dict[str, JsonValue]:
-    present = (_cpuinfo("flags") or _cpuinfo("Features")).split()
+    present = _flags()
     native = (name for name, sets in _FOR_FLOATS.items() if any(x in present for x in sets))
     limits = _core_limits()
     return {
         "processor": processor_name(),
-        "instruction_sets": [name for name in _RELEVANT_INSTRUCTIONS if name in present],
+        "instruction_sets": [*instruction_sets()],
         # None where the system does not tell, which is not the same as having none.
         "int8_instructions": [name for name in _FOR_INT8 if name in present] if present else None,
         "native_floats": [*native] if present else None,
@@ -65,6 +69,10 @@ def environment() -> dict[str, JsonValue]:
         "python": platform.python_version(),
         "quantbench": __version__,
     }
+
+
+def _flags() -> list[str]:
+    return (_cpuinfo("flags") or _cpuinfo("Features")).split()
 
 
 def _cpuinfo(field: str) -> str:

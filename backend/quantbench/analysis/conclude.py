@@ -45,6 +45,7 @@ def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
     baseline = next(filter(None, (site.observed[BASELINE].score for site in sites)), None)
     overlap = max((each.also_calibrated for each in measured), default=0)
     data, notes = request.data_use(), list(notes_on(request, baseline, overlap))
+    notes += filter(None, (_on_rationing(site) for site in sites))
     most = None
     if most_ms := spec.max_latency_ms:
         most = best_throughput(variants, spec.limits, most_ms, random_inputs=data.random)
@@ -67,7 +68,18 @@ def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
         classes=request.reading(source).classes if (source := request.scoring_source) else (),
         samples={row: sample for each in measured for row, sample in each.samples.items()},
         workload=request.workload,
+        tuning=tuple({x.tuning.runtime: x.tuning for x in measured if x.tuning}.values()),
         **dict(request.tags),
+    )
+
+
+def _on_rationing(site: _Site) -> str | None:
+    scores = (each.score for each in site.observed.values())
+    if not (scored := [score.samples for score in scores if score and score.rationed]):
+        return None
+    return (
+        f"On {site.target.label}, calls are so slow that as few as {min(scored)} of the samples "
+        "were scored. Tune it, or raise timing.seconds."
     )
 
 
@@ -204,6 +216,11 @@ def _measurements(
             "over_reference": _time_over(series, site.reference),
             "over_earlier": _time_over(series, observed.earlier_series),
         }
+        if library := series.library:
+            digest = library.files[library.entry]
+            place = f"variants/compiled/{name}.{target.id}.batch-{series.point.batch_size}"
+            files[kept := f"{place}.{digest:.8}.so"] = digest
+            measurement = measurement.model_copy(update={"library": kept})
         yield measurement.model_copy(update=controls)
 
 

@@ -58,7 +58,7 @@ def _on_the_baseline(score: Score, reading: Reading, scored: int) -> Iterator[st
                 "always means wrong preprocessing, or labels in another order than the model's "
                 "classes. Put that right before trusting any accuracy here."
             )
-    if score.samples < scored:
+    if score.samples < scored and not score.rationed:
         yield f"{scored - score.samples} samples hold NaN or infinity, and were left out."
     if 0 < score.labelled < score.answers == score.samples:
         yield f"{score.samples - score.labelled} samples have no label, or a negative one."

@@ -130,6 +130,13 @@ def get_result(service: TheService, run_id: int) -> Result:
     return service.result(run_id)
 
 
+@router.get("/{run_id}/tuning-records", response_class=PlainTextResponse)
+def download_tuning_records(service: TheService, run_id: int) -> PlainTextResponse:
+    """JSON Lines: every trial of the run's tasks, from this run or from any other."""
+    headers = {"Content-Disposition": 'attachment; filename="tuning-records.jsonl"'}
+    return PlainTextResponse(service.tuning_records(run_id), headers=headers)
+
+
 @router.get("/{run_id}/variants/{filename:path}", response_class=FileResponse)
 def download_variant(service: TheService, run_id: int, filename: str) -> FileResponse:
     """Each `file` in a result is relative to its run's URL, and leads here."""

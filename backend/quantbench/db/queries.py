@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session, contains_eager, object_session
 from quantbench.db.engine import clock
 from quantbench.db.tables import LARGEST_ID, DatasetRow, JobRow, ModelRow, Row, RunRow, WorkerRow
 from quantbench.errors import NotFound
+from quantbench.jobs.graph import KINDS
 from quantbench.jobs.matching import OFFLINE_AFTER, Fleet
 from quantbench.resources import (
     Page,
@@ -20,6 +21,7 @@ from quantbench.resources import (
     StoredModel,
     Worker,
 )
+from quantbench.tuning.ledger import campaigns_of
 
 RowT = TypeVar("RowT", bound=Row)
 T = TypeVar("T")
@@ -112,10 +114,14 @@ def as_dataset(row: DatasetRow) -> StoredDataset:
 
 
 def as_run(row: RunRow) -> Run:
-    jobs = sorted(row.jobs, key=lambda each: each.job.kind == "conclude")  # after added jobs too
+    jobs = sorted(row.jobs, key=lambda each: KINDS.index(each.job.kind))  # added ones too
     session = object_session(row)
     fleet = Fleet.read(session) if session and any(x.status == "queued" for x in jobs) else None
-    return Run(**dict(_as_run_summary(row)), jobs=tuple(_as_job(each, fleet) for each in jobs))
+    return Run(
+        **dict(_as_run_summary(row)),
+        jobs=tuple(_as_job(each, fleet) for each in jobs),
+        tuning=tuple(each.standing() for each in campaigns_of(session, row)) if session else (),
+    )
 
 
 def _as_run_summary(row: RunRow) -> RunSummary:
@@ -143,6 +149,7 @@ def _as_job(row: JobRow, fleet: Fleet | None) -> RunJob:
     return RunJob(
         id=row.id,
         title=row.job.title,
+        kind=row.job.kind,
         status=row.status,
         progress=row.progress if row.status == "running" else None,
         failure=row.failure,

@@ -17,6 +17,7 @@ from quantbench.result import Recommendation, Result
 from quantbench.sources import DataSummary, Manifest, ModelSummary
 from quantbench.spec import Spec
 from quantbench.tags import Tags
+from quantbench.tuning.records import Trial
 from quantbench.watch.resources import AlertCause, Channel, DeliveryState, Event, Explanation
 
 LARGEST_ID = 2**31 - 1
@@ -123,6 +124,27 @@ class JobRow(Row):
     outcome: Mapped[Outcome | None] = mapped_column(TypedJson(Outcome), deferred=True)
 
     run: Mapped[RunRow] = relationship(back_populates="jobs")
+
+
+class TrialRow(Row):
+    """A tuning record. It outlives its run, since any model with the same layer can use it."""
+
+    __tablename__ = "trials"
+    __table_args__ = (
+        UniqueConstraint("key", "target"),
+        Index(None, "task", "target"),
+        _NEVER_REUSE_IDS,
+    )
+
+    target: Mapped[str]
+    trial: Mapped[Trial] = mapped_column(TypedJson(Trial))
+    # Copied out of the trial, for progress that is asked for every second.
+    task: Mapped[str]
+    key: Mapped[str]
+    ms: Mapped[float | None]
+    run_id: Mapped[int]
+    job_id: Mapped[int]
+    attempt: Mapped[int]
 
 
 class WorkerRow(Row):

@@ -1,10 +1,10 @@
-"""A run planned into jobs: build each variant, measure each target, conclude.
+"""A run planned into jobs: build each variant, tune if asked, measure each target, conclude.
 
 `quantbench run` walks this graph in one process; the service keeps it in the database.
 """
 
 from collections.abc import Collection, Iterable
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
@@ -12,25 +12,50 @@ from quantbench.evidence import Built, Measured
 from quantbench.record import Record
 from quantbench.result import Result
 from quantbench.spec import Spec, Variant
-from quantbench.targets import device_kinds
+from quantbench.targets import device_kinds, need_of_machine
+from quantbench.tuning.records import Activity, Assignment, Survey, Trial
+
+Kind = Literal["build", "survey", "tune", "measure", "conclude"]
+KINDS = get_args(Kind)  # in the order in which they run
 
 
 class Job(Record):
-    kind: Literal["build", "measure", "conclude"]
-    subject: str = ""  # the variant to build, or the label of the target to measure on
+    kind: Kind
+    subject: str = ""  # the variant to build, the runtime to tune, or the label of a target
     after: tuple[str, ...] = ()  # keys of jobs that must have ended, however they ended
     # What a worker must offer to get it. A build that no worker is known for goes to any.
     need: str | None = None
+    number: int = 0  # of a slice of tuning, like `assignment`, which it gets as it starts
+    assignment: Assignment | None = None
 
     @property
     def key(self) -> str:
         """Names the job within its run."""
-        return f"{self.kind}:{self.subject}"
+        return f"{self.kind}:{self.subject}" + (f":{self.number}" if self.number else "")
 
     @property
     def title(self) -> str:
-        verb = {"build": "Build", "measure": "Measure on", "conclude": "Conclude"}[self.kind]
-        return f"{verb} {self.subject}".strip()
+        return {
+            "build": f"Build {self.subject}",
+            "survey": f"Find the tasks for {self.subject}",
+            "tune": f"Tune {self.subject}, slice {self.number}",
+            "measure": f"Measure on {self.subject}",
+            "conclude": "Conclude",
+        }[self.kind]
+
+    @property
+    def tuned_runtime(self) -> str | None:
+        """That whose tuning it does, or whose records it uses."""
+        if self.kind == "tune":
+            return self.subject
+        surveys = (key.removeprefix("survey:") for key in self.after if key.startswith("survey:"))
+        return next(surveys, None)
+
+    def waits_for(self, other: "Job") -> bool:
+        """Slices are added as tuning goes on, so `after` cannot list them."""
+        if self.kind == "measure" and other.kind == "tune":
+            return self.tuned_runtime == other.subject
+        return other.kind != "conclude" if self.kind == "conclude" else other.key in self.after
 
 
 class Progress(Record):
@@ -39,6 +64,8 @@ class Progress(Record):
     total: int | None = None
     seconds_left: float | None = None
     losses: tuple[float, ...] = ()  # of the training that is under way, oldest first
+    activity: Activity | None = None  # of a slice of tuning
+    trials: tuple[Trial, ...] = ()  # that have just finished. They are stored apart
 
 
 class Concluded(Record):
@@ -46,10 +73,13 @@ class Concluded(Record):
     result: Result
 
 
+_Output = Annotated[Built | Survey | Activity | Measured | Concluded, Field(discriminator="kind")]
+
+
 class Outcome(Record):
     """How a job ended: with an output, or with the reason why there is none."""
 
-    output: Annotated[Built | Measured | Concluded, Field(discriminator="kind")] | None = None
+    output: _Output | None = None
     failure: str | None = None
     crashed: bool = False  # its own process died, which another try may not
     adds: tuple[Job, ...] = ()  # further jobs for the same run
@@ -63,11 +93,31 @@ def plan(spec: Spec, *, with_builds: bool = True) -> list[Job]:
         if variant.steps and with_builds
     ]
     built = tuple(job.key for job in builds)
+    surveys = {
+        target.runtime: Job(kind="survey", subject=target.runtime, after=built, need=target.need)
+        for target in spec.targets
+        if target.is_tuned
+    }
     measures = [
-        Job(kind="measure", subject=target.label, after=built, need=target.need)
+        Job(
+            kind="measure",
+            subject=target.label,
+            after=(*built, surveys[target.runtime].key) if target.is_tuned else built,
+            need=target.need,
+        )
         for target in spec.targets
     ]
-    return [*builds, *measures, Job(kind="conclude")]
+    return [*builds, *surveys.values(), *measures, Job(kind="conclude")]
+
+
+def tuning_slice(runtime: str, survey: Survey, number: int) -> Job:
+    return Job(
+        kind="tune",
+        subject=runtime,
+        after=(Job(kind="survey", subject=runtime).key,),
+        need=need_of_machine(runtime, survey.machine),
+        number=number,
+    )
 
 
 def _need_to_build(variant: Variant) -> str | None:
@@ -83,5 +133,8 @@ def _need_to_build(variant: Variant) -> str | None:
 def ready(jobs: Iterable[Job], ended: Collection[str]) -> list[Job]:
     """Pick the unended jobs that may start. Conclude waits for all others, added ones too."""
     remaining = [job for job in jobs if job.key not in ended]
-    work = [job for job in remaining if job.kind != "conclude"]
-    return [job for job in work or remaining if all(key in ended for key in job.after)]
+    return [
+        job
+        for job in remaining
+        if all(key in ended for key in job.after) and not any(map(job.waits_for, remaining))
+    ]

@@ -1,6 +1,6 @@
 """Who may work on a job. Work can be done twice, but only one attempt's outcome is recorded."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -11,11 +11,13 @@ from quantbench.db.engine import Database, clock
 from quantbench.db.tables import JobRow, RunRow
 from quantbench.evidence import Measured
 from quantbench.jobs.graph import Job, Outcome, Progress
-from quantbench.jobs.lifecycle import end_job, note, queue_job
+from quantbench.jobs.lifecycle import end_job, extend_run, note, queue_job
 from quantbench.jobs.matching import Fleet
 from quantbench.jobs.request import RunRequest
 from quantbench.jobs.turns import next_job_id
 from quantbench.resources import ENDED
+from quantbench.tuning import ledger
+from quantbench.tuning.records import Activity, Briefing, Trial
 
 MAX_LOST_ATTEMPTS = 10
 MAX_CRASHES = 3
@@ -31,6 +33,7 @@ class Lease:
     job: Job
     request: RunRequest
     outcomes: dict[str, Outcome]  # of the run's jobs that have ended, by key
+    briefing: Briefing | None = None
 
 
 class Leases:
@@ -52,7 +55,9 @@ class Leases:
         with self._database.writing() as session:
             return self._claim(session, job_id, worker)
 
-    def renew(self, lease: Lease, progress: Progress | None, log: str = "") -> bool:
+    def renew(
+        self, lease: Lease, progress: Progress | None, log: str = "", trials: Sequence[Trial] = ()
+    ) -> bool:
         """Send a heartbeat. False means stop: the job was cancelled, or given to another."""
         with self._database.writing() as session:
             renewed = session.scalar(
@@ -62,6 +67,8 @@ class Leases:
                 .values({"log": JobRow.log + log} if log else {})
                 .returning(JobRow.id)
             )
+            if renewed and trials:
+                ledger.keep_trials(session, session.get_one(JobRow, renewed), trials)
             return renewed is not None
 
     def is_held(self, lease: Lease) -> bool:
@@ -70,7 +77,9 @@ class Leases:
             ours = {"id": lease.job_id, "attempt": lease.attempt, "status": "running"}
             return session.scalar(select(JobRow.id).filter_by(**ours)) is not None
 
-    def finish(self, lease: Lease, outcome: Outcome, log: str = "") -> bool:
+    def finish(
+        self, lease: Lease, outcome: Outcome, log: str = "", trials: Sequence[Trial] = ()
+    ) -> bool:
         """Record the outcome. False means that it came too late, and was dropped."""
         with self._database.writing() as session:
             if (row := _lock_if_held(session, lease)) is None:
@@ -79,7 +88,10 @@ class Leases:
             row.log += log
             row.crashes += outcome.crashed
             note(row, outcome.failure or "Done.", now)
-            if not outcome.crashed:
+            ledger.keep_trials(session, row, trials)
+            if isinstance(outcome.output, Activity):
+                _end_slice(session, row, outcome, now)
+            elif not outcome.crashed:
                 end_job(row, outcome, now)
             elif row.crashes < MAX_CRASHES:
                 queue_job(row, now)
@@ -88,11 +100,12 @@ class Leases:
                 end_job(row, Outcome(failure=failure), now)
             return True
 
-    def hand_back(self, lease: Lease, log: str = "") -> None:
+    def hand_back(self, lease: Lease, log: str = "", trials: Sequence[Trial] = ()) -> None:
         """Let another worker start the job afresh. This does not count against the job."""
         with self._database.writing() as session:
             if row := _lock_if_held(session, lease):
                 row.log += log
+                ledger.keep_trials(session, row, trials)
                 note(row, "Its worker stopped, and handed it back.", clock(session))
                 queue_job(row, clock(session))
 
@@ -130,18 +143,35 @@ class Leases:
         if row is None or row.status != "queued":
             return None
         now, run = clock(session), row.run
+        if row.job.kind == "tune" and not ledger.assign(session, row):
+            note(row, "Nothing was left for it to try.", now)
+            end_job(row, Outcome(output=Activity()), now)
+            return None
         row.status, row.attempt, row.worker = "running", row.attempt + 1, worker
         row.started_at, row.leased_until = now, now + self._duration
         run.status, run.started_at = "running", run.started_at or now
         note(row, f"Attempt {row.attempt} starts on {worker}.", now)
         outcomes = {x.key: x.outcome for x in run.jobs if x.status in ENDED and x.outcome}
-        return Lease(job_id, row.attempt, run.id, row.job, run.request, outcomes)
+        if row.job.kind == "tune":
+            extend_run(run, ledger.following_slice(session, row), now)
+        runtime = row.job.tuned_runtime
+        briefing = ledger.briefing_for(session, run, runtime) if runtime else None
+        return Lease(job_id, row.attempt, run.id, row.job, run.request, outcomes, briefing)
+
+
+def _end_slice(session: Session, row: JobRow, outcome: Outcome, now: datetime) -> None:
+    # As ended first, since what it held and did not spend is free for the next.
+    row.status, row.outcome, row.ended_at = "succeeded", outcome, now
+    adds = tuple(ledger.following_slice(session, row))
+    end_job(row, outcome.model_copy(update={"adds": adds}), now)
 
 
 def _give_up_waiting(row: JobRow, why: str, now: datetime) -> None:
     note(row, why, now)
     if row.job.kind == "measure":
         end_job(row, Outcome(output=Measured(unavailable=why)), now)
+    elif row.job.kind == "tune":
+        end_job(row, Outcome(failure=why), now)
     else:  # any worker may try, and will say if it lacks a device that the recipe names
         row.need = None
         queue_job(row, now)

@@ -12,8 +12,10 @@ from datetime import datetime
 from quantbench.db.tables import JobRow, RunRow
 from quantbench.errors import Conflict, NotFound
 from quantbench.evidence import Measured
-from quantbench.jobs.graph import Concluded, Job, Outcome, plan, ready
+from quantbench.jobs.graph import KINDS, Concluded, Job, Outcome, plan, ready
 from quantbench.resources import ENDED
+from quantbench.targets import need_of_machine
+from quantbench.tuning.records import Survey
 
 
 def start_run(run: RunRow, now: datetime) -> None:
@@ -43,8 +45,10 @@ def retry_run(run: RunRow, job_ids: Collection[int], now: datetime) -> None:
     again = {x.key for x in run.jobs if (x.id in job_ids if job_ids else _went_wrong(x))}
     if not again:
         raise Conflict(f"No part of run {run.id} failed.", "Name a job, or start a new run.")
-    for row in run.jobs:  # in their order, in which each comes after those that it waits for
-        rests_on_one = row.job.kind == "conclude" or not again.isdisjoint(row.job.after)
+    # Each after those that it waits for.
+    for row in sorted(run.jobs, key=lambda each: KINDS.index(each.job.kind)):
+        rests_on_one = any(row.job.waits_for(x.job) for x in run.jobs if x.key in again)
+        rests_on_one |= row.job.kind == "conclude"
         if row.key in again or rests_on_one or row.status == "cancelled":
             again.add(row.key)
             row.status, row.lost_attempts, row.crashes = "waiting", 0, 0
@@ -71,8 +75,15 @@ def end_job(row: JobRow, outcome: Outcome, now: datetime) -> None:
     """Record the outcome, then queue the jobs that waited for it, or end the run."""
     row.status = "succeeded" if outcome.failure is None else "failed"
     row.outcome, row.failure, row.ended_at = outcome, _storable(outcome.failure), now
-    _add_jobs(row.run, outcome.adds)
-    _advance(row.run, now)
+    if isinstance(outcome.output, Survey):  # its records hold only on that kind of machine
+        for other in (each for each in row.run.jobs if row.key in each.job.after):
+            other.need = need_of_machine(row.job.subject, outcome.output.machine)
+    extend_run(row.run, outcome.adds, now)
+
+
+def extend_run(run: RunRow, jobs: Iterable[Job], now: datetime) -> None:
+    _add_jobs(run, jobs)
+    _advance(run, now)
 
 
 def _went_wrong(row: JobRow) -> bool:

@@ -11,18 +11,17 @@ from sqlalchemy.orm import Session
 from quantbench.db.engine import clock
 from quantbench.db.tables import WorkerRow
 from quantbench.resources import RuntimeReport
-from quantbench.targets import need_of
+from quantbench.targets import need_of, need_of_machine
 
 OFFLINE_AFTER = timedelta(seconds=20)
 
 
 def offers_of(device: str, runtimes: Mapping[str, RuntimeReport]) -> list[str]:
     """The needs that a worker meets. Its `device` may be several, with commas between them."""
+    available = {runtime: report for runtime, report in runtimes.items() if report.available}
     return [
-        need_of(runtime, devices)
-        for runtime, report in runtimes.items()
-        if report.available
-        for devices in range(1, device.count(",") + 2)
+        *(need_of(x, devices) for x in available for devices in range(1, device.count(",") + 2)),
+        *(need_of_machine(x, report.machine) for x, report in available.items() if report.machine),
     ]
 
 

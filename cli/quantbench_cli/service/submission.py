@@ -35,7 +35,12 @@ def follow_run(client: Client, run_id: int) -> Run:
     finished: set[int] = set()
     with JobBars() as bars:
         for run in client.watch(run_id):
+            if any(job.kind == "tune" and job.status == "running" for job in run.jobs):
+                for standing in run.tuning:
+                    bars.show_tuning(standing)
             for job in run.jobs:
+                if job.kind == "tune" and job.status != "failed":
+                    continue  # there are many, and all of them together are shown above
                 if job.status in ("queued", "running"):
                     awaited = job.waits_for or "a worker"
                     stage = f"waiting for {awaited}" if job.status == "queued" else "starting"

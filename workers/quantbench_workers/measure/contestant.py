@@ -41,6 +41,27 @@ class Contestant:
     def runs_at(self, point: Point) -> bool:
         return point in self._files and point not in self._ended
 
+    def call_seconds(self, point: Point) -> float:
+        """As far as is known, on a runtime whose calls are rationed. Zero on any other."""
+        if not self._venue.runtime.may_be_very_slow:
+            return 0.0
+        alike = (x for x in self._files if self._warmed_up[x] and x.threads == point.threads)
+        nearest = max(alike, key=lambda x: (x == point, x.elements), default=None)
+        if nearest is None:
+            return 0.0
+        return self._warmed_up[nearest][-1].call_seconds * point.elements / nearest.elements
+
+    def skip_if_slower_than(self, seconds: float, point: Point) -> None:
+        if not self._loads[point] and (expected := self.call_seconds(point)) > seconds:
+            reason = (
+                f"By its smaller sizes, one call would take about {expected:.0f} s, which is more "
+                "than timing.seconds. Tune it, or raise that."
+            )
+            self._ended[point] = Series(point=point, status="skipped", reason=reason)
+
+    def library(self, point: Point) -> Path | None:
+        return self._warmed_up[point][-1].library if self._warmed_up[point] else None
+
     def start(self, point: Point) -> None:
         """Start a process, unless the present one suits the point too."""
         subject = self._files[point]

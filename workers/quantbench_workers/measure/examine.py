@@ -181,7 +181,8 @@ class Examiner:
 
     def _score(self, name: str, child: Child) -> Score:
         how = HostedVariant.record_outputs if name == BASELINE else HostedVariant.compare_outputs
-        return child.call_hosted(how, self._reference, f"Scoring {name}")
+        seconds = self._request.spec.timing.seconds
+        return child.call_hosted(how, self._reference, f"Scoring {name}", seconds)
 
     def _free_the_batch(self, name: str, path: Path) -> FixedBatch:
         from quantbench_workers.measure.any_batch import copy_for_any_batch

@@ -3,8 +3,10 @@
 import math
 import statistics
 import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,7 @@ from quantbench.evidence import Score, Turn
 from quantbench.record import Record
 from quantbench.result import Point, Transfers
 from quantbench_workers import progress
-from quantbench_workers.data.samples import Samples
+from quantbench_workers.data.samples import Batch, Samples
 from quantbench_workers.measure import vitals
 from quantbench_workers.measure.scoring import Tally
 from quantbench_workers.runtimes.accelerated import Accelerated
@@ -25,6 +27,7 @@ from quantbench_workers.runtimes.base import Runtime, Setup, Staged
 _MOST_CALLS_KEPT = 100  # of a turn; it bounds the raw timings of a very small model
 _STILL_FALLING = 0.98
 _MOST_WARM_UP_TURNS = 40
+_VERY_SLOW_SECONDS = 0.25  # for one call
 
 
 class WarmedUp(Record):
@@ -35,6 +38,8 @@ class WarmedUp(Record):
     peak_memory_bytes: int
     transfers_ms: Transfers | None = None
     observed: dict[str, JsonValue] = {}
+    call_seconds: float
+    library: Path | None = None
 
 
 class HostedVariant:
@@ -50,28 +55,29 @@ class HostedVariant:
         self._ranks: list[psutil.Process] = []
         # An accelerator's driver maps far more than it uses.
         self._may_limit_memory = not isinstance(runtime, Accelerated)
+        self._may_be_very_slow = runtime.may_be_very_slow
         self._last_call_seconds = 0.0
 
-    def record_outputs(self, reference: Path, stage: str) -> Score:
+    def record_outputs(self, reference: Path, stage: str, seconds: float = math.inf) -> Score:
         """Write this variant's outputs for the others to be compared with, and score it."""
         tally, known = self._new_tally(), [x.name for x in self._samples.model.outputs]
         with reference.open("wb") as file:
-            for batch in progress.track(stage, self._samples.batches(), self._samples.calls):
+            for batch in (batches := self._rationed(stage, seconds)):
                 given = self._engine.run(batch.feeds)
                 outputs = {name: given[name] for name in known if name in given}
                 np.save(file, list(outputs))
                 for output in outputs.values():
                     np.save(file, output.astype(str) if output.dtype == object else output)
                 tally.add(batch, outputs, outputs)
-        return tally.score(self._samples.count)
+        return self._score(tally, batches)
 
-    def compare_outputs(self, reference: Path, stage: str) -> Score:
+    def compare_outputs(self, reference: Path, stage: str, seconds: float = math.inf) -> Score:
         tally = self._new_tally()
         with reference.open("rb") as file:
-            for batch in progress.track(stage, self._samples.batches(), self._samples.calls):
+            for batch in (batches := self._rationed(stage, seconds, lambda: not file.peek(1))):
                 wanted = {str(name): np.load(file) for name in np.load(file)}
                 tally.add(batch, wanted, self._engine.run(batch.feeds))
-        return tally.score(self._samples.count)
+        return self._score(tally, batches)
 
     def takes_other_batch_sizes(self) -> bool:
         """Try one, since a model may declare a free batch and still have the size written in."""
@@ -110,7 +116,8 @@ class HostedVariant:
             )
             best = min(best, self._last_call_seconds)
             # A call that outlasts a turn has warmed every cache by itself.
-            if steady_turns == 2 or (steady_turns and best > turn_seconds):
+            is_very_slow = self._may_be_very_slow and best > _VERY_SLOW_SECONDS
+            if steady_turns == 2 or (steady_turns and best > turn_seconds) or is_very_slow:
                 break
         return WarmedUp(
             shapes={name: array.shape for name, array in batches[0].items()},
@@ -120,6 +127,8 @@ class HostedVariant:
             peak_memory_bytes=max(vitals.peak_bytes() - self._resident_before, 0),
             transfers_ms=self._staged[0].transfers_ms,
             observed=self._engine.observed(),
+            call_seconds=best,
+            library=self._engine.library(),
         )
 
     def take_turn(self, seconds: float) -> Turn:
@@ -136,6 +145,18 @@ class HostedVariant:
             noise=vitals.Clocks.read(self._ranks).noise_since(before, self._setup.all_threads),
         )
 
+    def _rationed(
+        self, stage: str, seconds: float, is_over: Callable[[], bool] = lambda: False
+    ) -> "_Ration":
+        batches = progress.track(stage, self._samples.batches(), self._samples.calls)
+        return _Ration(batches, seconds if self._may_be_very_slow else math.inf, is_over)
+
+    def _score(self, tally: Tally, batches: "_Ration") -> Score:
+        score = tally.score(self._samples.count)
+        return (
+            score.model_copy(update={"rationed": True, "unusable": 0}) if batches.ran_out else score
+        )
+
     def _new_tally(self) -> Tally:
         return Tally(self._samples.judging, keeps_pictures=self._setup.workload == "generation")
 
@@ -144,6 +165,27 @@ class HostedVariant:
             return _stream(self._staged[0], seconds)
         streams = self._callers.map(_stream, self._staged, [seconds] * len(self._staged))
         return [call for stream in streams for call in stream]
+
+
+@dataclass
+class _Ration:
+    """The batches, unless the calls on them are very slow and have used up their time."""
+
+    batches: Iterator[Batch]
+    seconds: float
+    is_over: Callable[[], bool]
+    ran_out: bool = False
+
+    def __iter__(self) -> Iterator[Batch]:
+        started = time.monotonic()
+        for calls, batch in enumerate(self.batches):
+            if calls == 1:  # the first may have compiled and checked the model
+                started = time.monotonic()
+            allowed = max(self.seconds, calls * _VERY_SLOW_SECONDS)
+            if self.is_over() or time.monotonic() - started > allowed:
+                self.ran_out = True
+                return
+            yield batch
 
 
 def _stream(staged: Staged, seconds: float) -> list[float]:

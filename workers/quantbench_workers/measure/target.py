@@ -16,6 +16,7 @@ from quantbench.result import Point, Profile, Sample
 from quantbench.spec import Variant
 from quantbench.steps import BASELINE
 from quantbench.targets import PlannedTarget, is_torch
+from quantbench.tuning.records import Briefing, Survey
 from quantbench_workers import progress
 from quantbench_workers.child import Helper
 from quantbench_workers.data.uses import count_overlap, scoring_samples
@@ -38,7 +39,11 @@ _ByVariant = dict[str, tuple[Series, ...]]
 
 
 def measure_target(
-    label: str, request: RunRequest, outcomes: Mapping[str, Outcome], workspace: Workspace
+    label: str,
+    request: RunRequest,
+    outcomes: Mapping[str, Outcome],
+    workspace: Workspace,
+    tuning: Briefing | None = None,
 ) -> Measured:
     planned = next(each for each in request.spec.targets if each.label == label)
     if objection := request.objection_to(planned):
@@ -46,6 +51,9 @@ def measure_target(
     if planned.runtime not in RUNTIMES:
         return Measured(unavailable=f"This version of quantbench cannot measure on {label}.")
     venue = _venue_for(planned, request, workspace)
+    if tuning:
+        schedules = _best_schedules(tuning, outcomes)
+        venue = replace(venue, common=replace(venue.common, schedules=schedules))
     hold = partial(holding, workspace.lock_dir, [card.uuid for card in venue.cards])
     with Helper(venue.env) as helper:
         with hold(to_time=False), venue.briefly(helper) as prober:
@@ -73,7 +81,21 @@ def measure_target(
         reference=bench.reference,
         samples=samples,
         also_calibrated=overlap,
+        tuning=tuning and tuning.standing,
     )
+
+
+def _best_schedules(tuning: Briefing, outcomes: Mapping[str, Outcome]) -> dict[str, str | None]:
+    survey = outcomes[Job(kind="survey", subject=tuning.standing.runtime).key].output
+    assert isinstance(survey, Survey)
+    best_ms = {task.key: task.untuned_ms for task in survey.tasks}
+    schedules: dict[str, str | None] = {}
+    for trial in (*tuning.earlier, *tuning.own):
+        if trial.ms:
+            schedules.setdefault(trial.task, None)
+            if trial.trace and trial.ms < best_ms[trial.task]:
+                schedules[trial.task], best_ms[trial.task] = trial.trace, trial.ms
+    return schedules
 
 
 def _venue_for(planned: PlannedTarget, request: RunRequest, workspace: Workspace) -> Venue:
@@ -135,7 +157,7 @@ class _Bench:
                 if BASELINE in observed:
                     raise Unsupported(f"There is nothing to compare it with: {BASELINE} failed.")
                 if self._runs_files:
-                    built = _built(variant, outcomes)
+                    built = built_of(variant, outcomes)
                     examined[name] = examiner.examine(variant, built, self._points)
                 elif precision:
                     examined[name] = examiner.examine_as_it_came(name, precision, self._points)
@@ -181,7 +203,7 @@ class _Bench:
         self.reference = tuple(each.series(point) for each in fixed for point in timed)
         own = {
             name: tuple(
-                contestants[name].series(point, other_processes)
+                self._series(contestants[name], point, other_processes)
                 if point in each.files
                 else Series(point=point, status="skipped", reason=each.why_untimed)
                 for point in self._points
@@ -189,6 +211,13 @@ class _Bench:
             for name, each in examined.items()
         }
         return own, {name: tuple(map(each.series, each.points)) for name, each in earlier.items()}
+
+    def _series(self, contestant: Contestant, point: Point, others: int | None) -> Series:
+        series = contestant.series(point, others)
+        if series.status != "ok" or not (path := contestant.library(point)):
+            return series
+        kept = self._workspace.store.add_all(path.name, {path.name: path})
+        return series.model_copy(update={"library": kept})
 
     def _profile(self, name: str, examined: Examined, points: list[Point]) -> tuple[Profile, ...]:
         profiles, runtime = [], self._venue.runtime
@@ -224,7 +253,7 @@ class _Bench:
         return None
 
 
-def _built(variant: Variant, outcomes: Mapping[str, Outcome]) -> Built | None:
+def built_of(variant: Variant, outcomes: Mapping[str, Outcome]) -> Built | None:
     """None for a variant that needed no building."""
     if not variant.steps:
         return None

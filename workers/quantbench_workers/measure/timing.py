@@ -3,7 +3,6 @@
 Whatever disturbs the machine then hits every variant of a round alike, and cancels in the ratio.
 """
 
-import math
 import random
 import time
 from collections.abc import Sequence
@@ -18,6 +17,7 @@ from quantbench_workers.measure.contestant import Contestant
 _TURN_SECONDS = 0.04
 _MOST_SECONDS_A_LOAD = 2.0
 _FEWEST_ROUNDS = 5  # of each load
+_FEWEST_IF_VERY_SLOW = 3
 _DISTURBED = 0.1  # of a turn, lost on top of what the same variant's calmest turn lost
 
 
@@ -29,7 +29,7 @@ def time_variants(
     # The fewest loads take a third of the budget, which leaves room for loading, and for more.
     seconds_each = min(timing.seconds / timing.loads / 3, _MOST_SECONDS_A_LOAD)
     # Small sizes first: they then share a load, and peak memory is that of the size at hand.
-    open_points = sorted(points, key=lambda x: (x.threads or 0, x.concurrency, _elements(x)))
+    open_points = sorted(points, key=lambda x: (x.threads or 0, x.concurrency, x.elements))
     spent = dict.fromkeys(points, 0.0)
     for load in count(1):
         try:
@@ -37,9 +37,13 @@ def time_variants(
                 progress.report(
                     f"Timing {point.describe_size()}, load {load}", done, len(open_points)
                 )
+                for contestant in _runners(everyone, point):
+                    contestant.skip_if_slower_than(timing.seconds, point)
                 started, runners = time.monotonic(), _runners(everyone, point)
-                deal = _deal_rounds if everyone[0].shares_device else _one_after_another
-                deal(runners, point, seconds_each, order)
+                if everyone[0].shares_device:
+                    _deal_rounds(runners, point, seconds_each, timing.seconds, order)
+                else:
+                    _one_after_another(runners, point, seconds_each, order)
                 spent[point] += (time.monotonic() - started) / max(len(runners), 1)
         finally:
             for contestant in everyone:
@@ -47,15 +51,21 @@ def time_variants(
         open_points = [
             point
             for point in open_points
-            if load < timing.loads
+            if (load < timing.loads and _another_load_fits(everyone, point, timing.seconds, load))
             or (spent[point] < timing.seconds and not _is_tight(everyone, point, timing.precision))
         ]
         if not open_points:
             return
 
 
-def _elements(point: Point) -> int:
-    return point.batch_size * math.prod(point.axes.values())
+def _slowest_call(everyone: Sequence[Contestant], point: Point) -> float:
+    return max((each.call_seconds(point) for each in _runners(everyone, point)), default=0.0)
+
+
+def _another_load_fits(
+    everyone: Sequence[Contestant], point: Point, budget: float, loads: int
+) -> bool:
+    return _slowest_call(everyone, point) * _FEWEST_ROUNDS * (loads + 1) <= budget
 
 
 def _runners(everyone: Sequence[Contestant], point: Point) -> list[Contestant]:
@@ -75,7 +85,11 @@ def _is_tight(everyone: Sequence[Contestant], point: Point, percent: float) -> b
 
 
 def _deal_rounds(
-    runners: list[Contestant], point: Point, seconds_each: float, order: random.Random
+    runners: list[Contestant],
+    point: Point,
+    seconds_each: float,
+    budget: float,
+    order: random.Random,
 ) -> None:
     turn_seconds = min(_TURN_SECONDS, seconds_each / _FEWEST_ROUNDS)
     for contestant in runners:
@@ -89,17 +103,19 @@ def _deal_rounds(
         for contestant in order.sample(runners, len(runners)):
             contestant.take_turn(point, turn_seconds)
 
+    is_very_slow = _slowest_call(runners, point) * _FEWEST_ROUNDS > budget
+    fewest = _FEWEST_IF_VERY_SLOW if is_very_slow else _FEWEST_ROUNDS
     deadline, wanted = time.monotonic() + seconds_each * len(runners), 0
-    while wanted < _FEWEST_ROUNDS or (
-        wanted < seconds_each / turn_seconds and time.monotonic() < deadline
-    ):
+    while wanted < fewest or (wanted < seconds_each / turn_seconds and time.monotonic() < deadline):
         deal()
         wanted += 1
-    for _ in range(wanted):  # a disturbed round is repeated, but not for ever
+    for _ in range(
+        0 if is_very_slow else wanted
+    ):  # a disturbed round is repeated, but not for ever
         if len(_rounds_that_count(_runners(runners, point), fewest=0)) >= wanted:
             break
         deal()
-    counting = _rounds_that_count(_runners(runners, point), fewest=_FEWEST_ROUNDS)
+    counting = _rounds_that_count(_runners(runners, point), fewest)
     for contestant in _runners(runners, point):
         contestant.keep(point, counting)
 

@@ -2,6 +2,7 @@
 
 from quantbench_workers.forms import CPU_WITHOUT_VNNI, Form
 from quantbench_workers.runtimes.accelerated import Accelerated
+from quantbench_workers.runtimes.apache_tvm import TvmCpu, TvmCuda
 from quantbench_workers.runtimes.base import Available, Runtime, Unavailable
 from quantbench_workers.runtimes.onnxruntime_cpu import OnnxRuntimeCpu
 from quantbench_workers.runtimes.onnxruntime_gpu import (
@@ -25,6 +26,8 @@ RUNTIMES: dict[str, Runtime] = {
     "torch-cpu": TorchCpu(),
     "torch-cuda": TorchCuda(),
     "torch-hpu": TorchHpu(),
+    "tvm-cpu": TvmCpu(),
+    "tvm-cuda": TvmCuda(),
 }
 
 

@@ -34,6 +34,7 @@ class Available(Record):
     options: dict[str, JsonValue]
     environment: dict[str, JsonValue]
     against_saturation: dict[str, str] = {}  # where int8 sums overflow, options that prevent it
+    machine: str | None = None  # if it can be tuned: equal wherever the same records hold
 
 
 class Unavailable(Record):
@@ -70,6 +71,8 @@ class Setup:
     config: Mapping[str, str] = field(default_factory=dict)  # in the vendor's words, to diagnose
     shapes: Shapes = field(default_factory=lambda: Shapes({}, {}))  # if the runtime `fixes_shapes`
     cache: Cache | None = None  # for what it compiles
+    # By kernel, the best schedule that tuning found. None where none beat the default.
+    schedules: Mapping[str, str | None] = field(default_factory=dict)
     # The rest is for the torch runtimes, which also take a model as it came.
     kind: ModelKind = "onnx"
     precision: str = BASELINE  # to give a float32 model
@@ -103,6 +106,10 @@ class Engine(ABC):
         """How it really runs, where that may differ from what was asked."""
         return {}
 
+    def library(self) -> Path | None:
+        """What it has compiled, if that is worth keeping."""
+        return None
+
 
 class Runtime(ABC):
     """Imports its vendor's library only inside its methods, which only child processes call."""
@@ -110,6 +117,7 @@ class Runtime(ABC):
     library: str  # the vendor's module
     fixes_shapes = False  # whether a load is only good for `Setup.shapes`
     shares_device = True  # whether several processes can have its device open at once
+    may_be_very_slow = False  # if so, its calls are rationed to the spec's `timing.seconds`
 
     @abstractmethod
     def probe(self) -> Available | Unavailable:

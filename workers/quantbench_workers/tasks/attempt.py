@@ -9,7 +9,7 @@ from quantbench.artifacts import digests_in
 from quantbench.db.engine import DATABASE_AWAY, gist_of
 from quantbench.errors import QuantbenchError
 from quantbench.installation import Installation
-from quantbench.jobs.dispatch import announce_new_jobs
+from quantbench.jobs.dispatch import announce_if_possible, announce_new_jobs
 from quantbench.jobs.graph import Outcome
 from quantbench.jobs.leases import Lease
 from quantbench.store import Store
@@ -24,14 +24,16 @@ log = logging.getLogger(__name__)
 def attempt_job(installation: Installation, lease: Lease, is_stopping: Callable[[], bool]) -> None:
     leases, started = installation.leases, time.monotonic()
     supervisor = Supervisor(leases, lease, installation.settings, is_stopping)
+    if lease.job.kind == "tune":  # claiming it may have queued another
+        announce_if_possible(installation.database, installation.broker)
     try:
         outcome = _work(installation, lease, supervisor)
-        recorded = _record(
-            partial(leases.finish, lease, outcome, supervisor.unsent_log), is_stopping
-        )
+        unsent = supervisor.unsent_log, supervisor.unsent_trials
+        recorded = _record(partial(leases.finish, lease, outcome, *unsent), is_stopping)
         ending = (outcome.failure or "Done.") if recorded else "Too late to count."
     except Abandoned:
-        leases.hand_back(lease, supervisor.unsent_log)  # does nothing if it is no longer ours
+        # It does nothing if the job is no longer ours.
+        leases.hand_back(lease, supervisor.unsent_log, supervisor.unsent_trials)
         ending = "Stopped."
     seconds = time.monotonic() - started
     facts = {"run_id": lease.run_id, "job_id": lease.job_id, "attempt": lease.attempt}
@@ -44,7 +46,8 @@ def _work(installation: Installation, lease: Lease, supervisor: Supervisor) -> O
     awaited = [lease.outcomes.get(key) for key in job.after]
     # Concluding opens no file, and its result names only those that are stored already.
     has_files = job.kind != "conclude"
-    needed = set(digests_in([lease.request, *awaited] if has_files else []))
+    sources = awaited if job.kind == "tune" else [lease.request, *awaited]  # a slice needs no model
+    needed = set(digests_in(sources if has_files else []))
     try:
         with (
             scratch_folder(settings) as root,
@@ -52,8 +55,9 @@ def _work(installation: Installation, lease: Lease, supervisor: Supervisor) -> O
             progress.listening(supervisor.note),
         ):
             supervisor.patiently("Fetching its files", partial(artifacts.lend, needed, Store(root)))
+            watching = supervisor.tick, supervisor.write
             outcome = execute(
-                job, lease.request, lease.outcomes, workspace, supervisor.tick, supervisor.write
+                job, lease.request, lease.outcomes, workspace, *watching, briefing=lease.briefing
             )
             if made := set(digests_in(outcome if has_files else [])) - needed:
                 supervisor.patiently(

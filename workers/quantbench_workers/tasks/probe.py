@@ -35,5 +35,5 @@ def _probe(name: str, kind: DeviceKind) -> RuntimeReport:
             reason = f"It needs a worker with --device {other}."
             return RuntimeReport(available=False, reason=reason)
     if isinstance(found := probe(name), Available):
-        return RuntimeReport(available=True, device=found.device)
+        return RuntimeReport(available=True, device=found.device, machine=found.machine)
     return RuntimeReport(available=False, reason=found.reason)

@@ -16,6 +16,7 @@ from quantbench.jobs.graph import Progress
 from quantbench.jobs.leases import Lease, Leases
 from quantbench.jobs.lifecycle import log_line
 from quantbench.settings import Settings
+from quantbench.tuning.records import Trial
 from quantbench_workers.host import usable_memory_bytes
 
 log = logging.getLogger(__name__)
@@ -51,11 +52,13 @@ class Supervisor:
         self._sent: Progress | None = None
         self._room = _MOST_LOGGED
         self.unsent_log = ""
+        self.unsent_trials: list[Trial] = []
 
     def note(self, latest: Progress) -> None:
         if not self._progress or latest.stage != self._progress.stage:
             self.write(latest.stage)
-        self._progress = latest
+        self.unsent_trials += latest.trials
+        self._progress = latest.model_copy(update={"trials": ()})
 
     def write(self, text: str) -> None:
         if text.strip() and self._room > 0:
@@ -112,9 +115,11 @@ class Supervisor:
     def _renew(self) -> None:
         now, progress = time.monotonic(), self._progress
         try:
-            if self.unsent_log or progress != self._sent or now > self._renewed + self._renew_every:
-                is_ours = self._leases.renew(self._lease, progress, self.unsent_log)
-                self._renewed, self._sent, self.unsent_log = now, progress, ""
+            unsent = self.unsent_log, self.unsent_trials
+            if any(unsent) or progress != self._sent or now > self._renewed + self._renew_every:
+                is_ours = self._leases.renew(self._lease, progress, *unsent)
+                self._renewed, self._sent = now, progress
+                self.unsent_log, self.unsent_trials = "", []
             else:
                 is_ours = self._leases.is_held(self._lease)
         except DATABASE_AWAY as error:

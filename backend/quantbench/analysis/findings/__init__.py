@@ -10,7 +10,10 @@ from quantbench.analysis.findings.fp16_overflow import fp16_overflow
 from quantbench.analysis.findings.int8_not_executed import int8_not_executed
 from quantbench.analysis.findings.int8_saturation import int8_saturation
 from quantbench.analysis.findings.no_16bit_instructions import no_16bit_instructions
-from quantbench.analysis.findings.no_int8_instructions import no_int8_instructions
+from quantbench.analysis.findings.no_int8_instructions import (
+    no_int8_instructions,
+    none_in_the_compiled_code,
+)
 from quantbench.analysis.findings.no_known_cause import no_known_cause
 from quantbench.analysis.findings.no_sparse_kernels import no_sparse_kernels
 from quantbench.analysis.findings.noisy_machine import noisy_machine
@@ -24,6 +27,7 @@ from quantbench.analysis.findings.sparse_not_chosen import (
 )
 from quantbench.analysis.findings.speedup_ceiling import speedup_ceiling
 from quantbench.analysis.findings.unfused_batchnorm import unfused_batchnorm
+from quantbench.analysis.findings.untuned_kernels import untuned_kernels
 from quantbench.result import Finding
 
 __all__ = ["Case", "findings_for"]
@@ -35,6 +39,7 @@ CAUSES: tuple[Rule, ...] = (
     int8_not_executed,
     slow_int8_kernels,
     no_int8_instructions,
+    none_in_the_compiled_code,
     no_16bit_instructions,
     provider_fallback,
     conversion_overhead,
@@ -45,6 +50,7 @@ CAUSES: tuple[Rule, ...] = (
     overhead_bound,
 )
 REMARKS: tuple[Rule, ...] = (
+    untuned_kernels,
     unfused_batchnorm,
     int8_saturation,
     accuracy_loss,

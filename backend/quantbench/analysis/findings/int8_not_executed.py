@@ -1,7 +1,12 @@
 """int8-not-executed: these quantized layers ran in float, and their share of the time."""
 
 from quantbench.analysis.findings.case import Case, named
-from quantbench.analysis.findings.remedies import leave_in_float, with_runtime, with_step
+from quantbench.analysis.findings.remedies import (
+    leave_in_float,
+    with_option,
+    with_runtime,
+    with_step,
+)
 from quantbench.result import Finding
 
 _TELLING_SHARE = 0.02
@@ -30,6 +35,9 @@ def int8_not_executed(case: Case) -> Finding | None:
             f"shows int8's accuracy and not its speed. Measure it on {instead}."
         )
         spec = with_runtime(case, instead)
+    if case.target.options.get("graph") == "naive":
+        remedy = "TVM's own import computes Q/DQ layers in float. Set graph: lowered."
+        spec = with_option(case, graph=["naive", "lowered"])
     return case.finding(
         "int8-not-executed",
         f"{len(in_float)} of its {len(quantized)} quantized layers ran in float, so their integer "

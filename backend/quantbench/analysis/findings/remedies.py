@@ -25,6 +25,18 @@ def with_runtime(case: Case, runtime: str) -> WrittenSpec | None:
     return _written(case) | {"runtimes": [*case.spec.runtimes, runtime]}
 
 
+def with_option(case: Case, **changes: object) -> WrittenSpec:
+    """Of the runtime at hand."""
+    options, runtime = _written(case).get("sweep", {}).get("options", {}), case.target.runtime
+    options |= {runtime: options.get(runtime, {}) | changes}
+    return with_settings(case, "sweep", options=options)
+
+
+def tuning_for(case: Case, minutes: float) -> WrittenSpec:
+    written = with_option(case, tuned=[False, True])
+    return written | {"tune": written.get("tune", {"minutes": minutes})}
+
+
 def with_preset(case: Case, preset: str) -> WrittenSpec | None:
     return None if case.variant.name == preset else _beside(case, preset)
 

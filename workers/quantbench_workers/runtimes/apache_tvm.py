@@ -1,0 +1,113 @@
+"""The `tvm-cpu` and `tvm-cuda` runtimes."""
+
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from quantbench.errors import Unsupported
+from quantbench.kernels import Executed
+from quantbench_workers import forms, host
+from quantbench_workers.arrays import Tensors
+from quantbench_workers.runtimes.accelerated import Accelerated
+from quantbench_workers.runtimes.base import (
+    Available,
+    Engine,
+    Options,
+    Runtime,
+    Setup,
+    Unavailable,
+)
+from quantbench_workers.runtimes.onnxruntime_cpu import processor_form
+
+_INSTALL = "Install it with: pip install 'quantbench[tvm]'."
+_LINKERS = ("g++", "gcc", "clang++", "clang", "c++", "cc")
+
+
+class _Tvm(Runtime):
+    name: str
+    library = "quantbench_workers.runtimes.relax.engine"
+    fixes_shapes = True
+    may_be_very_slow = True
+
+    def environment(self, options: Options, scratch: Path) -> dict[str, str]:
+        return {
+            # Or the first parallel kernel pins its caller, and all that it starts, to one core.
+            "TVM_BIND_THREADS": "0",
+            # By default an idle pool spins on, and slows the variant whose turn comes next.
+            "TVM_THREAD_POOL_SPIN_COUNT": "5000",
+        }
+
+    @contextmanager
+    def load(self, model: Path, setup: Setup) -> Iterator[Engine]:
+        from quantbench_workers.runtimes.relax.engine import RelaxEngine
+
+        yield RelaxEngine(self.name, model, setup)
+
+    def profile(self, model: Path, setup: Setup, feeds: Tensors) -> list[Executed]:
+        from quantbench_workers.runtimes.relax.engine import RelaxEngine
+
+        with ThreadPoolExecutor(1) as fresh:  # a thread's pool keeps the size that it first had
+            return fresh.submit(RelaxEngine(self.name, model, setup).profile, feeds).result()
+
+
+class TvmCpu(_Tvm):
+    name = "tvm-cpu"
+
+    def probe(self) -> Available | Unavailable:
+        """Without importing it, which takes seconds of every worker's start."""
+        try:
+            installed = _installed_version()
+        except Unsupported as error:
+            return Unavailable(reason=str(error))
+        facts = host.environment()
+        # Virtual machines give one name to processors of several generations.
+        sets = "+".join(host.instruction_sets()) or "no extensions"
+        return Available(
+            device=host.processor_name(),
+            version=installed,
+            form=processor_form(),
+            options={},
+            environment=facts | {"int8_kernels": True, "tvm": installed},
+            machine=f"{host.processor_name()} ({sets}), {_cores()}, TVM {installed}",
+        )
+
+
+class TvmCuda(_Tvm, Accelerated):
+    name = "tvm-cuda"
+    form = forms.TVM_CUDA
+    install = _INSTALL
+
+    def probe(self) -> Available | Unavailable:
+        if isinstance(found := super().probe(), Available):
+            return found.model_copy(update={"machine": f"{found.device}, TVM {found.version}"})
+        return found
+
+    def start(self) -> dict[str, str]:
+        installed = _installed_version()
+        from quantbench_workers.runtimes.relax import tvm
+
+        if not (tvm.runtime.enabled("cuda") and tvm.cuda().exist):
+            raise Unsupported(
+                "TVM cannot reach the GPU.",
+                "Install CUDA's libraries with: pip install 'quantbench[tvm,cuda]'.",
+            )
+        return {"tvm": installed}
+
+
+def _installed_version() -> str:
+    try:
+        installed = version("apache-tvm")
+    except PackageNotFoundError:
+        raise Unsupported("TVM is missing.", _INSTALL) from None
+    if not any(map(shutil.which, _LINKERS)):
+        raise Unsupported(
+            "TVM needs a C compiler, to link what it builds.", "Install gcc or clang."
+        )
+    return installed
+
+
+def _cores() -> str:
+    return "1 core" if host.usable_cores() == 1 else f"{host.usable_cores()} cores"
