@@ -164,7 +164,10 @@ class Client:
         self._ask("POST", f"/runs/{run_id}/retry")
 
     def download(self, run_id: int, file: str, to: str | Path) -> None:
-        """Save a `file` of the run's result, such as "variants/int8.onnx", at the path `to`."""
+        """Save a `file` of the run's result, such as "variants/int8.onnx", at the path `to`.
+
+        The file "tuning-records" is there as soon as the run tunes.
+        """
         partial = Path(f"{to}.partial")
         try:
             with (

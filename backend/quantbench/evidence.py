@@ -59,7 +59,7 @@ class Score(Record):
     outputs_db: dict[str, float] = {}
     changed: tuple[Change, ...] = ()
     pictures: tuple[str, ...] = ()
-    rationed: bool = False  # its calls, or fp32's, were too slow for all samples to be scored
+    rationed: bool = False  # its calls were too slow for all samples to be scored
 
 
 class Retrial(Record):

@@ -277,6 +277,11 @@ class Spec(Written):
             raise ValueError("It tunes, but sets tuned: false. Leave one of the two out.")
         return self
 
+    def with_records_only(self) -> Self:
+        """Of one that tunes: the same targets, with what has been found so far."""
+        sweep = self.sweep.model_copy(update={"options": self._options})
+        return self.model_copy(update={"tune": None, "runtimes": self.all_runtimes, "sweep": sweep})
+
     def with_implied_variants(self) -> Self:
         """For a new run on a target with sparse kernels: each sparse variant's dense twin, and the
         variants that `sparsity: force` stands for."""

@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from quantbench.spec_reader import as_yaml
 from quantbench.steps import BASELINE
-from quantbench_frontend import wording
+from quantbench_frontend import tuning, wording
 from quantbench_frontend.comparisons import comparisons
 from quantbench_frontend.figures import charts, layer_charts, time_charts
 from quantbench_frontend.findings import grouped_findings
@@ -36,6 +36,7 @@ _environment.globals.update(
     side_by_side=side_by_side,
     sparkline=sparkline,
     time_charts=time_charts,
+    tuning=tuning,
     variant_tables=variant_tables,
     wording=wording,
 )

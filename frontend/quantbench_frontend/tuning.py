@@ -18,8 +18,8 @@ def overall(standing: Standing) -> str:
 
 def estimates(standing: Standing) -> list[str]:
     return [
-        f"{each.subject}: {wording.milliseconds(each.untuned_ms)} to "
-        f"{wording.milliseconds(each.best_ms)}"
+        f"{each.subject}: {wording.milliseconds(each.best_ms)}, "
+        f"from {wording.milliseconds(each.untuned_ms)}"
         for each in standing.estimates
     ]
 

@@ -35,7 +35,7 @@ def test_the_self_test_passes_on_all_that_runs_here_and_says_what_the_rest_lacks
     report = json.loads(done.stdout)
     assert done.returncode == 0, report
     runtimes = {each["name"]: each for each in report["runtimes"]}
-    for name in ("onnxruntime-cpu", "openvino-cpu", "torch-cpu"):
+    for name in ("onnxruntime-cpu", "openvino-cpu", "torch-cpu", "tvm-cpu"):
         assert [check["status"] for check in runtimes[name]["checks"]] == ["passed"] * 5
     for each in [*report["runtimes"], *report["devices"]]:
         assert each["available"] or (each["reason"] and "checks" not in each)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from quantbench.analysis.findings import Case, findings_for
-from quantbench.analysis.notes import notes_on
+from quantbench.analysis.notes import notes_on, notes_on_rationing
 from quantbench.analysis.profiles import scaled
 from quantbench.analysis.quality import quality_of
 from quantbench.analysis.recommend import recommend
@@ -45,7 +45,7 @@ def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
     baseline = next(filter(None, (site.observed[BASELINE].score for site in sites)), None)
     overlap = max((each.also_calibrated for each in measured), default=0)
     data, notes = request.data_use(), list(notes_on(request, baseline, overlap))
-    notes += filter(None, (_on_rationing(site) for site in sites))
+    notes += (x for site in sites for x in notes_on_rationing(site.target.label, site.observed))
     most = None
     if most_ms := spec.max_latency_ms:
         most = best_throughput(variants, spec.limits, most_ms, random_inputs=data.random)
@@ -70,16 +70,6 @@ def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
         workload=request.workload,
         tuning=tuple({x.tuning.runtime: x.tuning for x in measured if x.tuning}.values()),
         **dict(request.tags),
-    )
-
-
-def _on_rationing(site: _Site) -> str | None:
-    scores = (each.score for each in site.observed.values())
-    if not (scored := [score.samples for score in scores if score and score.rationed]):
-        return None
-    return (
-        f"On {site.target.label}, calls are so slow that as few as {min(scored)} of the samples "
-        "were scored. Tune it, or raise timing.seconds."
     )
 
 

@@ -1,12 +1,13 @@
 """What a reader must know about the samples before trusting a run's figures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from quantbench.evidence import Score
+from quantbench.evidence import Observed, Score
 from quantbench.jobs.request import RunRequest
 from quantbench.reading import Reading
 from quantbench.result import METRIC_NAMES
 from quantbench.sources import LABELS
+from quantbench.steps import BASELINE
 
 _NEAR_CHANCE = 0.15  # of the way from guessing to being always right
 _FEWEST_TO_TELL = 20  # labelled samples
@@ -47,6 +48,17 @@ def notes_on(request: RunRequest, baseline: Score | None, also_calibrated: int) 
     yield from reading.notes
     if (other := request.calibration) and data.calibrated and not request.shares_one_dataset:
         yield from (f"In the calibration data: {note}" for note in other.summary.notes)
+
+
+def notes_on_rationing(target: str, observed: Mapping[str, Observed]) -> Iterator[str]:
+    scores = {name: x.score for name, x in observed.items() if x.score and x.score.rationed}
+    if scores:
+        counts = " and ".join(f"{name} on {score.samples}" for name, score in scores.items())
+        instead = f" The others are compared with onnxruntime's {BASELINE}."
+        yield (
+            f"On {target}, calls are too slow to score all samples: it scored {counts}."
+            f"{instead if BASELINE in scores else ''} Tune it, or raise timing.seconds."
+        )
 
 
 def _on_the_baseline(score: Score, reading: Reading, scored: int) -> Iterator[str]:

@@ -4,7 +4,9 @@ from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
 from quantbench.api.parameters import TheService
+from quantbench.resources import Run
 from quantbench.result import Result
+from quantbench.service import Service
 from quantbench_frontend.pages.inventory import online_workers
 from quantbench_frontend.pages.response import page
 from quantbench_frontend.report import render_report
@@ -24,6 +26,7 @@ def show_run(request: Request, service: TheService, run_id: int) -> HTMLResponse
         result=result,
         may_retry=not statuses.isdisjoint({"failed", "cancelled"}),
         files_url=f"/api/v1/runs/{run_id}/",
+        best_so_far=_with_the_best_so_far(service, run),
         has_workers=bool(online_workers(service)),
     )
 
@@ -33,6 +36,15 @@ def download_report(service: TheService, run_id: int) -> HTMLResponse:
     # An attachment, since this server's content security policy forbids its inline scripts.
     headers = {"Content-Disposition": 'attachment; filename="report.html"'}
     return HTMLResponse(render_report(service.result(run_id)), headers=headers)
+
+
+def _with_the_best_so_far(service: Service, run: Run) -> dict[str, object] | None:
+    """For tuning that was cancelled: a new run that measures what it had found."""
+    if run.status != "cancelled" or not any(each.trials for each in run.tuning):
+        return None
+    spec = service.spec_of(run.id).with_records_only()
+    uploads = run.model_dump(include={"model_id", "data_id", "calibration_id"})
+    return uploads | {"spec": spec.model_dump(mode="json", exclude_defaults=True)}
 
 
 def _statuses_in(result: Result | None) -> set[str]:

@@ -106,6 +106,10 @@ class Examiner:
             score = self._score(name, child)
             if not self._venue.runtime.fixes_shapes:
                 return score, others_asked and _takes_any_batch(child)
+        if name == BASELINE and score.rationed:
+            # So that the faster variants are scored on all. Its outputs were held against these.
+            with self._hosting(subject, venue=Venue(RUNTIMES["onnxruntime-cpu"])) as child:
+                self._score(name, child)
         return score, others_asked and (subject.kind != "onnx" or self._model_takes_any_batch)
 
     @cached_property

@@ -3,7 +3,7 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -74,7 +74,7 @@ class HostedVariant:
     def compare_outputs(self, reference: Path, stage: str, seconds: float = math.inf) -> Score:
         tally = self._new_tally()
         with reference.open("rb") as file:
-            for batch in (batches := self._rationed(stage, seconds, lambda: not file.peek(1))):
+            for batch in (batches := self._rationed(stage, seconds)):
                 wanted = {str(name): np.load(file) for name in np.load(file)}
                 tally.add(batch, wanted, self._engine.run(batch.feeds))
         return self._score(tally, batches)
@@ -145,11 +145,9 @@ class HostedVariant:
             noise=vitals.Clocks.read(self._ranks).noise_since(before, self._setup.all_threads),
         )
 
-    def _rationed(
-        self, stage: str, seconds: float, is_over: Callable[[], bool] = lambda: False
-    ) -> "_Ration":
+    def _rationed(self, stage: str, seconds: float) -> "_Ration":
         batches = progress.track(stage, self._samples.batches(), self._samples.calls)
-        return _Ration(batches, seconds if self._may_be_very_slow else math.inf, is_over)
+        return _Ration(batches, seconds if self._may_be_very_slow else math.inf)
 
     def _score(self, tally: Tally, batches: "_Ration") -> Score:
         score = tally.score(self._samples.count)
@@ -173,7 +171,6 @@ class _Ration:
 
     batches: Iterator[Batch]
     seconds: float
-    is_over: Callable[[], bool]
     ran_out: bool = False
 
     def __iter__(self) -> Iterator[Batch]:
@@ -182,7 +179,7 @@ class _Ration:
             if calls == 1:  # the first may have compiled and checked the model
                 started = time.monotonic()
             allowed = max(self.seconds, calls * _VERY_SLOW_SECONDS)
-            if self.is_over() or time.monotonic() - started > allowed:
+            if time.monotonic() - started > allowed:
                 self.ran_out = True
                 return
             yield batch

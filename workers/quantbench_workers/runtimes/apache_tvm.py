@@ -15,7 +15,6 @@ from quantbench_workers.runtimes.accelerated import Accelerated
 from quantbench_workers.runtimes.base import (
     Available,
     Engine,
-    Options,
     Runtime,
     Setup,
     Unavailable,
@@ -31,14 +30,6 @@ class _Tvm(Runtime):
     library = "quantbench_workers.runtimes.relax.engine"
     fixes_shapes = True
     may_be_very_slow = True
-
-    def environment(self, options: Options, scratch: Path) -> dict[str, str]:
-        return {
-            # Or the first parallel kernel pins its caller, and all that it starts, to one core.
-            "TVM_BIND_THREADS": "0",
-            # By default an idle pool spins on, and slows the variant whose turn comes next.
-            "TVM_THREAD_POOL_SPIN_COUNT": "5000",
-        }
 
     @contextmanager
     def load(self, model: Path, setup: Setup) -> Iterator[Engine]:

@@ -1,8 +1,14 @@
 """Compile and run with TVM, through Relax. Importing this imports TVM, without its slow parts."""
 
+import os
 import sys
 import types
 from pathlib import Path
+
+# Or the first parallel kernel pins its caller, and all that this then starts, to one core.
+os.environ["TVM_BIND_THREADS"] = "0"
+# By default an idle pool spins on, and slows whatever is timed next.
+os.environ["TVM_THREAD_POOL_SPIN_COUNT"] = "5000"
 
 # TVM imports torch if it can, only to exchange tensors with it. That takes seconds.
 _hides_torch = "torch" not in sys.modules
