@@ -278,7 +278,7 @@ class Spec(Written):
         return self
 
     def with_records_only(self) -> Self:
-        """Of one that tunes: the same targets, with what has been found so far."""
+        """The same targets with no tuning, but with what has been found so far."""
         sweep = self.sweep.model_copy(update={"options": self._options})
         return self.model_copy(update={"tune": None, "runtimes": self.all_runtimes, "sweep": sweep})
 

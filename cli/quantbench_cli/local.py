@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from quantbench.errors import BadInput, BadSpec, QuantbenchError
 from quantbench.hub import HubReference, is_on_hub
-from quantbench.jobs.graph import KINDS, Concluded, Job, Outcome, plan, ready
+from quantbench.jobs.graph import Concluded, Job, Outcome, plan, ready
 from quantbench.jobs.request import RunRequest
 from quantbench.result import Result
 from quantbench.settings import load_settings
@@ -80,7 +80,7 @@ def run_jobs(request: RunRequest, workspace: Workspace) -> Finished:
     tunings: dict[str | None, LocalTuning] = {}  # by runtime
     do = partial(execute, request=request, outcomes=outcomes, workspace=workspace)
     with JobBars() as bars:
-        while job := min(ready(jobs, outcomes), key=lambda x: KINDS.index(x.kind), default=None):
+        while job := next(iter(ready(jobs, outcomes)), None):
             tuning = tunings.get(job.tuned_runtime)
             if tuning and job.kind == "tune":
                 outcome = _tune(job, tuning, do, bars)

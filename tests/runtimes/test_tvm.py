@@ -1,6 +1,7 @@
 """TVM's integer kernels against onnxruntime, and the instructions that they are compiled to."""
 
 import platform
+import re
 from random import Random
 
 import numpy as np
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from quantbench.errors import Unsupported
 from quantbench_workers.runtimes.ort_session import Session
 from quantbench_workers.runtimes.relax import integer_kernels, tvm
-from quantbench_workers.runtimes.relax.compiler import build, instructions_in
+from quantbench_workers.runtimes.relax.compiler import build, code_of, instructions_in, to_ptx
 from quantbench_workers.runtimes.relax.fusion import fuse
 from quantbench_workers.runtimes.relax.machine import Machine
 from quantbench_workers.runtimes.verify import verify
@@ -19,6 +20,8 @@ from quantbench_workers.tune.search import Search
 from quantbench_workers.tune.space import Space
 from tests.builders import Net, classifier
 from tests.runtimes.loading import saved
+from tests.work.harness import compress
+from tests.work.test_generated_graphs import graphs
 
 SEVEN = np.uint8(7)
 HERE = Machine.here("tvm-cpu", threads=1)
@@ -149,21 +152,52 @@ def test_the_naive_import_multiplies_floats(tmp_path):
     ]
 
 
-def test_cuda_source_uses_dp4a_untuned_and_tuned_and_only_if_it_is_lowered(tmp_path):
-    model, x = quantized("Conv", (1, 16, 8, 8), (32, 16, 3, 3), np.int8(0), pads=[1] * 4)
-    fused, untuned = compiled(model, x, tmp_path, AMPERE)
-    _, naive = compiled(model, x, tmp_path, AMPERE, lowered=False)
+def tuned_for_cuda(fused):
+    """With the first valid candidate for its one product, and that candidate."""
     [call] = [each for each in fused.calls if each.role == "product"]
     space, search = Space(fused.kernel(call.kernel), AMPERE), Search([], range(64), learns=False)
     candidates = search.candidates(call.task, space.sketches, Random(0))
     valid = next(filter(None, (space.scheduled(x.sketch, x.decisions) for x in candidates)))
-    tuned = build(fused, AMPERE, {call.task: valid.trace})
+    return build(fused, AMPERE, {call.task: valid.trace}), valid
+
+
+def test_a_tuned_cuda_kernel_is_compiled_as_it_was_timed(tmp_path):
+    net = Net()
+    path = saved(net.model(net.linear(net.input("x", 64, 64), 64, 64)), tmp_path)
+    whole, candidate = tuned_for_cuda(fuse(path, {"x": (64, 64)}, AMPERE, lowered=True))
+    alone = tvm.tirx.build(candidate.module, target=AMPERE.target)
+
+    in_whole, in_alone = (
+        re.findall(r"__launch_bounds__\(\d+\)|for \(.*", code_of(x, AMPERE))
+        for x in (whole.mod, alone)
+    )
+    assert in_whole == in_alone != []
+
+
+def test_cuda_source_uses_dp4a_untuned_and_tuned_and_only_if_it_is_lowered(tmp_path):
+    model, x = quantized("Conv", (1, 16, 8, 8), (32, 16, 3, 3), np.int8(0), pads=[1] * 4)
+    fused, untuned = compiled(model, x, tmp_path, AMPERE)
+    _, naive = compiled(model, x, tmp_path, AMPERE, lowered=False)
+    tuned, _ = tuned_for_cuda(fused)
 
     assert [[*instructions_in(x.mod, AMPERE)] for x in (untuned, tuned, naive)] == [
         ["dp4a"],
         ["dp4a"],
         [],
     ]
+    for each in (untuned, tuned):
+        assert "dp4a.s32.s32" in to_ptx(code_of(each.mod, AMPERE), AMPERE)
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_depthwise_layer_that_defeats_tvms_first_rule_for_a_gpu_gets_the_next(tmp_path, size):
+    shapes = (2, 4, 4, 4), (4, 1, size, size)
+    model, x = quantized("Conv", *shapes, np.int8(0), group=4, pads=[size // 2] * 4)
+
+    fused, built = compiled(model, x, tmp_path, AMPERE)
+
+    assert products_of(fused) == [("layer", "int8")]
+    assert ".entry" in to_ptx(code_of(built.mod, AMPERE), AMPERE)
 
 
 def test_the_kernel_for_cuda_gives_the_right_sums_with_what_dp4a_is_defined_as(
@@ -200,6 +234,27 @@ def test_shapes_that_the_graph_computes_are_folded_before_the_import(tmp_path):
 
     assert products_of(fused) == [("layer", "fp32")]
     assert_equals_onnxruntime(built, model, x)
+
+
+@settings(max_examples=12)
+@given(graphs(), st.sampled_from(["int8", "int8-dynamic"]))
+def test_any_graph_of_common_parts_compiles_and_agrees_with_onnxruntime(tmp_path, graph, preset):
+    feeds = {name: array[:2] for name, array in graph[1].items()}
+    path = saved(compress(*graph, preset).model, tmp_path)
+    fused = fuse(path, {name: x.shape for name, x in feeds.items()}, HERE, lowered=True)
+    main = tvm.relax.VirtualMachine(build(fused, HERE, {}), tvm.cpu())["main"]
+    got = main(*(tvm.runtime.tensor(feeds[name]) for name in fused.inputs))
+    outputs = zip(fused.outputs, got if len(fused.outputs) > 1 else [got], strict=True)
+
+    verify(path, feeds, {name: y.numpy() for name, y in outputs}, is_quantized=True)
+    assert all(layer for layer, _ in products_of(fused))
+
+
+def test_a_transposed_convolution_gets_back_the_layout_that_it_needs(tmp_path):
+    net = Net()
+    x = net.conv(net.input("x", 1, 4, 5, 5), 4, 4)
+    model = net.model(net.op("ConvTranspose", x, net.random(4, 2, 2, 2)))
+    assert_equals_onnxruntime(compiled(model, x := net.random(1, 4, 5, 5), tmp_path)[1], model, x)
 
 
 def test_an_operator_that_tvm_lacks_is_named(tmp_path):

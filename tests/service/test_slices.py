@@ -126,6 +126,14 @@ def test_tuning_ends_early_once_no_task_improves_or_has_candidates(bench):
     assert (lease.briefing.exhausted, a().job.title) == (("light",), TUNED)
 
 
+def test_slices_that_find_nothing_to_try_do_not_go_on_for_ever(bench):
+    a, _ = worker(bench, "a"), surveyed(bench, trials=100)
+    for _ in range(3):
+        finish(bench, a(), [], drained=("heavy", "light"))
+
+    assert a().job.title == TUNED
+
+
 def test_a_slice_that_fails_ends_the_tuning_and_not_the_run(bench):
     a, run = worker(bench, "a"), surveyed(bench, trials=100)
     bench.leases.finish(a(), Outcome(failure="No."), trials=trials(2))

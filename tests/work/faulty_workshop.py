@@ -4,16 +4,25 @@ import os
 import signal
 import time
 
-from quantbench_workers.tune.sketch import Timed
+from quantbench.tuning.records import Decisions
+from quantbench_workers.tune.sketch import Candidate, Timed
 from quantbench_workers.tune.workshop import Workshop
 
-FAULTS = {("build", 2): "crash", ("measure", 1): "hang", ("measure", 3): "lie"}
+FAULTS = {
+    ("settle", 1): "crash",
+    ("build", 2): "crash",
+    ("measure", 1): "hang",
+    ("measure", 3): "lie",
+}
 
 
 class FaultyWorkshop(Workshop):
+    def settle(self, candidate: Candidate) -> Decisions | None:
+        self._fault("settle")
+        return super().settle(candidate)
+
     def build_settled(self, task: str, key: str) -> str:
-        if self._fault("build") == "crash":
-            os.kill(os.getpid(), signal.SIGSEGV)
+        self._fault("build")
         return super().build_settled(task, key)
 
     def measure(self, task: str, key: str, best_ms: float | None) -> Timed:
@@ -27,4 +36,7 @@ class FaultyWorkshop(Workshop):
         """Turns are counted in a file, since a fault ends the process."""
         with (self._folder / step).open("ab") as turns:
             turns.write(b".")
-            return FAULTS.get((step, turns.tell()))
+            fault = FAULTS.get((step, turns.tell()))
+        if fault == "crash":
+            os.kill(os.getpid(), signal.SIGSEGV)
+        return fault

@@ -98,8 +98,8 @@ def test_a_candidate_that_crashes_hangs_or_lies_costs_one_trial(
             slices.tune_slice(job, request, outcomes, workspace, tuning.briefing())
 
     made = tuning.briefing().own
-    crashed, hung, lied = (each.failure for each in made if each.ms is None)
-    assert "SIGSEGV" in crashed
+    *crashed, hung, lied = (each.failure for each in made if each.ms is None)
+    assert ["SIGSEGV" in each for each in crashed] == [True, True]
     assert (hung, lied) == ("It was stopped after 3 s.", "It gave other outputs.")
     assert len({each.key for each in made}) == len(made) == 10
 

@@ -46,6 +46,8 @@ def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
     overlap = max((each.also_calibrated for each in measured), default=0)
     data, notes = request.data_use(), list(notes_on(request, baseline, overlap))
     notes += (x for site in sites for x in notes_on_rationing(site.target.label, site.observed))
+    broken = (x.failure for key, x in outcomes.items() if key.startswith("tune:") and x.failure)
+    notes += (f"Tuning ended early. {failure}" for failure in dict.fromkeys(broken))
     most = None
     if most_ms := spec.max_latency_ms:
         most = best_throughput(variants, spec.limits, most_ms, random_inputs=data.random)

@@ -53,8 +53,8 @@ class Job(Record):
 
     def waits_for(self, other: "Job") -> bool:
         """Slices are added as tuning goes on, so `after` cannot list them."""
-        if self.kind == "measure" and other.kind == "tune":
-            return self.tuned_runtime == other.subject
+        if self.kind == "measure" and other.kind in ("survey", "tune"):
+            return True  # any target, since measuring would hold the host while the budget runs
         return other.kind != "conclude" if self.kind == "conclude" else other.key in self.after
 
 

@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -24,6 +25,7 @@ from quantbench.tuning.settings import MAX_TRIALS, Tune
 
 # Starting a slice takes seconds, and other runs' jobs get their turn only between slices.
 _SLICE_SECONDS = (60, 300)
+_MOST_TIMES_DRAINED = 3
 _FEWEST_SECONDS = 5  # that are worth another start
 
 
@@ -56,11 +58,11 @@ class Campaign:
         trials, seconds = self.trials_left - promised, self.seconds_left
         is_broken = any(each.failed for each in self.slices)
         is_late = self.slices and seconds < _FEWEST_SECONDS
-        if not (free and self._open_tasks) or trials <= 0 or is_broken or is_late:
+        buckets = max(BUCKETS // workers, 1)
+        if len(free) < buckets or not self._open_tasks or trials <= 0 or is_broken or is_late:
             return None
         shortest, longest = _SLICE_SECONDS
         length = min(max(self._seconds / 4, shortest), longest)
-        buckets = min(math.ceil(BUCKETS / workers), len(free))
         return Assignment(
             trials=min(math.ceil(self.trials_left / workers), trials),
             seconds=seconds if seconds < 1.5 * length else length,
@@ -111,7 +113,10 @@ class Campaign:
 
     @cached_property
     def exhausted(self) -> set[str]:
-        return {task for each in self.slices for task in each.activity.exhausted}
+        # What is left in others' buckets may be invalid, which only trying it would show.
+        drained = Counter(task for each in self.slices for task in each.activity.drained)
+        given_up = {task for task, times in drained.items() if times >= _MOST_TIMES_DRAINED}
+        return given_up.union(*(each.activity.exhausted for each in self.slices))
 
     @cached_property
     def _scores(self) -> Scores:

@@ -1,7 +1,7 @@
 """The service's side of tuning: store each trial, and hand out slices while there is budget.
 
 A run has at most one slice queued. Whoever takes it queues the next, so every idle worker of that
-kind of machine joins in, however late it comes.
+kind of machine joins in. One that comes late gets its share when the next slice ends.
 """
 
 from collections import Counter

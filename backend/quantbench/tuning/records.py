@@ -67,7 +67,8 @@ class Activity(Record):
     phases: dict[str, Phase] = {}  # by task
     busy_seconds: float = 0.0  # of each core, on average
     measuring_seconds: float = 0.0
-    exhausted: tuple[str, ...] = ()  # tasks that have no untried candidate left
+    drained: tuple[str, ...] = ()  # tasks that have no untried candidate in its buckets
+    exhausted: tuple[str, ...] = ()  # or in any
 
 
 class TaskStanding(Record):

@@ -125,7 +125,7 @@ class _Review:
     def _start_confirming(self, suspicions: Sequence[Suspicion], now: Snapshot) -> int:
         run, slower = self._run, (each for each in suspicions if each.quantity == "latency")
         earlier = tuple(file for each in slower for file in self._last_good_file(each, now))
-        spec = run.request.spec
+        spec = run.request.spec.with_records_only()  # or it would time other kernels
         longer = spec.timing.model_copy(
             update={"loads": max(spec.timing.loads, min(2 * spec.timing.loads, _LOADS_TO_BE_SURE))}
         )

@@ -60,6 +60,9 @@ def measure_target(
             found = prober.call(probe, planned.runtime)
         if isinstance(found, Unavailable):
             return Measured(unavailable=found.reason)
+        if planned.is_tuned and not tuning:
+            why = outcomes.get(Job(kind="survey", subject=planned.runtime).key, Outcome()).failure
+            return Measured(unavailable=f"It could not be tuned. {why or ''}".strip())
         if 0 < len(venue.cards) < planned.devices:
             return Measured(
                 unavailable=f"It needs {planned.devices} devices, and has {len(venue.cards)}."

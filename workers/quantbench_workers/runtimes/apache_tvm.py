@@ -21,7 +21,6 @@ from quantbench_workers.runtimes.base import (
 )
 from quantbench_workers.runtimes.onnxruntime_cpu import processor_form
 
-_INSTALL = "Install it with: pip install 'quantbench[tvm]'."
 _LINKERS = ("g++", "gcc", "clang++", "clang", "c++", "cc")
 
 
@@ -50,7 +49,7 @@ class TvmCpu(_Tvm):
     def probe(self) -> Available | Unavailable:
         """Without importing it, which takes seconds of every worker's start."""
         try:
-            installed = _installed_version()
+            installed = _installed_version("Install it with: pip install 'quantbench[tvm]'.")
         except Unsupported as error:
             return Unavailable(reason=str(error))
         facts = host.environment()
@@ -69,7 +68,7 @@ class TvmCpu(_Tvm):
 class TvmCuda(_Tvm, Accelerated):
     name = "tvm-cuda"
     form = forms.TVM_CUDA
-    install = _INSTALL
+    install = "Install it with: pip install 'quantbench[tvm-cuda]'."
 
     def probe(self) -> Available | Unavailable:
         if isinstance(found := super().probe(), Available):
@@ -77,22 +76,23 @@ class TvmCuda(_Tvm, Accelerated):
         return found
 
     def start(self) -> dict[str, str]:
-        installed = _installed_version()
-        from quantbench_workers.runtimes.relax import tvm
+        installed = _installed_version(self.install)
+        from quantbench_workers.runtimes.relax import compiler, machine, tvm
 
         if not (tvm.runtime.enabled("cuda") and tvm.cuda().exist):
-            raise Unsupported(
-                "TVM cannot reach the GPU.",
-                "Install CUDA's libraries with: pip install 'quantbench[tvm,cuda]'.",
-            )
+            raise Unsupported("TVM cannot reach the GPU: it needs CUDA 13.", self.install)
+        try:
+            compiler.to_ptx("__global__ void nothing() {}", machine.Machine.here(self.name, 1))
+        except Unsupported as error:
+            raise Unsupported(error.cause, self.install) from error
         return {"tvm": installed}
 
 
-def _installed_version() -> str:
+def _installed_version(how_to_install: str) -> str:
     try:
         installed = version("apache-tvm")
     except PackageNotFoundError:
-        raise Unsupported("TVM is missing.", _INSTALL) from None
+        raise Unsupported("TVM is missing.", how_to_install) from None
     if not any(map(shutil.which, _LINKERS)):
         raise Unsupported(
             "TVM needs a C compiler, to link what it builds.", "Install gcc or clang."

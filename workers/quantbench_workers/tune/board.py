@@ -21,7 +21,8 @@ class Board:
         self._deadline = time.monotonic() + assignment.seconds
         self._unspent = assignment.trials
         self._under_way = Counter[str]()
-        self._closed, self._exhausted = set(briefing.exhausted), list[str]()
+        self._closed = set(briefing.exhausted)
+        self._drained: dict[str, bool] = {}  # task: whether for good
         self._phases: dict[int, tuple[str, Phase]] = {}
         self._measuring_seconds = 0.0
         self._finished: list[Trial] = []
@@ -75,7 +76,7 @@ class Board:
         """Otherwise only this slice has nothing left to try on it."""
         with self._lock:
             self._closed.add(task.key)
-            self._exhausted += [task.key] if for_good else []
+            self._drained[task.key] = for_good
 
     def news(self, busy_seconds: float) -> tuple[Activity, tuple[Trial, ...]]:
         """With the trials that have finished since it was last asked."""
@@ -85,7 +86,8 @@ class Board:
                 phases=dict(self._phases.values()),
                 busy_seconds=busy_seconds,
                 measuring_seconds=self._measuring_seconds,
-                exhausted=tuple(self._exhausted),
+                drained=tuple(self._drained),
+                exhausted=tuple(task for task, for_good in self._drained.items() if for_good),
             )
         return activity, finished
 

@@ -3,9 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
 from random import Random
 
 import numpy as np
@@ -45,11 +43,26 @@ class Trials:
 
     def _build(self, task: Task, size: int) -> dict[Candidate, str]:
         """Those that were built, with their traces."""
+        self.board.enter(task, "searching")
+        with self.lane.beside_others():
+            sketches = self._sketches_of(task)
+            candidates = self.search.candidates(task.key, sketches, self.rng)
+        self.board.enter(task, "building")
         built: dict[Candidate, str] = {}
-        for candidate in islice(self._valid_candidates(task), size):
-            self.board.enter(task, "building")
+        invalid = 0
+        while size and self.board.has_time:
+            if invalid == _MOST_INVALID or (candidate := next(candidates, None)) is None:
+                has_more = invalid < _MOST_INVALID and self.search.has_untried(
+                    task.key, sketches, self.rng
+                )
+                self.board.close(task, for_good=not has_more)
+                break
             try:
                 with self.lane.beside_others():
+                    if (settled := self._settled(candidate)) is None:
+                        invalid += 1
+                        continue
+                    candidate = settled
                     built[candidate] = self.lane.call(
                         BUILD_SECONDS, Workshop.build_settled, task.key, candidate.key
                     )
@@ -58,33 +71,19 @@ class Trials:
                 if isinstance(error, Crashed):
                     self.search.give_back(built)
                     return {}
-            if not self.board.has_time:
-                break
+            size, invalid = size - 1, 0
         return built
 
-    def _valid_candidates(self, task: Task) -> Iterator[Candidate]:
-        self.board.enter(task, "searching")
-        with self.lane.beside_others():
-            sketches = self._sketches_of(task)
-            candidates = self.search.candidates(task.key, sketches, self.rng)
-        invalid = 0
-        for candidate in candidates:
-            with self.lane.beside_others():
-                decisions = self.lane.call(BUILD_SECONDS, Workshop.settle, candidate)
-            settled = candidate._replace(decisions=decisions or ())
-            if decisions is not None and (settled == candidate or self.search.take(settled)):
-                invalid = 0
-                yield settled
-            elif not self.board.has_time:
-                return
-            elif (invalid := invalid + 1) == _MOST_INVALID:
-                break
-        has_more = invalid < _MOST_INVALID and self.search.has_untried(task.key, sketches, self.rng)
-        self.board.close(task, for_good=not has_more)
+    def _settled(self, candidate: Candidate) -> Candidate | None:
+        """As TVM takes it. None if it is not valid, or turns out to be another's or a known one."""
+        if (decisions := self.lane.call(BUILD_SECONDS, Workshop.settle, candidate)) is None:
+            return None
+        settled = candidate._replace(decisions=decisions)
+        return settled if settled == candidate or self.search.take(settled) else None
 
     def _sketches_of(self, task: Task) -> list[Sketch]:
+        self.lane.start()  # which must work, whatever the task
         if task.key not in self._sketches:
-            self.lane.start()  # which must work, whatever the task
             self._sketches[task.key] = []
             try:
                 self._sketches[task.key] = self.lane.call(math.inf, Workshop.sketches, task.key)

@@ -16,6 +16,7 @@ from quantbench_workers.arrays import Array
 from quantbench_workers.runtimes.base import Shape
 from quantbench_workers.runtimes.relax.compiler import untuned
 from quantbench_workers.runtimes.relax.fusion import fuse, refusing
+from quantbench_workers.runtimes.relax.integer_schedule import is_integer_kernel
 from quantbench_workers.runtimes.relax.machine import Machine
 from quantbench_workers.tune.sketch import Candidate, Found, Sketch, Timed
 from quantbench_workers.tune.space import Scheduled, Space
@@ -34,7 +35,7 @@ class Workshop:
         self._settled: Scheduled | None = None
         self._kernel = cache(lambda task: tvm.ir.load_json((folder / task).read_text()))
         self._space = cache(lambda task: Space(self._kernel(task), self._machine))
-        self._arrays = lru_cache(1)(lambda task: _arguments(self._kernel(task)))
+        self._arrays = lru_cache(1)(lambda task: _arguments(self._kernel(task), self._machine))
         self._tensors = lru_cache(1)(
             lambda task: [tvm.runtime.tensor(x, self._machine.device) for x in self._arrays(task)]
         )
@@ -95,7 +96,7 @@ class Workshop:
         self._arrays(task)  # now, while others may work too
 
 
-def _arguments(kernel: Any) -> list[Array]:
+def _arguments(kernel: Any, machine: Machine) -> list[Array]:
     """The same in every process. Wide integers may be indices, for which only zero is safe."""
     rng, arrays = np.random.default_rng(0), []
     for each in meta_schedule.arg_info.ArgInfo.from_prim_func(kernel["main"]):
@@ -104,6 +105,8 @@ def _arguments(kernel: Any) -> list[Array]:
             arrays.append(rng.standard_normal(shape, np.float32).astype(dtype))
         elif dtype in ("int8", "uint8"):
             arrays.append(rng.integers(-4 * (dtype == "int8"), 5, shape, dtype))
+        elif dtype == "int32" and machine.is_gpu and is_integer_kernel(kernel):  # four weights each
+            arrays.append(rng.integers(-4, 5, (*shape, 4), np.int8).view(dtype)[..., 0])
         else:
             arrays.append(np.zeros(shape, dtype))
     return arrays

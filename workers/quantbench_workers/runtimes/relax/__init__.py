@@ -5,6 +5,9 @@ import sys
 import types
 from pathlib import Path
 
+from quantbench_workers.runtimes.cuda_toolkit import use_pips_cuda
+
+use_pips_cuda()
 # Or the first parallel kernel pins its caller, and all that this then starts, to one core.
 os.environ["TVM_BIND_THREADS"] = "0"
 # By default an idle pool spins on, and slows whatever is timed next.

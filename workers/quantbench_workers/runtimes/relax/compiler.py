@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,9 @@ def build(fused: Fused, machine: Machine, schedules: Mapping[str, str | None]) -
     for name, task in {call.kernel: call.task for call in fused.calls}.items():
         kernel, trace = fused.kernel(name), schedules.get(task)
         kernel = _as_recorded(kernel, trace) if trace else untuned(kernel, machine)
-        module[module.get_global_var(name)] = kernel["main"].without_attr("global_symbol")
+        # Marked, or a GPU's pipeline would schedule it a second time.
+        scheduled = kernel["main"].with_attr("tirx.is_scheduled", True)
+        module[module.get_global_var(name)] = scheduled.without_attr("global_symbol")
     module = relax.transform.DeadCodeElimination()(module)
     return tvm.compile(module, machine.target)
 
@@ -62,21 +65,41 @@ def build(fused: Fused, machine: Machine, schedules: Mapping[str, str | None]) -
 def untuned(kernel: Any, machine: Machine) -> Any:
     """TVM leaves a processor's loops as they were written, and has rules of thumb for a GPU's."""
     if machine.is_gpu:
-        from tvm.s_tir import dlight
-
-        gpu = dlight.gpu
-        rules = gpu.Matmul, gpu.GEMV, gpu.Reduction, gpu.GeneralReduction, gpu.Fallback
-        with machine.target:
-            return dlight.ApplyDefaultSchedule(*(rule() for rule in rules))(kernel)
+        return _by_rule_of_thumb(kernel, machine)
     return integer_schedules(kernel, sampled=False)[0].mod if is_integer_kernel(kernel) else kernel
 
 
+def _by_rule_of_thumb(kernel: Any, machine: Machine) -> Any:
+    from tvm.s_tir.dlight import gpu
+
+    for rule in (gpu.Matmul, gpu.GEMV, gpu.Reduction, gpu.GeneralReduction, gpu.Fallback):
+        # On a kernel that it does not suit, a rule may raise, or give what does not compile.
+        with suppress(Exception), machine.target:
+            if schedule := rule().apply(kernel["main"], machine.target, False):
+                tvm.tirx.build(schedule.mod, target=machine.target)
+                return schedule.mod
+    return kernel
+
+
 def instructions_in(module: Any, machine: Machine) -> dict[str, int]:
-    kind, form = ("cuda", "cuda") if machine.is_gpu else ("llvm", "asm")
-    code = "".join(each.inspect_source(form) for each in _within(module) if each.kind == kind)
+    code = code_of(module, machine)
     if machine.is_gpu:
         return dict(Counter(dot or "mma" for dot, _ in _IN_CUDA.findall(code)))
     return dict(Counter(_IN_ASSEMBLY.findall(code)))
+
+
+def code_of(module: Any, machine: Machine) -> str:
+    """CUDA source, or assembly."""
+    kind, form = ("cuda", "cuda") if machine.is_gpu else ("llvm", "asm")
+    return "".join(each.inspect_source(form) for each in _within(module) if each.kind == kind)
+
+
+def to_ptx(source: str, machine: Machine) -> str:
+    """With the compiler that TVM uses, which needs no GPU."""
+    from tvm.support import nvcc
+
+    with refusing("compile"):
+        return bytes(nvcc.compile_cuda(source, "ptx", machine.architecture)).decode()
 
 
 def _within(module: Any) -> list[Any]:

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,10 @@ from quantbench_workers.runtimes.relax.machine import Machine
 from quantbench_workers.runtimes.relax.simplify import simplified
 from quantbench_workers.runtimes.relax.transposes import fold_transposes
 
-_CHANNELS_LAST = {"relax.nn.conv2d": ["NHWC", "HWIO"]}
+_CHANNELS_LAST = {
+    "relax.nn.conv2d": ["NHWC", "HWIO"],
+    "relax.nn.conv2d_transpose": ["NCHW", "IOHW"],  # the only layout that TVM has its kernel in
+}
 _IS_PRODUCT = re.compile(r"conv\dd|matmul|integer_product")
 _IS_CONVERSION = re.compile(r"quantize|round|cast")
 _PRECISIONS = {"float32": "fp32", "float16": "fp16", "float64": "fp64", "bfloat16": "bf16"}
@@ -55,7 +58,8 @@ def fuse(path: Path, shapes: Mapping[str, Shape], machine: Machine, *, lowered: 
         module = to_relax(model, activations if lowered else None)
         module = _apply(module, passes.DecomposeOpsForInference())
         if lowered:
-            module = fold_transposes(_apply(module, passes.ConvertLayout(_CHANNELS_LAST)))
+            with suppress(Exception):  # some operators defeat it. The kernels are then slower
+                module = fold_transposes(_apply(module, passes.ConvertLayout(_CHANNELS_LAST)))
         module = _apply(
             module,
             passes.FoldConstant(),

@@ -35,6 +35,8 @@ class _Importer(ONNXGraphImporter):  # type: ignore[misc]
             converted = self._product(inputs, attrs)
         elif op_name in ("QuantizeLinear", "DequantizeLinear"):
             converted = _elementwise(op_name, inputs[0], *map(_array, (inputs[1], inputs[2])))
+        elif op_name == "Sum" and len(inputs) == 1:
+            converted = inputs[0]
         elif op_name == "Clip" and inputs[1] is not None and inputs[2] is not None:
             converted = _clipped(*inputs)  # TVM's own, too, cannot change its layout
         if converted is None:
