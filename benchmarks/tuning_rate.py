@@ -69,7 +69,9 @@ def row(name: str, tune: Callable[[], tuple[int, float]]) -> list[object]:
 def surveyed(request: RunRequest, workspace: Workspace) -> Survey:
     """Only the convolution, without the transposes around it."""
     survey = execute(Job(kind="survey", subject="tvm-cpu"), request, {}, workspace).output
-    return survey.model_copy(update={"tasks": tuple(x for x in survey.tasks if x.name == "conv")})
+    return survey.model_copy(
+        update={"tasks": tuple(x for x in survey.tasks if x.name == "conv, fp32")}
+    )
 
 
 def ours(survey: Survey, request: RunRequest, workspace: Workspace) -> tuple[int, float]:

@@ -4,7 +4,7 @@ from quantbench.tuning.records import Standing, TaskStanding
 from quantbench_frontend import wording
 
 TASK_HEADERS = ("Task", "Phase", "Trials", "Failures", "Untuned", "Best", "GFLOPS", "Share")
-_LONGEST_NAME = 48
+_LONGEST_NAME = 56
 
 
 def overall(standing: Standing) -> str:

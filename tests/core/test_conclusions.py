@@ -189,3 +189,15 @@ def test_a_rejected_variants_speedup_is_given_with_its_own_runtime():
 def test_a_run_in_which_nothing_could_be_timed_has_failed():
     too_long = timed(1).model_copy(update={"status": "failed", "reason": "Too long.", "loads": ()})
     assert result_of({"fp32": seen(1, series=[too_long])}).failure == "Too long."
+
+
+def test_a_speedup_over_an_untuned_fp32_is_set_beside_that_over_the_fastest():
+    def why(fp32_ms):
+        tvm = {"tvm-cpu": Measured(variants={"fp32": seen(fp32_ms), "int8": seen(4)})}
+        runtimes = ["onnxruntime-cpu", "tvm-cpu"]
+        return result_of({"int8": seen(5)}, measured=tvm, runtimes=runtimes).recommendation.why
+
+    assert why(4000).endswith(
+        "on onnxruntime-cpu at batch size 1, which is the fastest, it is 2.5× as fast."
+    )
+    assert "Against" not in why(12)

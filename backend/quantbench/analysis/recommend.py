@@ -10,6 +10,7 @@ from quantbench.steps import BASELINE
 # An estimate this good is followed even when noise keeps its interval from proving it.
 _STRIKING_SPEEDUP = 1.5
 _WORTHWHILE_SPEEDUP = 1.1
+_FLATTERING = 2.0
 _UNKNOWN = Judgement(False, False, "has an unknown accuracy", "your limit")
 
 
@@ -56,6 +57,7 @@ def recommend(
         if confirmed and rival and not rival.accuracy.certain:
             advice = _to_be_sure(rival.accuracy)
             why += f" {rival.name} is faster still, and may yet meet it; {advice}."
+    why += _on_a_slow_baseline(best, options)
     in_doubt = rival if rival and best.accuracy.certain else best
     return Recommendation(
         variant=best.name,
@@ -94,6 +96,15 @@ def _options(
                 runtime = f"on {labels[each.target]} " if len(references) > 1 else ""
                 where = f"{runtime}at {each.describe_size()}"
                 yield _Option(variant.name, each, each.speedup, milliseconds, accuracy, where)
+
+
+def _on_a_slow_baseline(best: _Option, options: Sequence[_Option]) -> str:
+    """A speed-up over an fp32 that nobody would deploy, such as an untuned one, flatters."""
+    fastest = next((option for option in options if option.name == BASELINE), best)
+    gain = fastest.milliseconds / best.milliseconds
+    if best.speedup.value < _FLATTERING * gain:
+        return ""
+    return f" Against {BASELINE} {fastest.where}, which is the fastest, it is {gain:.1f}× as fast."
 
 
 def _to_be_sure(accuracy: Judgement) -> str:

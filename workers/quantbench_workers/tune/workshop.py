@@ -46,7 +46,11 @@ class Workshop:
         for call in fused.calls:
             kernel = fused.kernel(call.kernel)
             (self._folder / call.task).write_text(tvm.ir.save_json(kernel))
-            name = call.layer or call.kernel.removeprefix("fused_")
+            name = (
+                f"{call.layer}, {call.precision}"
+                if call.layer
+                else call.kernel.removeprefix("fused_")
+            )
             found.append(Found(task=call.task, name=name, flops=_flops(kernel)))
         return found
 
