@@ -3,24 +3,29 @@
 The names in `__all__` are the public Python interface. Every submodule is private.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from quantbench.errors import QuantbenchError
-from quantbench.result import Result
-from quantbench.spec import Spec
-from quantbench.torch_export import export_module
 from quantbench.version import __version__
 
 if TYPE_CHECKING:
     from quantbench.client import Client
+    from quantbench.result import Result
+    from quantbench.spec import Spec
+    from quantbench.torch_export import export_module
 
 __all__ = ["Client", "QuantbenchError", "Result", "Spec", "__version__", "export_module"]
 
+# Imported on first use, so that --help answers at once, and jobs load no HTTP library.
+_MODULES = {"Client": "client", "Result": "result", "Spec": "spec", "export_module": "torch_export"}
 
-def __getattr__(name: str) -> "type[Client]":
-    # On first use, so that commands and jobs start without loading an HTTP library.
-    if name != "Client":
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
         raise AttributeError(f"module 'quantbench' has no attribute '{name}'")
-    from quantbench.client import Client
+    return getattr(import_module(f"quantbench.{_MODULES[name]}"), name)
 
-    return Client
+
+def __dir__() -> list[str]:
+    return __all__

@@ -16,7 +16,7 @@ import httpx
 from quantbench.errors import BadInput, QuantbenchError, Unreachable, revive
 from quantbench.hub import is_on_hub
 from quantbench.loopback import is_loopback
-from quantbench.resources import Run
+from quantbench.resources import Page, Run, RunStatus, RunSummary
 from quantbench.result import Result
 from quantbench.spec import Spec
 from quantbench.spec_reader import parse_spec
@@ -134,6 +134,19 @@ class Client:
 
     def run(self, run_id: int) -> Run:
         return Run.model_validate(self._ask("GET", f"/runs/{run_id}"))
+
+    def runs(
+        self, *, model_name: str | None = None, status: RunStatus | None = None
+    ) -> Iterator[RunSummary]:
+        """Newest first. They are fetched as they are needed."""
+        filters = {"model_name": model_name, "status": status}
+        params: dict[str, object] = {name: x for name, x in filters.items() if x is not None}
+        while True:
+            page = Page[RunSummary].model_validate(self._ask("GET", "/runs", params=params))
+            yield from page.items
+            if page.next is None:
+                return
+            params["cursor"] = page.next
 
     def watch(self, run_id: int) -> Iterator[Run]:
         """Yield the run now and after each change, until it ends; the server may restart."""

@@ -34,6 +34,7 @@ from quantbench.resources import (
     Preview,
     QueuedJob,
     Run,
+    RunStatus,
     RunSummary,
     StoredDataset,
     StoredModel,
@@ -239,9 +240,10 @@ class Service:
         *,
         model_name: str | None = None,
         schedule_id: int | None = None,
+        status: RunStatus | None = None,
     ) -> Page[RunSummary]:
         with self._database.reading() as session:
-            return queries.runs(session, cursor, limit, model_name, schedule_id)
+            return queries.runs(session, cursor, limit, model_name, schedule_id, status)
 
     def result(self, run_id: int) -> Result:
         """Raises Conflict unless the run `has_result`."""

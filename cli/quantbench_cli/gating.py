@@ -58,7 +58,7 @@ def gates_from(
     if baseline is None:
         return Gates(drop, speedup)
     earlier = (
-        fetch(int(baseline)) if fetch and baseline.isdecimal() else _read_result(Path(baseline))
+        fetch(int(baseline)) if fetch and baseline.isdecimal() else read_result(Path(baseline))
     )
     return Gates(drop, speedup, slowdown, earlier)
 
@@ -102,7 +102,7 @@ def report(result: "Result", gates: "Gates", summary: Path | None, link: str | N
         raise typer.Exit(GATE_MISSED)
 
 
-def _read_result(path: Path) -> "Result":
+def read_result(path: Path) -> "Result":
     from pydantic import ValidationError
 
     from quantbench.result import Result

@@ -5,12 +5,13 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Callable
 
 import typer
 
 from quantbench.errors import BadInput, QuantbenchError
 from quantbench.version import __version__
-from quantbench_cli import importing, upkeep, users, watching
+from quantbench_cli import importing, runs, upkeep, users, watching
 from quantbench_cli.compress import compress
 from quantbench_cli.doctor import doctor
 from quantbench_cli.run import run
@@ -20,15 +21,34 @@ from quantbench_cli.submit import submit
 from quantbench_cli.tune import tune
 from quantbench_cli.worker import worker
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
-app.command()(run)
-app.command()(tune)
-app.command()(compress)
-app.command()(submit)
-app.command()(serve)
-app.command()(worker)
-app.command()(doctor)
-app.command()(schema)
+
+def _example(line: str) -> str:
+    return f"Example: quantbench {line}"
+
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    epilog=_example("run model.onnx --data samples.npz --out results"),
+)
+# Each example starts with its command's name.
+EXAMPLES: dict[Callable[..., None], str] = {
+    run: "run model.onnx --data samples.npz --variants int8,sparse --out results",
+    tune: "tune model.onnx --variants int8 --batch-sizes 1 --minutes 10 --out results",
+    compress: "compress model.onnx --variant int8 --calibration samples.npz -o int8.onnx",
+    submit: "submit model.onnx --data samples.npz --url http://127.0.0.1:8000 --wait",
+    runs.list_runs: "list --model resnet18 --status succeeded",
+    runs.show: "show 12 --format csv",
+    runs.compare: "compare 12 results/result.json",
+    runs.download: "download 12 --variant int8 --out models",
+    runs.cancel: "cancel 12",
+    serve: "serve --port 8080 --example",
+    worker: "worker --device cuda:0",
+    doctor: "doctor --self-test",
+    schema: "schema",
+}
+for _function, _line in EXAMPLES.items():
+    app.command(_line.split()[0], epilog=_example(_line))(_function)
 app.add_typer(importing.app, name="import")
 app.add_typer(watching.schedules, name="schedule")
 app.add_typer(watching.alerts, name="alert")

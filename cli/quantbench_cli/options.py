@@ -63,6 +63,8 @@ Out = Annotated[
 Url = Annotated[
     str, typer.Option("--url", metavar="URL", help="The server, as http://127.0.0.1:8000.")
 ]
+LOCAL_SERVER = "http://127.0.0.1:8000"
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Home = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="Where everything is kept.", show_default="QUANTBENCH_HOME"),

@@ -16,7 +16,7 @@ from quantbench.jobs.graph import Progress
 from quantbench.result import Finding, Result, StepReport
 from quantbench.tuning.records import Standing
 from quantbench_frontend import tuning, wording
-from quantbench_frontend.comparisons import comparisons
+from quantbench_frontend.comparisons import Comparison, comparisons
 from quantbench_frontend.findings import grouped_findings
 from quantbench_frontend.sparkline import in_characters
 from quantbench_frontend.table import Cell, variant_tables
@@ -107,9 +107,7 @@ class JobBars:
 
 def print_result(result: Result, command_for: Callable[[Finding], str] | None = None) -> None:
     """`command_for` gives the command that tries a finding's spec."""
-    console = _console(stderr=False)
-    if not console.is_terminal:
-        console.width = max(console.width, 120)
+    console = _wide_console()
     for table in variant_tables(result):
         if table.target.status != "ok":
             console.print(
@@ -121,8 +119,7 @@ def print_result(result: Result, command_for: Callable[[Finding], str] | None = 
         for row in table.rows:
             if row.reason:
                 console.print(f"{row.variant} {row.status}: {row.reason}", soft_wrap=True)
-    for each in comparisons(result):
-        console.print(_drawn(each.title, each.headers, each.rows))
+    print_tables(comparisons(result))
     _print_recipes(console, result)
     tuned = (f"Tuned {each.runtime}: {tuning.overall(each)}." for each in result.tuning)
     for line in (*tuned, *(f"Note: {note}" for note in result.notes)):
@@ -133,6 +130,21 @@ def print_result(result: Result, command_for: Callable[[Finding], str] | None = 
     if best := result.recommendation:
         unconfirmed = "" if best.confirmed else " (Unconfirmed.)"
         console.print(f"\n{best.why}{unconfirmed}", style="bold", soft_wrap=True)
+
+
+def print_tables(tables: Sequence[Comparison], notes: Sequence[str] = ()) -> None:
+    console = _wide_console()
+    for each in tables:
+        console.print(_drawn(each.title, each.headers, each.rows))
+    for note in notes:
+        console.print(f"Note: {note}", soft_wrap=True)
+
+
+def _wide_console() -> Console:
+    console = _console(stderr=False)
+    if not console.is_terminal:
+        console.width = max(console.width, 120)
+    return console
 
 
 def _print_recipes(console: Console, result: Result) -> None:

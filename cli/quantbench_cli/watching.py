@@ -13,10 +13,7 @@ from quantbench_cli import options
 schedules = typer.Typer(no_args_is_help=True, help="Measure a model again and again, on a server.")
 alerts = typer.Typer(no_args_is_help=True, help="See and handle what a server's schedules found.")
 
-_HERE = "http://127.0.0.1:8000"
-
 Id = Annotated[int, typer.Argument(metavar="ID")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Cron = Annotated[str | None, typer.Option(metavar="LINE", help="Such as '30 2 * * *'.")]
 Zone = Annotated[
     str | None, typer.Option(metavar="NAME", help="Such as Europe/Berlin.", show_default="UTC")
@@ -46,7 +43,7 @@ def add(
     config: options.ConfigPath = None,
     on_new_version: OnNewVersion = None,
     threshold: Threshold = None,
-    url: options.Url = _HERE,
+    url: options.Url = options.LOCAL_SERVER,
 ) -> None:
     """Make a schedule, and print its id."""
     body = _settings(url, cron, timezone, data, calibration, config, on_new_version, threshold)
@@ -65,7 +62,7 @@ def edit(
     config: options.ConfigPath = None,
     on_new_version: OnNewVersion = None,
     threshold: Threshold = None,
-    url: options.Url = _HERE,
+    url: options.Url = options.LOCAL_SERVER,
 ) -> None:
     """Change what is given, and keep the rest."""
     body = _settings(url, cron, timezone, data, calibration, config, on_new_version, threshold)
@@ -75,31 +72,33 @@ def edit(
 
 
 @schedules.command()
-def pause(schedule: Id, url: options.Url = _HERE) -> None:
+def pause(schedule: Id, url: options.Url = options.LOCAL_SERVER) -> None:
     """Make no runs until it is resumed."""
     _told(_ask(url, "PATCH", f"/schedules/{schedule}", json={"paused": True}))
 
 
 @schedules.command()
-def resume(schedule: Id, url: options.Url = _HERE) -> None:
+def resume(schedule: Id, url: options.Url = options.LOCAL_SERVER) -> None:
     """Go on from its next time."""
     _told(_ask(url, "PATCH", f"/schedules/{schedule}", json={"paused": False}))
 
 
 @schedules.command()
-def trigger(schedule: Id, url: options.Url = _HERE) -> None:
+def trigger(schedule: Id, url: options.Url = options.LOCAL_SERVER) -> None:
     """Run it now, and print the run's id."""
     print(_ask(url, "POST", f"/schedules/{schedule}/trigger")["run_id"])
 
 
 @schedules.command()
-def remove(schedule: Id, url: options.Url = _HERE) -> None:
+def remove(schedule: Id, url: options.Url = options.LOCAL_SERVER) -> None:
     """Delete it, with its history and alerts. Its runs stay."""
     _ask(url, "DELETE", f"/schedules/{schedule}")
 
 
 @schedules.command("list")
-def list_schedules(url: options.Url = _HERE, as_json: AsJson = False) -> None:
+def list_schedules(
+    url: options.Url = options.LOCAL_SERVER, as_json: options.AsJson = False
+) -> None:
     """List them, each with its id and its next time."""
     items = _all(url, "/schedules")
     for line in [json.dumps(items, indent=2)] if as_json else map(_in_a_line, items):
@@ -109,8 +108,8 @@ def list_schedules(url: options.Url = _HERE, as_json: AsJson = False) -> None:
 @alerts.command("list")
 def list_alerts(
     ended: Annotated[bool, typer.Option("--all", help="Those that have ended too.")] = False,
-    url: options.Url = _HERE,
-    as_json: AsJson = False,
+    url: options.Url = options.LOCAL_SERVER,
+    as_json: options.AsJson = False,
 ) -> None:
     """List the active ones."""
     items = _all(url, "/alerts", state=[] if ended else ["open", "acknowledged"])
@@ -120,13 +119,13 @@ def list_alerts(
 
 
 @alerts.command()
-def acknowledge(alert: Id, url: options.Url = _HERE) -> None:
+def acknowledge(alert: Id, url: options.Url = options.LOCAL_SERVER) -> None:
     """Say that someone is on it."""
     _ask(url, "POST", f"/alerts/{alert}/acknowledge")
 
 
 @alerts.command()
-def accept(alert: Id, url: options.Url = _HERE) -> None:
+def accept(alert: Id, url: options.Url = options.LOCAL_SERVER) -> None:
     """Make its figures the new baseline."""
     _ask(url, "POST", f"/alerts/{alert}/accept")
 

@@ -15,7 +15,7 @@ from quantbench.api.bodies import CHECKS_AT_ONCE, json_body, read_json
 from quantbench.api.parameters import Cursor, Limit, TheCaller, TheService
 from quantbench.db.engine import DATABASE_AWAY
 from quantbench.errors import BadInput, QuantbenchError
-from quantbench.resources import Page, Preview, Run, RunSummary
+from quantbench.resources import Page, Preview, Run, RunStatus, RunSummary
 from quantbench.result import Result
 from quantbench.service import PAGE_SIZE
 from quantbench.spec_reader import parse_spec
@@ -71,9 +71,13 @@ async def preview_run(
 
 @router.get("")
 def list_runs(
-    service: TheService, cursor: Cursor = None, limit: Limit = PAGE_SIZE
+    service: TheService,
+    cursor: Cursor = None,
+    limit: Limit = PAGE_SIZE,
+    model_name: Annotated[str | None, Query(pattern=r"^[^\x00]*$")] = None,
+    status: RunStatus | None = None,
 ) -> Page[RunSummary]:
-    return service.runs(cursor, limit)
+    return service.runs(cursor, limit, model_name=model_name, status=status)
 
 
 @router.get("/{run_id}")

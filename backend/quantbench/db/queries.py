@@ -16,6 +16,7 @@ from quantbench.resources import (
     QueuedJob,
     Run,
     RunJob,
+    RunStatus,
     RunSummary,
     StoredDataset,
     StoredModel,
@@ -62,10 +63,13 @@ def runs(
     limit: int,
     model_name: str | None,
     schedule_id: int | None,
+    status: RunStatus | None,
 ) -> Page[RunSummary]:
     query = select(RunRow).join(RunRow.model).options(contains_eager(RunRow.model))
     if model_name is not None:
         query = query.where(ModelRow.name == model_name)
+    if status is not None:
+        query = query.where(RunRow.status == status)
     if schedule_id is not None:
         query = query.where(RunRow.schedule_id == schedule_id)
     return page(session, RunRow, query, _as_run_summary, cursor, limit)

@@ -3,13 +3,13 @@
 from fastapi import FastAPI
 
 from quantbench.service import Service
-from quantbench_frontend.pages import account, assets, errors, home, inventory, run, watch
+from quantbench_frontend.pages import account, assets, compare, errors, home, inventory, run, watch
 
 
 def mount_pages(app: FastAPI, service: Service) -> None:
     """Add the pages to the application that `create_app` made."""
     app.state.service = service
-    for module in (home, run, inventory, watch, account):
+    for module in (home, run, compare, inventory, watch, account):
         app.include_router(module.router, include_in_schema=False)
     assets.install(app)
     errors.install(app)

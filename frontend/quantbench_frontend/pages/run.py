@@ -1,7 +1,7 @@
 """/runs/{id}: a run's progress, then its result."""
 
 from fastapi import APIRouter, Request
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, Response
 
 from quantbench.api.parameters import TheService
 from quantbench.resources import Run
@@ -10,6 +10,8 @@ from quantbench.service import Service
 from quantbench_frontend.pages.inventory import online_workers
 from quantbench_frontend.pages.response import page
 from quantbench_frontend.report import render_report
+from quantbench_frontend.spreadsheet import as_csv
+from quantbench_frontend.summary import markdown_summary
 
 router = APIRouter(prefix="/runs/{run_id}")
 
@@ -19,6 +21,7 @@ def show_run(request: Request, service: TheService, run_id: int) -> HTMLResponse
     run = service.run(run_id)
     result = service.result(run_id) if run.has_result else None
     statuses = {job.status for job in run.jobs} | _statuses_in(result)
+    earlier = service.runs(run_id - 1, 1, model_name=run.model_name, status="succeeded").items
     return page(
         request,
         "run.html",
@@ -26,16 +29,32 @@ def show_run(request: Request, service: TheService, run_id: int) -> HTMLResponse
         result=result,
         may_retry=not statuses.isdisjoint({"failed", "cancelled"}),
         files_url=f"/api/v1/runs/{run_id}/",
+        previous=next(iter(earlier), None),
         best_so_far=_with_the_best_so_far(service, run),
         has_workers=bool(online_workers(service)),
     )
 
 
+@router.get("/result.csv")
+def download_csv(service: TheService, run_id: int) -> Response:
+    # With the mark by which Excel knows UTF-8.
+    return _attached("result.csv", as_csv(service.result(run_id)).encode("utf-8-sig"), "text/csv")
+
+
+@router.get("/result.md")
+def download_markdown(service: TheService, run_id: int) -> Response:
+    return _attached("result.md", markdown_summary(service.result(run_id), ()), "text/markdown")
+
+
 @router.get("/report.html")
-def download_report(service: TheService, run_id: int) -> HTMLResponse:
+def download_report(service: TheService, run_id: int) -> Response:
     # An attachment, since this server's content security policy forbids its inline scripts.
-    headers = {"Content-Disposition": 'attachment; filename="report.html"'}
-    return HTMLResponse(render_report(service.result(run_id)), headers=headers)
+    return _attached("report.html", render_report(service.result(run_id)), "text/html")
+
+
+def _attached(filename: str, content: str | bytes, media_type: str) -> Response:
+    headers = {"Content-Disposition": f'attachment; filename="{filename}"'}
+    return Response(content, headers=headers, media_type=media_type)
 
 
 def _with_the_best_so_far(service: Service, run: Run) -> dict[str, object] | None:

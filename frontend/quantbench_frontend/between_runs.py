@@ -1,0 +1,130 @@
+"""Several runs side by side: their figures, what differs, and whether they can be compared."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from quantbench.errors import BadInput
+from quantbench.result import Measurement, Result
+from quantbench_frontend import wording
+from quantbench_frontend.comparisons import Comparison
+from quantbench_frontend.sweep import describe_point, measurements_on
+from quantbench_frontend.table import Cell
+
+MOST_RUNS = 8
+
+Runs = Mapping[str, Result]  # by what to call each
+_Column = dict[tuple[str, str], Cell]  # by the two lines that name a row
+
+
+class Compared(NamedTuple):
+    cautions: list[str]
+    tables: list[Comparison]
+
+
+def check_count(runs: int) -> None:
+    if not 2 <= runs <= MOST_RUNS:
+        raise BadInput(
+            f"A comparison takes 2 to {MOST_RUNS} different runs, not {runs}.",
+            "Choose others.",
+        )
+
+
+def compare_runs(runs: Runs) -> Compared:
+    def table(
+        title: str, caption: str, first: str, read: Callable[[Result], _Column]
+    ) -> Comparison:
+        columns = [read(each) for each in runs.values()]
+        names = dict.fromkeys(name for column in columns for name in column)
+        rows = [(Cell(*x), *(column.get(x, Cell("–")) for column in columns)) for x in names]
+        return Comparison(title, caption, (first, *runs), rows)
+
+    apart = (
+        "Medians, with 95% intervals. Runs are timed apart, so the machine's own drift shows too."
+    )
+    settings = table("What differs", "In the spec, and on the machine.", "Setting", _settings)
+    tables = [
+        table("Latency", apart, "Variant", _latencies),
+        table("Accuracy", "Each against its own run's fp32.", "Variant", _accuracies),
+        settings._replace(rows=[row for row in settings.rows if len(set(row[1:])) > 1]),
+    ]
+    return Compared(list(_cautions(runs)), [each for each in tables if each.rows])
+
+
+def _cautions(runs: Runs) -> Iterator[str]:
+    def differ(read: Callable[[Result], object]) -> bool:
+        return len({repr(read(each)) for each in runs.values()}) > 1
+
+    if differ(lambda run: run.workload):
+        yield "They time different workloads, so their latencies cannot be compared."
+    if differ(lambda run: sorted({each.device for each in run.targets if each.device})):
+        yield "They ran on different devices, so a difference in latency may be the device's."
+    shapes: dict[str, set[str]] = {}
+    for timed in (x for run in runs.values() for each in run.variants for x in each.measurements):
+        if timed.shapes:
+            shapes.setdefault(timed.describe_size(), set()).add(repr([*timed.shapes.values()]))
+    if any(len(each) > 1 for each in shapes.values()):
+        yield "Their inputs differ in shape, so a call is not the same work in each."
+    if differ(lambda run: (run.data.name, run.data.scored)):
+        yield "They were scored on different samples, so their accuracies cannot be compared."
+    if random := [name for name, run in runs.items() if run.data.random]:
+        yield f"The inputs were random in {' and '.join(random)}, where accuracy means nothing."
+
+
+def _latencies(run: Result) -> _Column:
+    return {
+        (variant.name, f"{target.label}, {describe_point(each)}"): _latency(each)
+        for target in run.targets
+        for variant in run.variants
+        for each in measurements_on(variant, target.id)
+    }
+
+
+def _latency(timed: Measurement) -> Cell:
+    if timed.latency_ms is None:
+        return Cell(timed.status)
+    interval = timed.latency_interval_ms
+    return Cell(
+        wording.milliseconds(timed.latency_ms.p50), wording.bounds(interval) if interval else ""
+    )
+
+
+def _accuracies(run: Result) -> _Column:
+    column = {}
+    for variant in run.variants:
+        for each in variant.quality:
+            closeness = wording.decibels(each.sqnr_db)
+            cell = Cell(closeness)
+            if each.metric and each.value is not None:
+                cell = Cell(
+                    f"{wording.metric(each.metric)} {wording.score(each.metric, each.value)}",
+                    closeness,
+                )
+            column[variant.name, run.target(each.target).label] = cell
+    return column
+
+
+def _settings(run: Result) -> _Column:
+    facts: dict[str, object] = {"model": run.model_name, "commit": run.commit, "labels": run.labels}
+    listed = run.spec.get("variants")
+    named = (x for x in listed if isinstance(x, dict)) if isinstance(listed, list) else ()
+    facts["spec"] = run.spec | {"variants": {str(x.get("name")): x.get("steps") for x in named}}
+    column = {(name, ""): Cell(text) for name, text in _flattened(facts)}
+    for target in (each for each in run.targets if each.status == "ok"):
+        seen = {"device": target.device, **target.environment}
+        column |= {(name, target.label): Cell(text) for name, text in _flattened(seen)}
+    return column
+
+
+def _flattened(values: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in values.items():
+        is_list_of_steps = isinstance(value, list) and value and isinstance(value[0], dict)
+        if isinstance(value, list) and is_list_of_steps:
+            value = {str(place): each for place, each in enumerate(value, start=1)}
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{name}.")
+        elif value is not None:
+            yield (
+                f"{prefix}{name}",
+                value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
+            )
