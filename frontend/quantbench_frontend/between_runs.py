@@ -1,7 +1,9 @@
 """Several runs side by side: their figures, what differs, and whether they can be compared."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from quantbench.errors import BadInput
@@ -39,10 +41,14 @@ def compare_runs(runs: Runs) -> Compared:
         rows = [(Cell(*x), *(column.get(x, Cell("–")) for column in columns)) for x in names]
         return Comparison(title, caption, (first, *runs), rows)
 
+    labels = Counter(target.label for run in runs.values() for target in run.targets)
+    shared = {label for label, count in labels.items() if count > 1}
     apart = (
         "Medians, with 95% intervals. Runs are timed apart, so the machine's own drift shows too."
     )
-    settings = table("What differs", "In the spec, and on the machine.", "Setting", _settings)
+    settings = table(
+        "What differs", "In the spec, and on the machine.", "Setting", partial(_settings, shared)
+    )
     tables = [
         table("Latency", apart, "Variant", _latencies),
         table("Accuracy", "Each against its own run's fp32.", "Variant", _accuracies),
@@ -93,7 +99,9 @@ def _accuracies(run: Result) -> _Column:
     column = {}
     for variant in run.variants:
         for each in variant.quality:
-            closeness = wording.decibels(each.sqnr_db)
+            closeness = (
+                f"{wording.decibels(each.sqnr_db)}, {wording.plural(each.samples, 'sample')}"
+            )
             cell = Cell(closeness)
             if each.metric and each.value is not None:
                 cell = Cell(
@@ -104,13 +112,14 @@ def _accuracies(run: Result) -> _Column:
     return column
 
 
-def _settings(run: Result) -> _Column:
+def _settings(shared: set[str], run: Result) -> _Column:
+    """With the environment of the targets that another run has too."""
     facts: dict[str, object] = {"model": run.model_name, "commit": run.commit, "labels": run.labels}
     listed = run.spec.get("variants")
     named = (x for x in listed if isinstance(x, dict)) if isinstance(listed, list) else ()
     facts["spec"] = run.spec | {"variants": {str(x.get("name")): x.get("steps") for x in named}}
     column = {(name, ""): Cell(text) for name, text in _flattened(facts)}
-    for target in (each for each in run.targets if each.status == "ok"):
+    for target in (each for each in run.targets if each.status == "ok" and each.label in shared):
         seen = {"device": target.device, **target.environment}
         column |= {(name, target.label): Cell(text) for name, text in _flattened(seen)}
     return column
