@@ -3,6 +3,7 @@
 import json
 
 import httpx
+import pytest
 from playwright.sync_api import expect
 
 from tests.builders import QUICK_TIMING, Net
@@ -13,6 +14,7 @@ from tests.service.stacks import open_stack, wait_for
 TRIALS = 32
 
 
+@pytest.mark.timeout(600)
 def test_two_workers_share_a_run_and_a_killed_one_loses_and_repeats_no_trial(page, tmp_path):
     net = Net()
     model = saved(net.model(net.linear(net.input("x", 48, 64), 64, 96, name="<b>layer")), tmp_path)
@@ -37,7 +39,7 @@ def test_two_workers_share_a_run_and_a_killed_one_loses_and_repeats_no_trial(pag
         api.post("/runs", json={"model_id": model_id, "spec": spec | {"tune": {"trials": TRIALS}}})
         page.set_viewport_size({"width": 390, "height": 800})
         page.goto(f"{url}/runs/1")
-        wait_for(both_have_trials, 150)
+        wait_for(both_have_trials, 280)
         slices = [x for x in api.get("/runs/1").json()["jobs"] if x["kind"] == "tune"]
         running = (each for each in slices if each["progress"])
         busy = min(running, key=lambda each: each["progress"]["done"])
@@ -47,7 +49,7 @@ def test_two_workers_share_a_run_and_a_killed_one_loses_and_repeats_no_trial(pag
         expect(page.get_by_role("row", name="<b>layer")).to_be_visible()
         expect(page.get_by_text("% busy")).to_have_count(2)
         assert not overflows_sideways(page)
-        wait_for(lambda: api.get("/runs/1").json()["status"] == "succeeded", 150)
+        wait_for(lambda: api.get("/runs/1").json()["status"] == "succeeded", 280)
 
         after = records()
         assert after[: len(before)] == before

@@ -55,6 +55,7 @@ def test_a_job_that_trains_shows_its_loss_curve_and_the_time_left():
     job = {
         "id": 1,
         "title": "Build",
+        "kind": "build",
         "status": "running",
         "progress": progress,
         "attempt": 1,

@@ -38,7 +38,7 @@ class WarmedUp(Record):
     peak_memory_bytes: int
     transfers_ms: Transfers | None = None
     observed: dict[str, JsonValue] = {}
-    call_seconds: float
+    call_seconds: float = 0.0
     library: Path | None = None
 
 
@@ -128,7 +128,7 @@ class HostedVariant:
             transfers_ms=self._staged[0].transfers_ms,
             observed=self._engine.observed(),
             call_seconds=best,
-            library=self._engine.library(),
+            library=self._engine.compiled_file(),
         )
 
     def take_turn(self, seconds: float) -> Turn:

@@ -106,7 +106,7 @@ class Engine(ABC):
         """How it really runs, where that may differ from what was asked."""
         return {}
 
-    def library(self) -> Path | None:
+    def compiled_file(self) -> Path | None:
         """What it has compiled, if that is worth keeping."""
         return None
 

@@ -77,7 +77,7 @@ class RelaxEngine(Engine):
         }
         return seen | ({"instructions": {**contents.instructions}} if contents.is_quantized else {})
 
-    def library(self) -> Path | None:
+    def compiled_file(self) -> Path | None:
         return self._latest.folder / LIBRARY if self._latest and self._setup.schedules else None
 
     def profile(self, feeds: Tensors) -> list[Executed]:
