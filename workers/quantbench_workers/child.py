@@ -11,8 +11,8 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from multiprocessing.connection import Connection
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, get_type_hints
@@ -170,17 +170,27 @@ class Helper:
         self.close()
 
     def call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        self._child = self._child or Child(env=self._env)
-        try:
-            return self._child.call(function, *args, **kwargs)
-        except Crashed:
-            self.close()
-            raise
+        with self._running() as child:
+            return child.call(function, *args, **kwargs)
 
     def close(self) -> None:
         if self._child:
             self._child.close()
             self._child = None
+
+    def _start(self) -> None:
+        self._child = Child(env=self._env)
+
+    @contextmanager
+    def _running(self) -> Iterator[Child]:
+        try:
+            if self._child is None:
+                self._start()
+            assert self._child
+            yield self._child
+        except Crashed:
+            self.close()
+            raise
 
 
 def _nothing() -> None:

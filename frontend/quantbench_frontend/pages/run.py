@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse, Response
 
 from quantbench.api.parameters import TheService
-from quantbench.resources import Run
+from quantbench.resources import Run, RunSummary
 from quantbench.result import Result
 from quantbench.service import Service
 from quantbench_frontend.pages.inventory import online_workers
@@ -21,7 +21,6 @@ def show_run(request: Request, service: TheService, run_id: int) -> HTMLResponse
     run = service.run(run_id)
     result = service.result(run_id) if run.has_result else None
     statuses = {job.status for job in run.jobs} | _statuses_in(result)
-    earlier = service.runs(run_id - 1, 1, model_name=run.model_name, status="succeeded").items
     return page(
         request,
         "run.html",
@@ -29,7 +28,7 @@ def show_run(request: Request, service: TheService, run_id: int) -> HTMLResponse
         result=result,
         may_retry=not statuses.isdisjoint({"failed", "cancelled"}),
         files_url=f"/api/v1/runs/{run_id}/",
-        previous=next(iter(earlier), None),
+        previous=_run_before(service, run) if result else None,
         best_so_far=_with_the_best_so_far(service, run),
         has_workers=bool(online_workers(service)),
     )
@@ -55,6 +54,11 @@ def download_report(service: TheService, run_id: int) -> Response:
 def _attached(filename: str, content: str | bytes, media_type: str) -> Response:
     headers = {"Content-Disposition": f'attachment; filename="{filename}"'}
     return Response(content, headers=headers, media_type=media_type)
+
+
+def _run_before(service: Service, run: Run) -> RunSummary | None:
+    earlier = service.runs(run.id - 1, 1, model_name=run.model_name, status="succeeded")
+    return next(iter(earlier.items), None)
 
 
 def _with_the_best_so_far(service: Service, run: Run) -> dict[str, object] | None:

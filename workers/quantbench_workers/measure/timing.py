@@ -109,9 +109,8 @@ def _deal_rounds(
     while wanted < fewest or (wanted < seconds_each / turn_seconds and time.monotonic() < deadline):
         deal()
         wanted += 1
-    for _ in range(
-        0 if is_very_slow else wanted
-    ):  # a disturbed round is repeated, but not for ever
+    repeats = 0 if is_very_slow else wanted
+    for _ in range(repeats):  # a disturbed round is repeated, but not for ever
         if len(_rounds_that_count(_runners(runners, point), fewest=0)) >= wanted:
             break
         deal()

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from quantbench.errors import Crashed, Unsupported
 from quantbench.jobs.request import RunRequest
@@ -20,23 +20,16 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class Lane:
+class Lane(Helper):
     """Keep it on one thread, with which its process dies."""
 
     def __init__(
         self, runtime: str, venue: Venue, threads: int, kernels: Path, lock_dir: Path
     ) -> None:
         self._workshop = runtime, threads, kernels
-        self._env = {**venue.env, "TVM_NUM_THREADS": str(threads)}
+        super().__init__({**venue.env, "TVM_NUM_THREADS": str(threads)})
         self._lock_dir, self._cards = lock_dir, [card.uuid for card in venue.cards]
-        self._child: Child | None = None
         self._started = self._limit = math.inf
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def beside_others(self) -> AbstractContextManager[None]:
         """For building. It leaves a GPU free, so another lane can measure there meanwhile."""
@@ -45,14 +38,11 @@ class Lane:
     def alone(self) -> AbstractContextManager[None]:
         return holding(self._lock_dir, self._cards, to_time=True)
 
-    def start(self) -> Child:
+    def start(self) -> None:
         if self._child is None:
-            self._limit = math.inf
-            self._child = Child(env=self._env, on_tick=self._check_the_time)
-            self._child.host(Workshop, *self._workshop)
-        return self._child
+            self._start()
 
-    def call(
+    def call_within(
         self,
         seconds: float,
         method: Callable[Concatenate[Any, P], R],
@@ -60,18 +50,14 @@ class Lane:
         **kwargs: P.kwargs,
     ) -> R:
         """Raises Crashed if it dies or takes longer. All that it had built is then gone."""
-        try:
-            child = self.start()
+        with self._running() as child:
             self._started, self._limit = time.monotonic(), seconds
             return child.call_hosted(method, *args, **kwargs)
-        except Crashed:
-            self.close()
-            raise
 
-    def close(self) -> None:
-        if self._child:
-            self._child.close()
-        self._child = None
+    def _start(self) -> None:
+        self._limit = math.inf
+        self._child = Child(env=self._env, on_tick=self._check_the_time)
+        self._child.host(Workshop, *self._workshop)
 
     def _check_the_time(self) -> None:
         if time.monotonic() - self._started > self._limit:

@@ -51,7 +51,9 @@ def survey_tasks(
         ):
             try:
                 with lane.beside_others():
-                    called = lane.call(math.inf, Workshop.find_kernels, model, shapes, lowered)
+                    called = lane.call_within(
+                        math.inf, Workshop.find_kernels, model, shapes, lowered
+                    )
             except QuantbenchError as error:  # measuring it will fail too, and say why
                 failures.append(error)
                 continue
@@ -75,9 +77,9 @@ def survey_tasks(
 def _task(lane: Lane, kernel: Found, calls: Mapping[str, int]) -> Task | None:
     with suppress(QuantbenchError):  # such as one that makes no sense of random inputs
         with lane.beside_others():
-            lane.call(math.inf, Workshop.build_untuned, kernel.task)
+            lane.call_within(math.inf, Workshop.build_untuned, kernel.task)
         with lane.alone():
-            timed = lane.call(math.inf, Workshop.measure, kernel.task, kernel.task, None)
+            timed = lane.call_within(math.inf, Workshop.measure, kernel.task, kernel.task, None)
         return Task(
             key=kernel.task,
             name=kernel.name,

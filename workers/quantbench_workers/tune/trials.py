@@ -63,7 +63,7 @@ class Trials:
                         invalid += 1
                         continue
                     candidate = settled
-                    built[candidate] = self.lane.call(
+                    built[candidate] = self.lane.call_within(
                         BUILD_SECONDS, Workshop.build_settled, task.key, candidate.key
                     )
             except QuantbenchError as error:
@@ -76,7 +76,7 @@ class Trials:
 
     def _settled(self, candidate: Candidate) -> Candidate | None:
         """As TVM takes it. None if it is not valid, or turns out to be another's or a known one."""
-        if (decisions := self.lane.call(BUILD_SECONDS, Workshop.settle, candidate)) is None:
+        if (decisions := self.lane.call_within(BUILD_SECONDS, Workshop.settle, candidate)) is None:
             return None
         settled = candidate._replace(decisions=decisions)
         return settled if settled == candidate or self.search.take(settled) else None
@@ -86,7 +86,9 @@ class Trials:
         if task.key not in self._sketches:
             self._sketches[task.key] = []
             try:
-                self._sketches[task.key] = self.lane.call(math.inf, Workshop.sketches, task.key)
+                self._sketches[task.key] = self.lane.call_within(
+                    math.inf, Workshop.sketches, task.key
+                )
             except QuantbenchError as error:
                 log.warning("%s is left as it is. %s", task.name, error)
         return self._sketches[task.key]
@@ -100,7 +102,7 @@ class Trials:
             for candidate in list(built):
                 trace, started = built.pop(candidate), time.monotonic()
                 try:
-                    timed = self.lane.call(
+                    timed = self.lane.call_within(
                         limit, Workshop.measure, task.key, candidate.key, self.board.best_ms(task)
                     )
                 except QuantbenchError as error:

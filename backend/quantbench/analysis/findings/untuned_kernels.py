@@ -19,11 +19,10 @@ def untuned_kernels(case: Case) -> Finding | None:
         return None
     names = sorted((name for name in by_layer if by_layer[name]), key=lambda x: -by_layer[x])
     tuning, spec = case.spec.tune, None
-    if not (tuning and case.target.options.get("tuned") is False):
-        spec = tuning_for(case, _MINUTES)
-    if spec is None:
+    if tuning and case.target.options.get("tuned") is False:
         remedy = "The tuned target of this run shows what tuning gains."
     else:
+        spec = tuning_for(case, _MINUTES)
         remedy = "Tune further: a new run continues from these records." if tuning else "Tune it."
     return case.finding(
         "untuned-kernels",
