@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.service.stacks import open_stack
 from tests.support import missing
 
 expect.set_options(timeout=15_000)
@@ -40,3 +41,11 @@ def page(browser, console_errors):
     context.close()
     servers = {urlsplit(url).netloc for url in requested if url.startswith(("http", "ws"))}
     assert servers <= {urlsplit(url).netloc for url in requested[:1]}
+
+
+@pytest.fixture
+def own_stack(request, page, tmp_path):
+    """For a test with a server to itself. The page leaves first, or it would poll a dead one."""
+    with open_stack(getattr(request, "param", "embedded"), tmp_path) as stack:
+        yield stack
+        page.close()

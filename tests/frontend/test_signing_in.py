@@ -5,7 +5,6 @@ from playwright.sync_api import expect
 
 from quantbench_cli.service.startup import open_installation
 from tests.service.bench import Bench
-from tests.service.stacks import open_stack
 
 PASSWORD = "a long password"
 
@@ -21,13 +20,13 @@ def sign_in(page, name, password=PASSWORD):
 
 
 def test_an_admin_signs_in_makes_a_token_and_a_member_and_deletes_a_run(
-    page, console_errors, tmp_path
+    page, own_stack, console_errors, tmp_path
 ):
-    with open_stack("embedded", tmp_path) as stack, open_installation(stack.settings) as there:
+    with open_installation(own_stack.settings) as there:
         there.accounts.add_user("ada", PASSWORD, "admin")
         bench = Bench(there, tmp_path)
         bench.service.cancel_run(run := bench.start_run(owner="ada"))
-        url = stack.start_server("--workers=0", login="required").url
+        url = own_stack.start_server("--workers=0", login="required").url
         page.on("dialog", lambda question: question.accept())
 
         page.goto(f"{url}/account")

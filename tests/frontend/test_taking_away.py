@@ -14,7 +14,6 @@ from quantbench_frontend.spreadsheet import as_csv
 from tests.frontend.browsing import overflows_sideways
 from tests.frontend.results import result, typical, variant
 from tests.service.bench import Bench
-from tests.service.stacks import open_stack
 
 
 def rows_of(compared, title):
@@ -56,21 +55,20 @@ def test_a_comparison_lists_only_what_differs_and_says_what_cannot_be_compared()
     ] * 2
 
 
-def test_a_run_is_one_click_from_its_comparison_with_the_one_before(page, tmp_path):
+def test_a_run_is_one_click_from_its_comparison_with_the_one_before(page, own_stack, tmp_path):
     markup = "<img src=x onerror=alert(1)> %{y} 😀" * 3
-    with open_stack("embedded", tmp_path) as stack:
-        with open_installation(stack.settings) as installation:
-            bench = Bench(installation, tmp_path)
-            for commit in ("first", markup):
-                run, made = bench.start_run(), typical().model_copy(update={"commit": commit})
-                for title, output in [
-                    ("Measure on onnxruntime-cpu", Measured()),
-                    ("Conclude", Concluded(result=made)),
-                ]:
-                    bench.leases.finish(bench.claim(run, title), Outcome(output=output))
-        page.set_viewport_size({"width": 390, "height": 800})
-        page.goto(f"{stack.start_server('--workers=0').url}/runs/2")
-        page.get_by_role("link", name="Compare with run 1").click()
+    with open_installation(own_stack.settings) as installation:
+        bench = Bench(installation, tmp_path)
+        for commit in ("first", markup):
+            run, made = bench.start_run(), typical().model_copy(update={"commit": commit})
+            for title, output in [
+                ("Measure on onnxruntime-cpu", Measured()),
+                ("Conclude", Concluded(result=made)),
+            ]:
+                bench.leases.finish(bench.claim(run, title), Outcome(output=output))
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(f"{own_stack.start_server('--workers=0').url}/runs/2")
+    page.get_by_role("link", name="Compare with run 1").click()
 
-        expect(page.get_by_role("row", name="commit")).to_contain_text(markup)
-        assert not overflows_sideways(page)
+    expect(page.get_by_role("row", name="commit")).to_contain_text(markup)
+    assert not overflows_sideways(page)
