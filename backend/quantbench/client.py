@@ -5,7 +5,7 @@ import os
 import tempfile
 import time
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Self
@@ -16,7 +16,7 @@ import httpx
 from quantbench.errors import BadInput, QuantbenchError, Unreachable, revive
 from quantbench.hub import is_on_hub
 from quantbench.loopback import is_loopback
-from quantbench.resources import Page, Run, RunStatus, RunSummary
+from quantbench.resources import Page, Run, RunOrder, RunStatus, RunSummary
 from quantbench.result import Result
 from quantbench.spec import Spec
 from quantbench.spec_reader import parse_spec
@@ -52,6 +52,9 @@ class Client:
             timeout=_TIMEOUT,
             trust_env=not is_loopback(address.host),  # a proxy cannot reach this machine's server
         )
+
+    def __repr__(self) -> str:
+        return f"Client({self.url!r})"
 
     def __enter__(self) -> Self:
         return self
@@ -136,11 +139,18 @@ class Client:
         return Run.model_validate(self._ask("GET", f"/runs/{run_id}"))
 
     def runs(
-        self, *, model_name: str | None = None, status: RunStatus | None = None
+        self,
+        *,
+        model_name: str | None = None,
+        status: RunStatus | None = None,
+        search: str = "",
+        labels: Iterable[str] = (),
+        sort: RunOrder = "newest",
     ) -> Iterator[RunSummary]:
-        """Newest first. They are fetched as they are needed."""
-        filters = {"model_name": model_name, "status": status}
+        """Each of `labels` is NAME=VALUE, or NAME. The runs are fetched as they are needed."""
+        filters = {"model_name": model_name, "status": status, "q": search, "sort": sort}
         params: dict[str, object] = {name: x for name, x in filters.items() if x is not None}
+        params["label"] = [labels] if isinstance(labels, str) else list(labels)
         while True:
             page = Page[RunSummary].model_validate(self._ask("GET", "/runs", params=params))
             yield from page.items
@@ -160,14 +170,30 @@ class Client:
             before = run
             time.sleep(_SECONDS_BETWEEN_LOOKS)
 
-    def wait(self, run_id: int) -> Result:
-        """Wait for the run to end, and give its result. Raises if it ended without one."""
-        for _ in self.watch(run_id):
-            pass
+    def wait(self, run_id: int, *, progress: bool = False) -> Result:
+        """Wait for the run to end, and give its result. Raises if it ended without one.
+
+        With `progress`, it prints a line as each job reaches a new stage.
+        """
+        said = set()
+        for run in self.watch(run_id):
+            for job in run.jobs if progress else ():
+                stage = job.progress.stage if job.progress else job.status
+                line = f"{job.title}: {f'waits for {job.waits_for}' if job.waits_for else stage}"
+                if job.status != "waiting" and line not in said:
+                    said.add(line)
+                    print(line, flush=True)
         return self.result(run_id)
 
     def result(self, run_id: int) -> Result:
         return Result.model_validate(self._ask("GET", f"/runs/{run_id}/result"))
+
+    def annotate(
+        self, run_id: int, *, note: str | None = None, labels: Mapping[str, str] | None = None
+    ) -> Run:
+        """Replace its note, or all its labels."""
+        body = {"note": note, "labels": None if labels is None else dict(labels)}
+        return Run.model_validate(self._ask("PATCH", f"/runs/{run_id}", json=body))
 
     def cancel(self, run_id: int) -> None:
         self._ask("POST", f"/runs/{run_id}/cancel")

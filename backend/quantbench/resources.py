@@ -1,7 +1,9 @@
 """What the service says about the things it keeps. The API, pages and client all use these."""
 
 from datetime import datetime
-from typing import Generic, Literal, TypeVar
+from typing import Annotated, Generic, Literal, TypeVar
+
+from pydantic import ConfigDict, Field
 
 from quantbench.errors import Forbidden
 from quantbench.jobs.graph import Progress
@@ -15,6 +17,12 @@ RunStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 JobStatus = Literal["waiting", "queued", "running", "succeeded", "failed", "cancelled"]
 ENDED = ("succeeded", "failed", "cancelled")
 Role = Literal["member", "admin"]
+
+Basis = Literal["model", "server", "rule"]  # whose earlier runs an estimate goes by, if any
+RunOrder = Literal["newest", "oldest", "model", "speedup"]
+Sought = Annotated[str, Field(max_length=500, pattern=r"^[^\x00]*$")]
+
+PAGE_SIZE = 50
 
 T = TypeVar("T")
 
@@ -68,10 +76,39 @@ class RunSummary(Record):
     commit: str | None = None
     labels: dict[str, str] = {}
     schedule_id: int | None = None
+    note: str = ""
+    speedup: float | None = None  # of the recommended variant
 
     @property
     def has_ended(self) -> bool:
         return self.status in ENDED
+
+
+class RunQuery(Record):
+    """Which runs to list, and in what order."""
+
+    model_config = ConfigDict(defer_build=False)  # FastAPI reads its fields as the query
+
+    cursor: int | None = Field(default=None, description="The `next` of the page before.")
+    limit: int = Field(default=PAGE_SIZE, ge=1, le=1000, description="The most items to list.")
+    q: Sought = Field(
+        default="",
+        description="Words that must all be in the model's name, the recommended variant, the "
+        "owner, the commit, the labels or the note.",
+    )
+    model_name: Annotated[str, Field(pattern=r"^[^\x00]*$")] | None = None
+    status: list[RunStatus] = Field(default=[], description="Any of these.")
+    label: list[Sought] = Field(default=[], max_length=20, description="NAME=VALUE, or NAME.")
+    schedule_id: int | None = Field(default=None, ge=0, lt=2**31)
+    sort: RunOrder = "newest"
+
+
+class Estimate(Record):
+    """How long a run may take."""
+
+    low_seconds: float
+    high_seconds: float
+    basis: Basis
 
 
 class RunJob(Record):

@@ -393,6 +393,14 @@ class Result(Record):
         return {variant.name: variant for variant in self.variants}[name]
 
     @property
+    def recommended(self) -> Measurement | None:
+        """The measurement that the recommendation goes by."""
+        if not (best := self.recommendation):
+            return None
+        own = self.variant(best.variant).measurements
+        return next((x for x in own if (x.target, x.point) == (best.target, best.point)), None)
+
+    @property
     def failure(self) -> str | None:
         """Why the run as a whole failed: without the baseline, nothing can be compared."""
         baseline = self.variant(BASELINE)
@@ -401,3 +409,19 @@ class Result(Record):
         if any(each.status == "ok" for each in baseline.measurements):
             return None
         return next((x.reason for x in baseline.measurements if x.status == "failed"), None)
+
+    def rows(self) -> list[dict[str, object]]:
+        """One for each variant on each target at each point, as pandas.DataFrame takes them."""
+        from quantbench.flat import rows_of
+
+        return rows_of(self)
+
+    def _repr_html_(self) -> str:
+        from quantbench.flat import as_html
+
+        return as_html(self)
+
+    def __repr__(self) -> str:
+        """Briefly, since a notebook stores it, and the raw timings alone can be megabytes."""
+        answer = self.recommendation.why if self.recommendation else self.failure
+        return f"<Result of {self.model_name!r}: {answer}>"

@@ -9,32 +9,38 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, delete, func, or_, select
 from sqlalchemy.orm import Session
 
+from quantbench.analysis.conclude import conclude
 from quantbench.artifacts import digests_in
 from quantbench.db import queries
 from quantbench.db.engine import clock, lock_name
 from quantbench.db.queries import find
 from quantbench.db.tables import DatasetRow, ModelRow, RunRow, ScheduleRow, UploadRow
 from quantbench.errors import Conflict, NotFound, suggest
+from quantbench.evidence import Measured
 from quantbench.inspection import Inspector
 from quantbench.installation import Installation
 from quantbench.jobs import lifecycle
 from quantbench.jobs.dispatch import announce_if_possible
+from quantbench.jobs.estimate import estimate
+from quantbench.jobs.graph import Outcome
 from quantbench.jobs.request import RunRequest
 from quantbench.jobs.starting import add_run, checked_request, stored_dataset, stored_model
 from quantbench.resources import (
     ANYONE_HERE,
     ENDED,
+    PAGE_SIZE,
     Caller,
+    Estimate,
     Page,
     Preview,
     QueuedJob,
     Run,
-    RunStatus,
+    RunQuery,
     RunSummary,
     StoredDataset,
     StoredModel,
@@ -50,7 +56,7 @@ from quantbench.sources import (
 )
 from quantbench.spec import Spec
 from quantbench.store import Store
-from quantbench.tags import Tags
+from quantbench.tags import Annotations, Tags, keywords_of
 from quantbench.tuning.export import records_file
 from quantbench.tuning.ledger import briefing_for
 from quantbench.watch.alerts import Alerts
@@ -58,8 +64,6 @@ from quantbench.watch.destinations import Destinations
 from quantbench.watch.schedules import Schedules, review_again
 
 UploadRowT = TypeVar("UploadRowT", bound=UploadRow)
-
-PAGE_SIZE = 50
 
 
 @dataclass(frozen=True)
@@ -126,13 +130,17 @@ class Service:
         with self._database.reading() as session:
             return queries.as_dataset(find(session, DatasetRow, dataset_id))
 
-    def models(self, cursor: int | None = None, limit: int = PAGE_SIZE) -> Page[StoredModel]:
+    def models(
+        self, cursor: int | None = None, limit: int = PAGE_SIZE, q: str = ""
+    ) -> Page[StoredModel]:
         with self._database.reading() as session:
-            return queries.models(session, cursor, limit)
+            return queries.models(session, cursor, limit, q)
 
-    def datasets(self, cursor: int | None = None, limit: int = PAGE_SIZE) -> Page[StoredDataset]:
+    def datasets(
+        self, cursor: int | None = None, limit: int = PAGE_SIZE, q: str = ""
+    ) -> Page[StoredDataset]:
         with self._database.reading() as session:
-            return queries.datasets(session, cursor, limit)
+            return queries.datasets(session, cursor, limit, q)
 
     def delete_model(self, model_id: int, caller: Caller = ANYONE_HERE) -> None:
         with self._database.writing() as session:
@@ -233,17 +241,25 @@ class Service:
         with self._database.reading() as session:
             return find(session, RunRow, run_id).request.spec
 
-    def runs(
-        self,
-        cursor: int | None = None,
-        limit: int = PAGE_SIZE,
-        *,
-        model_name: str | None = None,
-        schedule_id: int | None = None,
-        status: RunStatus | None = None,
-    ) -> Page[RunSummary]:
+    def runs(self, **wanted: Any) -> Page[RunSummary]:
+        """The arguments are those of a RunQuery."""
         with self._database.reading() as session:
-            return queries.runs(session, cursor, limit, model_name, schedule_id, status)
+            return queries.runs(session, RunQuery(**wanted))
+
+    def annotate_run(self, run_id: int, changes: Annotations, caller: Caller = ANYONE_HERE) -> Run:
+        with self._database.writing() as session:
+            row = _own_run(session, run_id, caller)
+            tags = row.tags or Tags()
+            if changes.labels is not None:
+                row.tags = tags = Tags(commit=tags.commit, labels=changes.labels)
+            if changes.note is not None:
+                row.note = changes.note.strip()
+            row.keywords = keywords_of(tags, row.note)
+            return queries.as_run(row)
+
+    def estimate(self, spec: Spec, model_bytes: int | None, model_name: str | None) -> Estimate:
+        with self._database.reading() as session:
+            return estimate(session, spec, model_bytes, model_name)
 
     def result(self, run_id: int) -> Result:
         """Raises Conflict unless the run `has_result`."""
@@ -251,7 +267,18 @@ class Service:
             row = find(session, RunRow, run_id)
             if row.result is None:
                 raise _why_no_result(row)
-            return row.result
+            return row.result.model_copy(update=dict(row.tags or ()))  # labels may have changed
+
+    def result_so_far(self, run_id: int) -> Result:
+        """Whatever has been built and measured. The targets still to come count as skipped."""
+        with self._database.reading() as session:
+            row = find(session, RunRow, run_id)
+            request = row.request.model_copy(update={"tags": row.tags or Tags()})
+            outcomes = {each.key: each.outcome for each in row.jobs if each.outcome}
+            why = "The run ended before this." if row.status in ENDED else "It is still to come."
+            missing = Outcome(output=Measured(unavailable=why))
+            pending = {each.key: missing for each in row.jobs if each.job.kind == "measure"}
+        return conclude(request, pending | outcomes)
 
     def result_file(self, run_id: int, file: str) -> Path:
         """Find a file by the name that the run's result gives it, such as variants/int8.onnx."""

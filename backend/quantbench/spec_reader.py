@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails
 from quantbench.errors import BadSpec, suggest
 from quantbench.record import plain_key
 from quantbench.spec import Spec
+from quantbench.steps import PRESETS
 
 MAX_SPEC_BYTES = 256 * 1024
 MAX_SPEC_DEPTH = 20
@@ -73,6 +74,18 @@ def decoded(content: bytes | str) -> str:
         return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError:
         return content.decode("cp1252", errors="replace")
+
+
+def as_typed(spec: Spec) -> dict[str, Any]:
+    """As a person would write it: without the defaults, and with presets by their names."""
+    variants = [
+        each.name
+        if each.name in PRESETS and not each.is_brought and each.steps == PRESETS[each.name].steps
+        else each.model_dump(mode="json", exclude_defaults=True)
+        for each in spec.variants
+    ]
+    rest = spec.model_dump(mode="json", exclude_defaults=True, exclude={"variants"})
+    return {"variants": variants, **rest}
 
 
 def as_yaml(written: object) -> str:

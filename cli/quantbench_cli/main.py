@@ -14,6 +14,7 @@ from quantbench.version import __version__
 from quantbench_cli import importing, runs, upkeep, users, watching
 from quantbench_cli.compress import compress
 from quantbench_cli.doctor import doctor
+from quantbench_cli.examples import add_examples
 from quantbench_cli.run import run
 from quantbench_cli.schema import schema
 from quantbench_cli.serve import serve
@@ -21,40 +22,26 @@ from quantbench_cli.submit import submit
 from quantbench_cli.tune import tune
 from quantbench_cli.worker import worker
 
-
-def _example(line: str) -> str:
-    return f"Example: quantbench {line}"
-
-
 app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
-    epilog=_example("run model.onnx --data samples.npz --out results"),
+    epilog="Example: quantbench run model.onnx --data samples.npz --out results",
 )
-# Each example starts with its command's name.
-EXAMPLES: dict[Callable[..., None], str] = {
-    run: "run model.onnx --data samples.npz --variants int8,sparse --out results",
-    tune: "tune model.onnx --variants int8 --batch-sizes 1 --minutes 10 --out results",
-    compress: "compress model.onnx --variant int8 --calibration samples.npz -o int8.onnx",
-    submit: "submit model.onnx --data samples.npz --url http://127.0.0.1:8000 --wait",
-    runs.list_runs: "list --model resnet18 --status succeeded",
-    runs.show: "show 12 --format csv",
-    runs.compare: "compare 12 results/result.json",
-    runs.download: "download 12 --variant int8 --out models",
-    runs.cancel: "cancel 12",
-    serve: "serve --port 8080 --example",
-    worker: "worker --device cuda:0",
-    doctor: "doctor --self-test",
-    schema: "schema",
-}
-for _function, _line in EXAMPLES.items():
-    app.command(_line.split()[0], epilog=_example(_line))(_function)
-app.add_typer(importing.app, name="import")
-app.add_typer(watching.schedules, name="schedule")
-app.add_typer(watching.alerts, name="alert")
-app.add_typer(users.app, name="user")
-for _command in (upkeep.migrate, upkeep.cleanup, upkeep.backup, upkeep.restore):
-    app.command()(_command)
+_command: Callable[..., None]
+for _command in (run, tune, compress, submit):
+    app.command(rich_help_panel="Measure")(_command)
+app.command("list", rich_help_panel="Runs")(runs.list_runs)
+for _command in (runs.show, runs.compare, runs.download, runs.note, runs.cancel):
+    app.command(rich_help_panel="Runs")(_command)
+for _command in (serve, worker, upkeep.migrate, upkeep.cleanup, upkeep.backup, upkeep.restore):
+    app.command(rich_help_panel="Service")(_command)
+for _command in (doctor, schema):
+    app.command(rich_help_panel="This machine")(_command)
+app.add_typer(importing.app, name="import", rich_help_panel="Measure")
+app.add_typer(watching.schedules, name="schedule", rich_help_panel="Runs")
+app.add_typer(watching.alerts, name="alert", rich_help_panel="Runs")
+app.add_typer(users.app, name="user", rich_help_panel="Service")
+add_examples(app)
 
 
 def _print_version(asked: bool) -> None:

@@ -23,6 +23,7 @@ def run(
     runtimes: options.Runtimes = None,
     batch_sizes: options.BatchSizes = None,
     device: options.Device = None,
+    as_json: options.AsJson = False,
     gate_drop: gating.Drop = None,
     gate_speedup: gating.Speedup = None,
     gate_slowdown: gating.Slowdown = None,
@@ -35,7 +36,7 @@ def run(
     spec = options.spec_from(config, variants, runtimes, batch_sizes)
     gates = gating.gates_from(gate_drop, gate_speedup, gate_slowdown, baseline)
     tags = gating.tags_from(commit, labels)
-    run_here(spec, model, data, calibration, device, out, gates, summary, tags)
+    run_here(spec, model, data, calibration, device, out, gates, summary, tags, as_json=as_json)
 
 
 def run_here(
@@ -48,6 +49,8 @@ def run_here(
     gates: "Gates",
     summary: Path | None,
     tags: "Tags",
+    *,
+    as_json: bool,
 ) -> None:
     from quantbench_cli import local
     from quantbench_cli.remedies import Remedies
@@ -72,7 +75,10 @@ def run_here(
         flags = {"--data": data, "--calibration": calibration, "--device": device}
         remedies = Remedies(result, model, flags, out)
         local.write_together({**built, **texts, **remedies.files})
-    print_result(result, remedies.command_for)
+    if as_json:
+        print(result.model_dump_json(indent=2))
+    else:
+        print_result(result, remedies.command_for)
     print(f"The report is {out / 'report.html'}", file=sys.stderr)
     gating.report(result, gates, summary)
     if result.failure:

@@ -1,4 +1,4 @@
-"""quantbench list, show, compare, download and cancel"""
+"""quantbench list, show, compare, download, note and cancel"""
 
 import json
 import sys
@@ -23,16 +23,26 @@ def list_runs(
     status: Annotated[
         Literal["queued", "running", "succeeded", "failed", "cancelled"] | None, typer.Option()
     ] = None,
+    search: Annotated[
+        str, typer.Option(metavar="WORDS", help="In its model's name, its labels or its note.")
+    ] = "",
+    labels: Annotated[
+        list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="It may be repeated.")
+    ] = None,
+    sort: Annotated[Literal["newest", "oldest", "model", "speedup"], typer.Option()] = "newest",
     limit: Annotated[int, typer.Option(metavar="N", min=1, max=10**6)] = 20,
     as_json: options.AsJson = False,
     url: options.Url = options.LOCAL_SERVER,
 ) -> None:
-    """List a server's runs, newest first, with tabs between the columns."""
+    """List a server's runs, with tabs between the columns."""
     from quantbench.client import Client
     from quantbench_frontend import wording
 
     with Client(url) as client:
-        runs = list(islice(client.runs(model_name=model, status=status), limit))
+        found = client.runs(
+            model_name=model, status=status, search=search, labels=labels or (), sort=sort
+        )
+        runs = list(islice(found, limit))
     if as_json:
         print(json.dumps([run.model_dump(mode="json") for run in runs], indent=2))
         return
@@ -68,6 +78,7 @@ def show(
 
 def compare(
     runs: Annotated[list[str], typer.Argument(metavar="RUN…", help=_SOURCE)],
+    as_json: options.AsJson = False,
     url: options.Url = options.LOCAL_SERVER,
 ) -> None:
     """Set runs side by side, with what differs in their specs and machines."""
@@ -77,7 +88,10 @@ def compare(
     check_count(len(set(runs)))
     named = {f"Run {x}" if _is_id(x) else x: _result_of(x, url) for x in runs}
     compared = compare_runs(named)
-    print_tables(compared.tables, compared.cautions)
+    if as_json:
+        print(json.dumps(compared.as_json(), indent=2))
+    else:
+        print_tables(compared.tables, compared.cautions)
 
 
 def download(
@@ -102,6 +116,30 @@ def download(
             if is_beside and other.name.encode() in path.read_bytes():
                 client.download(run, str(other), out / other.name)
     print(path)
+
+
+def note(
+    run: Id,
+    text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="Replaces its note.")] = None,
+    labels: Annotated[
+        list[str] | None,
+        typer.Option("--label", metavar="NAME=VALUE", help="Adds one. NAME= removes it."),
+    ] = None,
+    url: options.Url = options.LOCAL_SERVER,
+) -> None:
+    """Change a run's note or labels, and print them."""
+    from quantbench.client import Client
+
+    if lacking := next((each for each in labels or () if "=" not in each), None):
+        raise BadInput(f"The label '{lacking}' has no value.", "Write it as NAME=VALUE.")
+    with Client(url) as client:
+        found = client.run(run)
+        if labels or text is not None:
+            merged = found.labels | dict(each.split("=", 1) for each in labels or ())
+            kept = {name: value for name, value in merged.items() if value}
+            found = client.annotate(run, note=text, labels=kept if labels else None)
+    for line in filter(None, [*map("=".join, found.labels.items()), found.note]):
+        print(line)
 
 
 def cancel(run: Id, url: options.Url = options.LOCAL_SERVER) -> None:

@@ -60,7 +60,10 @@ def submit(
         try:
             run = follow_run(client, run_id)
         except KeyboardInterrupt:
-            print(f"The run goes on. To cancel it, open {page}", file=sys.stderr)
+            print(
+                f"The run goes on. To end it: quantbench cancel {run_id} --url {client.url}",
+                file=sys.stderr,
+            )
             raise
         result = client.result(run_id)
 

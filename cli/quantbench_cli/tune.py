@@ -32,6 +32,7 @@ def tune(
     runtimes: options.Runtimes = None,
     batch_sizes: options.BatchSizes = None,
     device: options.Device = None,
+    as_json: options.AsJson = False,
     gate_drop: gating.Drop = None,
     gate_speedup: gating.Speedup = None,
     gate_slowdown: gating.Slowdown = None,
@@ -45,4 +46,4 @@ def tune(
     spec = options.spec_from(config, variants, runtimes, batch_sizes, tune=settings)
     gates = gating.gates_from(gate_drop, gate_speedup, gate_slowdown, baseline)
     tags = gating.tags_from(commit, labels)
-    run_here(spec, model, data, calibration, device, out, gates, summary, tags)
+    run_here(spec, model, data, calibration, device, out, gates, summary, tags, as_json=as_json)

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from quantbench_frontend.sweep import describe_point, measurements_on
 from quantbench_frontend.table import Cell
 
 MOST_RUNS = 8
+_OTHER_DEVICES = "They ran on different devices, so a difference in latency may be the device's."
 
 Runs = Mapping[str, Result]  # by what to call each
 _Column = dict[tuple[str, str], Cell]  # by the two lines that name a row
@@ -22,17 +23,33 @@ _Column = dict[tuple[str, str], Cell]  # by the two lines that name a row
 class Compared(NamedTuple):
     cautions: list[str]
     tables: list[Comparison]
+    comparable: bool  # whether all did the same work, and were scored on the same samples
+
+    def as_json(self) -> dict[str, object]:
+        tables = {
+            table.title: [
+                {
+                    header: {"text": cell.text, "detail": cell.interval}
+                    for header, cell in zip(table.headers, row, strict=True)
+                }
+                for row in table.rows
+            ]
+            for table in self.tables
+        }
+        return {"comparable": self.comparable, "cautions": self.cautions, "tables": tables}
 
 
-def check_count(runs: int) -> None:
-    if not 2 <= runs <= MOST_RUNS:
+def check_count(runs: int, fewest: int = 2) -> None:
+    if not fewest <= runs <= MOST_RUNS:
         raise BadInput(
-            f"A comparison takes 2 to {MOST_RUNS} different runs, not {runs}.",
+            f"A comparison takes {fewest} to {MOST_RUNS} different runs, not {runs}.",
             "Choose others.",
         )
 
 
-def compare_runs(runs: Runs) -> Compared:
+def compare_runs(runs: Runs, only: Collection[str] = ()) -> Compared:
+    """`only` names the variants whose figures to list, if not all."""
+
     def table(
         title: str, caption: str, first: str, read: Callable[[Result], _Column]
     ) -> Comparison:
@@ -41,40 +58,58 @@ def compare_runs(runs: Runs) -> Compared:
         rows = [(Cell(*x), *(column.get(x, Cell("–")) for column in columns)) for x in names]
         return Comparison(title, caption, (first, *runs), rows)
 
-    labels = Counter(target.label for run in runs.values() for target in run.targets)
-    shared = {label for label, count in labels.items() if count > 1}
+    targets = _repeated(each.label for run in runs.values() for each in run.targets)
+    variants = _repeated(each.name for run in runs.values() for each in run.variants)
     apart = (
         "Medians, with 95% intervals. Runs are timed apart, so the machine's own drift shows too."
     )
     settings = table(
-        "What differs", "In the spec, and on the machine.", "Setting", partial(_settings, shared)
+        "What differs",
+        "In the spec, and on the machine.",
+        "Setting",
+        partial(_settings, targets, variants),
     )
-    tables = [
-        table("Latency", apart, "Variant", _latencies),
+    figures = [
         table("Accuracy", "Each against its own run's fp32.", "Variant", _accuracies),
-        settings._replace(rows=[row for row in settings.rows if len(set(row[1:])) > 1]),
+        table("Latency", apart, "Variant", _latencies),
     ]
-    return Compared(list(_cautions(runs)), [each for each in tables if each.rows])
+    tables = [
+        settings._replace(rows=[row for row in settings.rows if len(set(row[1:])) > 1]),
+        *(x._replace(rows=[y for y in x.rows if y[0].text in only or not only]) for x in figures),
+    ]
+    obstacles = list(_obstacles(runs))
+    moved = _differ(runs, lambda run: sorted({each.device for each in run.targets if each.device}))
+    cautions = [_OTHER_DEVICES, *obstacles] if moved else obstacles
+    return Compared(cautions, [each for each in tables if each.rows], comparable=not obstacles)
 
 
-def _cautions(runs: Runs) -> Iterator[str]:
-    def differ(read: Callable[[Result], object]) -> bool:
-        return len({repr(read(each)) for each in runs.values()}) > 1
+def _repeated(names: Iterable[str]) -> set[str]:
+    return {name for name, count in Counter(names).items() if count > 1}
 
-    if differ(lambda run: run.workload):
+
+def _differ(runs: Runs, read: Callable[[Result], object]) -> bool:
+    return len({repr(read(each)) for each in runs.values()}) > 1
+
+
+def _obstacles(runs: Runs) -> Iterator[str]:
+    if _differ(runs, lambda run: run.workload):
         yield "They time different workloads, so their latencies cannot be compared."
-    if differ(lambda run: sorted({each.device for each in run.targets if each.device})):
-        yield "They ran on different devices, so a difference in latency may be the device's."
+    sizes = [{x.describe_size() for x in _timed(run)} for run in runs.values()]
+    if not set.intersection(*sizes):
+        yield "No batch size was timed in all of them, so their latencies cannot be compared."
     shapes: dict[str, set[str]] = {}
-    for timed in (x for run in runs.values() for each in run.variants for x in each.measurements):
-        if timed.shapes:
-            shapes.setdefault(timed.describe_size(), set()).add(repr([*timed.shapes.values()]))
+    for timed in (each for run in runs.values() for each in _timed(run) if each.shapes):
+        shapes.setdefault(timed.describe_size(), set()).add(repr([*timed.shapes.values()]))
     if any(len(each) > 1 for each in shapes.values()):
         yield "Their inputs differ in shape, so a call is not the same work in each."
-    if differ(lambda run: (run.data.name, run.data.scored)):
+    if _differ(runs, lambda run: (run.data.name, run.data.scored)):
         yield "They were scored on different samples, so their accuracies cannot be compared."
     if random := [name for name, run in runs.items() if run.data.random]:
         yield f"The inputs were random in {' and '.join(random)}, where accuracy means nothing."
+
+
+def _timed(run: Result) -> list[Measurement]:
+    return [each for variant in run.variants for each in variant.measurements if each.latency_ms]
 
 
 def _latencies(run: Result) -> _Column:
@@ -112,12 +147,14 @@ def _accuracies(run: Result) -> _Column:
     return column
 
 
-def _settings(shared: set[str], run: Result) -> _Column:
-    """With the environment of the targets that another run has too."""
+def _settings(shared: set[str], shared_variants: set[str], run: Result) -> _Column:
+    """With the recipes and environments of the variants and targets that another run has too."""
     facts: dict[str, object] = {"model": run.model_name, "commit": run.commit, "labels": run.labels}
-    listed = run.spec.get("variants")
-    named = (x for x in listed if isinstance(x, dict)) if isinstance(listed, list) else ()
-    facts["spec"] = run.spec | {"variants": {str(x.get("name")): x.get("steps") for x in named}}
+    facts["spec"] = spec = dict(run.spec)
+    if isinstance(listed := spec.get("variants"), list):
+        recipes = {str(x.get("name")): x.get("steps") for x in listed if isinstance(x, dict)}
+        own = {name: steps for name, steps in recipes.items() if name in shared_variants}
+        spec |= {"variants": ", ".join(recipes), "recipes": own}
     column = {(name, ""): Cell(text) for name, text in _flattened(facts)}
     for target in (each for each in run.targets if each.status == "ok" and each.label in shared):
         seen = {"device": target.device, **target.environment}

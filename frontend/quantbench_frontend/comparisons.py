@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from quantbench.result import Result
+from quantbench.result import Measurement, Result
 from quantbench_frontend import wording
 from quantbench_frontend.sweep import describe_point, headline, measurements_on
 from quantbench_frontend.table import Cell, ratio_cell
@@ -24,22 +24,28 @@ def _targets(result: Result) -> Comparison | None:
     if len(targets) < 2 or result.imported_from:
         return None
     rows = []
-    for target in targets:
-        cells = [Cell(target.label)]
-        for timed in (headline(result, variant, target.id) for variant in result.variants):
-            if timed and timed.latency_ms:
-                rate = f"{wording.number(timed.throughput or 0)} {wording.rate_unit(result)}"
-                beneath = f"{rate}, batch {timed.batch_size}" if timed.throughput else ""
-                cells.append(Cell(wording.milliseconds(timed.latency_ms.p50), beneath))
-            else:
-                cells.append(Cell("–"))
-        rows.append(tuple(cells))
+    for variant in result.variants:
+        timed = (headline(result, variant, target.id) for target in targets)
+        rows.append((Cell(variant.name), *(_latency_and_rate(result, each) for each in timed)))
+    headers = ("Variant", *(target.label for target in targets))
+    if len(targets) > len(rows):  # the longer side runs down the page
+        across = zip(headers[1:], *(row[1:] for row in rows), strict=True)
+        headers = ("Target", *(variant.name for variant in result.variants))
+        rows = [(Cell(label), *cells) for label, *cells in across]
     return Comparison(
         "Runtimes and settings side by side",
         "Targets are timed one after another, so small differences between them may be noise.",
-        ("Target", *(variant.name for variant in result.variants)),
+        headers,
         rows,
     )
+
+
+def _latency_and_rate(result: Result, timed: Measurement | None) -> Cell:
+    if not (timed and timed.latency_ms):
+        return Cell("–")
+    rate = f"{wording.number(timed.throughput or 0)} {wording.rate_unit(result)}"
+    beneath = f"{rate}, batch {timed.batch_size}" if timed.throughput else ""
+    return Cell(wording.milliseconds(timed.latency_ms.p50), beneath)
 
 
 def _sparsity(result: Result) -> Comparison | None:

@@ -1,7 +1,8 @@
 """The colour and marker that a variant keeps in every table and figure."""
 
+import zlib
 from collections.abc import Iterable
-from itertools import cycle
+from itertools import product, starmap
 from typing import NamedTuple
 
 from quantbench.result import Result
@@ -13,24 +14,49 @@ class Look(NamedTuple):
     symbol: str  # so that colour is never the only difference
 
 
-# The colours are from Paul Tol's colour-blind-safe schemes: those that show on light and on dark.
-_RESERVED = {
+# From Paul Tol's colour-blind-safe schemes: those that show on light and on dark.
+_BLUE, _CYAN, _TEAL, _ORANGE, _RED = "#0077bb", "#33bbee", "#009988", "#ee7733", "#cc3311"
+_MAGENTA, _OLIVE, _PURPLE, _YELLOW = "#ee3377", "#999933", "#aa4499", "#ddaa33"
+
+_PRESETS = {
     BASELINE: Look("#888888", "circle"),
-    "int8": Look("#0077bb", "square"),
-    "sparse": Look("#ee7733", "diamond"),
-    "sparse-int8": Look("#009988", "triangle-up"),
-    "sparse-magnitude": Look("#ee3377", "triangle-down"),
+    "int8": Look(_BLUE, "square"),
+    "int8-dynamic": Look(_CYAN, "cross"),
+    "int8-pow2": Look(_TEAL, "x"),
+    "int8-adaround": Look(_CYAN, "star"),
+    "int4": Look(_PURPLE, "pentagon"),
+    "int4-adaround": Look(_MAGENTA, "star"),
+    "sparse": Look(_ORANGE, "diamond"),
+    "sparse-magnitude": Look(_MAGENTA, "triangle-down"),
+    "sparse-finetuned": Look(_RED, "triangle-left"),
+    "sparse-int8": Look(_TEAL, "triangle-up"),
+    "sparse-fp16": Look(_YELLOW, "triangle-right"),
+    "fp16": Look(_OLIVE, "hourglass"),
+    "bf16": Look(_YELLOW, "triangle-up"),
+    "bfp16": Look(_RED, "hourglass"),
+    "auto": Look(_OLIVE, "cross"),
 }
-_SPARE_COLOURS = ("#33bbee", "#cc3311", "#999933", "#aa4499", "#ddaa33")
-# Seven symbols against five colours: no pair repeats within the 32 variants of a run.
-_SPARE_SYMBOLS = ("cross", "x", "star", "pentagon", "hourglass", "triangle-left", "triangle-right")
+# Those of the default variants are left out, since they stand beside nearly every recipe.
+_COLOURS = (_CYAN, _RED, _OLIVE, _PURPLE, _YELLOW, _TEAL, _MAGENTA)
+_TRIANGLES = ("triangle-up", "triangle-down", "triangle-left", "triangle-right")
+_SYMBOLS = ("cross", "x", "star", "pentagon", "hourglass", *_TRIANGLES)
+_SPARE = [x for x in starmap(Look, product(_COLOURS, _SYMBOLS)) if x not in _PRESETS.values()]
+
+
+def look_of_name(name: str) -> Look:
+    """The same in every run and on every page."""
+    return _PRESETS.get(name) or _SPARE[zlib.crc32(name.encode(errors="replace")) % len(_SPARE)]
 
 
 def looks(result: Result) -> dict[str, Look]:
-    """By variant name. The commonest presets look the same in every run."""
     return looks_by_name(variant.name for variant in result.variants)
 
 
 def looks_by_name(names: Iterable[str]) -> dict[str, Look]:
-    spare = map(Look, cycle(_SPARE_COLOURS), cycle(_SPARE_SYMBOLS))
-    return {name: _RESERVED.get(name) or next(spare) for name in dict.fromkeys(names)}
+    """Where two recipes would look alike, the later takes another symbol and keeps its colour."""
+    found: dict[str, Look] = {}
+    for name in dict.fromkeys(names):
+        own = look_of_name(name)
+        choices = [own, *sorted(_SPARE, key=lambda each: each.colour != own.colour)]
+        found[name] = next((each for each in choices if each not in found.values()), own)
+    return found

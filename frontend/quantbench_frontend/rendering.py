@@ -10,10 +10,12 @@ from quantbench.steps import BASELINE
 from quantbench_frontend import tuning, wording
 from quantbench_frontend.comparisons import comparisons
 from quantbench_frontend.figures import charts, layer_charts, time_charts
-from quantbench_frontend.findings import grouped_findings
-from quantbench_frontend.palette import looks
+from quantbench_frontend.findings import by_cause, grouped_findings
+from quantbench_frontend.palette import look_of_name, looks
 from quantbench_frontend.profiles import side_by_side
+from quantbench_frontend.snippets import file_to_load, snippet
 from quantbench_frontend.sparkline import sparkline
+from quantbench_frontend.sweep import describe_point, headline, only_on
 from quantbench_frontend.table import variant_tables
 
 STATIC = Path(__file__).parent / "static"
@@ -28,17 +30,25 @@ _environment = Environment(
 )
 _environment.globals.update(
     BASELINE=BASELINE,
+    by_cause=by_cause,
     charts=charts,
     comparisons=comparisons,
     layer_charts=layer_charts,
     grouped_findings=grouped_findings,
+    describe_point=describe_point,
+    file_to_load=file_to_load,
+    headline=headline,
+    look_of_name=look_of_name,
     looks=looks,
+    only_on=only_on,
+    snippet=snippet,
     side_by_side=side_by_side,
     sparkline=sparkline,
     time_charts=time_charts,
     tuning=tuning,
     variant_tables=variant_tables,
     wording=wording,
+    zip=zip,
 )
 _environment.filters["yaml"] = as_yaml
 

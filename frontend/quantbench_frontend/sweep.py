@@ -42,3 +42,18 @@ def _recommended_place(result: Result) -> int:
         return 0
     points = [each.point for each in measurements_on(result.variant(best.variant), best.target)]
     return points.index(best.point) if best.point in points else 0
+
+
+def only_on(result: Result, target: str) -> Result:
+    """The result as if that were its one target, beside those that never ran."""
+    kept = tuple(each for each in result.targets if each.id == target or each.status != "ok")
+    ids = {each.id for each in kept}
+
+    def narrowed(variant: VariantResult) -> VariantResult:
+        parts = ("quality", "measurements", "profiles", "findings")
+        return variant.model_copy(
+            update={x: tuple(y for y in getattr(variant, x) if y.target in ids) for x in parts}
+        )
+
+    variants = tuple(map(narrowed, result.variants))
+    return result.model_copy(update={"targets": kept, "variants": variants})

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
-from quantbench.resources import RunSummary
+from quantbench.resources import Estimate, RunSummary
 from quantbench.result import ERRORS, EXACT_DB, METRIC_NAMES, Interval, Result
 
 
@@ -90,6 +90,19 @@ def time_left(seconds: float) -> str:
         if seconds > 90
         else f"about {math.ceil(seconds / 5) * 5} s left"
     )
+
+
+def estimate(guess: Estimate) -> str:
+    low, high = (max(round(each / 60), 1) for each in (guess.low_seconds, guess.high_seconds))
+    span = f"{low} to {high} minutes" if low < high else plural(high, "minute")
+    if low >= 120:
+        span = f"{low // 60} to {math.ceil(high / 60)} hours"
+    basis = {
+        "model": "going by this model's earlier runs",
+        "server": "going by this server's earlier runs",
+        "rule": "by a rule of thumb for two cores",
+    }
+    return f"About {span} once it starts, {basis[guess.basis]}."
 
 
 def moment(time: datetime) -> str:

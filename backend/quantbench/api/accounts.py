@@ -13,8 +13,7 @@ from quantbench.accounts import SESSION_LENGTH, own_name
 from quantbench.api.bodies import checked, json_body, read_json
 from quantbench.api.guard import COOKIE
 from quantbench.api.parameters import FOR_ADMINS, Cursor, Limit, TheCaller, TheService
-from quantbench.resources import Caller, NewToken, Page, Role, Token, User
-from quantbench.service import PAGE_SIZE
+from quantbench.resources import PAGE_SIZE, Caller, NewToken, Page, Role, Token, User
 
 T = TypeVar("T")
 

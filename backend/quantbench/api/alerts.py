@@ -8,9 +8,8 @@ from fastapi import APIRouter, Query, Request
 
 from quantbench.analysis.history.judge import AlertState
 from quantbench.api.bodies import json_body, read_json
-from quantbench.api.parameters import FOR_ADMINS, Cursor, Limit, TheCaller, TheService
-from quantbench.resources import Page
-from quantbench.service import PAGE_SIZE
+from quantbench.api.parameters import FOR_ADMINS, Cursor, Limit, Search, TheCaller, TheService
+from quantbench.resources import PAGE_SIZE, Page
 from quantbench.watch.resources import (
     AddedDestination,
     Alert,
@@ -30,8 +29,9 @@ def list_alerts(
     limit: Limit = PAGE_SIZE,
     state: Annotated[list[AlertState] | None, Query()] = None,
     schedule_id: int | None = None,
+    q: Search = "",
 ) -> Page[Alert]:
-    return service.alerts.listed(cursor, limit, state or (), schedule_id)
+    return service.alerts.listed(cursor, limit, state or (), schedule_id, q)
 
 
 @router.get("/alerts/{alert_id}")

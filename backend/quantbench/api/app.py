@@ -30,7 +30,7 @@ def create_app(
     app = FastAPI(
         title="quantbench",
         version=__version__,
-        docs_url=None,  # both of these pages load their scripts from a CDN
+        docs_url=None,  # both load their scripts from a CDN, so the pages have a /docs of their own
         redoc_url=None,
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
     )

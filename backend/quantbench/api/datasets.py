@@ -5,9 +5,8 @@ from http import HTTPStatus
 from fastapi import APIRouter, Request
 
 from quantbench.api.bodies import FILE_BODY, receive_upload
-from quantbench.api.parameters import Cursor, Limit, TheCaller, TheService
-from quantbench.resources import Page, StoredDataset
-from quantbench.service import PAGE_SIZE
+from quantbench.api.parameters import Cursor, Limit, Search, TheCaller, TheService
+from quantbench.resources import PAGE_SIZE, Page, StoredDataset
 
 router = APIRouter(prefix="/datasets", tags=["datasets"])
 
@@ -22,9 +21,9 @@ async def upload_dataset(
 
 @router.get("")
 def list_datasets(
-    service: TheService, cursor: Cursor = None, limit: Limit = PAGE_SIZE
+    service: TheService, cursor: Cursor = None, limit: Limit = PAGE_SIZE, q: Search = ""
 ) -> Page[StoredDataset]:
-    return service.datasets(cursor, limit)
+    return service.datasets(cursor, limit, q)
 
 
 @router.get("/{dataset_id}")

@@ -6,10 +6,9 @@ from anyio import to_thread
 from fastapi import APIRouter, Request
 
 from quantbench.api.bodies import CHECKS_AT_ONCE, FILE_BODY, checked, receive_upload
-from quantbench.api.parameters import Cursor, Limit, TheCaller, TheService
+from quantbench.api.parameters import Cursor, Limit, Search, TheCaller, TheService
 from quantbench.hub import HubReference
-from quantbench.resources import Page, StoredModel
-from quantbench.service import PAGE_SIZE
+from quantbench.resources import PAGE_SIZE, Page, StoredModel
 
 router = APIRouter(prefix="/models", tags=["models"])
 
@@ -36,9 +35,9 @@ async def fetch_model(
 
 @router.get("")
 def list_models(
-    service: TheService, cursor: Cursor = None, limit: Limit = PAGE_SIZE
+    service: TheService, cursor: Cursor = None, limit: Limit = PAGE_SIZE, q: Search = ""
 ) -> Page[StoredModel]:
-    return service.models(cursor, limit)
+    return service.models(cursor, limit, q)
 
 
 @router.get("/{model_id}")

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import Depends, Query, Request
 
 from quantbench.errors import Forbidden
-from quantbench.resources import Caller
+from quantbench.resources import Caller, Sought
 from quantbench.service import Service
 
 
@@ -30,3 +30,4 @@ TheCaller = Annotated[Caller, Depends(_caller)]
 TheService = Annotated[Service, Depends(_service)]
 Cursor = Annotated[int | None, Query(description="The `next` of the page before.")]
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items to list.")]
+Search = Annotated[Sought, Query(description="Words that must all be there, in any letter case.")]

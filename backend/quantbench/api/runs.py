@@ -12,14 +12,13 @@ from fastapi.sse import EventSourceResponse
 from pydantic import Field
 
 from quantbench.api.bodies import CHECKS_AT_ONCE, json_body, read_json
-from quantbench.api.parameters import Cursor, Limit, TheCaller, TheService
+from quantbench.api.parameters import TheCaller, TheService
 from quantbench.db.engine import DATABASE_AWAY
 from quantbench.errors import BadInput, QuantbenchError
-from quantbench.resources import Page, Preview, Run, RunStatus, RunSummary
+from quantbench.resources import Page, Preview, Run, RunQuery, RunSummary
 from quantbench.result import Result
-from quantbench.service import PAGE_SIZE
 from quantbench.spec_reader import parse_spec
-from quantbench.tags import Tags
+from quantbench.tags import Annotations, Tags
 
 router = APIRouter(prefix="/runs", tags=["runs"])
 
@@ -70,19 +69,22 @@ async def preview_run(
 
 
 @router.get("")
-def list_runs(
-    service: TheService,
-    cursor: Cursor = None,
-    limit: Limit = PAGE_SIZE,
-    model_name: Annotated[str | None, Query(pattern=r"^[^\x00]*$")] = None,
-    status: RunStatus | None = None,
-) -> Page[RunSummary]:
-    return service.runs(cursor, limit, model_name=model_name, status=status)
+def list_runs(service: TheService, wanted: Annotated[RunQuery, Query()]) -> Page[RunSummary]:
+    return service.runs(**dict(wanted))
 
 
 @router.get("/{run_id}")
 def get_run(service: TheService, run_id: int) -> Run:
     return service.run(run_id)
+
+
+@router.patch("/{run_id}", openapi_extra=json_body(Annotations))
+async def annotate_run(
+    request: Request, service: TheService, caller: TheCaller, run_id: int
+) -> Run:
+    """Change its labels or its note."""
+    changes = await read_json(request, Annotations)
+    return await anyio.to_thread.run_sync(service.annotate_run, run_id, changes, caller)
 
 
 @router.get("/{run_id}/events", response_class=EventSourceResponse)
@@ -132,6 +134,12 @@ def get_log(service: TheService, run_id: int, job_id: int) -> str:
 def get_result(service: TheService, run_id: int) -> Result:
     """Answers 409 until there is one."""
     return service.result(run_id)
+
+
+@router.get("/{run_id}/result-so-far")
+def get_result_so_far(service: TheService, run_id: int) -> Result:
+    """Of the jobs that have ended. The targets that are still to come count as skipped."""
+    return service.result_so_far(run_id)
 
 
 @router.get("/{run_id}/tuning-records", response_class=PlainTextResponse)

@@ -6,9 +6,8 @@ from anyio import to_thread
 from fastapi import APIRouter, Request
 
 from quantbench.api.bodies import json_body, read_json
-from quantbench.api.parameters import Cursor, Limit, TheCaller, TheService
-from quantbench.resources import Page
-from quantbench.service import PAGE_SIZE
+from quantbench.api.parameters import Cursor, Limit, Search, TheCaller, TheService
+from quantbench.resources import PAGE_SIZE, Page
 from quantbench.watch.resources import (
     HistoryEntry,
     Schedule,
@@ -28,9 +27,9 @@ async def add_schedule(request: Request, service: TheService, caller: TheCaller)
 
 @router.get("")
 def list_schedules(
-    service: TheService, cursor: Cursor = None, limit: Limit = PAGE_SIZE
+    service: TheService, cursor: Cursor = None, limit: Limit = PAGE_SIZE, q: Search = ""
 ) -> Page[Schedule]:
-    return service.schedules.listed(cursor, limit)
+    return service.schedules.listed(cursor, limit, q)
 
 
 @router.get("/{schedule_id}")

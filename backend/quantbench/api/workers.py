@@ -3,8 +3,7 @@
 from fastapi import APIRouter
 
 from quantbench.api.parameters import Cursor, Limit, TheService
-from quantbench.resources import Page, QueuedJob, Worker
-from quantbench.service import PAGE_SIZE
+from quantbench.resources import PAGE_SIZE, Page, QueuedJob, Worker
 
 router = APIRouter(tags=["workers"])
 

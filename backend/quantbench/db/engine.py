@@ -120,6 +120,8 @@ def _open_sqlite(url: URL, foreign_keys: bool) -> Engine:
     def configure(connection: sqlite3.Connection, _: object) -> None:
         connection.isolation_level = None  # the driver's own BEGIN comes too late; see `begin`
         _switch_to_wal(connection)
+        # Its own knows only ASCII, so a search for "é" would miss "É".
+        connection.create_function("lower", 1, lambda x: x and x.lower(), deterministic=True)
         connection.execute(f"PRAGMA foreign_keys = {'ON' if foreign_keys else 'OFF'}")
 
     @event.listens_for(engine, "begin")

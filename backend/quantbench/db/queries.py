@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from sqlalchemy import Select, select
-from sqlalchemy.orm import Session, contains_eager, object_session
+from sqlalchemy.orm import Session, object_session
 
 from quantbench.db.engine import clock
+from quantbench.db.search import holding, matching_runs, sorted_by_key
 from quantbench.db.tables import LARGEST_ID, DatasetRow, JobRow, ModelRow, Row, RunRow, WorkerRow
 from quantbench.errors import NotFound
 from quantbench.jobs.graph import KINDS
@@ -16,7 +17,7 @@ from quantbench.resources import (
     QueuedJob,
     Run,
     RunJob,
-    RunStatus,
+    RunQuery,
     RunSummary,
     StoredDataset,
     StoredModel,
@@ -43,8 +44,9 @@ def find(
     return row
 
 
-def models(session: Session, cursor: int | None, limit: int) -> Page[StoredModel]:
-    return page(session, ModelRow, select(ModelRow), as_model, cursor, limit)
+def models(session: Session, cursor: int | None, limit: int, words: str) -> Page[StoredModel]:
+    query = select(ModelRow).where(holding(words, ModelRow.name, ModelRow.filename, ModelRow.owner))
+    return page(session, ModelRow, query, as_model, cursor, limit)
 
 
 def newest_model(session: Session, name: str) -> ModelRow | None:
@@ -53,26 +55,21 @@ def newest_model(session: Session, name: str) -> ModelRow | None:
     )
 
 
-def datasets(session: Session, cursor: int | None, limit: int) -> Page[StoredDataset]:
-    return page(session, DatasetRow, select(DatasetRow), as_dataset, cursor, limit)
+def datasets(session: Session, cursor: int | None, limit: int, words: str) -> Page[StoredDataset]:
+    columns = DatasetRow.name, DatasetRow.filename, DatasetRow.owner
+    query = select(DatasetRow).where(holding(words, *columns))
+    return page(session, DatasetRow, query, as_dataset, cursor, limit)
 
 
-def runs(
-    session: Session,
-    cursor: int | None,
-    limit: int,
-    model_name: str | None,
-    schedule_id: int | None,
-    status: RunStatus | None,
-) -> Page[RunSummary]:
-    query = select(RunRow).join(RunRow.model).options(contains_eager(RunRow.model))
-    if model_name is not None:
-        query = query.where(ModelRow.name == model_name)
-    if status is not None:
-        query = query.where(RunRow.status == status)
-    if schedule_id is not None:
-        query = query.where(RunRow.schedule_id == schedule_id)
-    return page(session, RunRow, query, _as_run_summary, cursor, limit)
+def runs(session: Session, wanted: RunQuery) -> Page[RunSummary]:
+    if wanted.sort in ("newest", "oldest"):
+        query, cursor = matching_runs(wanted), wanted.cursor
+    else:
+        query, cursor = sorted_by_key(session, wanted), None
+    is_rising = wanted.sort == "oldest"
+    return page(
+        session, RunRow, query, _as_run_summary, cursor, wanted.limit, oldest_first=is_rising
+    )
 
 
 def workers(session: Session, cursor: int | None, limit: int) -> Page[Worker]:
@@ -145,6 +142,8 @@ def _as_run_summary(row: RunRow) -> RunSummary:
         recommendation=row.recommendation,
         owner=row.owner,
         schedule_id=row.schedule_id,
+        note=row.note,
+        speedup=row.speedup,
         **dict(row.tags or ()),
     )
 

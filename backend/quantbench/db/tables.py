@@ -82,12 +82,15 @@ class RunRow(Row):
     # Copied out of the result, which is too large to load for a list.
     has_result: Mapped[bool] = mapped_column(default=False)
     recommendation: Mapped[Recommendation | None] = mapped_column(TypedJson(Recommendation))
+    speedup: Mapped[float | None]
     request: Mapped[RunRequest] = mapped_column(TypedJson(RunRequest), deferred=True)
     result: Mapped[Result | None] = mapped_column(TypedJson(Result), deferred=True)
     owner: Mapped[str | None]
     idempotency_key: Mapped[str | None] = mapped_column(index=True, unique=True)  # hashed
     tags: Mapped[Tags | None] = mapped_column(TypedJson(Tags))
     schedule_id: Mapped[int | None] = mapped_column(index=True)  # which may be deleted since
+    note: Mapped[str] = mapped_column(server_default="")
+    keywords: Mapped[str] = mapped_column(server_default="", deferred=True)  # of `tags` and `note`
 
     model: Mapped[ModelRow] = relationship()
     jobs: Mapped[list["JobRow"]] = relationship(back_populates="run", order_by="JobRow.id")

@@ -124,6 +124,8 @@ def _end_run(run: RunRow, now: datetime) -> None:
     if last.outcome and isinstance(last.outcome.output, Concluded):
         result = last.outcome.output.result
         run.result, run.has_result, run.recommendation = result, True, result.recommendation
+        timed = result.recommended
+        run.speedup = timed.speedup.value if timed and timed.speedup else None
         run.failure = _storable(result.failure)
     else:
         run.failure = last.failure or "It ended without a result."

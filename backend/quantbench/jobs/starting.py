@@ -10,6 +10,7 @@ from quantbench.jobs import lifecycle
 from quantbench.jobs.request import RunRequest
 from quantbench.sources import Dataset, Model
 from quantbench.spec import Spec
+from quantbench.tags import keywords_of
 
 
 def checked_request(
@@ -29,6 +30,7 @@ def checked_request(
 def add_run(session: Session, row: RunRow) -> RunRow:
     """`row` has its request, its uploads' ids and its owner."""
     row.created_at, row.tags = clock(session), row.request.tags
+    row.note, row.keywords = "", keywords_of(row.request.tags, "")
     lifecycle.start_run(row, row.created_at)
     session.add(row)
     session.flush()

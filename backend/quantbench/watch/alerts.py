@@ -4,12 +4,13 @@ import logging
 from collections.abc import Sequence
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session, joinedload
+from sqlalchemy.orm import Session, contains_eager
 
 from quantbench.analysis.history.judge import ACTIVE, AlertState
 from quantbench.db import queries
 from quantbench.db.engine import Database, clock
 from quantbench.db.queries import find
+from quantbench.db.search import holding
 from quantbench.db.tables import AlertRow, DeliveryRow, DestinationRow, ScheduleRow
 from quantbench.errors import Conflict
 from quantbench.resources import ANYONE_HERE, Caller, Page
@@ -28,12 +29,14 @@ class Alerts:
         limit: int,
         states: Sequence[AlertState] = (),
         schedule_id: int | None = None,
+        q: str = "",
     ) -> Page[Alert]:
-        query = select(AlertRow).options(joinedload(AlertRow.schedule))
+        query = select(AlertRow).join(AlertRow.schedule).options(contains_eager(AlertRow.schedule))
+        query = query.where(holding(q, AlertRow.message, ScheduleRow.name, ScheduleRow.model_name))
         query = query.where(AlertRow.state.in_(states)) if states else query
         with self._database.reading() as session:
             if schedule_id is not None:
-                query = query.filter_by(schedule_id=find(session, ScheduleRow, schedule_id).id)
+                query = query.where(ScheduleRow.id == find(session, ScheduleRow, schedule_id).id)
             return queries.page(session, AlertRow, query, as_alert, cursor, limit)
 
     def get(self, alert_id: int) -> Alert:

@@ -12,6 +12,7 @@ from quantbench.analysis.history.telling import changes_between
 from quantbench.db import queries
 from quantbench.db.engine import clock
 from quantbench.db.queries import find
+from quantbench.db.search import holding
 from quantbench.db.tables import AlertRow, CheckRow, ModelRow, RunRow, ScheduleRow
 from quantbench.errors import BadInput, NotFound, QuantbenchError
 from quantbench.hub import HubReference
@@ -68,9 +69,10 @@ class Schedules:
         with self._database.reading() as session:
             return _as_schedule(session, find(session, ScheduleRow, schedule_id))
 
-    def listed(self, cursor: int | None, limit: int) -> Page[Schedule]:
+    def listed(self, cursor: int | None, limit: int, q: str = "") -> Page[Schedule]:
         with self._database.reading() as session:
-            every = select(ScheduleRow)
+            columns = ScheduleRow.name, ScheduleRow.model_name, ScheduleRow.owner
+            every = select(ScheduleRow).where(holding(q, *columns))
             return queries.page(
                 session, ScheduleRow, every, lambda x: _as_schedule(session, x), cursor, limit
             )

@@ -1,7 +1,7 @@
 """Accuracy against latency, with the limit that a variant has to keep."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import plotly.graph_objects as go
 
@@ -9,8 +9,7 @@ from quantbench.result import ERRORS, EXACT_DB, Interval, Quality, Result
 from quantbench.steps import BASELINE
 from quantbench_frontend import wording
 from quantbench_frontend.figures import parts
-from quantbench_frontend.palette import Look, looks
-from quantbench_frontend.sweep import headline
+from quantbench_frontend.figures.entries import Entry
 
 
 @dataclass(frozen=True)
@@ -19,12 +18,20 @@ class Scale:
 
     name: str
     unit: str
-    limit: float
+    limit: float | None
     read: Callable[[Quality], Interval | None]
     caption: str
 
 
-def accuracy_scale(result: Result, target: str) -> Scale:
+def accuracy_scale(entries: Sequence[Entry]) -> Scale:
+    """The one that all share. It has no limit unless they share that too."""
+    scales = [_scale_on(each.result, each.target) for each in entries]
+    if len({each.name for each in scales}) != 1:
+        return _SQNR
+    return scales[0] if len({x.limit for x in scales}) == 1 else replace(scales[0], limit=None)
+
+
+def _scale_on(result: Result, target: str) -> Scale:
     """The metric where there is one, else agreement where there are classes, else SQNR."""
     baseline, limits = result.variant(BASELINE).quality_on(target), result.limits
     if baseline and baseline.value is not None:
@@ -38,30 +45,41 @@ def accuracy_scale(result: Result, target: str) -> Scale:
     if baseline and baseline.agreement is not None:
         name = f"Agreement with {BASELINE}"
         return Scale(name, "%", limits.min_agreement, _agreement, "Bars are 95% intervals.")
-    caption = "Bars are 95% intervals. An upright line is a variant with exact outputs."
-    return Scale(f"SQNR against {BASELINE}", " dB", limits.min_sqnr_db, _sqnr, caption)
+    return replace(_SQNR, limit=limits.min_sqnr_db)
 
 
-def accuracy_against_latency(result: Result, target: str) -> go.Figure:
-    scale = accuracy_scale(result, target)
+def accuracy_against_latency(entries: Sequence[Entry], *, frontier: bool = False) -> go.Figure:
+    scale = accuracy_scale(entries)
     figure = parts.blank_figure(yaxis={"title": f"{scale.name} ({scale.unit.strip()})"})
-    best, look_of, latencies = result.recommendation, looks(result), []
-    for variant in result.variants:
-        measurement, quality = headline(result, variant, target), variant.quality_on(target)
-        latency = parts.latency_of(measurement) if measurement else None
-        accuracy = scale.read(quality) if quality else None
+    latencies, points = [], []
+    for entry in entries:
+        latency = parts.latency_of(entry.timed) if entry.timed else None
+        accuracy = scale.read(entry.quality) if entry.quality else None
         if not latency or not accuracy:
             continue
         latencies.append(latency)
-        look = look_of[variant.name]
         if accuracy.value >= EXACT_DB:
-            _add_exact(figure, variant.name, look, latency)
+            _add_exact(figure, entry, latency)
         else:
-            recommended = best is not None and (best.variant, best.target) == (variant.name, target)
-            _add_point(figure, variant.name, look, latency, accuracy, scale, recommended)
+            points.append((latency.value, accuracy.value))
+            _add_point(figure, entry, latency, accuracy, scale)
     figure.update_xaxes(parts.magnitude_axis("Median latency (ms)", latencies))
-    _add_limit(figure, scale)
+    if frontier:
+        _add_frontier(figure, points)
+    if scale.limit is not None:
+        name = f"limit, {wording.tenths(scale.limit)}{scale.unit}"
+        line = {"width": 1.5, "dash": "dash"}
+        figure.add_hline(scale.limit, line=line, name=name, showlegend=True)
     return figure
+
+
+def frontier_of(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Of latencies with accuracies, those that no other beats in both. The fastest comes first."""
+    best: list[tuple[float, float]] = []
+    for latency, accuracy in sorted(points, key=lambda point: (point[0], -point[1])):
+        if not best or accuracy > best[-1][1]:
+            best.append((latency, accuracy))
+    return best
 
 
 def _error_saved(quality: Quality) -> Interval | None:
@@ -90,25 +108,29 @@ def _sqnr(quality: Quality) -> Interval:
     return parts.around(quality.sqnr_db, None)
 
 
+_SQNR = Scale(
+    f"SQNR against {BASELINE}",
+    " dB",
+    None,
+    _sqnr,
+    "Bars are 95% intervals. An upright line is a variant with exact outputs.",
+)
+
+
 def _add_point(
-    figure: go.Figure,
-    name: str,
-    look: Look,
-    latency: Interval,
-    accuracy: Interval,
-    scale: Scale,
-    recommended: bool,
+    figure: go.Figure, entry: Entry, latency: Interval, accuracy: Interval, scale: Scale
 ) -> None:
+    label = entry.letter or ("recommended" if entry.is_recommended else "")
     figure.add_scatter(
-        name=parts.literal(name),
+        name=parts.literal(entry.name),
         x=[latency.value],
         y=[accuracy.value],
-        error_x=parts.error_bars([latency], look),
-        error_y=parts.error_bars([accuracy], look),
-        mode="markers+text" if recommended else "markers",
-        marker=parts.marker(look, size=12),
-        text="recommended " if recommended else None,
-        textposition="top left",
+        error_x=parts.error_bars([latency], entry.look),
+        error_y=parts.error_bars([accuracy], entry.look),
+        mode="markers+text",
+        marker=parts.marker(entry.look, size=12),
+        text=label,
+        textposition="top right" if entry.letter else "top center",
         cliponaxis=False,
         hovertext=[
             f"{scale.name}: {parts.in_words(accuracy, scale.unit, wording.tenths)}<br>"
@@ -118,16 +140,20 @@ def _add_point(
     )
 
 
-def _add_exact(figure: go.Figure, name: str, look: Look, latency: Interval) -> None:
+def _add_exact(figure: go.Figure, entry: Entry, latency: Interval) -> None:
     """Identical outputs have an infinite SQNR, so only the latency has a place on the axes."""
-    line = {"color": look.colour, "width": 2}
-    figure.add_vline(latency.value, line=line, name=parts.literal(name), showlegend=True)
+    line = {"color": entry.look.colour, "width": 2}
+    figure.add_vline(latency.value, line=line, name=parts.literal(entry.name), showlegend=True)
 
 
-def _add_limit(figure: go.Figure, scale: Scale) -> None:
-    figure.add_hline(
-        scale.limit,
-        line={"width": 1.5, "dash": "dash"},
-        name=f"limit, {wording.tenths(scale.limit)}{scale.unit}",
-        showlegend=True,
-    )
+def _add_frontier(figure: go.Figure, points: Sequence[tuple[float, float]]) -> None:
+    if len(best := frontier_of(points)) > 1:
+        latencies, accuracies = zip(*best, strict=True)
+        figure.add_scatter(
+            name="frontier",
+            x=latencies,
+            y=accuracies,
+            mode="lines",
+            line={"color": parts.GUIDE, "width": 1.5, "dash": "dot", "shape": "hv"},
+            hoverinfo="skip",
+        )

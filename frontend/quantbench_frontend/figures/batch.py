@@ -1,29 +1,38 @@
-"""Latency and throughput against batch size."""
+"""Latency, throughput and speed-up against batch size."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import cycle
 
 import plotly.graph_objects as go
 
-from quantbench.result import Interval, Measurement, Result, VariantResult
+from quantbench.result import Interval, Measurement
+from quantbench.steps import BASELINE
 from quantbench_frontend.figures import parts
-from quantbench_frontend.palette import looks
-from quantbench_frontend.sweep import describe_setting, measurements_on
+from quantbench_frontend.figures.entries import Entry
+from quantbench_frontend.sweep import describe_setting
 from quantbench_frontend.wording import rate_unit
 
 Reading = Callable[[Measurement], Interval | None]
 Line = dict[int, Interval]  # by batch size
 
-_DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
+_DASHES = ("solid", "dash", "dot", "dashdot", "longdash", "longdashdot")
 
 
-def latency_by_batch_size(result: Result, target: str) -> go.Figure:
-    return _by_batch_size(result, target, parts.latency_of, "Median latency", "ms")
+def latency_by_batch_size(entries: Sequence[Entry]) -> go.Figure:
+    return _by_batch_size(entries, parts.latency_of, "Median latency", "ms")
 
 
-def throughput_by_batch_size(result: Result, target: str) -> go.Figure:
-    return _by_batch_size(result, target, _throughput_of, "Throughput", rate_unit(result))
+def throughput_by_batch_size(entries: Sequence[Entry]) -> go.Figure:
+    return _by_batch_size(entries, _throughput_of, "Throughput", rate_unit(entries[0].result))
+
+
+def speedup_by_batch_size(entries: Sequence[Entry]) -> go.Figure:
+    others = [each for each in entries if each.variant.name != BASELINE]
+    figure = _by_batch_size(others, lambda timed: timed.speedup, "Speed-up", "×")
+    line = {"color": parts.GUIDE, "width": 1.5, "dash": "dash"}
+    figure.add_hline(1, line=line, name=BASELINE, showlegend=True)
+    return figure
 
 
 def _throughput_of(measurement: Measurement) -> Interval | None:
@@ -32,11 +41,12 @@ def _throughput_of(measurement: Measurement) -> Interval | None:
     return parts.around(measurement.throughput, measurement.throughput_interval)
 
 
-def _by_batch_size(result: Result, target: str, read: Reading, title: str, unit: str) -> go.Figure:
-    lines = {variant.name: _lines(variant, target, read) for variant in result.variants}
-    settings = dict.fromkeys(setting for by_setting in lines.values() for setting in by_setting)
-    dashes = dict(zip(settings, cycle(_DASHES)))
-    points = [point for each in lines.values() for line in each.values() for point in line.items()]
+def _by_batch_size(entries: Sequence[Entry], read: Reading, title: str, unit: str) -> go.Figure:
+    lines = [(x, setting, line) for x in entries for setting, line in _lines(x, read).items()]
+    settings = {setting for _, setting, _ in lines}
+    kinds = dict.fromkeys((entry.letter, setting) for entry, setting, _ in lines)
+    dashes = dict(zip(kinds, cycle(_DASHES)))
+    points = [point for *_, line in lines for point in line.items()]
 
     figure = parts.blank_figure(
         xaxis={
@@ -50,31 +60,30 @@ def _by_batch_size(result: Result, target: str, read: Reading, title: str, unit:
         scattermode="group",
         scattergap=0.85,
     )
-    for name, look in looks(result).items():
-        for setting, line in lines[name].items():
-            intervals = list(line.values())
-            figure.add_scatter(
-                name=parts.literal(f"{name}, {setting}" if len(settings) > 1 else name),
-                x=[str(size) for size in line],
-                y=[interval.value for interval in intervals],
-                error_y=parts.error_bars(intervals, look),
-                mode="lines+markers",
-                line={"color": look.colour, "width": 2, "dash": dashes[setting]},
-                marker=parts.marker(look, size=8),
-                offsetgroup=str(len(figure.data)),
-                hovertext=[
-                    f"Batch size {size}: {parts.in_words(interval, f' {unit}')}"
-                    for size, interval in line.items()
-                ],
-                hovertemplate=parts.HOVER,
-            )
+    for number, (entry, setting, line) in enumerate(lines):
+        intervals, look = list(line.values()), entry.look
+        figure.add_scatter(
+            name=parts.literal(f"{entry.name}, {setting}" if len(settings) > 1 else entry.name),
+            x=[str(size) for size in line],
+            y=[interval.value for interval in intervals],
+            error_y=parts.error_bars(intervals, look),
+            mode="lines+markers",
+            line={"color": look.colour, "width": 2, "dash": dashes[entry.letter, setting]},
+            marker=parts.marker(look, size=8),
+            offsetgroup=str(number),
+            hovertext=[
+                f"Batch size {size}: {parts.in_words(interval, f' {unit}')}"
+                for size, interval in line.items()
+            ],
+            hovertemplate=parts.HOVER,
+        )
     return figure
 
 
-def _lines(variant: VariantResult, target: str, read: Reading) -> dict[str, Line]:
+def _lines(entry: Entry, read: Reading) -> dict[str, Line]:
     """One line for each setting of threads and concurrency, in the order of the sweep."""
     lines: dict[str, Line] = defaultdict(dict)
-    for measurement in measurements_on(variant, target):
+    for measurement in entry.measurements:
         if interval := read(measurement):
             lines[describe_setting(measurement)][measurement.batch_size] = interval
     return {setting: dict(sorted(line.items())) for setting, line in lines.items()}

@@ -13,6 +13,8 @@ from quantbench_frontend.palette import Look
 # The text is passed as data, since Plotly expands whatever is pasted into a template.
 HOVER = "<b>%{fullData.name}</b><br>%{hovertext}<extra></extra>"
 
+GUIDE = "#888888"  # for lines that are no data
+
 _WIDEST_LINEAR_RATIO = 30
 
 

@@ -3,13 +3,23 @@
 from fastapi import FastAPI
 
 from quantbench.service import Service
-from quantbench_frontend.pages import account, assets, compare, errors, home, inventory, run, watch
+from quantbench_frontend.pages import (
+    account,
+    api_reference,
+    assets,
+    errors,
+    home,
+    inventory,
+    run,
+    runs,
+    watch,
+)
 
 
 def mount_pages(app: FastAPI, service: Service) -> None:
     """Add the pages to the application that `create_app` made."""
     app.state.service = service
-    for module in (home, run, compare, inventory, watch, account):
+    for module in (home, runs, run, inventory, watch, account, api_reference):
         app.include_router(module.router, include_in_schema=False)
     assets.install(app)
     errors.install(app)

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
-from quantbench.api.parameters import TheService
+from quantbench.api.parameters import Search, TheService
 from quantbench.resources import Worker
 from quantbench.service import Service
 from quantbench_frontend.pages.response import page
@@ -15,9 +15,13 @@ _LARGEST_FLEET = 1000
 
 @router.get("/models")
 def list_uploads(
-    request: Request, service: TheService, cursor: int | None = None, data_cursor: int | None = None
+    request: Request,
+    service: TheService,
+    cursor: int | None = None,
+    data_cursor: int | None = None,
+    q: Search = "",
 ) -> HTMLResponse:
-    models, datasets = service.models(cursor), service.datasets(data_cursor)
+    models, datasets = service.models(cursor, q=q), service.datasets(data_cursor, q=q)
     return page(request, "models.html", models=models, datasets=datasets)
 
 

@@ -1,37 +1,59 @@
 """/runs/{id}: a run's progress, then its result."""
 
-from fastapi import APIRouter, Request
+import logging
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Request
 from fastapi.responses import HTMLResponse, Response
 
 from quantbench.api.parameters import TheService
-from quantbench.resources import Run, RunSummary
+from quantbench.resources import Run, RunJob, RunSummary
 from quantbench.result import Result
 from quantbench.service import Service
+from quantbench_frontend import reproduce
 from quantbench_frontend.pages.inventory import online_workers
 from quantbench_frontend.pages.response import page
 from quantbench_frontend.report import render_report
 from quantbench_frontend.spreadsheet import as_csv
 from quantbench_frontend.summary import markdown_summary
 
+log = logging.getLogger(__name__)
 router = APIRouter(prefix="/runs/{run_id}")
 
 
 @router.get("")
-def show_run(request: Request, service: TheService, run_id: int) -> HTMLResponse:
+def show_run(
+    request: Request,
+    service: TheService,
+    run_id: int,
+    target: str | None = None,
+    shown_version: Annotated[str | None, Header()] = None,
+) -> HTMLResponse:
+    """A live page says which result it shows, since drawing it each second would load the host."""
     run = service.run(run_id)
-    result = service.result(run_id) if run.has_result else None
+    is_shown = not run.has_ended and shown_version == _version(run)
+    result = None if is_shown else _result_to_show(service, run)
     statuses = {job.status for job in run.jobs} | _statuses_in(result)
-    return page(
-        request,
-        "run.html",
-        run=run,
-        result=result,
-        may_retry=not statuses.isdisjoint({"failed", "cancelled"}),
-        files_url=f"/api/v1/runs/{run_id}/",
-        previous=_run_before(service, run) if result else None,
-        best_so_far=_with_the_best_so_far(service, run),
-        has_workers=bool(online_workers(service)),
-    )
+    context: dict[str, object] = {
+        "run": run,
+        "result": result,
+        "version": _version(run),
+        "target": _target_to_show(result, target) if result else None,
+        "may_retry": not statuses.isdisjoint({"failed", "cancelled"}),
+        "files_url": f"/api/v1/runs/{run_id}/",
+        "has_workers": bool(online_workers(service)),
+    }
+    if run.has_ended:
+        spec, server = service.spec_of(run_id), str(request.base_url)
+        needs_token = bool(request.state.caller.name or service.settings.token)
+        was_tuning = run.status == "cancelled" and any(each.trials for each in run.tuning)
+        context |= {
+            "previous": _run_before(service, run),
+            "command": reproduce.command(service, run, spec),
+            "api_call": reproduce.api_call(run, spec, server, needs_token=needs_token),
+            "best_so_far": was_tuning and reproduce.new_run_like(run, spec.with_records_only()),
+        }
+    return page(request, "run.html", 200, **context)
 
 
 @router.get("/result.csv")
@@ -56,18 +78,39 @@ def _attached(filename: str, content: str | bytes, media_type: str) -> Response:
     return Response(content, headers=headers, media_type=media_type)
 
 
+def _arrived(run: Run) -> list[RunJob]:
+    return [x for x in run.jobs if x.kind in ("build", "measure") and x.status == "succeeded"]
+
+
+def _version(run: Run) -> str:
+    """It changes whenever there is more to show."""
+    if run.has_ended or run.has_result:
+        return "final" if run.has_ended else "earlier"
+    return f"{len(_arrived(run))} jobs"
+
+
+def _result_to_show(service: Service, run: Run) -> Result | None:
+    if run.has_result:
+        return service.result(run.id)
+    if _arrived(run):
+        # Concluding may be the very thing that failed, and the page must still say so.
+        try:
+            return service.result_so_far(run.id)
+        except Exception:
+            log.exception("Run %d could not be concluded so far.", run.id)
+    return None
+
+
+def _target_to_show(result: Result, wanted: str | None) -> str | None:
+    measured = [each.id for each in result.targets if each.status == "ok"]
+    if wanted in measured:
+        return wanted
+    return result.recommendation.target if result.recommendation else next(iter(measured), None)
+
+
 def _run_before(service: Service, run: Run) -> RunSummary | None:
-    earlier = service.runs(run.id - 1, 1, model_name=run.model_name, status="succeeded")
-    return next(iter(earlier.items), None)
-
-
-def _with_the_best_so_far(service: Service, run: Run) -> dict[str, object] | None:
-    """For tuning that was cancelled: a new run that measures what it had found."""
-    if run.status != "cancelled" or not any(each.trials for each in run.tuning):
-        return None
-    spec = service.spec_of(run.id).with_records_only()
-    uploads = run.model_dump(include={"model_id", "data_id", "calibration_id"})
-    return uploads | {"spec": spec.model_dump(mode="json", exclude_defaults=True)}
+    wanted = {"model_name": run.model_name, "status": ["succeeded"]}
+    return next(iter(service.runs(cursor=run.id - 1, limit=1, **wanted).items), None)
 
 
 def _statuses_in(result: Result | None) -> set[str]:

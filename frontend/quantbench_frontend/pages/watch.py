@@ -10,11 +10,11 @@ from fastapi.responses import HTMLResponse
 from quantbench.analysis.history.judge import ACTIVE
 from quantbench.analysis.history.regressions import Rules
 from quantbench.analysis.history.series import Quantity
-from quantbench.api.parameters import TheCaller, TheService
-from quantbench.service import PAGE_SIZE, Service
+from quantbench.api.parameters import Search, TheCaller, TheService
+from quantbench.resources import PAGE_SIZE
+from quantbench.service import Service
 from quantbench.spec import Spec
-from quantbench.spec_reader import as_yaml
-from quantbench.steps import PRESETS
+from quantbench.spec_reader import as_typed, as_yaml
 from quantbench.watch.resources import ScheduleSettings
 from quantbench_frontend.figures.history import AXES, history_charts
 from quantbench_frontend.pages.response import page
@@ -27,7 +27,11 @@ _NIGHTLY = ScheduleSettings(name="nightly", cron="0 2 * * *", spec={})
 
 @router.get("/schedules")
 def list_schedules(
-    request: Request, service: TheService, cursor: int | None = None, run: int | None = None
+    request: Request,
+    service: TheService,
+    cursor: int | None = None,
+    run: int | None = None,
+    q: Search = "",
 ) -> HTMLResponse:
     """`run` is the id of one to start the form with."""
     values = _NIGHTLY.model_dump()
@@ -35,7 +39,7 @@ def list_schedules(
         watched = service.run(run)
         values |= watched.model_dump(include={"model_name", "data_id", "calibration_id"})
         values |= {"name": f"{watched.model_name} nightly", "spec": service.spec_of(run)}
-    schedules = service.schedules.listed(cursor, PAGE_SIZE)
+    schedules = service.schedules.listed(cursor, PAGE_SIZE, q)
     return page(request, "schedules.html", schedules=schedules, **_form(service, values))
 
 
@@ -58,21 +62,25 @@ def show_schedule(
         drawn=history_charts(history.items[::-1], show, Rules(schedule.threshold_percent).least),
         quantities=AXES,
         shown=show,
-        runs=service.runs(None, _RUNS_LISTED, schedule_id=schedule_id),
+        runs=service.runs(limit=_RUNS_LISTED, schedule_id=schedule_id),
         **_form(service, schedule.model_dump()),
     )
 
 
 @router.get("/alerts")
 def list_alerts(
-    request: Request, service: TheService, caller: TheCaller, cursor: int | None = None
+    request: Request,
+    service: TheService,
+    caller: TheCaller,
+    cursor: int | None = None,
+    q: Search = "",
 ) -> HTMLResponse:
     is_admin, destinations = caller.role == "admin", service.destinations
     return page(
         request,
         "alerts.html",
-        active=service.alerts.listed(None, _MOST_OFFERED, ACTIVE),
-        ended=service.alerts.listed(cursor, _RUNS_LISTED, ("accepted", "resolved")),
+        active=service.alerts.listed(None, _MOST_OFFERED, ACTIVE, q=q),
+        ended=service.alerts.listed(cursor, _RUNS_LISTED, ("accepted", "resolved"), q=q),
         destinations=destinations.listed(None, _MOST_OFFERED) if is_admin else None,
         deliveries=destinations.deliveries(None, _RUNS_LISTED) if is_admin else None,
     )
@@ -82,20 +90,8 @@ def _form(service: Service, values: Mapping[str, Any]) -> dict[str, Any]:
     chosen = filter(None, (values["data_id"], values["calibration_id"]))
     datasets = [*map(service.dataset, chosen), *service.datasets(limit=_MOST_OFFERED).items]
     return {
-        "values": {**values, "spec": _as_typed(Spec.model_validate(values["spec"]))},
+        "values": {**values, "spec": as_yaml(as_typed(Spec.model_validate(values["spec"])))},
         "model_names": dict.fromkeys(x.name for x in service.models(limit=_MOST_OFFERED).items),
         "datasets": {each.id: f"{each.name} v{each.version}" for each in datasets},
         "ZoneInfo": ZoneInfo,
     }
-
-
-def _as_typed(spec: Spec) -> str:
-    """Without the defaults, and with presets by their names."""
-    written = spec.model_dump(mode="json", exclude_defaults=True)
-    written["variants"] = [
-        each.name
-        if each.name in PRESETS and not each.is_brought and each.steps == PRESETS[each.name].steps
-        else each.model_dump(mode="json", exclude_defaults=True)
-        for each in spec.variants
-    ]
-    return as_yaml(written)

@@ -26,8 +26,16 @@ function showSecret(form, secret) {
   form.querySelector(".secret").hidden = false;
 }
 
-function entryOf({ name, type, value, checked, dataset }) {
+// A line with no "=" gets an empty value, which the server explains.
+function pairsIn(text) {
+  const lines = text.split("\n").filter((line) => line.trim());
+  return lines.map((line) => line.match(/([^=]*)=?(.*)/).slice(1).map((part) => part.trim()));
+}
+
+function entryOf({ name, type, value, defaultValue, checked, dataset }) {
   if (type === "checkbox") return [name, checked];
+  if ("pairs" in dataset)
+    return [name, value === defaultValue ? null : Object.fromEntries(pairsIn(value))];
   return [name, "optional" in dataset ? value.trim() || null : value];
 }
 

@@ -1,9 +1,9 @@
 // The REST API. Whatever goes wrong arrives as a Problem.
 
 export class Problem extends Error {
-  constructor({ cause, remedy = "", code = "failed" }) {
+  constructor({ cause, remedy = "", code = "failed", field = null }) {
     super(`${cause} ${remedy}`);
-    Object.assign(this, { cause, remedy, code });
+    Object.assign(this, { cause, remedy, code, field });
   }
 
   showIn(element) {
@@ -18,7 +18,7 @@ export function post(path, body = {}, { onProgress, signal, method = "POST" } = 
   return new Promise((resolve, reject) => {
     const isFile = body instanceof Blob;
     const request = new XMLHttpRequest();
-    request.open(method, `${location.origin}/api/v1/${path}`);
+    request.open(method, new URL(path, `${location.origin}/api/v1/`));
     request.responseType = "json";
     request.setRequestHeader("Content-Type", `application/${isFile ? "octet-stream" : "json"}`);
     request.upload.onprogress = (event) =>

@@ -53,16 +53,21 @@
     if (path) location.assign(path);
   }
 
-  function drawAll() {
-    for (const element of document.querySelectorAll("[data-figure]")) {
+  // One at a time, so that the page scrolls meanwhile.
+  async function draw(elements) {
+    for (const element of elements) {
       const { data, layout } = JSON.parse(element.dataset.figure);
-      Plotly.react(element, data, { ...layout, template: { layout: theme() } }, config);
+      await Plotly.react(element, data, { ...layout, template: { layout: theme() } }, config);
       element.removeAllListeners("plotly_click");
       element.on("plotly_click", followLink);
+      await new Promise((resolve) => setTimeout(resolve));
     }
   }
 
-  drawAll();
-  document.addEventListener("refreshed", drawAll);
+  const drawNew = () => draw(document.querySelectorAll("[data-figure]:empty"));
+  const drawAll = () => draw(document.querySelectorAll("[data-figure]"));
+
+  drawNew();
+  document.addEventListener("refreshed", drawNew);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawAll);
 })();

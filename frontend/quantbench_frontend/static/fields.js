@@ -12,7 +12,7 @@ const STOPPED = {
 export class Field {
   constructor(name) {
     this.element = document.querySelector(`[data-field="${name}"]`);
-    this.control = this.element.querySelector(":is(input, textarea, button):enabled");
+    this.control = this.element.querySelector(":is(input, textarea, button, a):not(:disabled)");
     this.message = this.element.querySelector(".problem");
     this.element.addEventListener("input", () => this.clearProblem());
   }
@@ -42,6 +42,7 @@ export class UploadField extends Field {
 
   constructor(name) {
     super(name);
+    this.key = name;
     this.name = this.element.querySelector(".naming input");
     this.earlier = this.element.querySelector("select");
     this.progress = this.element.querySelector("progress");
@@ -74,6 +75,14 @@ export class UploadField extends Field {
     return !this.#file && !this.hub?.value.trim() && !this.earlier.value;
   }
 
+  // What is known of it before it is uploaded.
+  get facts() {
+    if (this.#file) return { name: this.name.value, size: this.#file.size };
+    if (this.hub?.value.trim()) return { name: this.hub.value.trim().split(/[/:]/).pop() };
+    const { name, size } = this.earlier.selectedOptions[0].dataset;
+    return { name, size: size && Number(size) };
+  }
+
   // Uploads the file if need be. Gives the id and name that the server knows it by, or null.
   async stored() {
     if (this.isEmpty) return null;
@@ -98,6 +107,7 @@ export class UploadField extends Field {
     this.name.value = filename.replace(/\.[^.]*$/, "");
     this.element.classList.toggle("has-file", Boolean(filename));
     this.element.querySelector(".chosen b").textContent = filename;
+    this.element.dispatchEvent(new Event("input", { bubbles: true }));
   }
 
   #forgetUpload() {
@@ -120,7 +130,7 @@ export class UploadField extends Field {
       const problem = signal.aborted ? new Problem(STOPPED) : failure;
       this.#forgetUpload(); // so that the next try sends it again
       this.showProblem(problem);
-      throw Object.assign(problem, { field: this });
+      throw Object.assign(problem, { field: this.key });
     }
   }
 

@@ -5,7 +5,10 @@ const live = document.getElementById("live");
 const unreachable = document.getElementById("unreachable");
 
 async function refresh() {
-  const response = await fetch(location.origin + location.pathname + location.search);
+  const version = live.querySelector("[data-version]")?.dataset.version;
+  const response = await fetch(location.origin + location.pathname + location.search, {
+    headers: version ? { "Shown-Version": version } : {},
+  });
   if (!response.ok) throw new Error(`status ${response.status}`);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   document.title = page.title;
@@ -15,8 +18,11 @@ async function refresh() {
 
 // Changes only what differs, so that focus, a text selection and a half-made click all survive.
 function patch(node, fresh) {
-  if (node.nodeName !== fresh.nodeName) {
+  if (node.nodeName !== fresh.nodeName || node.id !== fresh.id) {
     node.replaceWith(fresh);
+  } else if (fresh.dataset?.version) {
+    // The server leaves out what this page already shows, so that its charts stay as they are.
+    if (node.dataset.version !== fresh.dataset.version) node.replaceWith(fresh);
   } else if (node instanceof Element) {
     patchAttributes(node, fresh);
     patchChildren(node, [...fresh.childNodes]);
@@ -47,7 +53,8 @@ function patchChildren(element, freshChildren) {
 async function follow() {
   while (live.dataset.refreshSeconds) {
     await new Promise((resolve) => setTimeout(resolve, 1000 * live.dataset.refreshSeconds));
-    if (document.hidden) continue;
+    // A new row would move the boxes while they are being ticked.
+    if (document.hidden || live.querySelector("input:checked")) continue;
     unreachable.hidden = await refresh().then(
       () => true,
       () => false,

@@ -1,4 +1,4 @@
-// The field that turns a pasted Quark configuration into a variant, and shows what became of it.
+// The field that shows what becomes of a pasted Quark configuration.
 
 import { post } from "./api.js";
 import { element } from "./dom.js";
@@ -14,22 +14,20 @@ export class QuarkField extends Field {
     this.preview = this.element.querySelector(".imported");
     this.control.addEventListener("input", () => {
       clearTimeout(this.#timer);
-      this.#timer = setTimeout(() => this.variants().catch(() => {}), PAUSE_MS);
+      this.#timer = setTimeout(() => this.#import(), PAUSE_MS);
     });
   }
 
-  async variants() {
+  async #import() {
     const text = this.control.value;
     const isCurrent = () => text === this.control.value;
     this.preview.replaceChildren();
-    if (!text.trim()) return [];
+    if (!text.trim()) return;
     try {
       const imported = await post("imports/quark", new Blob([text]));
       if (isCurrent()) this.#show(imported);
-      return imported.spec.variants;
     } catch (problem) {
       if (isCurrent()) this.showProblem(problem);
-      throw Object.assign(problem, { field: this });
     }
   }
 

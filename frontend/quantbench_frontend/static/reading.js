@@ -21,16 +21,6 @@ export class ReadingField extends Field {
       }
     });
   }
-
-  // The part of a spec. Values go as they were typed: the server reads lists with commas.
-  get settings() {
-    const spec = {};
-    for (const { name, value } of this.element.querySelectorAll("[name]")) {
-      const [section, key] = name.split(".");
-      if (value.trim()) spec[section] = key ? { ...spec[section], [key]: value } : value;
-    }
-    return spec;
-  }
 }
 
 function view({ name, text, picture, label }) {

@@ -1,0 +1,127 @@
+"""The targets of one run or of several, each under a letter, with the charts that compare them."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from string import ascii_uppercase
+from typing import NamedTuple
+
+from quantbench.result import Measurement, Result, Target, VariantResult
+from quantbench.steps import BASELINE
+from quantbench_frontend import figures
+from quantbench_frontend.figures.entries import Entry
+from quantbench_frontend.palette import Look, looks_by_name
+from quantbench_frontend.profiles import SideBySide
+from quantbench_frontend.sweep import headline, measurements_on
+
+_READABLE_ENTRIES = 12
+
+
+class Site(NamedTuple):
+    letter: str
+    run: str
+    result: Result
+    target: Target
+
+
+@dataclass(frozen=True)
+class Contest:
+    """What is wanted and is not there gives way to the default."""
+
+    runs: Mapping[str, Result]  # by what to call each
+    wanted_variants: Collection[str] = ()
+    wanted_batch_size: int | None = None
+
+    @cached_property
+    def _measured(self) -> list[tuple[str, Result, Target]]:
+        every = ((name, run, target) for name, run in self.runs.items() for target in run.targets)
+        return [each for each in every if each[2].status == "ok"]
+
+    @cached_property
+    def sites(self) -> list[Site]:
+        return [Site(x, *each) for x, each in zip(ascii_uppercase, self._measured, strict=False)]
+
+    @property
+    def sites_left_out(self) -> int:
+        return len(self._measured) - len(self.sites)
+
+    @cached_property
+    def looks(self) -> dict[str, Look]:
+        return looks_by_name(each.name for run in self.runs.values() for each in run.variants)
+
+    @cached_property
+    def variants(self) -> list[str]:
+        """By default all or, where that would crowd the charts, fp32 and the recommended ones."""
+        if wanted := [name for name in self.looks if name in self.wanted_variants]:
+            return wanted
+        if sum(len(site.result.variants) for site in self.sites) <= _READABLE_ENTRIES:
+            return list(self.looks)
+        best = (run.recommendation.variant for run in self.runs.values() if run.recommendation)
+        return list(dict.fromkeys([BASELINE, *best]))
+
+    @cached_property
+    def batch_sizes(self) -> list[int]:
+        """Those at which every site was timed, in the order of the first one's sweep."""
+        sizes = [
+            [x.batch_size for each in site.result.variants for x in _timed_on(each, site)]
+            for site in self.sites
+        ]
+        shared = (size for own in sizes[:1] for size in own if all(size in x for x in sizes))
+        return list(dict.fromkeys(shared))
+
+    @property
+    def batch_size(self) -> int | None:
+        if self.wanted_batch_size in self.batch_sizes:
+            return self.wanted_batch_size
+        return next(iter(self.batch_sizes), None)
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        return [
+            Entry(x.result, x.target.id, variant, self.looks[name], self._at(variant, x), x.letter)
+            for name in self.variants
+            for x in self.sites
+            for variant in x.result.variants
+            if variant.name == name
+        ]
+
+    @property
+    def entry_looks(self) -> dict[str, Look]:
+        return {each.name: each.look for each in self.entries}
+
+    @cached_property
+    def layers(self) -> SideBySide | None:
+        profiles = {
+            each.name: profile
+            for each in self.entries
+            if each.timed and (profile := each.variant.profile_at(each.target, each.timed))
+        }
+        return SideBySide(profiles) if profiles and self.batch_size else None
+
+    @property
+    def share_layers(self) -> bool:
+        """Whether at least half of each one's layers are in all, as in versions of one model."""
+        profiles = self.layers.profiles.values() if self.layers else ()
+        names = [{each.layer for each in profile.layers} for profile in profiles]
+        return bool(names) and all(2 * len(x.intersection(*names)) >= len(x) for x in names)
+
+    def charts(self, *, comparable: bool) -> list[figures.Chart]:
+        if not (entries := self.entries):
+            return []
+        point = f"batch size {self.batch_size}" if self.batch_size else "each one's own batch size"
+        every = [
+            figures.accuracy_chart(entries, point, frontier=comparable),
+            figures.speedup_chart(entries),
+            figures.spread_chart(entries, point),
+            *figures.time_charts([self.layers] if self.layers else []),
+        ]
+        return [chart for chart in every if chart.figure.data]
+
+    def _at(self, variant: VariantResult, site: Site) -> Measurement | None:
+        if self.batch_size is None:
+            return headline(site.result, variant, site.target.id)
+        return next((x for x in _timed_on(variant, site) if x.batch_size == self.batch_size), None)
+
+
+def _timed_on(variant: VariantResult, site: Site) -> list[Measurement]:
+    return [each for each in measurements_on(variant, site.target.id) if each.latency_ms]

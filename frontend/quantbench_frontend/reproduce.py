@@ -1,0 +1,51 @@
+"""The command and the API call that make a run again."""
+
+import json
+import shlex
+from typing import Any
+
+from quantbench.errors import NotFound
+from quantbench.hub import is_on_hub
+from quantbench.resources import RunSummary, StoredModel, Upload
+from quantbench.service import Service
+from quantbench.spec import Spec
+from quantbench.spec_reader import as_typed, as_yaml
+
+
+def command(service: Service, run: RunSummary, spec: Spec) -> str:
+    """For a folder that holds the files under the names that they were uploaded with."""
+    written = as_typed(spec)
+    for variant in written["variants"]:
+        if isinstance(variant, dict) and "model_id" in variant:
+            try:
+                variant["file"] = _source(service.model(variant.pop("model_id")))
+            except NotFound:  # nothing keeps it from being deleted
+                variant["file"] = f"{variant['name']}.onnx"
+    words = ["quantbench", "run", _source(service.model(run.model_id))]
+    for flag, data_id in (("--data", run.data_id), ("--calibration", run.calibration_id)):
+        words += [flag, _path(service.dataset(data_id))] if data_id else []
+    words += ["--config", f"run-{run.id}.yaml", "--out", f"run-{run.id}"]
+    # No line of YAML can be that word alone, since all but its keys are indented.
+    return f"cat > run-{run.id}.yaml <<'END'\n{as_yaml(written)}END\n{shlex.join(words)}\n"
+
+
+def api_call(run: RunSummary, spec: Spec, server: str, *, needs_token: bool) -> str:
+    body = shlex.quote(json.dumps(new_run_like(run, spec), ensure_ascii=False))
+    token = ' -H "Authorization: Bearer $QUANTBENCH_TOKEN"' if needs_token else ""
+    return f"curl {shlex.quote(f'{server}api/v1/runs')}{token} \\\n  -d {body}\n"
+
+
+def new_run_like(run: RunSummary, spec: Spec) -> dict[str, Any]:
+    """The body of POST /runs."""
+    uploads = run.model_dump(include={"model_id", "data_id", "calibration_id"}, exclude_none=True)
+    return uploads | {"spec": as_typed(spec)}
+
+
+def _source(model: StoredModel) -> str:
+    if is_on_hub(model.filename) and (origin := model.summary.origin):
+        return f"hf:{origin.repository}@{origin.revision}"
+    return _path(model)
+
+
+def _path(upload: Upload) -> str:
+    return f"./{upload.filename}" if upload.filename.startswith(("-", "~")) else upload.filename
