@@ -14,7 +14,8 @@ from quantbench.version import __version__
 from quantbench_cli import importing, runs, upkeep, users, watching
 from quantbench_cli.compress import compress
 from quantbench_cli.doctor import doctor
-from quantbench_cli.examples import add_examples
+from quantbench_cli.epilogs import add_examples
+from quantbench_cli.example import example
 from quantbench_cli.run import run
 from quantbench_cli.schema import schema
 from quantbench_cli.serve import serve
@@ -35,8 +36,8 @@ for _command in (runs.show, runs.compare, runs.download, runs.note, runs.cancel)
     app.command(rich_help_panel="Runs")(_command)
 for _command in (serve, worker, upkeep.migrate, upkeep.cleanup, upkeep.backup, upkeep.restore):
     app.command(rich_help_panel="Service")(_command)
-for _command in (doctor, schema):
-    app.command(rich_help_panel="This machine")(_command)
+for _command in (example, doctor, schema):
+    app.command(rich_help_panel="Getting started")(_command)
 app.add_typer(importing.app, name="import", rich_help_panel="Measure")
 app.add_typer(watching.schedules, name="schedule", rich_help_panel="Runs")
 app.add_typer(watching.alerts, name="alert", rich_help_panel="Runs")

@@ -14,7 +14,6 @@ from quantbench_frontend.sweep import describe_point, measurements_on
 from quantbench_frontend.table import Cell
 
 MOST_RUNS = 8
-_OTHER_DEVICES = "They ran on different devices, so a difference in latency may be the device's."
 
 Runs = Mapping[str, Result]  # by what to call each
 _Column = dict[tuple[str, str], Cell]  # by the two lines that name a row
@@ -78,8 +77,7 @@ def compare_runs(runs: Runs, only: Collection[str] = ()) -> Compared:
         *(x._replace(rows=[y for y in x.rows if y[0].text in only or not only]) for x in figures),
     ]
     obstacles = list(_obstacles(runs))
-    moved = _differ(runs, lambda run: sorted({each.device for each in run.targets if each.device}))
-    cautions = [_OTHER_DEVICES, *obstacles] if moved else obstacles
+    cautions = [*_other_causes(runs), *obstacles]
     return Compared(cautions, [each for each in tables if each.rows], comparable=not obstacles)
 
 
@@ -89,6 +87,13 @@ def _repeated(names: Iterable[str]) -> set[str]:
 
 def _differ(runs: Runs, read: Callable[[Result], object]) -> bool:
     return len({repr(read(each)) for each in runs.values()}) > 1
+
+
+def _other_causes(runs: Runs) -> Iterator[str]:
+    if _differ(runs, lambda run: sorted({each.device for each in run.targets if each.device})):
+        yield "They ran on different devices, so a difference in latency may be the device's."
+    if _differ(runs, lambda run: [(x.threads, x.concurrency) for x in _timed(run)[:1]]):
+        yield "Their threads or callers differ, which a difference in latency may be due to."
 
 
 def _obstacles(runs: Runs) -> Iterator[str]:
@@ -116,6 +121,7 @@ def _latencies(run: Result) -> _Column:
     return {
         (variant.name, f"{target.label}, {describe_point(each)}"): _latency(each)
         for target in run.targets
+        if target.status == "ok"
         for variant in run.variants
         for each in measurements_on(variant, target.id)
     }

@@ -116,9 +116,8 @@ def fields_of(spec: Spec, offer: Offer) -> Fields:
         fields[path] = text if is_faithful else ""
         if is_faithful:
             _place_of(path, left)[0].pop(key, None)
-    further = {
-        key: value for key, value in left.items() if key == "generation" or value not in ([], {})
-    }
+    emptied = [each for each in (*_TICKED, "sweep", "pictures", "table") if not left.get(each)]
+    further = {key: value for key, value in left.items() if key not in emptied}
     return fields | {"further": as_yaml(further) if further else ""}
 
 

@@ -2,13 +2,17 @@
 
 import json
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 from quantbench import Result
-from quantbench_workers.runtimes.relax import tvm
+from quantbench_frontend.snippets import snippet
 from tests.builders import QUICK_TIMING, Net, run_model
+from tests.commands.hasty import TRIALS
+from tests.commands.manual import ROOT, follow, script_of
 from tests.runtimes.loading import saved
 from tests.support import quantbench
 
@@ -36,7 +40,9 @@ def codes(variant, target):
 
 def test_tuning_compares_three_targets_and_leaves_records_and_a_library_that_runs(tmp_path):
     model = one_layer(tmp_path, 12)
-    result, done = command(tmp_path, "tune", {"variants": []}, "--trials=10", "--batch-sizes=1")
+    (tmp_path / "data.npz").rename(tmp_path / "samples.npz")
+    done, out = follow(script_of(ROOT / "docs/guides/tvm.md"), tmp_path), tmp_path / "results"
+    result = Result.model_validate_json((out / "result.json").read_bytes())
 
     assert [each.label for each in result.targets] == [
         *("onnxruntime-cpu", "tvm-cpu (tuned: off)", "tvm-cpu (tuned: on)")
@@ -44,16 +50,18 @@ def test_tuning_compares_three_targets_and_leaves_records_and_a_library_that_run
     assert re.search(r"Tuning tvm-cpu: \d+ trials?, 0 failed.*cores \d+% busy", done.stderr)
     fp32, [standing] = result.variant("fp32"), result.tuning
     _, untuned, tuned = fp32.measurements
-    assert (standing.trials, standing.tasks[0].name) == (10, "only, fp32")
+    assert (standing.trials, standing.tasks[0].name) == (TRIALS, "only, fp32")
     assert "untuned-kernels" in codes(fp32, untuned.target)
     assert untuned.observed["tuned_kernels"] == 0 < tuned.observed["tuned_kernels"]
-    lines = (tmp_path / "out" / "tuning-records.jsonl").read_text().splitlines()
-    assert len({json.loads(line)["key"] for line in lines}) == len(lines) == 10
+    lines = (out / "tuning-records.jsonl").read_text().splitlines()
+    assert len({json.loads(line)["key"] for line in lines}) == len(lines) == TRIALS
 
-    library = tvm.runtime.load_module(str(tmp_path / "out" / tuned.library))
-    x = np.load(tmp_path / "data.npz")["x"][:1]
-    got = tvm.relax.VirtualMachine(library, tvm.cpu())["main"](tvm.runtime.tensor(x)).numpy()
-    np.testing.assert_allclose(got, run_model(model, {"x": x})[0], atol=1e-4)
+    program = (
+        snippet(result, fp32, tuned).replace("zeros", "ones") + "np.save('y', outputs.numpy())"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=out / "variants/compiled", check=True)
+    [expected] = run_model(model, {"x": np.ones((1, 32, 12, 12), np.float32)})
+    np.testing.assert_allclose(np.load(out / "variants/compiled/y.npy"), expected, atol=1e-4)
 
 
 def test_the_naive_import_is_explained_and_a_very_slow_model_is_rationed(tmp_path):

@@ -1,10 +1,16 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from quantbench.spec import MAX_VARIANTS
+from quantbench.steps import PRESETS
+from quantbench_frontend.contest import Contest
 from quantbench_frontend.figures import charts
-from quantbench_frontend.figures.accuracy import accuracy_against_latency
+from quantbench_frontend.figures.accuracy import accuracy_against_latency, frontier_of
 from quantbench_frontend.figures.batch import latency_by_batch_size, throughput_by_batch_size
-from quantbench_frontend.palette import looks
+from quantbench_frontend.figures.entries import entries_on
+from quantbench_frontend.figures.spread import latency_spread
+from quantbench_frontend.palette import look_of_name, looks
 from tests.frontend.results import (
     CPU,
     NO_GPU,
@@ -23,7 +29,7 @@ def traces(figure):
 
 
 def test_top1_is_drawn_with_the_paired_interval_and_the_limit():
-    figure = accuracy_against_latency(typical(), "t1")
+    figure = accuracy_against_latency(entries_on(typical(), "t1"))
     int8 = traces(figure)["int8"]
 
     assert (int8.x, int8.y) == ((5,), (79.5,))
@@ -36,21 +42,21 @@ def test_top1_is_drawn_with_the_paired_interval_and_the_limit():
 
 def test_no_bar_reaches_beyond_all_answers_right():
     (_, int8) = accuracy_against_latency(
-        result(variant("fp32", 10), variant("int8", 5, drop=-19.5)), "t1"
+        entries_on(result(variant("fp32", 10), variant("int8", 5, drop=-19.5)), "t1")
     ).data
 
     assert (int8.y, int8.error_y.array) == ((99.5,), (0.5,))
 
 
 def test_without_labels_agreement_stands_for_accuracy():
-    figure = accuracy_against_latency(typical(labels=False), "t1")
+    figure = accuracy_against_latency(entries_on(typical(labels=False), "t1"))
 
     assert [trace.y for trace in figure.data] == [(100,), (95,)]
     assert figure.layout.shapes[-1].y0 == 90
 
 
 def test_without_classes_sqnr_does_and_the_exact_baseline_is_an_upright_line():
-    figure = accuracy_against_latency(typical(labels=False, classes=False), "t1")
+    figure = accuracy_against_latency(entries_on(typical(labels=False, classes=False), "t1"))
     baseline, limit = figure.layout.shapes
 
     assert [(trace.name, trace.y) for trace in figure.data] == [("int8", (25,))]
@@ -62,7 +68,10 @@ def test_without_classes_sqnr_does_and_the_exact_baseline_is_an_upright_line():
 def test_batch_sizes_are_in_order_whatever_the_order_of_the_sweep():
     run = typical(batch_sizes=(128, 1, 8))
 
-    latency, throughput = latency_by_batch_size(run, "t1"), throughput_by_batch_size(run, "t1")
+    latency, throughput = (
+        latency_by_batch_size(entries_on(run, "t1")),
+        throughput_by_batch_size(entries_on(run, "t1")),
+    )
 
     assert latency.layout.xaxis.categoryarray == ("1", "8", "128")
     assert traces(latency)["int8"].x == ("1", "8", "128")
@@ -73,8 +82,8 @@ def test_batch_sizes_are_in_order_whatever_the_order_of_the_sweep():
 
 
 def test_only_a_wide_range_gets_a_logarithmic_axis_and_its_title_says_so():
-    narrow = latency_by_batch_size(typical(), "t1").layout.yaxis
-    wide = latency_by_batch_size(typical(batch_sizes=(1, 128)), "t1").layout.yaxis
+    narrow = latency_by_batch_size(entries_on(typical(), "t1")).layout.yaxis
+    wide = latency_by_batch_size(entries_on(typical(batch_sizes=(1, 128)), "t1")).layout.yaxis
 
     assert (narrow.type, narrow.title.text) == ("linear", "Median latency (ms)")
     assert (wide.type, wide.title.text) == ("log", "Median latency (ms), log scale")
@@ -84,7 +93,7 @@ def test_each_thread_count_gets_its_own_line_in_the_variants_colour():
     swept = (timed("fp32", 20, threads=1), timed("fp32", 10, threads=2))
     run = result(changed(variant("fp32", 10), measurements=swept))
 
-    one, two = latency_by_batch_size(run, "t1").data
+    one, two = latency_by_batch_size(entries_on(run, "t1")).data
 
     assert (one.name, one.y) == ("fp32, 1 thread", (20,))
     assert (two.name, two.y) == ("fp32, 2 threads", (10,))
@@ -101,22 +110,68 @@ def test_what_was_not_timed_is_not_drawn():
         targets=(CPU, NO_GPU),
     )
 
-    drawn = {name: trace.x for name, trace in traces(latency_by_batch_size(run, "t1")).items()}
+    drawn = {
+        name: trace.x
+        for name, trace in traces(latency_by_batch_size(entries_on(run, "t1"))).items()
+    }
 
     assert drawn == {"fp32": ("1", "8"), "int8": ("1",)}
     assert charts(run, NO_GPU.id) == []
 
 
-def test_a_variant_has_one_colour_in_every_figure_and_a_preset_in_every_run():
+def test_a_variant_has_one_colour_in_every_figure_and_every_run():
     run = result(variant("fp32", 10), variant("mine", 7), variant("int8", 5))
 
     for chart in charts(run, "t1"):
         colours = {trace.name: trace.marker.color for trace in chart.figure.data}
-        assert colours == {name: look.colour for name, look in looks(run).items()}
-    assert looks(run)["int8"] == looks(typical())["int8"]
+        assert colours == {name: look_of_name(name).colour for name in colours}
+        assert colours.keys() >= {"mine", "int8"}
+    assert len(set(map(look_of_name, PRESETS))) == len(PRESETS)
 
 
 def test_no_two_variants_of_the_largest_run_look_alike():
     others = [variant(f"v{index}", 5) for index in range(MAX_VARIANTS - 1)]
 
     assert len(set(looks(result(variant("fp32", 10), *others)).values())) == MAX_VARIANTS
+
+
+@given(st.lists(st.tuples(st.integers(1, 6), st.integers(0, 6)), max_size=12))
+def test_the_frontier_holds_just_the_points_that_none_beats(points):
+    def is_beaten(ms, accuracy):
+        return any(x <= ms and y >= accuracy and (x, y) != (ms, accuracy) for x, y in points)
+
+    assert frontier_of(points) == sorted({each for each in points if not is_beaten(*each)})
+
+
+def test_whiskers_end_at_the_highest_percentile_that_all_have():
+    calls = changed(timed("fp32", 10), raw_ms=(((8, 9), (10,)), ((11, 30),)))
+    box, _ = latency_spread(
+        entries_on(result(changed(variant("fp32", 10), measurements=(calls,))), "t1")
+    ).data
+
+    assert (box.lowerfence, box.q1, box.median, box.q3) == ((8,), (9,), (10,), (11,))
+    assert box.upperfence == (15,)  # its p90
+
+
+def test_runs_are_compared_at_a_batch_size_that_they_share():
+    contest = Contest({"a": typical(batch_sizes=(1, 8)), "b": typical(batch_sizes=(4, 8))}, (), 4)
+    accuracy, speedup = contest.charts(comparable=True)
+
+    assert {name: trace.x for name, trace in traces(accuracy.figure).items()} == {
+        "A: fp32": (80,),
+        "B: fp32": (80,),
+        "A: int8": (40,),
+        "B: int8": (40,),
+        "frontier": (40, 80, 80),
+    }
+    assert [trace.line.dash for trace in speedup.figure.data] == ["solid", "dash"]
+
+
+def test_runs_with_different_metrics_are_drawn_by_sqnr_with_no_limit():
+    contest = Contest({"a": typical(), "b": typical(labels=False)})
+    figure = contest.charts(comparable=False)[0].figure
+
+    assert figure.layout.yaxis.title.text == "SQNR against fp32 (dB)"
+    assert [each.name for each in (*figure.data, *figure.layout.shapes)] == [
+        *("A: int8", "B: int8", "A: fp32", "B: fp32")
+    ]

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from quantbench import Client
 from tests.builders import QUICK_TIMING, Net, images, write_workload
-from tests.frontend.browsing import drawn, press_start, run_id_of, upload
+from tests.frontend.browsing import download, drawn, press_start, run_id_of, upload
 from tests.service.stacks import open_stack
 
 A_WHOLE_RUN_MS = 180_000
@@ -22,14 +22,6 @@ A_WHOLE_RUN_MS = 180_000
 def url(tmp_path_factory):
     with open_stack("embedded", tmp_path_factory.mktemp("server")) as stack:
         yield stack.start_server().url
-
-
-def download(page, name, folder):
-    with page.expect_download() as started:
-        page.get_by_role("link", name=name).last.click()
-    path = folder / started.value.suggested_filename
-    started.value.save_as(path)
-    return path
 
 
 def expect_charts_to_show(page, result):
@@ -46,12 +38,13 @@ def expect_charts_to_show(page, result):
         assert accuracy[name] == (medians[:1], [variant["quality"][0]["value"]])
 
 
-def test_upload_a_model_start_a_run_and_read_the_charts(page, url, tmp_path):
+def test_upload_a_model_start_a_run_and_read_the_charts(page, url, tmp_path, monkeypatch):
     workload = write_workload(tmp_path / "workload")
     page.goto(url)
-    expect(page.get_by_text("No runs yet")).to_be_visible()
+    expect(page.get_by_text("No results yet")).to_be_visible()
     page.set_input_files("#model", workload / "model.onnx")
     page.set_input_files("#data", workload / "evaluation.npz")
+    page.get_by_text("Separate samples").click()
     page.set_input_files("#calibration", workload / "calibration.npz")
     page.locator("[name=variants][value=sparse]").uncheck()
     page.get_by_label("Batch sizes").fill("1, 4")
@@ -78,6 +71,13 @@ def test_upload_a_model_start_a_run_and_read_the_charts(page, url, tmp_path):
     int8 = download(page, "Download int8", tmp_path)
     assert hashlib.sha256(int8.read_bytes()).hexdigest() == result["files"]["variants/int8.onnx"]
     report = download(page, "Report", tmp_path)
+    page.locator("section:has(#use) summary", has_text="int8").evaluate(
+        "x => x.parentNode.open = true"
+    )
+    monkeypatch.chdir(tmp_path)
+    exec(page.get_by_role("region", name="Python for int8").inner_text(), loaded := {})
+    assert loaded["options"].intra_op_num_threads == 1
+    assert loaded["outputs"][0].shape == (1, 10)
 
     page.get_by_role("link", name="Runs").click()
     expect(page.locator(".runs")).to_contain_text(result["recommendation"]["why"])

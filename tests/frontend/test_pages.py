@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from quantbench_frontend.pages.home import RUNS_PER_PAGE
+from quantbench_frontend.pages.runs import RUNS_PER_PAGE
 from tests.builders import images, write_workload
 from tests.frontend.browsing import overflows_sideways, press_start, run_id_of, upload
 from tests.service.stacks import open_stack
@@ -82,7 +82,7 @@ def test_a_bad_file_shows_its_error_and_a_good_one_then_starts_the_run(
 
 
 def test_a_wrong_setting_is_shown_by_its_field_and_the_file_is_not_sent_twice(
-    page, url, api, workload, console_errors
+    page, url, api, workload
 ):
     page.goto(url)
     page.set_input_files("#model", workload / "model.onnx")
@@ -97,7 +97,6 @@ def test_a_wrong_setting_is_shown_by_its_field_and_the_file_is_not_sent_twice(
     press_start(page)
 
     expect(page.locator("#max_drop-problem")).to_contain_text("cannot be -1")
-    forgive(console_errors, 422)
 
     page.get_by_label("Accuracy limit").fill("0.5")
     press_start(page)
@@ -112,6 +111,7 @@ def test_of_two_data_sets_the_one_that_does_not_fit_is_blamed(
     np.savez(tmp_path / "sideways.npz", image=images(8).transpose(0, 2, 3, 1))
     page.goto(f"{url}/?model={model_id}")
     page.set_input_files("#data", workload / "evaluation.npz")
+    page.get_by_text("Separate samples").click()
     page.set_input_files("#calibration", tmp_path / "sideways.npz")
     press_start(page)
 
@@ -144,10 +144,12 @@ def test_a_waiting_run_says_why_and_can_be_cancelled(page, url, api, model_id):
 
 
 def test_the_list_follows_its_runs_and_leaves_the_form_alone(page, url, api, model_id):
+    for each in api.get("/runs", params={"status": "queued"}).json()["items"]:
+        api.post(f"/runs/{each['id']}/cancel")
     run_id = start_run(api, model_id)
     page.goto(url)
     page.get_by_label("Batch sizes").fill("3")
-    status = page.locator(f"a[href='/runs/{run_id}'] .badge")
+    status = page.locator(f"#run-{run_id} .badge")
     expect(status).to_have_text("queued")
 
     api.post(f"/runs/{run_id}/cancel")
@@ -158,13 +160,13 @@ def test_the_list_follows_its_runs_and_leaves_the_form_alone(page, url, api, mod
 
 def test_older_runs_are_a_page_away(page, url, api, model_id):
     oldest, *_, newest = [start_run(api, model_id) for _ in range(RUNS_PER_PAGE + 1)]
-    page.goto(url)
+    page.goto(f"{url}/runs")
     expect(page.locator(".runs a")).to_have_count(RUNS_PER_PAGE)
 
-    page.get_by_role("link", name="Older").click()
+    page.get_by_role("link", name="Next page").click()
     expect(page.locator(".runs a").first).to_have_attribute("href", f"/runs/{oldest}")
 
-    page.get_by_role("link", name="Newest").click()
+    page.get_by_role("link", name="First page").click()
     expect(page.locator(".runs a").first).to_have_attribute("href", f"/runs/{newest}")
 
 
@@ -183,7 +185,7 @@ def test_a_page_says_when_it_has_lost_the_server_and_recovers(page, url, console
 def test_a_hostile_name_stays_text_and_every_page_fits_a_phone(page, url, api, model_id):
     page.set_viewport_size({"width": 360, "height": 740})
 
-    for path in ("/", "/models", f"/runs/{start_run(api, model_id)}"):
+    for path in ("/", "/runs", "/models", f"/runs/{start_run(api, model_id)}"):
         page.goto(url + path)
 
         assert HOSTILE in page.locator("main").inner_text()

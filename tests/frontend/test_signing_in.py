@@ -4,13 +4,10 @@ import httpx
 from playwright.sync_api import expect
 
 from quantbench_cli.service.startup import open_installation
+from tests.frontend.browsing import barriers, press
 from tests.service.bench import Bench
 
 PASSWORD = "a long password"
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
 
 
 def sign_in(page, name, password=PASSWORD):
@@ -33,6 +30,7 @@ def test_an_admin_signs_in_makes_a_token_and_a_member_and_deletes_a_run(
         sign_in(page, "ada", "a wrong one")
         expect(page.get_by_text("The name or the password is wrong.")).to_be_visible()
         assert "401" in console_errors.pop()
+        assert barriers(page) == {}
         sign_in(page, "ada")
 
         page.get_by_label("What is it for?").fill("<b>nightly</b>")
@@ -48,6 +46,7 @@ def test_an_admin_signs_in_makes_a_token_and_a_member_and_deletes_a_run(
         page.get_by_label("Their first password").fill(PASSWORD)
         press(page, "Add the member")
         expect(page.get_by_role("rowheader")).to_have_text(["<b>nightly</b>", "bob", "ada"])
+        assert barriers(page) == {}
 
         for name, buttons in (("bob", 0), ("ada", 1)):
             page.goto(f"{url}/account")

@@ -4,16 +4,10 @@ import csv
 import io
 
 import pytest
-from playwright.sync_api import expect
 
-from quantbench.evidence import Measured
-from quantbench.jobs.graph import Concluded, Outcome
-from quantbench_cli.service.startup import open_installation
 from quantbench_frontend.between_runs import compare_runs
 from quantbench_frontend.spreadsheet import as_csv
-from tests.frontend.browsing import overflows_sideways
-from tests.frontend.results import result, typical, variant
-from tests.service.bench import Bench
+from tests.frontend.results import changed, result, timed, typical, variant
 
 
 def rows_of(compared, title):
@@ -43,7 +37,7 @@ def test_a_comparison_lists_only_what_differs_and_says_what_cannot_be_compared()
 
     same, other = (compare_runs({"a": first, "b": each}) for each in (first, second))
 
-    assert (same.cautions, [each.title for each in same.tables]) == ([], ["Latency", "Accuracy"])
+    assert (same.cautions, [each.title for each in same.tables]) == ([], ["Accuracy", "Latency"])
     differences = rows_of(other, "What differs")
     assert {name: cells[1] for name, cells in differences.items()} == {
         "spec.seed": "7",
@@ -55,20 +49,18 @@ def test_a_comparison_lists_only_what_differs_and_says_what_cannot_be_compared()
     ] * 2
 
 
-def test_a_run_is_one_click_from_its_comparison_with_the_one_before(page, own_stack, tmp_path):
-    markup = "<img src=x onerror=alert(1)> %{y} 😀" * 3
-    with open_installation(own_stack.settings) as installation:
-        bench = Bench(installation, tmp_path)
-        for commit in ("first", markup):
-            run, made = bench.start_run(), typical().model_copy(update={"commit": commit})
-            for title, output in [
-                ("Measure on onnxruntime-cpu", Measured()),
-                ("Conclude", Concluded(result=made)),
-            ]:
-                bench.leases.finish(bench.claim(run, title), Outcome(output=output))
-    page.set_viewport_size({"width": 390, "height": 800})
-    page.goto(f"{own_stack.start_server('--workers=0').url}/runs/2")
-    page.get_by_role("link", name="Compare with run 1").click()
+def test_other_threads_are_noted_and_leave_the_runs_comparable():
+    fp32 = changed(variant("fp32", 10), measurements=(timed("fp32", 20, threads=1),))
+    compared = compare_runs({"a": typical(), "b": result(fp32)})
 
-    expect(page.get_by_role("row", name="commit")).to_contain_text(markup)
-    assert not overflows_sideways(page)
+    assert (compared.comparable, ["threads" in x for x in compared.cautions]) == (True, [True])
+
+
+def test_a_result_is_a_short_line_and_a_table_of_text_in_a_notebook():
+    run = changed(typical(), model_name="<b>")
+
+    assert repr(run) == f"<Result of '<b>': {run.recommendation.why}>"
+    assert "<b>&lt;b&gt;</b>" in run._repr_html_()
+    assert (
+        "<td>int8</td><td>onnxruntime-cpu</td><td>8</td><td>ok</td><td>40</td>" in run._repr_html_()
+    )

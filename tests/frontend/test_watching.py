@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from quantbench_cli.service.startup import open_installation
-from tests.frontend.browsing import drawn, overflows_sideways
+from tests.frontend.browsing import drawn, overflows_sideways, press
 from tests.service.bench import Bench
 from tests.service.nights import Nights
 from tests.service.receivers import webhook_receiver
@@ -32,10 +32,6 @@ def nights(stack):
 @pytest.fixture(scope="module")
 def url(stack, nights):
     return stack.start_server("--workers=0").url
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
 
 
 def test_a_run_is_watched_with_a_click_and_then_edited_paused_and_started(

@@ -1,24 +1,11 @@
-"""list, show, compare, download and cancel, on a home that an earlier release stored."""
+"""list, show, compare, download, note and cancel, on a home that an earlier release stored."""
 
 import hashlib
 import json
-import shlex
 
 import httpx
-import pytest
-import typer
 
-from quantbench_cli.main import EXAMPLES, app
 from tests.service.test_stored_homes import HOMES, unpack
-
-
-@pytest.mark.parametrize("line", EXAMPLES.values())
-def test_each_example_in_the_help_is_a_command_that_parses(line):
-    name, *arguments = shlex.split(line)
-    command = typer.main.get_command(app).commands[name]
-
-    assert command.make_context(name, arguments).args == []
-    assert line in command.epilog
 
 
 def test_a_run_is_found_read_compared_fetched_and_cancelled(embedded, tmp_path):
@@ -34,16 +21,20 @@ def test_a_run_is_found_read_compared_fetched_and_cancelled(embedded, tmp_path):
         web.post("/api/v1/runs", json={"model_id": 2}).raise_for_status()
         assert web.get("/runs/1/result.csv").text.startswith("\ufeffmodel,variant,")
         assert web.get("/runs/1/result.md").text.startswith("## quantbench: réseau")
-        assert "2 to 8 different runs" in web.get("/compare?run=1&run=1").text
+        assert "1 to 8 different" in web.get("/compare", params={"run": [*range(1, 10)]}).text
     command("cancel", 3)
     listed = command("list", "--status=cancelled", "--model=réseau").splitlines()
     assert [line.split("\t")[:2] for line in listed] == [["3", "cancelled"], ["2", "cancelled"]]
-    assert json.loads(command("list", "--model=other", "--json")) == []
+    assert command("note", 2, "Trop LENT", "--label=team=a=b") == "team=a=b\nTrop LENT\n"
+    found = command("list", "--search=lent RÉSEAU", "--label=team", "--json")
+    assert [each["id"] for each in json.loads(found)] == [2]
 
     shown = json.loads(command("show", 1, "--json"))
     assert shown["recommendation"]["why"] == stored["recommendation"]["why"]
     (tmp_path / "result.json").write_text(json.dumps(shown | {"commit": "abc1234"}))
     assert "abc1234" in command("compare", 1, tmp_path)
+    [differs] = json.loads(command("compare", 1, tmp_path, "--json"))["tables"]["What differs"]
+    assert differs[str(tmp_path)]["text"] == "abc1234"
 
     command("download", 1, "--variant=INT8", "--out", tmp_path / "got")
     digest = hashlib.sha256((tmp_path / "got" / "int8.onnx").read_bytes()).hexdigest()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx_ir as ir
+from PIL import Image
 
 from quantbench.errors import Unsupported
 from quantbench_workers import progress
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 _SIDE = 16
 _CHANNELS = ((1, 32), (32, 64), (64, 128), (128, 128))
 _POOLED_AFTER = 1  # the index of the convolution after which the picture is halved
-_EVALUATION, _CALIBRATION = 700, 200
+_EVALUATION, _CALIBRATION, _AS_PICTURES = 700, 200, 60
 _EPOCHS, _BATCH = 6, 32
 
 
@@ -42,6 +43,16 @@ def write_example(folder: Path) -> None:
     pictures, labels = pictures[_EVALUATION:], labels[_EVALUATION:]
     np.savez(folder / "calibration.npz", image=pictures[:_CALIBRATION])
     ir.save(_as_onnx(_train(pictures, labels)), folder / "model.onnx")
+
+
+def as_pictures(samples: Path, folder: Path) -> list[Path]:
+    """Write the first few as PNG files, which have no labels."""
+    with np.load(samples) as arrays:
+        digits = (255 * arrays["image"][:_AS_PICTURES, 0]).astype(np.uint8)
+    paths = [folder / f"{number:02}.png" for number in range(len(digits))]
+    for digit, path in zip(digits, paths, strict=True):
+        Image.fromarray(digit).save(path)
+    return paths
 
 
 def _train(pictures: Array, labels: Array) -> "nn.Sequential":

@@ -147,8 +147,8 @@ def _add_exact(figure: go.Figure, entry: Entry, latency: Interval) -> None:
 
 
 def _add_frontier(figure: go.Figure, points: Sequence[tuple[float, float]]) -> None:
-    if len(best := frontier_of(points)) > 1:
-        latencies, accuracies = zip(*best, strict=True)
+    if best := frontier_of(points):
+        latencies, accuracies = zip(*best, (max(points)[0], best[-1][1]), strict=True)
         figure.add_scatter(
             name="frontier",
             x=latencies,

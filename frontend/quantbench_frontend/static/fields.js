@@ -64,7 +64,7 @@ export class UploadField extends Field {
     });
     this.earlier.addEventListener("change", () => this.hub && (this.hub.value = ""));
     this.name.addEventListener("input", () => this.#forgetUpload());
-    this.element.querySelector("button").addEventListener("click", () => {
+    this.element.querySelector(".remove").addEventListener("click", () => {
       this.control.value = "";
       this.#choose(null);
       this.control.focus();

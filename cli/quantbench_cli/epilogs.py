@@ -19,6 +19,7 @@ migrate --home /srv/quantbench
 cleanup --home /srv/quantbench
 backup quantbench.tar
 restore quantbench.tar --home /srv/quantbench
+example demo
 doctor --self-test
 schema
 import quark config.py
