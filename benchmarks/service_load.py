@@ -18,7 +18,7 @@ from tests.service import load
 from tests.service.bench import Bench
 from tests.service.stacks import Stack, open_stack
 
-PAGES = ("/", "/?cursor=50", "/runs/50", "/workers", "/api/v1/runs", "/api/v1/runs/50/result")
+PAGES = ("/", "/runs?cursor=50", "/runs/50", "/workers", "/api/v1/runs", "/api/v1/runs/50/result")
 
 
 def new_stack(kind: str, cleanup: ExitStack) -> tuple[Stack, Bench]:

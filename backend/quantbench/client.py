@@ -1,7 +1,6 @@
 """Use a quantbench server from Python."""
 
 import glob
-import os
 import tempfile
 import time
 import zipfile
@@ -11,12 +10,10 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
-import httpx
-
-from quantbench.errors import BadInput, QuantbenchError, Unreachable, revive
+from quantbench.connection import Connection
+from quantbench.errors import Unreachable
 from quantbench.hub import is_on_hub
-from quantbench.loopback import is_loopback
-from quantbench.resources import Page, Run, RunOrder, RunStatus, RunSummary
+from quantbench.resources import Run, RunOrder, RunStatus, RunSummary
 from quantbench.result import Result
 from quantbench.spec import Spec
 from quantbench.spec_reader import parse_spec
@@ -29,8 +26,6 @@ if TYPE_CHECKING:
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 _LONGEST_OUTAGE_SECONDS = 60
-_TIMEOUT = httpx.Timeout(2000, connect=10)  # an upload is answered only once it has been checked
-_GATEWAY_STATUSES = (502, 503, 504)
 
 
 class Client:
@@ -43,15 +38,8 @@ class Client:
 
     def __init__(self, url: str, token: str | None = None) -> None:
         """The token defaults to QUANTBENCH_TOKEN."""
-        address = _parse_url(url)
-        token = token or os.environ.get("QUANTBENCH_TOKEN")
-        self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
-        self._http = httpx.Client(
-            base_url=f"{self.url}/api/v1",
-            headers={b"Authorization": f"Bearer {token}".encode()} if token else None,
-            timeout=_TIMEOUT,
-            trust_env=not is_loopback(address.host),  # a proxy cannot reach this machine's server
-        )
+        self._server = Connection(url, token)
+        self.url = self._server.url
 
     def __repr__(self) -> str:
         return f"Client({self.url!r})"
@@ -63,13 +51,13 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._http.close()
+        self._server.close()
 
     def upload_model(self, path: str | Path, name: str | None = None) -> int:
         """Upload a file or a folder, or have the server fetch "hf:NAME". Give its id."""
         if is_on_hub(path):
             params = {"reference": str(path), "name": name or ""}
-            return int(self._ask("POST", "/models/hub", params=params)["id"])
+            return int(self._server.ask("POST", "/models/hub", params=params)["id"])
         return self._upload("/models", Path(path), name)
 
     def upload_dataset(self, path: str | Path, name: str | None = None) -> int:
@@ -133,10 +121,10 @@ class Client:
         # Only if they are given, since an older server refuses keys that it does not know.
         body |= {key: x for key, x in (("commit", commit), ("labels", dict(labels or {}))) if x}
         headers = {b"Idempotency-Key": idempotency_key.encode()} if idempotency_key else None
-        return int(self._ask("POST", "/runs", json=body, headers=headers)["id"])
+        return int(self._server.ask("POST", "/runs", json=body, headers=headers)["id"])
 
     def run(self, run_id: int) -> Run:
-        return Run.model_validate(self._ask("GET", f"/runs/{run_id}"))
+        return Run.model_validate(self._server.ask("GET", f"/runs/{run_id}"))
 
     def runs(
         self,
@@ -151,12 +139,7 @@ class Client:
         filters = {"model_name": model_name, "status": status, "q": search, "sort": sort}
         params: dict[str, object] = {name: x for name, x in filters.items() if x is not None}
         params["label"] = [labels] if isinstance(labels, str) else list(labels)
-        while True:
-            page = Page[RunSummary].model_validate(self._ask("GET", "/runs", params=params))
-            yield from page.items
-            if page.next is None:
-                return
-            params["cursor"] = page.next
+        return map(RunSummary.model_validate, self._server.items("/runs", params))
 
     def watch(self, run_id: int) -> Iterator[Run]:
         """Yield the run now and after each change, until it ends; the server may restart."""
@@ -186,21 +169,21 @@ class Client:
         return self.result(run_id)
 
     def result(self, run_id: int) -> Result:
-        return Result.model_validate(self._ask("GET", f"/runs/{run_id}/result"))
+        return Result.model_validate(self._server.ask("GET", f"/runs/{run_id}/result"))
 
     def annotate(
         self, run_id: int, *, note: str | None = None, labels: Mapping[str, str] | None = None
     ) -> Run:
         """Replace its note, or all its labels."""
         body = {"note": note, "labels": None if labels is None else dict(labels)}
-        return Run.model_validate(self._ask("PATCH", f"/runs/{run_id}", json=body))
+        return Run.model_validate(self._server.ask("PATCH", f"/runs/{run_id}", json=body))
 
     def cancel(self, run_id: int) -> None:
-        self._ask("POST", f"/runs/{run_id}/cancel")
+        self._server.ask("POST", f"/runs/{run_id}/cancel")
 
     def retry(self, run_id: int) -> None:
         """Do again the parts of a run that failed, were skipped or were cancelled."""
-        self._ask("POST", f"/runs/{run_id}/retry")
+        self._server.ask("POST", f"/runs/{run_id}/retry")
 
     def download(self, run_id: int, file: str, to: str | Path) -> None:
         """Save a `file` of the run's result, such as "variants/int8.onnx", at the path `to`.
@@ -210,7 +193,7 @@ class Client:
         partial = Path(f"{to}.partial")
         try:
             with (
-                self._open("GET", f"/runs/{run_id}/{quote(file)}") as response,
+                self._server.request("GET", f"/runs/{run_id}/{quote(file)}") as response,
                 partial.open("wb") as output,
             ):
                 output.writelines(response.iter_bytes())
@@ -232,44 +215,7 @@ class Client:
         filename = f"{path.resolve().name}.zip" if path.is_dir() else path.name
         with _zipped(path) if path.is_dir() else path.open("rb") as file:
             params = {"name": name or "", "filename": filename}
-            return int(self._ask("POST", route, params=params, content=file)["id"])
-
-    def _ask(self, method: str, route: str, **options: Any) -> Any:
-        with self._open(method, route, **options) as response:
-            response.read()
-            try:
-                return None if response.status_code == httpx.codes.NO_CONTENT else response.json()
-            except ValueError:
-                raise self._unexpected(response) from None
-
-    @contextmanager
-    def _open(self, method: str, route: str, **options: Any) -> Iterator[httpx.Response]:
-        try:
-            with self._http.stream(method, route, **options) as response:
-                if not response.is_success:
-                    raise self._refusal(response)
-                yield response
-        except httpx.TransportError as error:
-            raise Unreachable(
-                f"No server answers at {self.url} ({str(error) or type(error).__name__}).",
-                "Check the address, or start one with 'quantbench serve'.",
-            ) from error
-
-    def _refusal(self, response: httpx.Response) -> QuantbenchError:
-        response.read()
-        try:
-            problem = response.json()
-            return revive(problem["code"], problem["cause"], problem["remedy"])
-        except (ValueError, KeyError, TypeError):
-            return self._unexpected(response)
-
-    def _unexpected(self, response: httpx.Response) -> QuantbenchError:
-        kind = Unreachable if response.status_code in _GATEWAY_STATUSES else QuantbenchError
-        return kind(
-            f"{self.url} answered {response.status_code} {response.reason_phrase}, "
-            "and not as quantbench does.",
-            "Check the address.",
-        )
+            return int(self._server.ask("POST", route, params=params, content=file)["id"])
 
 
 @contextmanager
@@ -283,14 +229,3 @@ def _zipped(folder: Path) -> Iterator[IO[bytes]]:
                     archive.write(folder / name, name)
         file.seek(0)
         yield file
-
-
-def _parse_url(url: str) -> httpx.URL:
-    wrong = BadInput(f"'{url}' is not a server's URL.", "Give one such as http://127.0.0.1:8000.")
-    try:
-        address = httpx.URL(url)
-    except httpx.InvalidURL as error:
-        raise wrong from error
-    if address.scheme not in ("http", "https") or not address.host:
-        raise wrong
-    return address

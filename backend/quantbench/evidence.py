@@ -32,6 +32,7 @@ class Built(Record):
     steps: tuple[StepReport, ...]
     float_format: FloatFormat | None = None
     earlier: tuple[Manifest, ...] = ()  # the Draft after each step but the last
+    from_cache: bool = False  # whether any step was, so that its time says nothing
 
 
 class Figure(Record):

@@ -353,6 +353,7 @@ class DataUse(Record):
     scored: int
     calibration_name: str | None
     calibrated: int
+    fingerprint: str | None = None  # equal where the same stored samples were scored
 
 
 class Limits(Record):
@@ -417,7 +418,7 @@ class Result(Record):
         return rows_of(self)
 
     def _repr_html_(self) -> str:
-        from quantbench.flat import as_html
+        from quantbench.notebook import as_html
 
         return as_html(self)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from sqlalchemy import ColumnElement, delete, func, or_, select
 from sqlalchemy.orm import Session
@@ -241,10 +241,9 @@ class Service:
         with self._database.reading() as session:
             return find(session, RunRow, run_id).request.spec
 
-    def runs(self, **wanted: Any) -> Page[RunSummary]:
-        """The arguments are those of a RunQuery."""
+    def runs(self, wanted: RunQuery | None = None) -> Page[RunSummary]:
         with self._database.reading() as session:
-            return queries.runs(session, RunQuery(**wanted))
+            return queries.runs(session, wanted or RunQuery())
 
     def annotate_run(self, run_id: int, changes: Annotations, caller: Caller = ANYONE_HERE) -> Run:
         with self._database.writing() as session:

@@ -43,6 +43,8 @@ def decode_spec(content: bytes | str, what: str = "spec") -> dict[str, Any]:
     """Decode YAML or JSON."""
     try:
         written = _decode(text_of(content, what))
+        as_text = json.dumps(written, ensure_ascii=False, skipkeys=True, default=str)
+        as_text.encode()  # an escape such as \ud800 is no character, and could not be stored
     except yaml.MarkedYAMLError as error:
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         tabs = "'\\t'" in str(error.problem)

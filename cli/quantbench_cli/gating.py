@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from quantbench.errors import BadInput
-from quantbench_cli.options import existing_file
+from quantbench_cli.options import existing_file, pairs_from
 
 if TYPE_CHECKING:
     from quantbench.analysis.gates import Gates
@@ -68,9 +68,8 @@ def tags_from(commit: str | None, labels: list[str] | None) -> "Tags":
 
     from quantbench.tags import Tags
 
-    pairs = (each.partition("=") for each in labels or ())
     try:
-        return Tags(commit=commit or None, labels={name: value for name, _, value in pairs})
+        return Tags(commit=commit or None, labels=pairs_from(labels))
     except ValidationError as error:
         raise BadInput(
             "A --commit or --label cannot be used.",

@@ -124,6 +124,13 @@ def spec_from(
     return parse_spec(written)
 
 
+def pairs_from(labels: list[str] | None) -> dict[str, str]:
+    for label in labels or ():
+        if "=" not in label:
+            raise BadInput(f"The label '{label}' has no value.", "Write it as NAME=VALUE.")
+    return dict(label.split("=", 1) for label in labels or ())
+
+
 def _items(listed: str, flag: str) -> list[str]:
     items = [item.strip() for item in listed.split(",") if item.strip()]
     if not items:

@@ -89,7 +89,8 @@ def compare(
     named = {f"Run {x}" if _is_id(x) else x: _result_of(x, url) for x in runs}
     compared = compare_runs(named)
     if as_json:
-        print(json.dumps(compared.as_json(), indent=2))
+        figures = {name: result.rows() for name, result in named.items()}
+        print(json.dumps(compared.as_json() | {"measurements": figures}, indent=2))
     else:
         print_tables(compared.tables, compared.cautions)
 
@@ -130,12 +131,11 @@ def note(
     """Change a run's note or labels, and print them."""
     from quantbench.client import Client
 
-    if lacking := next((each for each in labels or () if "=" not in each), None):
-        raise BadInput(f"The label '{lacking}' has no value.", "Write it as NAME=VALUE.")
+    changes = options.pairs_from(labels)
     with Client(url) as client:
         found = client.run(run)
         if labels or text is not None:
-            merged = found.labels | dict(each.split("=", 1) for each in labels or ())
+            merged = found.labels | changes
             kept = {name: value for name, value in merged.items() if value}
             found = client.annotate(run, note=text, labels=kept if labels else None)
     for line in filter(None, [*map("=".join, found.labels.items()), found.note]):

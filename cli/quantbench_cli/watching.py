@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -162,18 +163,17 @@ def _settings(
 
 
 def _ask(url: str, method: str, route: str, **request: Any) -> Any:
-    from quantbench.client import Client
+    from quantbench.connection import Connection
 
-    with Client(url) as client:
-        return client._ask(method, route, **request)
+    with closing(Connection(url)) as server:
+        return server.ask(method, route, **request)
 
 
 def _all(url: str, route: str, **parameters: Any) -> list[Any]:
-    items = (page := _ask(url, "GET", route, params=parameters))["items"]
-    while page["next"]:
-        page = _ask(url, "GET", route, params=parameters | {"cursor": page["next"]})
-        items += page["items"]
-    return list(items)
+    from quantbench.connection import Connection
+
+    with closing(Connection(url)) as server:
+        return list(server.items(route, parameters))
 
 
 def _told(schedule: Any) -> Any:

@@ -10,7 +10,7 @@ from quantbench.errors import BadInput
 from quantbench.result import Measurement, Result
 from quantbench_frontend import wording
 from quantbench_frontend.comparisons import Comparison
-from quantbench_frontend.sweep import describe_point, measurements_on
+from quantbench_frontend.sweep import describe_point, measurements_on, sizes_in_all
 from quantbench_frontend.table import Cell
 
 MOST_RUNS = 8
@@ -57,7 +57,7 @@ def compare_runs(runs: Runs, only: Collection[str] = ()) -> Compared:
         rows = [(Cell(*x), *(column.get(x, Cell("–")) for column in columns)) for x in names]
         return Comparison(title, caption, (first, *runs), rows)
 
-    targets = _repeated(each.label for run in runs.values() for each in run.targets)
+    targets = _repeated(x.label for run in runs.values() for x in run.targets if x.status == "ok")
     variants = _repeated(each.name for run in runs.values() for each in run.variants)
     apart = (
         "Medians, with 95% intervals. Runs are timed apart, so the machine's own drift shows too."
@@ -99,18 +99,24 @@ def _other_causes(runs: Runs) -> Iterator[str]:
 def _obstacles(runs: Runs) -> Iterator[str]:
     if _differ(runs, lambda run: run.workload):
         yield "They time different workloads, so their latencies cannot be compared."
-    sizes = [{x.describe_size() for x in _timed(run)} for run in runs.values()]
-    if not set.intersection(*sizes):
-        yield "No batch size was timed in all of them, so their latencies cannot be compared."
+    if not sizes_in_all(map(_timed, runs.values())):
+        yield "No size of input was timed in all of them, so their latencies cannot be compared."
     shapes: dict[str, set[str]] = {}
     for timed in (each for run in runs.values() for each in _timed(run) if each.shapes):
         shapes.setdefault(timed.describe_size(), set()).add(repr([*timed.shapes.values()]))
     if any(len(each) > 1 for each in shapes.values()):
         yield "Their inputs differ in shape, so a call is not the same work in each."
-    if _differ(runs, lambda run: (run.data.name, run.data.scored)):
+    if not _scored_alike(runs):
         yield "They were scored on different samples, so their accuracies cannot be compared."
     if random := [name for name, run in runs.items() if run.data.random]:
         yield f"The inputs were random in {' and '.join(random)}, where accuracy means nothing."
+
+
+def _scored_alike(runs: Runs) -> bool:
+    """By name and number only if a result is from before there were fingerprints."""
+    if all(run.data.fingerprint for run in runs.values()):
+        return not _differ(runs, lambda run: run.data.fingerprint)
+    return not _differ(runs, lambda run: (run.data.name, run.data.scored))
 
 
 def _timed(run: Result) -> list[Measurement]:
@@ -154,17 +160,24 @@ def _accuracies(run: Result) -> _Column:
 
 
 def _settings(shared: set[str], shared_variants: set[str], run: Result) -> _Column:
-    """With the recipes and environments of the variants and targets that another run has too."""
+    """With the recipes of the variants that another run has too, and likewise the environments.
+
+    Where no target is in two runs, those that are recommended stand for their runs.
+    """
     facts: dict[str, object] = {"model": run.model_name, "commit": run.commit, "labels": run.labels}
+    facts |= {"data": run.data.name, "calibration": run.data.calibration_name}
     facts["spec"] = spec = dict(run.spec)
     if isinstance(listed := spec.get("variants"), list):
         recipes = {str(x.get("name")): x.get("steps") for x in listed if isinstance(x, dict)}
         own = {name: steps for name, steps in recipes.items() if name in shared_variants}
         spec |= {"variants": ", ".join(recipes), "recipes": own}
     column = {(name, ""): Cell(text) for name, text in _flattened(facts)}
-    for target in (each for each in run.targets if each.status == "ok" and each.label in shared):
+    targets = {x.label: x for x in run.targets if x.status == "ok" and x.label in shared}
+    if not shared and run.recommendation:
+        targets = {"": run.target(run.recommendation.target)}
+    for label, target in targets.items():
         seen = {"device": target.device, **target.environment}
-        column |= {(name, target.label): Cell(text) for name, text in _flattened(seen)}
+        column |= {(name, label): Cell(text) for name, text in _flattened(seen)}
     return column
 
 

@@ -12,7 +12,7 @@ from quantbench_frontend import figures
 from quantbench_frontend.figures.entries import Entry
 from quantbench_frontend.palette import Look, looks_by_name
 from quantbench_frontend.profiles import SideBySide
-from quantbench_frontend.sweep import headline, measurements_on
+from quantbench_frontend.sweep import headline, measurements_on, sizes_in_all
 
 _READABLE_ENTRIES = 12
 
@@ -30,7 +30,7 @@ class Contest:
 
     runs: Mapping[str, Result]  # by what to call each
     wanted_variants: Collection[str] = ()
-    wanted_batch_size: int | None = None
+    wanted_size: str | None = None  # such as 'batch size 8, sequence 128'
 
     @cached_property
     def _measured(self) -> list[tuple[str, Result, Target]]:
@@ -60,20 +60,15 @@ class Contest:
         return list(dict.fromkeys([BASELINE, *best]))
 
     @cached_property
-    def batch_sizes(self) -> list[int]:
-        """Those at which every site was timed, in the order of the first one's sweep."""
-        sizes = [
-            [x.batch_size for each in site.result.variants for x in _timed_on(each, site)]
+    def sizes(self) -> list[str]:
+        return sizes_in_all(
+            [x for each in site.result.variants for x in _timed_on(each, site)]
             for site in self.sites
-        ]
-        shared = (size for own in sizes[:1] for size in own if all(size in x for x in sizes))
-        return list(dict.fromkeys(shared))
+        )
 
     @property
-    def batch_size(self) -> int | None:
-        if self.wanted_batch_size in self.batch_sizes:
-            return self.wanted_batch_size
-        return next(iter(self.batch_sizes), None)
+    def size(self) -> str | None:
+        return self.wanted_size if self.wanted_size in self.sizes else next(iter(self.sizes), None)
 
     @cached_property
     def entries(self) -> list[Entry]:
@@ -96,7 +91,7 @@ class Contest:
             for each in self.entries
             if each.timed and (profile := each.variant.profile_at(each.target, each.timed))
         }
-        return SideBySide(profiles) if profiles and self.batch_size else None
+        return SideBySide(profiles) if profiles and self.size else None
 
     @property
     def share_layers(self) -> bool:
@@ -108,7 +103,7 @@ class Contest:
     def charts(self, *, comparable: bool) -> list[figures.Chart]:
         if not (entries := self.entries):
             return []
-        point = f"batch size {self.batch_size}" if self.batch_size else "each one's own batch size"
+        point = self.size or "each one's own size of input"
         every = [
             figures.accuracy_chart(entries, point, frontier=comparable),
             figures.speedup_chart(entries),
@@ -118,9 +113,9 @@ class Contest:
         return [chart for chart in every if chart.figure.data]
 
     def _at(self, variant: VariantResult, site: Site) -> Measurement | None:
-        if self.batch_size is None:
+        if self.size is None:
             return headline(site.result, variant, site.target.id)
-        return next((x for x in _timed_on(variant, site) if x.batch_size == self.batch_size), None)
+        return next((x for x in _timed_on(variant, site) if x.describe_size() == self.size), None)
 
 
 def _timed_on(variant: VariantResult, site: Site) -> list[Measurement]:

@@ -2,10 +2,11 @@
 
 import json
 import shlex
+from collections.abc import Mapping
 from typing import Any
 
 from quantbench.errors import NotFound
-from quantbench.hub import is_on_hub
+from quantbench.hub import HubReference, is_on_hub
 from quantbench.resources import RunSummary, StoredModel, Upload
 from quantbench.service import Service
 from quantbench.spec import Spec
@@ -14,14 +15,19 @@ from quantbench.spec_reader import as_typed, as_yaml
 
 def command(service: Service, run: RunSummary, spec: Spec) -> str:
     """For a folder that holds the files under the names that they were uploaded with."""
-    written = as_typed(spec)
+    written, model = as_typed(spec), _source(service.model(run.model_id))
+    taken = {model}
     for variant in written["variants"]:
         if isinstance(variant, dict) and "model_id" in variant:
             try:
-                variant["file"] = _source(service.model(variant.pop("model_id")))
+                file = _source(service.model(variant.pop("model_id")))
             except NotFound:  # nothing keeps it from being deleted
-                variant["file"] = f"{variant['name']}.onnx"
-    words = ["quantbench", "run", _source(service.model(run.model_id))]
+                file = f"{variant['name']}.onnx"
+            # Exporters call every file model.onnx.
+            clashes = file in taken and not is_on_hub(file)
+            variant["file"] = f"{variant['name']}/{file}" if clashes else file
+            taken.add(file)
+    words = ["quantbench", "run", model]
     for flag, data_id in (("--data", run.data_id), ("--calibration", run.calibration_id)):
         words += [flag, _path(service.dataset(data_id))] if data_id else []
     words += ["--config", f"run-{run.id}.yaml", "--out", f"run-{run.id}"]
@@ -30,21 +36,22 @@ def command(service: Service, run: RunSummary, spec: Spec) -> str:
 
 
 def api_call(run: RunSummary, spec: Spec, server: str, *, needs_token: bool) -> str:
-    body = shlex.quote(json.dumps(new_run_like(run, spec), ensure_ascii=False))
+    body = shlex.quote(json.dumps(new_run_like(run, as_typed(spec)), ensure_ascii=False))
     token = ' -H "Authorization: Bearer $QUANTBENCH_TOKEN"' if needs_token else ""
     return f"curl {shlex.quote(f'{server}api/v1/runs')}{token} \\\n  -d {body}\n"
 
 
-def new_run_like(run: RunSummary, spec: Spec) -> dict[str, Any]:
+def new_run_like(run: RunSummary, spec: Mapping[str, Any]) -> dict[str, Any]:
     """The body of POST /runs."""
     uploads = run.model_dump(include={"model_id", "data_id", "calibration_id"}, exclude_none=True)
-    return uploads | {"spec": as_typed(spec)}
+    return uploads | {"spec": spec}
 
 
 def _source(model: StoredModel) -> str:
-    if is_on_hub(model.filename) and (origin := model.summary.origin):
-        return f"hf:{origin.repository}@{origin.revision}"
-    return _path(model)
+    if not (origin := model.summary.origin):
+        return _path(model)
+    file = HubReference.parse(model.filename).file
+    return f"hf:{origin.repository}{f'/{file}' if file else ''}@{origin.revision}"
 
 
 def _path(upload: Upload) -> str:

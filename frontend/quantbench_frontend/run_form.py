@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from quantbench.errors import BadInput
@@ -106,8 +107,11 @@ def fields_of(spec: Spec, offer: Offer) -> Fields:
     """Whatever no control can show goes into `further`, so that nothing is lost."""
     left, whole = as_typed(spec) | {"runtimes": list(spec.runtimes)}, spec.model_dump(mode="json")
     fields: dict[str, str | list[str]] = {"quark": ""}
+    fields["variants"] = [x for x in left["variants"] if isinstance(x, str) and x in offer.variants]
+    # The first runtime is the one that a result leads with, so theirs must stay in order.
+    boxes = iter(offer.runtimes)
+    fields["runtimes"] = list(takewhile(lambda name: name in boxes, spec.runtimes))
     for name in _TICKED:
-        fields[name] = [x for x in left[name] if isinstance(x, str) and x in getattr(offer, name)]
         left[name] = [each for each in left[name] if each not in fields[name]]
     for path, read in _READERS.items():
         holder, key = _place_of(path, whole)

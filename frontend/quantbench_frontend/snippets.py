@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from quantbench.result import Measurement, Result, Target, VariantResult
+from quantbench.spec_reader import parse_spec
 from quantbench.targets import is_torch
 
 _LEVELS = {"all": "ENABLE_ALL", "extended": "ENABLE_EXTENDED", "basic": "ENABLE_BASIC"}
@@ -22,8 +23,7 @@ def snippet(result: Result, variant: VariantResult, timed: Measurement) -> str |
     file, inputs = PurePosixPath(path).name, _inputs(result, timed)
     match target.runtime.partition("-")[0]:
         case "onnxruntime":
-            providers = _providers(target, _formats(result, variant))
-            return _text(_onnxruntime(file, timed, target, inputs, providers))
+            return _text(_onnxruntime(file, timed, target, inputs))
         case "openvino":
             return _text(_openvino(file, timed, target, inputs))
         case "tvm":
@@ -47,19 +47,13 @@ def _inputs(result: Result, timed: Measurement) -> str:
     return "\n".join(["inputs = {  # put your samples here", *lines, "}"])
 
 
-def _formats(result: Result, variant: VariantResult) -> set[str]:
-    """Of int8, fp16 and bf16, those that its recipe uses."""
-    listed = result.spec.get("variants")
-    recipes = [x for x in listed if isinstance(x, dict)] if isinstance(listed, list) else []
-    steps = next((x.get("steps") for x in recipes if x.get("name") == variant.name), None)
-    found = {"int8"} if any(each.step in ("quantize", "auto") for each in variant.steps) else set()
-    for step in steps if isinstance(steps, list) else ():
-        if isinstance(step, dict) and isinstance(cast := step.get("cast"), dict):
-            found.add(str(cast.get("format")))
-    return found & {"int8", "fp16", "bf16"}
+def _autocast_format(result: Result, variant: VariantResult) -> str | None:
+    recipes = parse_spec({"variants": result.spec.get("variants", [])})
+    plain = recipes.variant(variant.name).plain_precision
+    return {"fp16": "float16", "bf16": "bfloat16"}.get(plain or "")
 
 
-def _providers(target: Target, formats: set[str]) -> dict[str, dict[str, str]]:
+def _providers(target: Target, timed: Measurement) -> dict[str, dict[str, str]]:
     def flag(option: str) -> str:
         return str(int(bool(target.options.get(option))))
 
@@ -68,7 +62,8 @@ def _providers(target: Target, formats: set[str]) -> dict[str, dict[str, str]]:
         case "onnxruntime-cuda":
             return cuda
         case "onnxruntime-tensorrt":
-            own = {f"trt_{each}_enable": "True" for each in sorted(formats)}
+            formats = timed.observed.get("formats_allowed")
+            own = {f"trt_{x}_enable": "True" for x in formats} if isinstance(formats, list) else {}
             own["trt_sparsity_enable"] = str(target.options.get("sparsity") == "enable")
             own["trt_builder_optimization_level"] = str(target.options.get("optimization_level"))
             return {"TensorrtExecutionProvider": own, **cuda}
@@ -78,9 +73,7 @@ def _providers(target: Target, formats: set[str]) -> dict[str, dict[str, str]]:
     return {"CPUExecutionProvider": {}}
 
 
-def _onnxruntime(
-    file: str, timed: Measurement, target: Target, inputs: str, providers: dict[str, dict[str, str]]
-) -> Iterator[str]:
+def _onnxruntime(file: str, timed: Measurement, target: Target, inputs: str) -> Iterator[str]:
     level = _LEVELS.get(str(target.options.get("optimization", "all")), "DISABLE_ALL")
     yield "import numpy as np\nimport onnxruntime as ort\n"
     if target.runtime == "onnxruntime-tensorrt" and not target.options.get("tf32"):
@@ -91,7 +84,7 @@ def _onnxruntime(
     for key, value in target.options.items():
         if key.startswith("session."):
             yield f"options.add_session_config_entry({key!r}, {value!r})"
-    yield f"providers = {list(providers.items())!r}"
+    yield f"providers = {list(_providers(target, timed).items())!r}"
     yield f"session = ort.InferenceSession({file!r}, options, providers=providers)\n"
     yield inputs
     if target.runtime != "onnxruntime-cpu":
@@ -142,7 +135,7 @@ def _tensorrt(file: str, timed: Measurement, target: Target) -> Iterator[str]:
 def _torch(
     result: Result, variant: VariantResult, timed: Measurement, target: Target
 ) -> Iterator[str]:
-    device, formats = target.runtime.removeprefix("torch-"), _formats(result, variant)
+    device, half = target.runtime.removeprefix("torch-"), _autocast_format(result, variant)
     yield f"import torch\n\ntorch.set_num_threads({timed.threads})"
     if device == "cuda":
         tf32 = bool(target.options.get("tf32"))
@@ -152,6 +145,5 @@ def _torch(
         yield "model = torch.compile(model, dynamic=False)"
     if target.options.get("cuda_graph"):
         yield "# It was timed as a captured CUDA graph."
-    half = "bfloat16" if "bf16" in formats else "float16"
-    yield f"with torch.no_grad(){f', torch.autocast({device!r}, torch.{half})' if formats else ''}:"
+    yield f"with torch.no_grad(){f', torch.autocast({device!r}, torch.{half})' if half else ''}:"
     yield "    outputs = model(**inputs)"

@@ -1,5 +1,7 @@
 """Find a result's measurements by their place in the sweep."""
 
+from collections.abc import Iterable
+
 from quantbench.result import Measurement, Result, VariantResult
 from quantbench_frontend.wording import plural
 
@@ -38,10 +40,9 @@ def describe_point(measurement: Measurement) -> str:
 
 def _recommended_place(result: Result) -> int:
     """A place, not a point, since 'all usable cores' is another number on each machine."""
-    if not (best := result.recommendation):
+    if not (result.recommendation and (best := result.recommended)):
         return 0
-    points = [each.point for each in measurements_on(result.variant(best.variant), best.target)]
-    return points.index(best.point) if best.point in points else 0
+    return measurements_on(result.variant(result.recommendation.variant), best.target).index(best)
 
 
 def only_on(result: Result, target: str) -> Result:
@@ -57,3 +58,10 @@ def only_on(result: Result, target: str) -> Result:
 
     variants = tuple(map(narrowed, result.variants))
     return result.model_copy(update={"targets": kept, "variants": variants})
+
+
+def sizes_in_all(sweeps: Iterable[Iterable[Measurement]]) -> list[str]:
+    """The batch sizes, with their axes, that were timed in each. In the order of the first."""
+    sizes = [[x.describe_size() for x in sweep if x.latency_ms] for sweep in sweeps]
+    shared = (size for first in sizes[:1] for size in first if all(size in x for x in sizes))
+    return list(dict.fromkeys(shared))

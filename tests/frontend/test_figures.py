@@ -154,7 +154,8 @@ def test_whiskers_end_at_the_highest_percentile_that_all_have():
 
 
 def test_runs_are_compared_at_a_batch_size_that_they_share():
-    contest = Contest({"a": typical(batch_sizes=(1, 8)), "b": typical(batch_sizes=(4, 8))}, (), 4)
+    runs = {"a": typical(batch_sizes=(1, 8)), "b": typical(batch_sizes=(4, 8))}
+    contest = Contest(runs, (), "batch size 4")
     accuracy, speedup = contest.charts(comparable=True)
 
     assert {name: trace.x for name, trace in traces(accuracy.figure).items()} == {
@@ -165,6 +166,17 @@ def test_runs_are_compared_at_a_batch_size_that_they_share():
         "frontier": (40, 80, 80),
     }
     assert [trace.line.dash for trace in speedup.figure.data] == ["solid", "dash"]
+
+
+def test_runs_are_compared_at_a_length_that_they_share():
+    def swept(*lengths):
+        points = (changed(timed("fp32", each), axes={"sequence": each}) for each in lengths)
+        return result(changed(variant("fp32", 10), measurements=tuple(points)))
+
+    contest = Contest({"a": swept(32, 128), "b": swept(128, 512)})
+
+    assert contest.sizes == ["batch size 1, sequence 128"]
+    assert [each.timed.latency_ms.p50 for each in contest.entries] == [128, 128]
 
 
 def test_runs_with_different_metrics_are_drawn_by_sqnr_with_no_limit():

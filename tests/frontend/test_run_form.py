@@ -27,7 +27,9 @@ specs = st.fixed_dictionaries(
     {},
     optional={
         "variants": st.lists(st.sampled_from(list(PRESETS)) | recipe, max_size=4),
-        "runtimes": st.lists(st.sampled_from(["openvino-cpu", "tensorrt"]), min_size=1),
+        "runtimes": st.lists(
+            st.sampled_from(["onnxruntime-cpu", "openvino-cpu", "tensorrt"]), min_size=1
+        ),
         "sweep": st.fixed_dictionaries(
             {},
             optional={
@@ -49,11 +51,11 @@ specs = st.fixed_dictionaries(
 
 @given(specs)
 def test_no_setting_is_lost_on_the_way_through_the_fields_or_the_yaml(spec):
-    again = spec_of(fields_of(spec, offer_of([worker("openvino-cpu")])))
+    again = spec_of(fields_of(spec, offer_of([worker("onnxruntime-cpu", "openvino-cpu")])))
 
-    unordered = {"variants", "runtimes"}  # the ticked ones come first
+    unordered = {"variants"}  # the ticked ones come first
     assert again.model_dump(exclude=unordered) == spec.model_dump(exclude=unordered)
-    assert (set(again.variants), set(again.runtimes)) == (set(spec.variants), set(spec.runtimes))
+    assert set(again.variants) == set(spec.variants)
     assert read_spec(as_yaml(as_typed(spec))) == spec
 
 
@@ -65,7 +67,10 @@ def test_only_what_a_worker_can_do_is_offered():
     assert with_torch.variants == offer_of([]).variants == PRESETS
 
 
-@pytest.mark.parametrize(("field", "text"), [("further", "seeds: 1"), ("quark", "nonsense(")])
+@pytest.mark.parametrize(
+    ("field", "text"),
+    [("further", "seeds: 1"), ("further", r'classes: ["\ud800"]'), ("quark", "nonsense(")],
+)
 def test_a_mistake_in_a_whole_text_names_its_field(field, text):
     with pytest.raises(FieldProblem) as raised:
         spec_of({"runtimes": ["openvino-cpu"], field: text})

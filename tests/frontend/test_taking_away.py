@@ -2,12 +2,16 @@
 
 import csv
 import io
+from unittest.mock import Mock
 
 import pytest
 
+from quantbench.sources import Origin
+from quantbench.spec_reader import parse_spec, read_spec
 from quantbench_frontend.between_runs import compare_runs
+from quantbench_frontend.reproduce import command
 from quantbench_frontend.spreadsheet import as_csv
-from tests.frontend.results import changed, result, timed, typical, variant
+from tests.frontend.results import CPU, changed, result, timed, typical, variant
 
 
 def rows_of(compared, title):
@@ -40,6 +44,7 @@ def test_a_comparison_lists_only_what_differs_and_says_what_cannot_be_compared()
     assert (same.cautions, [each.title for each in same.tables]) == ([], ["Accuracy", "Latency"])
     differences = rows_of(other, "What differs")
     assert {name: cells[1] for name, cells in differences.items()} == {
+        "data": "others",
         "spec.seed": "7",
         "device": "other",
         "driver": "2",
@@ -47,6 +52,36 @@ def test_a_comparison_lists_only_what_differs_and_says_what_cannot_be_compared()
     assert ["different devices" in other.cautions[0], "different samples" in other.cautions[1]] == [
         True
     ] * 2
+
+
+@pytest.mark.parametrize(("name", "fingerprint", "same"), [("d", "2", False), ("copy", "1", True)])
+def test_samples_are_told_apart_by_their_content_and_not_their_name(name, fingerprint, same):
+    first = changed(typical(), data=changed(typical().data, fingerprint="1"))
+    second = changed(first, data=changed(first.data, name=name, fingerprint=fingerprint))
+
+    assert compare_runs({"a": first, "b": second}).comparable == same
+
+
+def test_runs_that_share_no_target_still_show_how_their_machines_differ():
+    gpu = changed(CPU, runtime="tensorrt", device="Test GPU")
+    compared = compare_runs({"a": typical(), "b": changed(typical(), targets=(gpu,))})
+
+    assert rows_of(compared, "What differs") == {"device": ["Test CPU", "Test GPU"]}
+
+
+def test_the_command_names_each_file_apart_and_pins_the_hubs_revision():
+    def model(filename, origin=None):
+        return Mock(filename=filename, summary=Mock(origin=origin))
+
+    hub = model("org/net/onnx/q.onnx@main", Origin(repository="org/net", revision="abc"))
+    service = Mock(model={1: model("model.onnx"), 2: model("model.onnx"), 3: hub}.get)
+    spec = parse_spec({"variants": [{"name": "a", "model_id": 2}, {"name": "b", "model_id": 3}]})
+    text = command(service, Mock(id=7, model_id=1, data_id=None, calibration_id=None), spec)
+
+    _, *written, _, line = text.splitlines()
+    files = [each.file for each in read_spec("\n".join(written)).variants]
+    assert files == [None, "a/model.onnx", "hf:org/net/onnx/q.onnx@abc"]
+    assert line == "quantbench run model.onnx --config run-7.yaml --out run-7"
 
 
 def test_other_threads_are_noted_and_leave_the_runs_comparable():

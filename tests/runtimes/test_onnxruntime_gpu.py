@@ -91,6 +91,14 @@ def test_each_nodes_placement_is_reported(tmp_path):
     assert set(elsewhere.values()) == {"cpu"}
 
 
+def test_the_formats_that_a_provider_was_allowed_are_recorded(tmp_path):
+    told = {CPU: {"trt_int8_enable": "True", "trt_fp16_enable": "False"}}
+    setup = setup_for("onnxruntime-tensorrt", FEEDS)
+    session = BoundSession(saved(classifier(), tmp_path), setup, told, Memory("cpu"))
+
+    assert session.observed()["formats_allowed"] == ["int8"]
+
+
 def test_a_cuda_graph_refuses_a_second_caller(tmp_path):
     setup = setup_for("onnxruntime-cuda", FEEDS, concurrency=2)
     with pytest.raises(Unsupported, match="one caller"):

@@ -24,10 +24,12 @@ def model(tmp_path, monkeypatch):
     return saved(net.model(net.linear(net.input(NAME, "batch", 4), 4, 3)), tmp_path, "v 1.onnx")
 
 
-def code_for(runtime, *, own=None, steps=(), **options):
+def code_for(runtime, *, own=None, steps=(), observed=None, **options):
     options = (own or {}) | planned(runtime, **options).options
     target = changed(CPU, runtime=runtime, options=options)
-    measurement = changed(timed("v 1", 5, target=target), shapes={NAME: (2, 4)})
+    measurement = changed(
+        timed("v 1", 5, target=target), shapes={NAME: (2, 4)}, observed=observed or {}
+    )
     reports = tuple(StepReport(step=next(iter(each))) for each in steps)
     run = result(changed(variant("v 1", 5), steps=reports), targets=(target,))
     inputs = (TensorInfo(name=NAME, dtype="float32", shape=("batch", 4)),)
@@ -53,8 +55,8 @@ def test_tensorrt_builds_with_the_measured_options(model, tensorrt, monkeypatch)
     assert isinstance(names["engine"], tensorrt.ICudaEngine)
 
 
-def test_the_tensorrt_provider_is_allowed_the_variants_format():
-    code = code_for("onnxruntime-tensorrt", steps=[{"quantize": {}}])
+def test_the_tensorrt_provider_is_allowed_the_formats_that_it_was_measured_with():
+    code = code_for("onnxruntime-tensorrt", observed={"formats_allowed": ["int8"]})
 
     assert ("'trt_int8_enable': 'True'" in code, "trt_fp16_enable" in code) == (True, False)
 

@@ -4,6 +4,7 @@ import hashlib
 
 from quantbench.evidence import Measured, Observed
 from quantbench.jobs.graph import Concluded, Outcome
+from quantbench.resources import RunQuery
 from quantbench.result import Kernel, LayerTime, Profile
 from quantbench.watch.resources import ScheduleSettings
 from quantbench.watch.review import review, unreviewed
@@ -59,7 +60,7 @@ class Nights:
 
     @property
     def run_count(self):
-        return len(self.service.runs(limit=1000, schedule_id=self.id).items)
+        return len(self.service.runs(RunQuery(limit=1000, schedule_id=self.id)).items)
 
     def _outcome(self, lease):
         manifest = lease.request.model.manifest

@@ -8,9 +8,10 @@ from sqlalchemy import select, update
 
 from quantbench.db.tables import JobRow, RunRow
 from quantbench.errors import Forbidden, NotFound
-from quantbench.evidence import Measured
+from quantbench.evidence import Built, Measured
 from quantbench.jobs.graph import Concluded, Outcome
-from quantbench.resources import Caller
+from quantbench.resources import Caller, RunQuery
+from quantbench.sources import Manifest
 from quantbench.spec_reader import parse_spec
 from quantbench.tags import Annotations, Tags
 from quantbench_migrations.migrate import migrating
@@ -33,7 +34,7 @@ def listed(bench, **wanted):
     """Two at a time."""
     ids, cursor = [], None
     while True:
-        page = bench.service.runs(limit=2, cursor=cursor, **wanted)
+        page = bench.service.runs(RunQuery(limit=2, cursor=cursor, **wanted))
         ids += [each.id for each in page.items]
         if (cursor := page.next) is None:
             return ids
@@ -58,7 +59,7 @@ def test_runs_are_searched_filtered_and_sorted_across_pages(bench):
     assert listed(bench, status=["queued", "failed"]) == [3]
     assert [each.name for each in bench.service.models(q="CNET").items] == ["Cnet"]
     with pytest.raises(NotFound, match="run 9, which is gone"):
-        bench.service.runs(sort="model", cursor=9)
+        bench.service.runs(RunQuery(sort="model", cursor=9))
 
 
 def test_labels_and_a_note_change_apart_and_only_for_the_owner(bench):
@@ -101,3 +102,22 @@ def test_an_estimate_learns_from_earlier_runs_and_grows_with_the_work(bench):
     assert (middle(PLAIN, "net"), middle(PLAIN, "other")) == (("model", 100), ("server", 100))
     twice = parse_spec({"variants": [], "runtimes": ["onnxruntime-cpu", "openvino-cpu"]})
     assert middle(twice, "net") == ("model", 200)
+
+
+def test_a_build_from_the_cache_teaches_an_estimate_nothing(bench):
+    spec, draft = parse_spec({"variants": ["int8"]}), Manifest(entry="x", files={})
+
+    def after_a_run(seconds, from_cache):
+        run = bench.service.start_run(spec, bench.add_model().id).id
+        made = Built(draft=draft, steps=(), from_cache=from_cache)
+        bench.leases.finish(bench.claim(run, "Build int8"), Outcome(output=made))
+        with bench.installation.database.writing() as session:
+            times = {"started_at": LONG_AGO, "ended_at": LONG_AGO + timedelta(seconds=seconds)}
+            session.execute(update(JobRow).filter_by(run_id=run).values(times))
+            session.execute(update(RunRow).values(status="succeeded"))
+        return bench.service.estimate(spec, 0, "net")
+
+    built = after_a_run(1000, from_cache=False)
+
+    assert built.low_seconds < 1000 < built.high_seconds
+    assert after_a_run(1, from_cache=True) == built

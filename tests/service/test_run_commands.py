@@ -21,11 +21,13 @@ def test_a_run_is_found_read_compared_fetched_and_cancelled(embedded, tmp_path):
         web.post("/api/v1/runs", json={"model_id": 2}).raise_for_status()
         assert web.get("/runs/1/result.csv").text.startswith("\ufeffmodel,variant,")
         assert web.get("/runs/1/result.md").text.startswith("## quantbench: réseau")
+        assert web.get("/?cursor=2").headers["location"] == "/runs?cursor=2"
         assert "1 to 8 different" in web.get("/compare", params={"run": [*range(1, 10)]}).text
     command("cancel", 3)
     listed = command("list", "--status=cancelled", "--model=réseau").splitlines()
     assert [line.split("\t")[:2] for line in listed] == [["3", "cancelled"], ["2", "cancelled"]]
     assert command("note", 2, "Trop LENT", "--label=team=a=b") == "team=a=b\nTrop LENT\n"
+    assert "NAME=VALUE" in command("note", 2, "--label=", status=2)
     found = command("list", "--search=lent RÉSEAU", "--label=team", "--json")
     assert [each["id"] for each in json.loads(found)] == [2]
 
@@ -33,7 +35,10 @@ def test_a_run_is_found_read_compared_fetched_and_cancelled(embedded, tmp_path):
     assert shown["recommendation"]["why"] == stored["recommendation"]["why"]
     (tmp_path / "result.json").write_text(json.dumps(shown | {"commit": "abc1234"}))
     assert "abc1234" in command("compare", 1, tmp_path)
-    [differs] = json.loads(command("compare", 1, tmp_path, "--json"))["tables"]["What differs"]
+    compared = json.loads(command("compare", 1, tmp_path, "--json"))
+    p50 = stored["variants"][0]["measurements"][0]["latency_ms"]["p50"]
+    assert compared["measurements"]["Run 1"][0]["p50_ms"] == p50
+    [differs] = compared["tables"]["What differs"]
     assert differs[str(tmp_path)]["text"] == "abc1234"
 
     command("download", 1, "--variant=INT8", "--out", tmp_path / "got")

@@ -70,7 +70,7 @@ async def preview_run(
 
 @router.get("")
 def list_runs(service: TheService, wanted: Annotated[RunQuery, Query()]) -> Page[RunSummary]:
-    return service.runs(**dict(wanted))
+    return service.runs(wanted)
 
 
 @router.get("/{run_id}")

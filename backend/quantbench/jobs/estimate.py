@@ -1,12 +1,15 @@
 """How long a run will take: a rule of thumb, corrected by how earlier runs kept to it."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload, undefer
 
-from quantbench.db.tables import ModelRow, RunRow
+from quantbench.db.tables import JobRow, ModelRow, RunRow
+from quantbench.evidence import Built
+from quantbench.jobs.graph import Job, plan
 from quantbench.resources import Basis, Estimate
 from quantbench.spec import Spec
 from quantbench.steps import Step
@@ -25,27 +28,29 @@ _MARGINS = {"model": 1.7, "server": 2.0, "rule": 2.5}
 def estimate(
     session: Session, spec: Spec, model_bytes: int | None, model_name: str | None
 ) -> Estimate:
-    """For one worker. Time in the queue is not counted."""
+    """For one worker with nothing in its cache. Time in the queue is not counted."""
     recent = select(RunRow).filter_by(status="succeeded").order_by(RunRow.id.desc())
     recent = recent.options(undefer(RunRow.request), selectinload(RunRow.jobs))
     recent = recent.limit(_RUNS_CONSULTED)
     own = session.scalars(recent.join(RunRow.model).where(ModelRow.name == model_name)).all()
     earlier = own or session.scalars(recent).all()
     basis: Basis = "model" if own else "server" if earlier else "rule"
-    by_kind = _by_rule(spec, _USUAL_MEGABYTES * 1e6 if model_bytes is None else model_bytes)
-    seconds = sum(each * _correction(earlier, kind) for kind, each in by_kind.items())
+    megabytes = _USUAL_MEGABYTES if model_bytes is None else model_bytes / 1e6
+    corrections = _corrections(session, earlier)
+    seconds = sum(
+        _by_rule(job, spec, megabytes) * corrections.get(job.kind, 1) for job in plan(spec)
+    )
     seconds += _tuning_seconds(spec)
     margin = _MARGINS[basis]
     return Estimate(low_seconds=seconds / margin, high_seconds=seconds * margin, basis=basis)
 
 
-def _by_rule(spec: Spec, model_bytes: float) -> dict[str, float]:
-    """Seconds for all the jobs of each kind."""
-    megabytes = model_bytes / 1e6
-    builds = (_step_seconds(step, megabytes) for x in spec.variants for step in x.steps)
+def _by_rule(job: Job, spec: Spec, megabytes: float) -> float:
+    if job.kind == "build":
+        return sum(_step_seconds(step, megabytes) for step in spec.variant(job.subject).steps)
     timing = len(spec.sweep.points()) * spec.timing.seconds
     each_variant = _START_SECONDS + megabytes * _SCORING_SECONDS + timing
-    return {"build": sum(builds), "measure": len(spec.targets) * len(spec.variants) * each_variant}
+    return len(spec.variants) * each_variant if job.kind == "measure" else 0
 
 
 def _step_seconds(step: Step, megabytes: float) -> float:
@@ -61,12 +66,20 @@ def _tuning_seconds(spec: Spec) -> float:
     return min(filter(None, limits))
 
 
-def _correction(runs: Sequence[RunRow], kind: str) -> float:
-    ratios = []
+def _corrections(session: Session, runs: Sequence[RunRow]) -> dict[str, float]:
+    """For each kind of job, how many times the rule's seconds it took."""
+    builds = [row.id for run in runs for row in run.jobs if row.job.kind == "build"]
+    outcomes = session.execute(select(JobRow.id, JobRow.outcome).where(JobRow.id.in_(builds)))
+    cached = {
+        job for job, x in outcomes if x and isinstance(x.output, Built) and x.output.from_cache
+    }
+    ratios = defaultdict(list)
     for run in runs:
-        expected = _by_rule(run.request.spec, run.request.model.summary.size_bytes)[kind]
-        spans = ((x.started_at, x.ended_at) for x in run.jobs if x.job.kind == kind)
-        taken = sum((end - start).total_seconds() for start, end in spans if start and end)
-        if expected and taken:
-            ratios.append(taken / expected)
-    return statistics.median(ratios or [1])
+        megabytes = run.request.model.summary.size_bytes / 1e6
+        for row in run.jobs:
+            expected = _by_rule(row.job, run.request.spec, megabytes)
+            is_telling = expected and row.status == "succeeded" and row.id not in cached
+            if is_telling and row.started_at and row.ended_at:
+                taken = (row.ended_at - row.started_at).total_seconds()
+                ratios[row.job.kind].append(taken / expected)
+    return {kind: statistics.median(each) for kind, each in ratios.items()}

@@ -1,5 +1,7 @@
 """Everything that a run starts from."""
 
+import hashlib
+
 from quantbench.errors import BadData, BadSpec
 from quantbench.fit import check_axes, check_same_interface
 from quantbench.reading import Reading, reading_of
@@ -128,7 +130,13 @@ class RunRequest(Record):
             scored=scored,
             calibration_name=calibration.name if calibration else None,
             calibrated=calibrated,
+            fingerprint=self._fingerprint(scoring, scored) if scoring else None,
         )
+
+    def _fingerprint(self, scoring: Dataset, scored: int) -> str:
+        split_by = self.spec.seed if self.shares_one_dataset else None
+        parts = sorted(scoring.manifest.files.values()), scored, split_by
+        return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
     def _check_workload(self) -> None:
         spec, is_pipeline = self.spec, self.workload == "generation"

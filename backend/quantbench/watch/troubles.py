@@ -52,7 +52,7 @@ def no_worker(schedule: ScheduleRow) -> str:
 
 def _failure_of(schedule: ScheduleRow, run: RunRow) -> tuple[str, list[str]]:
     if run.failure or run.result is None:
-        which = "confirming runs" if run.tags and run.tags.labels else "runs"
+        which = "confirming runs" if run.request.tags.labels else "runs"
         return f"The {which} of {schedule.name} fail.", [run.failure or ""]
     failed = {x.label: x.reason for x in run.result.targets if x.status == "failed"}
     for variant in run.result.variants if not failed else ():

@@ -5,6 +5,7 @@ from pathlib import Path
 from threading import Event
 
 from quantbench.errors import QuantbenchError
+from quantbench.resources import RunQuery
 from quantbench.service import Received, Service
 from quantbench.spec import Spec
 from quantbench_workers.child import Child
@@ -18,7 +19,7 @@ class _Stopping(Exception):
 
 def offer_example(service: Service, url: str, stopping: Event) -> None:
     """Say where the example's run is, having queued one if there is none."""
-    earlier = service.runs(limit=1, model_name=NAME).items
+    earlier = service.runs(RunQuery(limit=1, model_name=NAME)).items
     try:
         run_id = earlier[0].id if earlier else _queue_example(service, stopping)
     except _Stopping:

@@ -7,6 +7,7 @@ from quantbench_frontend.pages import (
     account,
     api_reference,
     assets,
+    draft,
     errors,
     home,
     inventory,
@@ -19,7 +20,7 @@ from quantbench_frontend.pages import (
 def mount_pages(app: FastAPI, service: Service) -> None:
     """Add the pages to the application that `create_app` made."""
     app.state.service = service
-    for module in (home, runs, run, inventory, watch, account, api_reference):
+    for module in (home, draft, runs, run, inventory, watch, account, api_reference):
         app.include_router(module.router, include_in_schema=False)
     assets.install(app)
     errors.install(app)

@@ -1,42 +1,39 @@
 """/: the form that starts a run, beside what is running, what regressed and what finished."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Annotated, Any, TypeVar
 
-from anyio import to_thread
 from fastapi import APIRouter, Request
-from fastapi.responses import HTMLResponse
-from pydantic import Field
+from fastapi.responses import RedirectResponse, Response
 
 from quantbench.analysis.history.judge import ACTIVE
-from quantbench.api.bodies import read_json
 from quantbench.api.parameters import TheService
-from quantbench.errors import BadInput, NotFound
+from quantbench.errors import NotFound
 from quantbench.reading.pictures import PRESETS as PICTURE_PRESETS
-from quantbench.record import Record
-from quantbench.resources import ENDED, Run, Sought, Upload
+from quantbench.resources import ENDED, Run, RunQuery
 from quantbench.result import METRIC_NAMES
 from quantbench.service import Service
 from quantbench.spec import DEFAULT_VARIANTS, Spec
-from quantbench.spec_reader import as_typed, as_yaml, read_spec
-from quantbench_frontend import wording
-from quantbench_frontend.pages.inventory import online_workers
+from quantbench_frontend.pages.inventory import newest_and, online_workers
 from quantbench_frontend.pages.response import page
-from quantbench_frontend.run_form import blaming, fields_of, offer_of, spec_of
+from quantbench_frontend.run_form import fields_of, offer_of
 
 router = APIRouter()
-
-UploadT = TypeVar("UploadT", bound=Upload)
 
 _LISTED = 5
 
 
 @router.get("/")
 def home(
-    request: Request, service: TheService, model: int | None = None, again: int | None = None
-) -> HTMLResponse:
+    request: Request,
+    service: TheService,
+    model: int | None = None,
+    again: int | None = None,
+    cursor: int | None = None,
+) -> Response:
     """The form starts with the upload `model`, or with all the settings of the run `again`."""
+    if cursor is not None:  # links to older runs once led here
+        return RedirectResponse(f"/runs?cursor={cursor}")
     workers, earlier = online_workers(service), None if again is None else service.run(again)
     offer = offer_of(workers)
     chosen = {"model": model, "data": None, "calibration": None}
@@ -46,14 +43,14 @@ def home(
     else:
         usual_first = sorted(offer.runtimes, key=lambda name: name not in Spec().runtimes)
         spec = Spec().model_copy(update={"runtimes": tuple(usual_first[:1])})
-    unended = service.runs(limit=_LISTED, status=["queued", "running"], sort="oldest")
+    unended = service.runs(RunQuery(limit=_LISTED, status=["queued", "running"], sort="oldest"))
     return page(
         request,
         "home.html",
         earlier=earlier,
         chosen=chosen,
-        models=_with(service.models().items, service.model, chosen["model"]),
-        datasets=_with(
+        models=newest_and(service.models().items, service.model, chosen["model"]),
+        datasets=newest_and(
             service.datasets().items, service.dataset, chosen["data"], chosen["calibration"]
         ),
         offer=offer,
@@ -64,52 +61,10 @@ def home(
         has_workers=bool(workers),
         running=_with_jobs(service, [each.id for each in unended.items]),
         more_running=unended.next is not None,
-        finished=service.runs(limit=_LISTED, status=ENDED).items,
+        finished=service.runs(RunQuery(limit=_LISTED, status=[*ENDED])).items,
         alerts=service.alerts.listed(None, _LISTED, ACTIVE),
         is_watching=bool(service.schedules.listed(None, 1).items),
     )
-
-
-class Draft(Record):
-    """The form as it stands: its fields or, while it is switched to that, its YAML."""
-
-    fields: dict[str, str | list[str]] = {}
-    yaml: str | None = None
-    model_name: Sought | None = None
-    model_bytes: Annotated[int, Field(ge=0, le=2**60)] | None = None
-
-
-@router.post("/draft")
-async def read_draft(request: Request, service: TheService) -> dict[str, Any]:
-    """Give it in all its forms. A mistake is no failure, since this is asked as the user types."""
-    return await to_thread.run_sync(_read_draft, service, await read_json(request, Draft))
-
-
-def _read_draft(service: Service, draft: Draft) -> dict[str, Any]:
-    try:
-        if draft.yaml is None:
-            spec = spec_of(draft.fields)
-        else:
-            with blaming("yaml"):
-                spec = read_spec(draft.yaml)
-    except BadInput as error:
-        field = getattr(error, "field", None)
-        return {"problem": {"cause": error.cause, "remedy": error.remedy, "field": field}}
-    estimate = service.estimate(spec.with_implied_variants(), draft.model_bytes, draft.model_name)
-    return {
-        "spec": as_typed(spec),
-        "yaml": as_yaml(as_typed(spec)),
-        "fields": fields_of(spec, offer_of(online_workers(service))),
-        "estimate": wording.estimate(estimate),
-    }
-
-
-def _with(
-    newest: Sequence[UploadT], find: Callable[[int], UploadT], *ids: int | None
-) -> list[UploadT]:
-    """The newest uploads, and these too."""
-    missing = {each for each in ids if each is not None} - {each.id for each in newest}
-    return [*newest, *map(find, sorted(missing))]
 
 
 def _with_jobs(service: Service, ids: Sequence[int]) -> list[Run]:

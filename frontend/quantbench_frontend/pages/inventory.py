@@ -1,14 +1,19 @@
 """/models and /workers: what has been uploaded, and what is there to run it on."""
 
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
 from quantbench.api.parameters import Search, TheService
-from quantbench.resources import Worker
+from quantbench.resources import Upload, Worker
 from quantbench.service import Service
 from quantbench_frontend.pages.response import page
 
 router = APIRouter()
+
+UploadT = TypeVar("UploadT", bound=Upload)
 
 _LARGEST_FLEET = 1000
 
@@ -37,3 +42,11 @@ def list_workers(request: Request, service: TheService, cursor: int | None = Non
 
 def online_workers(service: Service) -> list[Worker]:
     return [worker for worker in service.workers(limit=_LARGEST_FLEET).items if worker.online]
+
+
+def newest_and(
+    newest: Sequence[UploadT], find: Callable[[int], UploadT], *ids: int | None
+) -> list[UploadT]:
+    """The uploads that a form offers: the newest, and the chosen ones however old."""
+    missing = {each for each in ids if each is not None} - {each.id for each in newest}
+    return [*newest, *map(find, sorted(missing))]

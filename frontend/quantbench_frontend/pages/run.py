@@ -7,9 +7,10 @@ from fastapi import APIRouter, Header, Request
 from fastapi.responses import HTMLResponse, Response
 
 from quantbench.api.parameters import TheService
-from quantbench.resources import Run, RunJob, RunSummary
+from quantbench.resources import Run, RunJob, RunQuery, RunSummary
 from quantbench.result import Result
 from quantbench.service import Service
+from quantbench.spec_reader import as_typed
 from quantbench_frontend import reproduce
 from quantbench_frontend.pages.inventory import online_workers
 from quantbench_frontend.pages.response import page
@@ -39,6 +40,7 @@ def show_run(
         "result": result,
         "version": _version(run),
         "target": _target_to_show(result, target) if result else None,
+        "new_run_like": reproduce.new_run_like,
         "may_retry": not statuses.isdisjoint({"failed", "cancelled"}),
         "files_url": f"/api/v1/runs/{run_id}/",
         "has_workers": bool(online_workers(service)),
@@ -51,7 +53,8 @@ def show_run(
             "previous": _run_before(service, run),
             "command": reproduce.command(service, run, spec),
             "api_call": reproduce.api_call(run, spec, server, needs_token=needs_token),
-            "best_so_far": was_tuning and reproduce.new_run_like(run, spec.with_records_only()),
+            "best_so_far": was_tuning
+            and reproduce.new_run_like(run, as_typed(spec.with_records_only())),
         }
     return page(request, "run.html", 200, **context)
 
@@ -109,8 +112,8 @@ def _target_to_show(result: Result, wanted: str | None) -> str | None:
 
 
 def _run_before(service: Service, run: Run) -> RunSummary | None:
-    wanted = {"model_name": run.model_name, "status": ["succeeded"]}
-    return next(iter(service.runs(cursor=run.id - 1, limit=1, **wanted).items), None)
+    wanted = RunQuery(cursor=run.id - 1, limit=1, model_name=run.model_name, status=["succeeded"])
+    return next(iter(service.runs(wanted).items), None)
 
 
 def _statuses_in(result: Result | None) -> set[str]:

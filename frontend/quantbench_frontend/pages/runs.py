@@ -29,7 +29,7 @@ class _Filters(RunQuery):
 def list_runs(
     request: Request, service: TheService, wanted: Annotated[_Filters, Query()]
 ) -> HTMLResponse:
-    runs = service.runs(**dict(wanted) | {"limit": RUNS_PER_PAGE})
+    runs = service.runs(wanted.model_copy(update={"limit": RUNS_PER_PAGE}))
     names = {each.name for each in service.models(limit=200).items} | {wanted.model_name}
     model_names = sorted(filter(None, names), key=str.lower)
     return page(request, "runs.html", runs=runs, wanted=wanted, model_names=model_names)
@@ -41,7 +41,7 @@ def show_comparison(
     service: TheService,
     run: Annotated[list[int] | None, Query()] = None,
     variant: Annotated[list[str] | None, Query()] = None,
-    batch_size: int | None = None,
+    size: str | None = None,
 ) -> HTMLResponse:
     """One run will do, since it may have several targets."""
     if not (ids := sorted(set(run or ()) - {0})):  # what "Add a run" sends when it is left alone
@@ -49,8 +49,8 @@ def show_comparison(
     check_count(len(ids), fewest=1)
     runs = {f"Run {each}": service.run(each) for each in ids}
     results = {name: service.result(each.id) for name, each in runs.items()}
-    contest = Contest(results, variant or (), batch_size)
-    newest = service.runs(status=["succeeded"]).items if len(ids) < MOST_RUNS else ()
+    contest = Contest(results, variant or (), size)
+    newest = service.runs(RunQuery(status=["succeeded"])).items if len(ids) < MOST_RUNS else ()
     return page(
         request,
         "compare.html",

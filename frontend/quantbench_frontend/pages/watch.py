@@ -11,12 +11,13 @@ from quantbench.analysis.history.judge import ACTIVE
 from quantbench.analysis.history.regressions import Rules
 from quantbench.analysis.history.series import Quantity
 from quantbench.api.parameters import Search, TheCaller, TheService
-from quantbench.resources import PAGE_SIZE
+from quantbench.resources import PAGE_SIZE, RunQuery
 from quantbench.service import Service
 from quantbench.spec import Spec
 from quantbench.spec_reader import as_typed, as_yaml
 from quantbench.watch.resources import ScheduleSettings
 from quantbench_frontend.figures.history import AXES, history_charts
+from quantbench_frontend.pages.inventory import newest_and
 from quantbench_frontend.pages.response import page
 
 router = APIRouter()
@@ -62,7 +63,7 @@ def show_schedule(
         drawn=history_charts(history.items[::-1], show, Rules(schedule.threshold_percent).least),
         quantities=AXES,
         shown=show,
-        runs=service.runs(limit=_RUNS_LISTED, schedule_id=schedule_id),
+        runs=service.runs(RunQuery(limit=_RUNS_LISTED, schedule_id=schedule_id)),
         **_form(service, schedule.model_dump()),
     )
 
@@ -87,8 +88,8 @@ def list_alerts(
 
 
 def _form(service: Service, values: Mapping[str, Any]) -> dict[str, Any]:
-    chosen = filter(None, (values["data_id"], values["calibration_id"]))
-    datasets = [*map(service.dataset, chosen), *service.datasets(limit=_MOST_OFFERED).items]
+    newest = service.datasets(limit=_MOST_OFFERED).items
+    datasets = newest_and(newest, service.dataset, values["data_id"], values["calibration_id"])
     return {
         "values": {**values, "spec": as_yaml(as_typed(Spec.model_validate(values["spec"])))},
         "model_names": dict.fromkeys(x.name for x in service.models(limit=_MOST_OFFERED).items),

@@ -60,10 +60,9 @@ def build_variant(name: str, request: RunRequest, workspace: Workspace) -> Built
     samples = partial(calibration_samples, request, workspace)
     builder = Builder(request.spec.variant(name).steps, request, workspace, samples)
     with builder.holding_the_device():
-        built = builder.build()
-        return built.model_copy(
-            update={"steps": builder.explained_steps(), "earlier": builder.earlier_drafts()}
-        )
+        from_cache, built = builder.has_cached_steps(), builder.build()
+        explained = {"steps": builder.explained_steps(), "earlier": builder.earlier_drafts()}
+        return built.model_copy(update=explained | {"from_cache": from_cache})
 
 
 class Builder:
@@ -101,6 +100,10 @@ class Builder:
             for uuid in sorted(card.uuid for card in own_cards()):
                 held.enter_context(device_lock(folder, uuid, exclusive=False))
             yield
+
+    def has_cached_steps(self) -> bool:
+        keys = map(self._key, range(1, len(self._steps) + 1))
+        return any(map(self._workspace.cache.find, keys))
 
     def build(self) -> Built:
         plans = read_plans(self._folder(len(self._steps)))

@@ -57,6 +57,10 @@ class BoundSession(Session):
         super().__init__(model, setup.threads, config, providers, profile_into)
         self._memory, self._captures = memory, captures
         self._captured: _Binding | None = None
+        own = providers[self.provider]
+        self._formats = [
+            x for x in ("int8", "fp16", "bf16") if own.get(f"trt_{x}_enable") == "True"
+        ]
         self._placement = {
             node.name or f"{node.op_type} {number}": part.ep_name
             for part in self._session.get_provider_graph_assignment_info()
@@ -92,7 +96,8 @@ class BoundSession(Session):
 
     def observed(self) -> dict[str, JsonValue]:
         others = {x: short_name(at) for x, at in self._placement.items() if at != self.provider}
-        return {"cuda_graph": self._captures, "nodes_elsewhere": {**others}}
+        seen: dict[str, JsonValue] = {"cuda_graph": self._captures, "nodes_elsewhere": {**others}}
+        return seen | ({"formats_allowed": [*self._formats]} if self._formats else {})
 
     def _bound_to(self, feeds: Tensors) -> _Binding:
         """A binding that holds the outputs for these feeds."""
