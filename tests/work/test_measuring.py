@@ -32,6 +32,16 @@ def measure(workload, tmp_path, monkeypatch):
     return measure
 
 
+def test_a_build_says_whether_it_came_from_the_cache(workload, tmp_path, monkeypatch):
+    monkeypatch.setenv("QUANTBENCH_HOME", str(tmp_path))
+    spec = parse_spec({"variants": ["sparse-magnitude"]})
+    with local_workspace() as workspace:
+        request = read_request(spec, workload / "model.onnx", None, None, workspace)
+        builds = [build_variant("sparse-magnitude", request, workspace) for _ in range(2)]
+
+    assert [each.from_cache for each in builds] == [False, True]
+
+
 def test_a_variant_that_crashes_its_process_fails_alone(measure):
     result = measure(crashing_batch=1, sweep={"batch_sizes": [1]})
 

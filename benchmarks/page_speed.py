@@ -1,0 +1,76 @@
+"""How long the pages of a very large run and of the smallest take to draw, and --help to answer.
+
+python -m benchmarks.page_speed URL MODEL DATA
+
+It makes both runs on the server at URL, whose workers need OpenVINO and torch.
+"""
+
+import shutil
+import subprocess
+import sys
+import time
+from statistics import median
+
+from playwright.sync_api import Browser, sync_playwright
+
+from benchmarks.common import print_table
+from quantbench import Client
+
+_ROUNDS = 9
+_BRIEFLY = {"seconds": 0.2, "loads": 1}
+_PRESETS = "int8 int8-dynamic int8-pow2 int4 sparse sparse-magnitude fp16 bf16"
+_RECIPES = [
+    {"name": each, "steps": [{"quantize": {"calibration": each}}]}
+    for each in ("minmax", "percentile", "entropy")
+]
+SPECS = {
+    "1 variant, 1 runtime, 1 batch size": {"variants": [], "sweep": {"batch_sizes": [1]}},
+    "12 variants, 3 runtimes, 8 batch sizes": {
+        "variants": [*_PRESETS.split(), *_RECIPES],
+        "runtimes": ["onnxruntime-cpu", "openvino-cpu", "torch-cpu"],
+        "sweep": {"batch_sizes": [2**each for each in range(8)]},
+    },
+}
+_ALL_DRAWN = """() => [...document.querySelectorAll("[data-figure]")].every((x) => x._fullLayout)"""
+
+
+def seconds_to_draw(browser: Browser, url: str) -> float:
+    """With an empty cache, until the last chart is there."""
+    with browser.new_context(bypass_csp=True) as context:  # or it could not evaluate the test
+        page = context.new_page()
+        started = time.perf_counter()
+        page.goto(url)
+        page.wait_for_function(_ALL_DRAWN)
+        return time.perf_counter() - started
+
+
+def seconds_for_help() -> float:
+    started = time.perf_counter()
+    command = [sys.executable, "-m", "quantbench_cli", "--help"]
+    subprocess.run(command, check=True, capture_output=True)
+    return time.perf_counter() - started
+
+
+def main(url: str, model: str, data: str) -> None:
+    with Client(url) as client:
+        model_id, data_id = client.upload_model(model), client.upload_dataset(data)
+        specs = (each | {"timing": _BRIEFLY} for each in SPECS.values())
+        runs = [client.start_run(model_id, data_id=data_id, spec=each) for each in specs]
+        timed = [len(client.wait(run).rows()) for run in runs]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        pages = [f"{url}/runs/{run}" for run in runs]
+        in_turns = [[seconds_to_draw(browser, page) for page in pages] for _ in range(_ROUNDS)]
+    seconds = [median(each) for each in zip(*in_turns, strict=True)]
+    print_table(
+        ["Run", "Measurements", "Seconds to draw", "Ratio"],
+        (
+            [name, count, f"{taken:.2f}", f"{taken / seconds[0]:.2f}"]
+            for name, count, taken in zip(SPECS, timed, seconds, strict=True)
+        ),
+    )
+    print(f"--help takes {median(seconds_for_help() for _ in range(_ROUNDS)):.2f} s.")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
