@@ -266,12 +266,14 @@ class Service:
             row = find(session, RunRow, run_id)
             if row.result is None:
                 raise _why_no_result(row)
-            return row.result.model_copy(update=dict(row.tags or ()))  # labels may have changed
+            return _labelled_result(row.result, row.tags)
 
     def result_so_far(self, run_id: int) -> Result:
         """Whatever has been built and measured. The targets still to come count as skipped."""
         with self._database.reading() as session:
             row = find(session, RunRow, run_id)
+            if row.result is not None:
+                return _labelled_result(row.result, row.tags)
             request = row.request.model_copy(update={"tags": row.tags or Tags()})
             outcomes = {each.key: each.outcome for each in row.jobs if each.outcome}
             why = "The run ended before this." if row.status in ENDED else "It is still to come."
@@ -372,6 +374,11 @@ def _own_run(session: Session, run_id: int, caller: Caller) -> RunRow:
 def _run_with_key(session: Session, key: str) -> RunRow | None:
     lock_name(session.connection(), key)
     return session.scalar(select(RunRow).filter_by(idempotency_key=key))
+
+
+def _labelled_result(result: Result, tags: Tags | None) -> Result:
+    """With the labels of today, which may have changed since the run ended."""
+    return result.model_copy(update=dict(tags or ()))
 
 
 def _why_no_result(run: RunRow) -> Conflict:

@@ -53,8 +53,9 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _before_any_command(
-    version: bool = typer.Option(
-        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    # None: to check any other default, typer imports pydantic, which would slow every --help.
+    version: bool | None = typer.Option(
+        None, "--version", callback=_print_version, is_eager=True, help="Print the version."
     ),
 ) -> None:
     """Find the fastest variant of a model that keeps its accuracy, on your hardware."""

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import sysconfig
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -62,8 +63,10 @@ def test_help_loads_no_heavy_library():
 
 def test_ctrl_c_ends_every_process_and_leaves_no_half_result(workload, tmp_path):
     command = [*QUANTBENCH, "run", workload / "model.onnx", "--variants=fp32", "--out", tmp_path]
+    # A shell's background job ignores the signal, and so would all that it starts.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with psutil.Popen(
-        command, stderr=subprocess.PIPE, text=True, start_new_session=True
+        command, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=heed
     ) as running:
         next(line for line in running.stderr if "Timing" in line)
         family = running.children(recursive=True)

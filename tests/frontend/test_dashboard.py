@@ -188,7 +188,10 @@ def test_a_run_is_labelled_found_and_compared_with_the_keyboard(page, url):
     page.get_by_text("Edit the labels").press("Enter")
     page.keyboard.press("Tab")
     page.keyboard.press("Control+End")
-    page.keyboard.type("stage = a=b\tWorth a second look\t\n")
+    for typed in ("stage = a=b", "Worth a second look"):
+        page.keyboard.type(typed)
+        page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
     page.get_by_role("link", name="stage: a=b").press("Enter")
     expect(page.locator(".runs li")).to_have_count(1)
     expect(page.locator(".runs .note")).to_have_text("Worth a second look")

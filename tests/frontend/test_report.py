@@ -176,7 +176,8 @@ def test_no_text_changes_the_structure_of_the_page(text):
     )
 
     assert hostile.tags == harmless.tags
-    assert hostile.text.count(text) >= harmless.text.count("harmless") - 3  # YAML quotes the specs
+    quoted = 4  # three times by the specs' YAML, and once by the snippet's Python
+    assert hostile.text.count(text) >= harmless.text.count("harmless") - quoted
 
 
 @seed(1)

@@ -51,7 +51,7 @@ def test_tensorrt_builds_with_the_measured_options(model, tensorrt, monkeypatch)
     exec(code_for("tensorrt", optimization_level=5), names := {})
 
     assert names["config"].builder_optimization_level == 5
-    assert names["profile"] == {NAME: ((2, 4), (2, 4), (2, 4))}
+    assert names["profile"] == {NAME: [(2, 4), (2, 4), (2, 4)]}
     assert isinstance(names["engine"], tensorrt.ICudaEngine)
 
 

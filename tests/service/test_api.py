@@ -1,6 +1,7 @@
 """Uploads, lists and bad input, against a real server that has no worker."""
 
 import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -192,9 +193,10 @@ def test_paging_gives_each_run_once_newest_first_even_while_more_arrive(api, mod
     assert (rest["items"][0]["id"], rest["next"]) == (oldest, None)
 
 
-def test_the_schema_describes_the_raw_bodies_and_no_page_needs_a_cdn(api, server):
+def test_the_schema_describes_the_raw_bodies_and_its_reference_needs_no_cdn(api, server):
     paths = api.get(f"{server.url}/openapi.json").json()["paths"]
 
     assert "application/octet-stream" in paths["/api/v1/models"]["post"]["requestBody"]["content"]
     assert "application/json" in paths["/api/v1/runs"]["post"]["requestBody"]["content"]
-    assert api.get(f"{server.url}/docs").status_code == 404
+    reference = api.get(f"{server.url}/docs").raise_for_status().text
+    assert not re.findall(r'(?:src|href)="(?:https?:)?//', reference)
