@@ -6,8 +6,10 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from quantbench.errors import BadInput, QuantbenchError
 from quantbench.version import __version__
@@ -23,7 +25,18 @@ from quantbench_cli.submit import submit
 from quantbench_cli.tune import tune
 from quantbench_cli.worker import worker
 
+
+class _Commands(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # Typer's own flags default to None, and to check that it imports pydantic, which takes
+        # a quarter of the time of a command's --help.
+        for flag in self.params:
+            flag.default = False
+        return super().parse_args(ctx, args)
+
+
 app = typer.Typer(
+    cls=_Commands,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     epilog="Example: quantbench run model.onnx --data samples.npz --out results",
@@ -53,9 +66,8 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _before_any_command(
-    # None: to check any other default, typer imports pydantic, which would slow every --help.
-    version: bool | None = typer.Option(
-        None, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
     ),
 ) -> None:
     """Find the fastest variant of a model that keeps its accuracy, on your hardware."""

@@ -208,9 +208,9 @@ def test_a_run_is_labelled_found_and_compared_with_the_keyboard(page, url):
     page.wait_for_url(f"{url}/compare?run=4&run=5")
     expect(section(page, "What differs")).to_contain_text("spec.sweep.batch_sizes")
     page.get_by_label("recipe 10").press("Space")
-    page.get_by_label("Batch size", exact=True).select_option("8")
+    page.get_by_label("Batch size", exact=True).select_option("batch size 8")
     page.get_by_role("button", name="Update").press("Enter")
-    page.wait_for_url("**batch_size=8*")
+    page.wait_for_url("**size=batch+size+8*")
     assert drawn(page, "accuracy-compared")["E: recipe 10"][0] == [(60 - 11) * 8]
     assert drawn(page, "speedup-compared")["C: recipe 10"][1] == pytest.approx([20 / 9] * 8)
     expect(page.locator("#spread-compared .box").first).to_be_visible()
@@ -232,7 +232,8 @@ def test_the_largest_run_shows_one_target_at_a_time_and_folds_its_findings(page,
 
     assert [len(sizes) for sizes, _ in drawn(page, "speedup-t3").values()] == [8] * 11
     expect(page.locator("table.variants tbody")).to_have_count(12)
-    expect(page.locator("[id$=t1], [id$=t2], .finding:visible")).to_have_count(0)
+    expect(page.locator("[id$=t1], [id$=t2]")).to_have_count(0)
+    expect(section(page, "Why the others").locator(".finding:visible")).to_have_count(0)
     section(page, "Why the others").locator("summary").first.click()
     expect(page.locator(".finding").first).to_be_visible()
 
@@ -300,8 +301,9 @@ WITH_NAMES = (
     "/schedules",
     "/schedules/1",
     "/alerts",
+    "/runs?q=none+such",  # in its list of models
 )
-WITHOUT = ("/workers", "/compare", "/runs?q=none+such")
+WITHOUT = ("/workers", "/compare")
 
 
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 360)])
