@@ -45,7 +45,10 @@ def magnitude_axis(title: str, intervals: Sequence[Interval]) -> dict[str, Any]:
     """From zero, so that lengths compare; logarithmic where that would flatten the small values."""
     values = [interval.value for interval in intervals]
     if values and max(values) > _WIDEST_LINEAR_RATIO * min(values):
-        return {"title": f"{title}, log scale", "type": "log", "minorloglabels": "complete"}
+        # At 1, 2 and 5, or at the powers of ten: Plotly's own choice crowds a narrow chart.
+        ticks = "D2" if max(values) < 1000 * min(values) else 1
+        log = {"type": "log", "dtick": ticks, "minorloglabels": "complete"}
+        return {"title": f"{title}, log scale", **log}
     return {"title": title, "type": "linear", "rangemode": "tozero"}
 
 
