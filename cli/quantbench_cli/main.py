@@ -30,7 +30,7 @@ class _Commands(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         # Typer's own flags default to None, and to check that it imports pydantic, which takes
         # a quarter of the time of a command's --help.
-        for flag in self.params:
+        for flag in self.get_params(ctx):
             flag.default = False
         return super().parse_args(ctx, args)
 

@@ -94,6 +94,18 @@ class Contest:
         return SideBySide(profiles) if profiles and self.size else None
 
     @property
+    def profiled_sizes(self) -> list[str]:
+        """A run profiles only some of the sizes that it times."""
+        profiled = {
+            timed.describe_size()
+            for site in self.sites
+            for variant in site.result.variants
+            for timed in _timed_on(variant, site)
+            if variant.name in self.variants and variant.profile_at(site.target.id, timed)
+        }
+        return [size for size in self.sizes if size in profiled]
+
+    @property
     def share_layers(self) -> bool:
         """Whether at least half of each one's layers are in all, as in versions of one model."""
         profiles = self.layers.profiles.values() if self.layers else ()

@@ -8,7 +8,7 @@ def drawn(page, chart):
     """The x and y values of each trace, by name, once Plotly has drawn them."""
     page.locator(f"#{chart} .point:visible").first.wait_for()
     traces = page.locator(f"#{chart}").evaluate("chart => chart.data")
-    return {trace["name"]: (trace["x"], trace["y"]) for trace in traces}
+    return {trace["name"]: (trace["x"], trace["y"]) for trace in traces if "x" in trace}
 
 
 def overflows_sideways(page):

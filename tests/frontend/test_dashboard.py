@@ -42,7 +42,10 @@ LARGEST = {
 
 
 class Crew:
-    """fp32 takes 20 ms a sample on the first target, 40 on the second; each variant one less."""
+    """fp32 takes 20, 40 and 60 ms a sample on three targets.
+
+    Each variant takes one less than the last, but on the third, where it converts for five more.
+    """
 
     def __init__(self, bench):
         self.bench, self.service = bench, bench.service
@@ -69,10 +72,13 @@ class Crew:
             return Built(draft=FILE, steps=[StepReport(step="quantize", changed=[NAME])])
         if lease.job.kind == "conclude":
             return Concluded(result=conclude(lease.request, lease.outcomes))
-        slowest, variants = 20 * (1 + spec.runtimes.index(lease.job.subject)), {}
+        place, variants = 1 + spec.runtimes.index(lease.job.subject), {}
         for number, each in enumerate(spec.variants):
-            series = [timed((slowest - number) * x, x, 2) for x in spec.sweep.batch_sizes]
-            facts = {"score": score(noise=number * 1e-3), "profiles": profiled(NAME, float=1)}
+            work = {"float": 20 * place - number}
+            if place == 3:
+                work = {"float": 60, "conversion": 5 * number}
+            series = [timed(sum(work.values()) * x, x, 2) for x in spec.sweep.batch_sizes]
+            facts = {"score": score(noise=number * 1e-3), "profiles": profiled(NAME, **work)}
             variants[each.name] = seen(1, series=series, **facts)
         return Measured(device=NAME, form="one", variants=variants)
 
@@ -207,14 +213,15 @@ def test_a_run_is_labelled_found_and_compared_with_the_keyboard(page, url):
 
     page.wait_for_url(f"{url}/compare?run=4&run=5")
     expect(section(page, "What differs")).to_contain_text("spec.sweep.batch_sizes")
-    page.get_by_label("recipe 10").press("Space")
+    expect(section(page, "Layers side by side")).to_contain_text(NAME)
+    page.get_by_label("recipe 9").press("Space")
     page.get_by_label("Batch size", exact=True).select_option("batch size 8")
     page.get_by_role("button", name="Update").press("Enter")
     page.wait_for_url("**size=batch+size+8*")
-    assert drawn(page, "accuracy-compared")["E: recipe 10"][0] == [(60 - 11) * 8]
-    assert drawn(page, "speedup-compared")["C: recipe 10"][1] == pytest.approx([20 / 9] * 8)
-    expect(page.locator("#spread-compared .box").first).to_be_visible()
-    expect(section(page, "Layers side by side")).to_be_visible()
+    assert drawn(page, "accuracy-compared")["E: recipe 9"][0] == [(60 + 5 * 10) * 8]
+    assert drawn(page, "speedup-compared")["C: recipe 9"][1] == pytest.approx([20 / 10] * 8)
+    assert drawn(page, "spread-compared")["C: recipe 9"][0] == [(20 - 10) * 8]
+    expect(section(page, "Layers side by side")).to_contain_text("Choose batch size 1.")
 
 
 def test_figures_that_cannot_be_compared_say_so(page, url):
