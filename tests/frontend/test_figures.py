@@ -166,6 +166,7 @@ def test_runs_are_compared_at_a_batch_size_that_they_share():
         "frontier": (40, 80, 80),
     }
     assert [trace.line.dash for trace in speedup.figure.data] == ["solid", "dash"]
+    assert [trace.text for trace in speedup.figure.data] == [("", "A"), ("", "B")]
 
 
 def test_runs_are_compared_at_a_length_that_they_share():

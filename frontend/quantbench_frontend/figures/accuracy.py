@@ -130,7 +130,7 @@ def _add_point(
         mode="markers+text",
         marker=parts.marker(entry.look, size=12),
         text=label,
-        textposition="top right" if entry.letter else "top center",
+        textposition="top right",  # clear of both bars
         cliponaxis=False,
         hovertext=[
             f"{scale.name}: {parts.in_words(accuracy, scale.unit, wording.tenths)}<br>"

@@ -67,7 +67,9 @@ def _by_batch_size(entries: Sequence[Entry], read: Reading, title: str, unit: st
             x=[str(size) for size in line],
             y=[interval.value for interval in intervals],
             error_y=parts.error_bars(intervals, look),
-            mode="lines+markers",
+            mode="lines+markers+text",
+            text=[""] * (len(line) - 1) + [entry.letter],  # a single point has no dashes to go by
+            textposition="middle right",
             line={"color": look.colour, "width": 2, "dash": dashes[entry.letter, setting]},
             marker=parts.marker(look, size=8),
             offsetgroup=str(number),
