@@ -11,7 +11,8 @@ import sys
 import time
 from statistics import median
 
-from playwright.sync_api import Browser, sync_playwright
+import numpy as np
+from playwright.sync_api import Browser, Page, sync_playwright
 
 from benchmarks.common import print_table
 from quantbench import Client
@@ -34,14 +35,19 @@ SPECS = {
 _ALL_DRAWN = """() => [...document.querySelectorAll("[data-figure]")].every((x) => x._fullLayout)"""
 
 
-def seconds_to_draw(browser: Browser, url: str) -> float:
-    """With an empty cache, until the last chart is there."""
+def seconds_to_draw(page: Page, url: str) -> float:
+    """Until the last chart is there."""
+    started = time.perf_counter()
+    page.goto(url)
+    page.wait_for_function(_ALL_DRAWN)
+    return time.perf_counter() - started
+
+
+def cold_and_warm(browser: Browser, url: str) -> list[float]:
+    """With an empty cache, and again with the scripts in it."""
     with browser.new_context(bypass_csp=True) as context:  # or it could not evaluate the test
         page = context.new_page()
-        started = time.perf_counter()
-        page.goto(url)
-        page.wait_for_function(_ALL_DRAWN)
-        return time.perf_counter() - started
+        return [seconds_to_draw(page, url) for _ in range(2)]
 
 
 def seconds_for_help() -> float:
@@ -56,16 +62,21 @@ def main(url: str, model: str, data: str) -> None:
         model_id, data_id = client.upload_model(model), client.upload_dataset(data)
         specs = (each | {"timing": _BRIEFLY} for each in SPECS.values())
         runs = [client.start_run(model_id, data_id=data_id, spec=each) for each in specs]
-        timed = [len(client.wait(run).rows()) for run in runs]
+        timed = [sum(x["status"] == "ok" for x in client.wait(run).rows()) for run in runs]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         pages = [f"{url}/runs/{run}" for run in runs]
-        in_turns = [[seconds_to_draw(browser, page) for page in pages] for _ in range(_ROUNDS)]
-    seconds = [median(each) for each in zip(*in_turns, strict=True)]
+        in_turns = [[cold_and_warm(browser, page) for page in pages] for _ in range(_ROUNDS)]
+    seconds = np.median(in_turns, axis=0)
     print_table(
-        ["Run", "Measurements", "Seconds to draw", "Ratio"],
+        ["Run", "Timings", "First visit (s)", "Second visit (s)", "Ratios"],
         (
-            [name, count, f"{taken:.2f}", f"{taken / seconds[0]:.2f}"]
+            [
+                name,
+                count,
+                *map("{:.2f}".format, taken),
+                "{:.2f}, {:.2f}".format(*taken / seconds[0]),
+            ]
             for name, count, taken in zip(SPECS, timed, seconds, strict=True)
         ),
     )
