@@ -38,6 +38,11 @@ def expect_charts_to_show(page, result):
         assert accuracy[name] == (medians[:1], [variant["quality"][0]["value"]])
 
 
+def time_briefly(page):
+    page.locator("summary", has_text="Recipes, runtime options, tuning and prompts").click()
+    page.get_by_label("Further settings").fill("timing: {seconds: 1, loads: 1}")
+
+
 def test_upload_a_model_start_a_run_and_read_the_charts(page, url, tmp_path, monkeypatch):
     workload = write_workload(tmp_path / "workload")
     page.goto(url)
@@ -49,6 +54,7 @@ def test_upload_a_model_start_a_run_and_read_the_charts(page, url, tmp_path, mon
     page.locator("[name=variants][value=sparse]").uncheck()
     page.get_by_label("Batch sizes").fill("1, 4")
     page.get_by_label("Accuracy limit").fill("2.5")
+    time_briefly(page)
     page.get_by_text("More to sweep").click()
     page.get_by_label("Threads").fill("1")
     page.get_by_label("Latency limit").fill("500")
@@ -150,6 +156,7 @@ def test_a_folder_of_pictures_is_previewed_and_run_with_a_quark_configuration(pa
     expect(page.locator(".imported")).to_contain_text("quantize, then adaround")
     expect(page.locator(".imported")).to_contain_text("Not honoured: crypto_mode")
     page.get_by_label("Batch sizes").fill("1")
+    time_briefly(page)
     press_start(page)
     run_id = run_id_of(page)
     expect(page.locator("#status")).to_have_text("succeeded", timeout=A_WHOLE_RUN_MS)
