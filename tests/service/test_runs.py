@@ -6,6 +6,7 @@ import shutil
 import onnx
 import psutil
 import pytest
+from PIL import Image
 
 from quantbench import Client, Result
 from quantbench.errors import Conflict
@@ -85,6 +86,25 @@ def test_submit_uploads_external_weights_and_brought_variants(
     result = Result.model_validate_json(finished.stdout)
     assert (result.model_name, result.commit, result.labels) == ("net", "abc123", {"branch": "a=b"})
     assert result.variant("their copy").quality[0].agreement == 100
+
+
+def test_submit_sends_the_pictures_that_a_table_names_and_no_others(
+    server, shared_stack, api, workload, tmp_path
+):
+    (tmp_path / "shots").mkdir()
+    for name in ("a", "b", "unlisted"):
+        Image.new("RGB", (8, 8)).save(tmp_path / "shots" / f"{name}.png")
+    (table := tmp_path / "val.txt").write_text("file;label\nshots/a.png;3\nshots\\b.png;7\n")
+
+    finished = shared_stack.command(
+        *("submit", workload / "model.onnx", "--data", table),
+        *("--variants", "fp32", "--url", server.url),
+    )
+
+    assert finished.returncode == 0, finished.stderr
+    run = api.post(f"/runs/{int(finished.stdout)}/cancel").json()
+    sent = api.get(f"/datasets/{run['data_id']}").json()["summary"]
+    assert (sent["kind"], sent["samples"], sent["label_names"]) == ("pictures", 2, ["3", "7"])
 
 
 def test_a_model_that_cannot_load_fails_its_run_which_still_has_a_result(

@@ -2,6 +2,8 @@
 
 import tempfile
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from quantbench.client import Client
@@ -11,7 +13,9 @@ from quantbench.resources import ENDED, Run
 from quantbench.spec import Spec, Variant
 from quantbench.tags import Tags
 from quantbench_cli.terminal import JobBars
-from quantbench_workers.archives import is_collection
+from quantbench_workers.archives import Files, is_collection
+from quantbench_workers.data.check import pictures_listed_in
+from quantbench_workers.data.labelling import TABLE_SUFFIXES
 from quantbench_workers.inspector import ChildInspector
 
 
@@ -22,8 +26,8 @@ def send_run(
     model_id = _upload_model(client, model)
     return client.start_run(
         model_id,
-        data_id=client.upload_dataset(data) if data else None,
-        calibration_id=client.upload_dataset(calibration) if calibration else None,
+        data_id=_upload_data(client, data) if data else None,
+        calibration_id=_upload_data(client, calibration) if calibration else None,
         spec=with_files_uploaded(client, spec),
         commit=tags.commit,
         labels=tags.labels,
@@ -69,13 +73,29 @@ def _with_file_uploaded(client: Client, variant: Variant) -> Variant:
 def _upload_model(client: Client, path: Path, name: str | None = None) -> int:
     if is_on_hub(path) or is_collection(path):
         return client.upload_model(path, name)
-    with tempfile.TemporaryDirectory() as unpacked, tempfile.TemporaryDirectory() as packed:
+    with tempfile.TemporaryDirectory() as unpacked:
         # Only the model itself says which of the files beside it hold its weights.
         files = ChildInspector().model(path.absolute(), path.name, Path(unpacked)).files
         if len(files) == 1:
             return client.upload_model(path, name)
-        archive = Path(packed) / f"{path.stem}.zip"
+        with _zipped(files, path.stem) as archive:
+            return client.upload_model(archive, name)
+
+
+def _upload_data(client: Client, path: Path) -> int:
+    if not (pictures := pictures_listed_in(path)):
+        return client.upload_dataset(path)
+    # In an archive, the table of labels is known by its name.
+    suffix = path.suffix if path.suffix.lower() in TABLE_SUFFIXES else ".csv"
+    with _zipped({**pictures, f"labels{suffix}": path}, path.stem) as archive:
+        return client.upload_dataset(archive)
+
+
+@contextmanager
+def _zipped(files: Files, name: str) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        archive = Path(folder, f"{name}.zip")
         with zipfile.ZipFile(archive, "w", strict_timestamps=False) as output:
             for member, source in files.items():
                 output.write(source, member)
-        return client.upload_model(archive, name)
+        yield archive

@@ -1,9 +1,11 @@
 """Tell what kind of samples a user has brought, check them, and summarise them."""
 
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
-from quantbench.errors import BadData
+from quantbench.errors import BadData, QuantbenchError
 from quantbench.reading.labels import listed, plain_name
 from quantbench.reading.tables import FILE_COLUMNS
 from quantbench.sources import LABELS, DataSummary, Inspected
@@ -19,7 +21,7 @@ from quantbench_workers.data.check_files import (
 from quantbench_workers.data.labelling import TABLE_SUFFIXES, from_table, labels_for, listed_in
 from quantbench_workers.data.pictures import inspect_pictures
 from quantbench_workers.data.tables.check import inspect_table
-from quantbench_workers.data.tables.grid import open_grid
+from quantbench_workers.data.tables.grid import Grid, open_grid
 from quantbench_workers.file_kinds import checked_kind
 
 _BRING = "Bring a folder or zip of pictures, a table, or arrays as .npz, .npy or safetensors."
@@ -52,11 +54,23 @@ def inspect_data(path: Path, filename: str, scratch: Path) -> Inspected[DataSumm
         unpacked = archives.gunzipped(path, filename, scratch, BadData)
         return inspect_data(unpacked, filename.removesuffix(".gz"), scratch / "inner")
     grid = open_grid(path, filename)
-    _, first = next(grid.rows(), (0, []))
-    pairs = zip(map(plain_name, grid.names), first, strict=False)
-    if any(name in FILE_COLUMNS and _PICTURE.fullmatch(cell) for name, cell in pairs):
+    if _lists_pictures(grid):
         return _inspect_listed_pictures(path, filename, scratch)
     return inspect_table(grid, filename, scratch)
+
+
+def pictures_listed_in(path: Path) -> Files:
+    """Those that must travel with this file, if it is a table that names some."""
+    with suppress(QuantbenchError):  # whoever inspects it says what is wrong with it
+        if not archives.is_collection(path) and _lists_pictures(open_grid(path, path.name)):
+            return _files_beside(path, (name for name, _ in listed_in(path, path.name)))
+    return {}
+
+
+def _lists_pictures(grid: Grid) -> bool:
+    _, first = next(grid.rows(), (0, []))
+    pairs = zip(map(plain_name, grid.names), first, strict=False)
+    return any(name in FILE_COLUMNS and _PICTURE.fullmatch(cell) for name, cell in pairs)
 
 
 def _is_npz(path: Path, filename: str) -> bool:
@@ -101,10 +115,14 @@ def _are_columns(arrays: list[str], content: list[str]) -> bool:
 def _inspect_listed_pictures(table: Path, filename: str, scratch: Path) -> Inspected[DataSummary]:
     """A table on its own names pictures in its folder, and no others are wanted."""
     rows = listed_in(table, filename)
+    pictures = _files_beside(table, (name for name, _ in rows))
+    return inspect_pictures(pictures, *from_table(pictures, rows, filename), filename, scratch)
+
+
+def _files_beside(table: Path, names: Iterable[str]) -> Files:
     beside = {
         name: table.parent / name
-        for name, _ in rows
+        for name in names
         if not Path(name).is_absolute() and ".." not in Path(name).parts and name != table.name
     }
-    pictures = {name: path for name, path in sorted(beside.items()) if path.is_file()}
-    return inspect_pictures(pictures, *from_table(pictures, rows, filename), filename, scratch)
+    return {name: path for name, path in sorted(beside.items()) if path.is_file()}
