@@ -88,16 +88,20 @@ def test_submit_uploads_external_weights_and_brought_variants(
     assert result.variant("their copy").quality[0].agreement == 100
 
 
-def test_submit_sends_the_pictures_that_a_table_names_and_no_others(
-    server, shared_stack, api, workload, tmp_path
-):
+@pytest.fixture
+def table_of_two_pictures(tmp_path):
     (tmp_path / "shots").mkdir()
     for name in ("a", "b", "unlisted"):
         Image.new("RGB", (8, 8)).save(tmp_path / "shots" / f"{name}.png")
     (table := tmp_path / "val.txt").write_text("file;label\nshots/a.png;3\nshots\\b.png;7\n")
+    return table
 
+
+def test_submit_sends_the_pictures_that_a_table_names_and_no_others(
+    server, shared_stack, api, workload, table_of_two_pictures
+):
     finished = shared_stack.command(
-        *("submit", workload / "model.onnx", "--data", table),
+        *("submit", workload / "model.onnx", "--data", table_of_two_pictures),
         *("--variants", "fp32", "--url", server.url),
     )
 
@@ -105,6 +109,23 @@ def test_submit_sends_the_pictures_that_a_table_names_and_no_others(
     run = api.post(f"/runs/{int(finished.stdout)}/cancel").json()
     sent = api.get(f"/datasets/{run['data_id']}").json()["summary"]
     assert (sent["kind"], sent["samples"], sent["label_names"]) == ("pictures", 2, ["3", "7"])
+
+
+def test_a_schedule_gets_the_pictures_that_its_table_names(
+    server, shared_stack, api, client, workload, table_of_two_pictures
+):
+    client.upload_model(workload / "model.onnx", "watched")
+
+    finished = shared_stack.command(
+        *("schedule", "add", "rare", "--model", "watched", "--cron", "0 0 29 2 *"),
+        *("--data", table_of_two_pictures, "--url", server.url),
+    )
+
+    assert finished.returncode == 0, finished.stderr
+    schedule = api.get(route := f"/schedules/{int(finished.stdout)}").json()
+    api.delete(route)
+    sent = api.get(f"/datasets/{schedule['data_id']}").json()["summary"]
+    assert (sent["kind"], sent["samples"]) == ("pictures", 2)
 
 
 def test_a_model_that_cannot_load_fails_its_run_which_still_has_a_result(

@@ -14,8 +14,6 @@ from quantbench.spec import Spec, Variant
 from quantbench.tags import Tags
 from quantbench_cli.terminal import JobBars
 from quantbench_workers.archives import Files, is_collection
-from quantbench_workers.data.check import pictures_listed_in
-from quantbench_workers.data.labelling import TABLE_SUFFIXES
 from quantbench_workers.inspector import ChildInspector
 
 
@@ -26,8 +24,8 @@ def send_run(
     model_id = _upload_model(client, model)
     return client.start_run(
         model_id,
-        data_id=_upload_data(client, data) if data else None,
-        calibration_id=_upload_data(client, calibration) if calibration else None,
+        data_id=upload_data(client, data) if data else None,
+        calibration_id=upload_data(client, calibration) if calibration else None,
         spec=with_files_uploaded(client, spec),
         commit=tags.commit,
         labels=tags.labels,
@@ -57,6 +55,19 @@ def follow_run(client: Client, run_id: int) -> Run:
     return run
 
 
+def upload_data(client: Client, path: Path) -> int:
+    """With its pictures, if it is a table that names some."""
+    from quantbench_workers.data.check import pictures_listed_in
+    from quantbench_workers.data.labelling import TABLE_SUFFIXES
+
+    if not (pictures := pictures_listed_in(path)):
+        return client.upload_dataset(path)
+    # In an archive, the table of labels is known by its name.
+    suffix = path.suffix if path.suffix.lower() in TABLE_SUFFIXES else ".csv"
+    with _zipped({**pictures, f"labels{suffix}": path}, path.stem) as archive:
+        return client.upload_dataset(archive)
+
+
 def with_files_uploaded(client: Client, spec: Spec) -> Spec:
     variants = tuple(_with_file_uploaded(client, variant) for variant in spec.variants)
     return spec.model_copy(update={"variants": variants})
@@ -80,15 +91,6 @@ def _upload_model(client: Client, path: Path, name: str | None = None) -> int:
             return client.upload_model(path, name)
         with _zipped(files, path.stem) as archive:
             return client.upload_model(archive, name)
-
-
-def _upload_data(client: Client, path: Path) -> int:
-    if not (pictures := pictures_listed_in(path)):
-        return client.upload_dataset(path)
-    # In an archive, the table of labels is known by its name.
-    suffix = path.suffix if path.suffix.lower() in TABLE_SUFFIXES else ".csv"
-    with _zipped({**pictures, f"labels{suffix}": path}, path.stem) as archive:
-        return client.upload_dataset(archive)
 
 
 @contextmanager
