@@ -68,6 +68,24 @@ def test_zones_and_lines_may_be_typed_loosely():
         checked_zone("berlin")
 
 
+@pytest.mark.parametrize(
+    ("shorthand", "first"),
+    [
+        ("@hourly", "2026-03-04 06:00"),
+        ("@daily", "2026-03-05 00:00"),
+        ("@midnight", "2026-03-05 00:00"),
+        ("@weekly", "2026-03-08 00:00"),
+        ("@monthly", "2026-04-01 00:00"),
+        ("@yearly", "2027-01-01 00:00"),
+        ("@annually", "2027-01-01 00:00"),
+    ],
+)
+def test_each_of_crons_shorthands_comes_due_when_it_does_there(shorthand, first):
+    times = Timetable(checked_cron(shorthand), "UTC").after(datetime(2026, 3, 4, 5, 6, tzinfo=UTC))
+
+    assert f"{next(times):%F %R}" == first
+
+
 def test_after_years_away_several_servers_make_one_run_and_none_behind_it(bench):
     nights = Nights(bench)
     tick(nights, overdue=False)
