@@ -55,15 +55,15 @@ def inspect_data(path: Path, filename: str, scratch: Path) -> Inspected[DataSumm
         return inspect_data(unpacked, filename.removesuffix(".gz"), scratch / "inner")
     grid = open_grid(path, filename)
     if _lists_pictures(grid):
-        return _inspect_listed_pictures(path, filename, scratch)
+        return _inspect_listed_pictures(path, grid, filename, scratch)
     return inspect_table(grid, filename, scratch)
 
 
 def pictures_listed_in(path: Path) -> Files:
     """Those that must travel with this file, if it is a table that names some."""
     with suppress(QuantbenchError):  # whoever inspects it says what is wrong with it
-        if not archives.is_collection(path) and _lists_pictures(open_grid(path, path.name)):
-            return _files_beside(path, (name for name, _ in listed_in(path, path.name)))
+        if not archives.is_collection(path) and _lists_pictures(grid := open_grid(path, path.name)):
+            return _files_beside(path, listed_in(grid, path.name))
     return {}
 
 
@@ -112,17 +112,19 @@ def _are_columns(arrays: list[str], content: list[str]) -> bool:
     )
 
 
-def _inspect_listed_pictures(table: Path, filename: str, scratch: Path) -> Inspected[DataSummary]:
+def _inspect_listed_pictures(
+    table: Path, grid: Grid, filename: str, scratch: Path
+) -> Inspected[DataSummary]:
     """A table on its own names pictures in its folder, and no others are wanted."""
-    rows = listed_in(table, filename)
-    pictures = _files_beside(table, (name for name, _ in rows))
+    rows = listed_in(grid, filename)
+    pictures = _files_beside(table, rows)
     return inspect_pictures(pictures, *from_table(pictures, rows, filename), filename, scratch)
 
 
-def _files_beside(table: Path, names: Iterable[str]) -> Files:
+def _files_beside(table: Path, rows: Iterable[tuple[str, str | None]]) -> Files:
     beside = {
         name: table.parent / name
-        for name in names
+        for name, _ in rows
         if not Path(name).is_absolute() and ".." not in Path(name).parts and name != table.name
     }
     return {name: path for name, path in sorted(beside.items()) if path.is_file()}

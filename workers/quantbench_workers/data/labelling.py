@@ -9,7 +9,7 @@ from quantbench.errors import BadData
 from quantbench.reading.labels import listed, plain_name
 from quantbench.reading.tables import FILE_COLUMNS, LABEL_COLUMNS
 from quantbench_workers.archives import Files
-from quantbench_workers.data.tables.grid import open_grid
+from quantbench_workers.data.tables.grid import Grid, open_grid
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "calibration", "evaluation"}
@@ -25,23 +25,22 @@ def labels_for(samples: Collection[str], files: Files) -> tuple[Labels, list[str
         raise BadData(
             f"It holds several tables of labels: {listed(named)}.", "Bring one part alone."
         )
-    if named and (
-        Path(named[0]).stem.lower() == "labels" or _has_labels(files[named[0]], named[0])
-    ):
-        return from_table(samples, listed_in(files[named[0]], named[0]), named[0])
+    if named:
+        grid = open_grid(files[table := named[0]], table)
+        if Path(table).stem.lower() == "labels" or _has_labels(grid):
+            return from_table(samples, listed_in(grid, table), table)
     labels = _from_folders(samples)
     if tables and not any(labels.values()):
         return labels, [f"{listed(tables)} was not read. If it has the labels, call it labels.csv."]
     return labels, []
 
 
-def _has_labels(table: Path, filename: str) -> bool:
-    return any(plain_name(name) in LABEL_COLUMNS for name in open_grid(table, filename).names)
+def _has_labels(grid: Grid) -> bool:
+    return any(plain_name(name) in LABEL_COLUMNS for name in grid.names)
 
 
-def listed_in(table: Path, filename: str) -> list[tuple[str, str | None]]:
+def listed_in(grid: Grid, filename: str) -> list[tuple[str, str | None]]:
     """The files that a table names, with their labels."""
-    grid = open_grid(table, filename)
     names = list(map(plain_name, grid.names))
     label = next((names.index(x) for x in LABEL_COLUMNS if x in names), None)
     others = [place for place, name in enumerate(names) if name and place != label] or [0]
