@@ -6,6 +6,7 @@ import tarfile
 import zipfile
 
 import numpy as np
+import openpyxl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import numpy_helper
@@ -15,6 +16,7 @@ from safetensors.numpy import save_file
 from quantbench.errors import BadData, TooLarge
 from quantbench_workers import archives
 from quantbench_workers.data import pictures
+from quantbench_workers.data.check import pictures_listed_in
 from tests.work.reading import Read, summary
 
 MODEL = summary({"x": ("batch", 3, 4, 6)})
@@ -101,6 +103,18 @@ def test_a_table_of_labels_finds_its_pictures_and_names_those_that_it_does_not(t
     read = Read(tmp_path / start, NAMED)
     assert read.labels == [0, 2]
     assert "are missing: 'gone.png'" in read.notes
+
+
+def test_a_workbook_takes_its_pictures_along_though_it_is_a_zip(tmp_path):
+    source = folder_of(tmp_path / "set", ["a.png", "unlisted.png"])
+    book = openpyxl.Workbook()
+    for row in (["file", "label"], ["a.png", "dog"]):
+        book.active.append(row)
+    book.save(source / "val.xlsx")
+    archive = tmp_path / shutil.make_archive(source, "zip", source)
+
+    assert pictures_listed_in(source / "val.xlsx") == {"a.png": source / "a.png"}
+    assert pictures_listed_in(source) == pictures_listed_in(archive) == {}
 
 
 @pytest.mark.parametrize(

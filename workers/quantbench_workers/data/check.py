@@ -44,7 +44,7 @@ def inspect_data(path: Path, filename: str, scratch: Path) -> Inspected[DataSumm
         )
     if kind == "safetensors":
         return inspect_safetensors(path, filename, scratch)
-    if kind in ("", "gzip") and archives.is_collection(path):
+    if _holds_files(path, kind):
         if not path.is_dir() and archives.is_zip(path) and _is_npz(path, filename):
             return inspect_npz(path, filename, by_name=not filename.lower().endswith(".zip"))
         return _inspect_files(
@@ -62,9 +62,15 @@ def inspect_data(path: Path, filename: str, scratch: Path) -> Inspected[DataSumm
 def pictures_listed_in(path: Path) -> Files:
     """Those that must travel with this file, if it is a table that names some."""
     with suppress(QuantbenchError):  # whoever inspects it says what is wrong with it
-        if not archives.is_collection(path) and _lists_pictures(grid := open_grid(path, path.name)):
+        kind = checked_kind(path, path.name, BadData, _BRING, _WELCOME)
+        if not _holds_files(path, kind) and _lists_pictures(grid := open_grid(path, path.name)):
             return _files_beside(path, listed_in(grid, path.name))
     return {}
+
+
+def _holds_files(path: Path, kind: str) -> bool:
+    """The kind matters, since a workbook is a zip too."""
+    return kind in ("", "gzip") and archives.is_collection(path)
 
 
 def _lists_pictures(grid: Grid) -> bool:
