@@ -46,7 +46,7 @@ def _fill(api: httpx.Client, workload: Path) -> list[str]:
     return ["/models", "/datasets", "/runs", "/runs/1", "/runs/2", "/runs/1/result", *files]
 
 
-def _as_nobodys(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+def as_nobodys(entry: tarfile.TarInfo) -> tarfile.TarInfo:
     return entry.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
@@ -63,7 +63,7 @@ def main(to: str) -> None:
             database.execute("VACUUM")
         with tarfile.open(to, "w:xz") as archive:
             for part in ("answers.json", "quantbench.db", "store"):
-                archive.add(home / part, part, filter=_as_nobodys)
+                archive.add(home / part, part, filter=as_nobodys)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from quantbench.errors import BadInput, Conflict
 from quantbench_cli.service.startup import open_installation
 from quantbench_migrations.backup import back_up, restore
 from quantbench_migrations.migrate import migrating
+from tests.release.breaks import within
 from tests.service.backends import s3_server
 from tests.service.bench import Bench
 from tests.service.calls import problem
@@ -26,15 +27,6 @@ def unpack(home, stack):
     with tarfile.open(home) as archive:
         archive.extractall(stack.settings.home, filter="data")
     return json.loads((stack.settings.home / "answers.json").read_text())
-
-
-def within(now, then):
-    """`now`, less the keys that were added since."""
-    if isinstance(now, dict) and isinstance(then, dict):
-        return {key: within(now[key], then[key]) for key in then if key in now}
-    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
-        return list(map(within, now, then))
-    return now
 
 
 def check_served(stack, answers):
