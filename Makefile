@@ -1,17 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# All that run on a CPU. For fewer, or for a GPU's: make install EXTRAS=cuda,tensorrt
+EXTRAS ?= dev,diffusers,finetune,hub,openvino,postgres,redis,s3,tables,torch,tvm
 
 .PHONY: install run test lint
 
-install: .venv/installed
-
-.venv/installed: pyproject.toml constraints.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[diffusers,example,finetune,hub,openvino,postgres,redis,s3,tables,tvm,dev]'
-	touch $@
+install: .venv/with-$(EXTRAS)
 
 # For another address: make run ARGS='--port 8080'
-run: install
+run: .venv/with-example
 	$(BIN)/quantbench serve --example $(ARGS)
 
 # Compiled first, since the tests start many processes, which may be told not to cache bytecode.
@@ -19,13 +16,22 @@ test: install .venv/tensorrt-bindings
 	$(BIN)/python -m compileall -q alembic backend cli frontend workers
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-# For the contract tests: 1 MB each, without TensorRT itself. They exist only for some systems.
-.venv/tensorrt-bindings: | .venv/installed
-	-$(BIN)/python -m pip install --no-deps --target $@/10 tensorrt-cu12-bindings==10.16.1.11
-	-$(BIN)/python -m pip install --no-deps --target $@/11 tensorrt-cu12-bindings==11.4.0.106
-
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("quantbench needs Python 3.11 or newer. Name one, as in: make run PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+# An empty file for each set of extras that has been installed.
+.venv/with-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[example,$*]'
+	touch $@ .venv/with-example
+
+# For the contract tests: 1 MB each, without TensorRT itself. They exist only for some systems.
+.venv/tensorrt-bindings: | $(BIN)/pip
+	-$(BIN)/python -m pip install --no-deps --target $@/10 tensorrt-cu12-bindings==10.16.1.11
+	-$(BIN)/python -m pip install --no-deps --target $@/11 tensorrt-cu12-bindings==11.4.0.106
