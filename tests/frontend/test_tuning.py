@@ -59,4 +59,9 @@ def test_two_workers_share_a_run_and_a_killed_one_loses_and_repeats_no_trial(
     assert "fell silent" in api.get(f"/runs/1/jobs/{busy['id']}/log").text
     link = page.get_by_role("link", name="fp32, compiled for batch size 48")
     assert api.get(url + link.get_attribute("href")).content.startswith(b"\x7fELF")
+    # The page opens on the faster target, which may be either.
+    for target in ("onnxruntime-cpu", "tvm-cpu"):
+        page.locator("#targets").get_by_role("link", name=target).click()
+        expect(page.locator("#targets [aria-current]")).to_contain_text(target)
+        expect(link).to_be_visible()
     api.close()
