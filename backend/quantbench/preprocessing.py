@@ -2,27 +2,31 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
-from quantbench.record import Written
+from quantbench.record import Open, Written
 
 Side = Annotated[int, Field(ge=1, le=8192)]
 Size = Annotated[tuple[Side, ...], Field(min_length=1, max_length=2)]
 ByChannel = Annotated[tuple[float, ...], Field(min_length=1, max_length=3)]
+Preset = Literal["imagenet", "inception", "clip", "caffe", "unit", "raw"]
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
+Channels = Literal["rgb", "bgr", "grey"]
+Layout = Literal["nchw", "nhwc"]
 
 
 class Pictures(Written):
     """What is unset comes from the preset; without one, from the model's own image processor."""
 
-    preset: Literal["imagenet", "inception", "clip", "caffe", "unit", "raw"] | None = None
+    preset: Preset | None = None
     resize: Size | None = None  # the short side, or height and width
     crop: Size | None = None  # from the centre
-    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] | None = None
+    interpolation: Interpolation | None = None
     scale: float | None = Field(default=None, gt=0)  # for values from 0 to 255
     mean: ByChannel | None = None  # after scaling, in the order of `channels`, like `std`
     std: ByChannel | None = None
-    channels: Literal["rgb", "bgr", "grey"] | None = None
-    layout: Literal["nchw", "nhwc"] | None = None
+    channels: Channels | None = None
+    layout: Layout | None = None
 
     def over(self, other: Self) -> Self:
         return other.model_copy(update=self.model_dump(exclude_none=True))
@@ -32,6 +36,17 @@ class Pictures(Written):
         if 0 in (self.std or ()):
             raise ValueError("std cannot be 0. Give 1 to leave the values as they are.")
         return self
+
+
+class ImageProcessor(Pictures):
+    """A model's own settings. They are part of a result, which a later release may have written."""
+
+    model_config = ConfigDict(extra="ignore", from_attributes=True)
+
+    preset: Open[Preset] | None = None
+    interpolation: Open[Interpolation] | None = None
+    channels: Open[Channels] | None = None
+    layout: Open[Layout] | None = None
 
 
 class Table(Written):

@@ -3,7 +3,15 @@
 import re
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    model_validator,
+)
+from pydantic_core.core_schema import CoreSchema, str_schema
 
 T = TypeVar("T")
 
@@ -13,6 +21,15 @@ def without_repeats(values: tuple[T, ...]) -> tuple[T, ...]:
 
 
 Distinct = Annotated[tuple[T, ...], Field(min_length=1), AfterValidator(without_repeats)]
+
+
+def _any_text(choices: Any, _: object) -> CoreSchema:
+    return str_schema(metadata={"pydantic_js_updates": {"examples": list(get_args(choices))}})
+
+
+# Choices to which a later release may add. The type checker holds our own code to them, but any
+# text is read, so whatever shows such a value needs a way for one that it does not know.
+Open = Annotated[T, GetPydanticSchema(_any_text)]
 
 
 class Record(BaseModel):

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import JsonValue
 
-from quantbench.record import Record
+from quantbench.record import Open, Record
 from quantbench.sources import ModelSummary
 from quantbench.steps import BASELINE
 from quantbench.targets import label_of
@@ -113,7 +113,7 @@ class Quality(Record):
     target: str
     runtime: str
     samples: int
-    metric: Metric | None = None  # None if none can be measured, like `value` and `drop`
+    metric: Open[Metric] | None = None  # None if none can be measured, like `value` and `drop`
     value: float | None = None  # percent; an error is in the labels' own unit
     drop: Interval | None = None  # points lost, or the percent by which an error grew
     agreement: float | None = None  # percent; None when no output names a class
@@ -208,11 +208,13 @@ class Kernel(Record):
 
     operator: str  # in the runtime's own words
     node: str | None  # the node of the file that it stands for, if any
-    work: Work
+    work: Open[Work]
     precision: str
     device: str
     ms: float
-    sparse: SparseUse | None = None  # None where that is not known, or there are no such kernels
+    sparse: Open[SparseUse] | None = (
+        None  # None where that is not known, or there are no such kernels
+    )
     tuned: bool | None = None  # None on a runtime that cannot be tuned
 
 
@@ -220,7 +222,7 @@ class LayerTime(Record):
     """A convolution or matrix product, with its conversions and the work up to the next one."""
 
     layer: str
-    weights: Literal["integer", "float"] | None  # as the file stores them; None if it has none
+    weights: Open[Literal["integer", "float"]] | None  # as the file stores them, if it has any
     sparse: bool = False  # whether they have the 2:4 pattern
     kernels: tuple[Kernel, ...]
 
@@ -281,7 +283,7 @@ class TunedPart(Record):
     iterations: int
     before_db: float
     after_db: float  # of the best state, which is the one that was kept
-    ending: Ending
+    ending: Open[Ending]
     losses: tuple[float, ...]  # on the training samples, at even steps
 
     @property
@@ -381,7 +383,7 @@ class Result(Record):
     files: dict[str, str] = {}  # every file under variants/, with its SHA-256
     classes: tuple[str, ...] = ()
     samples: dict[int, Sample] = {}  # those whose answer some variant changed, or the prompts
-    workload: Workload = "inference"
+    workload: Open[Workload] = "inference"
     imported_from: str | None = None  # the tool that measured it, if quantbench did not
     commit: str | None = None  # of the user's own code, like `labels` as the user gave it
     labels: dict[str, str] = {}

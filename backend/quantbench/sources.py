@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Generic, Literal, TypeVar
 
-from quantbench.preprocessing import Pictures
-from quantbench.record import Record
+from quantbench.preprocessing import ImageProcessor
+from quantbench.record import Open, Record
 
 LABELS = "labels"
 TOKENIZER = "tokenizer.json"  # among a model's companions
@@ -62,7 +62,7 @@ class Makeup(Record):
 
 
 class ModelSummary(Record):
-    kind: ModelKind = "onnx"
+    kind: Open[ModelKind] = "onnx"
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
     opset: int
@@ -70,9 +70,9 @@ class ModelSummary(Record):
     parameters: int
     size_bytes: int
     ends_in: str = ""  # the operator that gives the first output
-    task: Task | None = None  # if the model says so, like all that follows
+    task: Open[Task] | None = None  # if the model says so, like all that follows
     classes: tuple[str, ...] = ()
-    pictures: Pictures | None = None
+    pictures: ImageProcessor | None = None
     tokenizing: Tokenizing | None = None
     notes: tuple[str, ...] = ()  # where `pictures` falls short of its image processor
     origin: Origin | None = None
@@ -103,7 +103,7 @@ class Column(Record):
 
 class DataSummary(Record):
     # files: one file of arrays for each sample, so that their sizes may differ
-    kind: Literal["arrays", "files", "pictures", "table"] = "arrays"
+    kind: Open[Literal["arrays", "files", "pictures", "table"]] = "arrays"
     samples: int
     arrays: tuple[TensorInfo, ...]  # whole arrays: the first axis counts samples
     label_range: tuple[int, int] | None = None  # None unless the labels are whole numbers

@@ -1,10 +1,10 @@
 """The table of variants as plain text, for the page and the terminal alike."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from quantbench.result import (
-    METRIC_NAMES,
     Interval,
     Measurement,
     Quality,
@@ -18,19 +18,9 @@ from quantbench.steps import BASELINE
 from quantbench_frontend import wording
 from quantbench_frontend.sweep import describe_point, headline, headline_point, measurements_on
 
-_METRICS = [wording.metric(name) for name in METRIC_NAMES]
 _RATES = {"training": "Samples/s", "generation": "Images/s"}  # by the workloads that go by one
-HEADERS = (
-    "Variant",
-    "Latency",
-    *_RATES.values(),
-    "Speed-up",
-    *_METRICS,
-    "Drop",
-    "Agreement",
-    "SQNR",
-    "Size",
-)
+_BEFORE_METRICS = ("Variant", "Latency", *_RATES.values(), "Speed-up")
+_AFTER_METRICS = ("Drop", "Agreement", "SQNR", "Size")
 
 
 Timed = list[tuple[VariantResult, Measurement | None]]
@@ -87,6 +77,13 @@ def variant_tables(result: Result) -> list[Table]:
     ]
 
 
+def in_order(headers: Iterable[str]) -> tuple[str, ...]:
+    """Each once. Any that is not one of the usual columns is a metric's."""
+    places = dict.fromkeys(headers)
+    metrics = (each for each in places if each not in (*_BEFORE_METRICS, *_AFTER_METRICS))
+    return tuple(each for each in (*_BEFORE_METRICS, *metrics, *_AFTER_METRICS) if each in places)
+
+
 def _by_point(result: Result, target: Target) -> list[Table]:
     """Another tool's runs need not make a whole sweep, so each point lists what it has."""
     timed: dict[str, Timed] = {}
@@ -103,7 +100,7 @@ def _table(result: Result, target: Target, point: str, timed: Timed) -> Table:
             by_header[_RATES[result.workload]] = Cell(
                 wording.number(rate.value), wording.bounds(rate)
             )
-    headers = tuple(header for header in HEADERS if any(header in row for row in cells))
+    headers = in_order(header for row in cells for header in row)
     best = result.recommendation
     recommended = best.variant if best and best.target == target.id else None
     rows = []

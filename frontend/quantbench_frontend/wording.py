@@ -32,12 +32,12 @@ def percent(value: float) -> str:
 
 
 def metric(name: str) -> str:
-    words = METRIC_NAMES[name]
+    words = METRIC_NAMES.get(name, name)
     return words[0].upper() + words[1:]
 
 
 def score(name: str, value: float) -> str:
-    if name in ERRORS:
+    if name in ERRORS or name not in METRIC_NAMES:  # a later release's may have any unit
         return number(value)
     return f"{hundredths(value)}%" if name == "cosine" else percent(value)
 

@@ -96,7 +96,7 @@ def judge(quality: Quality, limits: Limits) -> Judgement:
     if drop := quality.drop:
         kept = drop.value <= limits.max_drop
         certain = drop.high <= limits.max_drop if kept else drop.low > limits.max_drop
-        name = METRIC_NAMES[quality.metric or "top1"]
+        name = METRIC_NAMES.get(metric := quality.metric or "top1", metric)
         phrase = (
             f"loses {drop.value:.1f} points of {name}" if drop.value > 0 else f"loses no {name}"
         )

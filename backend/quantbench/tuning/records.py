@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from quantbench.record import Record
+from quantbench.record import Open, Record
 from quantbench.sources import Manifest
 
 Phase = Literal["waiting", "searching", "building", "measuring", "stopped"]
@@ -64,7 +64,7 @@ class Activity(Record):
     """What a slice is doing, and in the end what it did."""
 
     kind: Literal["activity"] = "activity"
-    phases: dict[str, Phase] = {}  # by task
+    phases: dict[str, Open[Phase]] = {}  # by task
     busy_seconds: float = 0.0  # of each core, on average
     measuring_seconds: float = 0.0
     drained: tuple[str, ...] = ()  # tasks that have no untried candidate in its buckets
@@ -73,7 +73,7 @@ class Activity(Record):
 
 class TaskStanding(Record):
     name: str
-    phase: Phase
+    phase: Open[Phase]
     trials: int  # of this run, like `failures`
     failures: int
     untuned_ms: float

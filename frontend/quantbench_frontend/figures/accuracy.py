@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import plotly.graph_objects as go
 
-from quantbench.result import ERRORS, EXACT_DB, Interval, Quality, Result
+from quantbench.result import ERRORS, EXACT_DB, METRIC_NAMES, Interval, Quality, Result
 from quantbench.steps import BASELINE
 from quantbench_frontend import wording
 from quantbench_frontend.figures import parts
@@ -34,7 +34,7 @@ def accuracy_scale(entries: Sequence[Entry]) -> Scale:
 def _scale_on(result: Result, target: str) -> Scale:
     """The metric where there is one, else agreement where there are classes, else SQNR."""
     baseline, limits = result.variant(BASELINE).quality_on(target), result.limits
-    if baseline and baseline.value is not None:
+    if baseline and baseline.value is not None and baseline.metric in METRIC_NAMES:
         caption = f"Bars are 95% intervals; the upright ones are of the drop from {BASELINE}."
         name = wording.metric(baseline.metric or "top1")
         if baseline.metric in ERRORS:
