@@ -1,15 +1,19 @@
 """Child processes, the device lock and the cache."""
 
 import os
+import shutil
+import subprocess
+import sys
 import threading
 import time
+from importlib.resources import files
 
 import psutil
 import pytest
 
 from quantbench.errors import BadData, Crashed
 from quantbench_workers import progress
-from quantbench_workers.cache import Cache
+from quantbench_workers.cache import Cache, cache_key
 from quantbench_workers.child import Child
 from quantbench_workers.device_lock import device_lock
 from tests.service.stacks import is_alive, wait_for
@@ -98,3 +102,17 @@ def test_a_full_cache_drops_what_was_longest_unused(tmp_path):
     cache.fill("new", write_ten_bytes)
 
     assert {folder.name for folder in tmp_path.iterdir()} == {"used again", "new"}
+
+
+@pytest.mark.parametrize("package", ["quantbench", "quantbench_workers"])
+def test_the_cache_key_changes_with_the_source_of_either_package(package, tmp_path):
+    copy = shutil.copytree(str(files(package)), tmp_path / package)
+
+    def key():
+        asked = "from quantbench_workers.cache import cache_key; print(cache_key())"
+        return subprocess.check_output([sys.executable, "-c", asked], cwd=tmp_path, text=True)
+
+    assert key().strip() == cache_key()
+    with max(copy.rglob("*.py")).open("a") as source:
+        source.write("# changed")
+    assert key().strip() != cache_key()

@@ -11,10 +11,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
+from importlib.resources import files
 from pathlib import Path
 
 _LIBRARIES = (
     *("numpy", "onnx", "onnx-ir", "onnxruntime", "onnxruntime-gpu", "scipy"),
+    *("pillow", "tokenizers"),  # which turn stored samples into the inputs that calibrate
     *("onnxruntime-migraphx", "tensorrt-cu12", "tensorrt-cu13", "apache-tvm"),  # which compile
 )
 _IN_USE_SECONDS = 3600
@@ -30,12 +32,14 @@ def cache_key(*parts: object) -> str:
 @cache
 def _code_version() -> str:
     # The source itself, because installs from git change code without changing the version.
+    # The backend's too, since it decides what a step's settings mean and how samples are read.
     digest = hashlib.sha256()
-    for source in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(source.read_bytes())
+    for package in ("quantbench", "quantbench_workers"):
+        for source in sorted(Path(str(files(package))).rglob("*.py")):
+            digest.update(source.read_bytes())
     for library in _LIBRARIES:
         with suppress(PackageNotFoundError):
-            digest.update(version(library).encode())
+            digest.update(f"{library} {version(library)}".encode())
     return digest.hexdigest()
 
 
