@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from quantbench.errors import BadInput, NotFound, QuantbenchError, Unreachable
+from quantbench.extras import how_to_add
 from quantbench.store import DIGEST, Listed, Store, digest_of, no_such_file
 
 _CHUNK_BYTES = 2**20
@@ -26,7 +27,7 @@ class Bucket:
 
     def __init__(self, url: str, cache: Path, cache_bytes: int) -> None:
         if find_spec("boto3") is None:
-            raise BadInput("The S3 client is not installed.", "Run: pip install 'quantbench[s3]'")
+            raise BadInput("The S3 client is not installed.", how_to_add("s3"))
         parts = urlsplit(url)
         if not parts.netloc or "@" in parts.netloc or parts.query:
             raise BadInput(

@@ -1,18 +1,17 @@
 """Use a quantbench server from Python."""
 
-import glob
 import tempfile
 import time
-import zipfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
 from quantbench.connection import Connection
 from quantbench.errors import Unreachable
+from quantbench.files.archives import Files
 from quantbench.hub import is_on_hub
+from quantbench.packing import data_files, model_files, packed
 from quantbench.resources import Run, RunOrder, RunStatus, RunSummary
 from quantbench.result import Result
 from quantbench.spec import Spec
@@ -54,15 +53,21 @@ class Client:
         self._server.close()
 
     def upload_model(self, path: str | Path, name: str | None = None) -> int:
-        """Upload a file or a folder, or have the server fetch "hf:NAME". Give its id."""
+        """Upload a file or a folder, or have the server fetch "hf:NAME". Give its id.
+
+        An ONNX file's external weights go with it.
+        """
         if is_on_hub(path):
             params = {"reference": str(path), "name": name or ""}
             return int(self._server.ask("POST", "/models/hub", params=params)["id"])
-        return self._upload("/models", Path(path), name)
+        return self._upload("/models", Path(path), model_files(Path(path)), name)
 
     def upload_dataset(self, path: str | Path, name: str | None = None) -> int:
-        """Upload a file or a folder of samples, and give their id."""
-        return self._upload("/datasets", Path(path), name)
+        """Upload a file or a folder of samples, and give their id.
+
+        The pictures that a table names go with it.
+        """
+        return self._upload("/datasets", Path(path), data_files(Path(path)), name)
 
     def submit_module(
         self,
@@ -211,21 +216,7 @@ class Client:
                     raise
                 time.sleep(_SECONDS_BETWEEN_LOOKS)
 
-    def _upload(self, route: str, path: Path, name: str | None) -> int:
-        filename = f"{path.resolve().name}.zip" if path.is_dir() else path.name
-        with _zipped(path) if path.is_dir() else path.open("rb") as file:
+    def _upload(self, route: str, path: Path, files: Files | None, name: str | None) -> int:
+        with packed(path, files) as (filename, content):
             params = {"name": name or "", "filename": filename}
-            return int(self._server.ask("POST", route, params=params, content=file)["id"])
-
-
-@contextmanager
-def _zipped(folder: Path) -> Iterator[IO[bytes]]:
-    with tempfile.TemporaryFile() as file:
-        with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
-            # Unlike Path.glob, it skips hidden files and follows links to folders.
-            for name in glob.iglob("**", root_dir=folder, recursive=True):  # noqa: PTH207
-                places = [(folder / each).resolve() for each in Path(name).parents]
-                if (folder / name).is_file() and len(set(places)) == len(places):  # no loop
-                    archive.write(folder / name, name)
-        file.seek(0)
-        yield file
+            return int(self._server.ask("POST", route, params=params, content=content)["id"])

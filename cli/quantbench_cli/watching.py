@@ -142,11 +142,11 @@ def _settings(
     threshold: float | None,
 ) -> dict[str, Any]:
     from quantbench.client import Client
-    from quantbench_cli.service.submission import upload_data, with_files_uploaded
+    from quantbench_cli.service.submission import with_files_uploaded
 
     def id_of(samples: str) -> int:
         is_id = samples.isdecimal() and not Path(samples).exists()
-        return int(samples) if is_id else upload_data(client, options.existing(Path(samples)))
+        return int(samples) if is_id else client.upload_dataset(options.existing(Path(samples)))
 
     with Client(url) as client:
         spec = config and with_files_uploaded(client, options.spec_from(config))

@@ -21,6 +21,11 @@ class Offer(NamedTuple):
     variants: dict[str, Preset]
     runtimes: dict[str, set[str]]  # each with its devices
 
+    @property
+    def needing_torch(self) -> list[str]:
+        """The presets that are left out, since no worker has it."""
+        return [name for name in PRESETS if name not in self.variants]
+
 
 class FieldProblem(BadInput):
     """In a field that holds a whole text, so that the cause does not say which field it is."""

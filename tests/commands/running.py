@@ -5,6 +5,7 @@ import json
 import yaml
 
 from tests.builders import QUICK_TIMING
+from tests.release.releases import check_released_clients_read
 from tests.support import quantbench
 
 
@@ -16,6 +17,8 @@ def run(folder, out, *arguments, data=True, before=None, **spec):
     flags = *samples, "--config", config, "--out", out, *arguments
     done = quantbench("run", folder / "model.onnx", *flags, preexec_fn=before)
     assert "Traceback" not in done.stderr
+    if (out / "result.json").exists():
+        check_released_clients_read(read_result(out)[0])
     return done, *read_result(out)
 
 

@@ -13,6 +13,7 @@ from quantbench_frontend.snippets import snippet
 from tests.builders import QUICK_TIMING, Net, run_model
 from tests.commands.hasty import TRIALS
 from tests.commands.manual import ROOT, follow, script_of
+from tests.release.releases import check_released_clients_read
 from tests.runtimes.loading import saved
 from tests.support import quantbench
 
@@ -43,6 +44,7 @@ def test_tuning_compares_three_targets_and_leaves_records_and_a_library_that_run
     (tmp_path / "data.npz").rename(tmp_path / "samples.npz")
     done, out = follow(script_of(ROOT / "docs/guides/tvm.md"), tmp_path), tmp_path / "results"
     result = Result.model_validate_json((out / "result.json").read_bytes())
+    check_released_clients_read(result.model_dump(mode="json"))
 
     assert [each.label for each in result.targets] == [
         *("onnxruntime-cpu", "tvm-cpu (tuned: off)", "tvm-cpu (tuned: on)")

@@ -27,6 +27,7 @@ from quantbench_workers.runtimes import RUNTIMES
 from quantbench_workers.runtimes.pytorch.devices import Device
 from quantbench_workers.runtimes.pytorch.training import TrainingEngine
 from tests.builders import QUICK_TIMING, Net, classifier, images, run_model
+from tests.release.releases import check_released_clients_read
 from tests.runtimes.loading import load, saved, setup_for
 from tests.support import quantbench
 from tests.work.harness import compress, samples_of, sqnr_db
@@ -174,6 +175,7 @@ def test_a_pipeline_is_timed_by_precision_and_its_pictures_are_set_side_by_side(
 
     assert done.returncode == 0, done.stderr
     result = Result.model_validate_json((tmp_path / "result.json").read_bytes())
+    check_released_clients_read(result.model_dump(mode="json"))
     [timed], [quality] = result.variant("bf16").measurements, result.variant("bf16").quality
     assert (result.workload, result.variant("int8").status) == ("generation", "skipped")
     assert timed.output_shapes == {"images": (2, 16, 16, 3)}

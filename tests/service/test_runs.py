@@ -111,6 +111,20 @@ def test_submit_sends_the_pictures_that_a_table_names_and_no_others(
     assert (sent["kind"], sent["samples"], sent["label_names"]) == ("pictures", 2, ["3", "7"])
 
 
+def test_the_client_sends_external_weights_and_a_tables_pictures(
+    api, client, table_of_two_pictures, tmp_path
+):
+    path = tmp_path / "split.onnx"
+    onnx.save(classifier(), path, save_as_external_data=True, location="weights.bin")
+
+    model = api.get(f"/models/{client.upload_model(path)}").json()
+    data = api.get(f"/datasets/{client.upload_dataset(table_of_two_pictures)}").json()
+
+    assert model["name"] == "split"
+    assert model["summary"]["size_bytes"] > (tmp_path / "weights.bin").stat().st_size
+    assert (data["summary"]["kind"], data["summary"]["samples"]) == ("pictures", 2)
+
+
 def test_a_schedule_gets_the_pictures_that_its_table_names(
     server, shared_stack, api, client, workload, table_of_two_pictures
 ):

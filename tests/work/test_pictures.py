@@ -14,9 +14,9 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 from quantbench.errors import BadData, TooLarge
-from quantbench_workers import archives
+from quantbench.files import archives
+from quantbench.files.picture_lists import pictures_listed_in
 from quantbench_workers.data import pictures
-from quantbench_workers.data.check import pictures_listed_in
 from tests.work.reading import Read, summary
 
 MODEL = summary({"x": ("batch", 3, 4, 6)})

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 from pyarrow import parquet
 
 from quantbench.errors import BadData, BadSpec
-from quantbench_workers.data.tables.grid import open_grid
+from quantbench.files.tables import open_grid
 from tests.work.reading import Read, summary
 
 MODEL = summary({"x": ("batch", 2)}, classes=("négatif", "positif"))

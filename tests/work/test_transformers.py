@@ -76,6 +76,7 @@ def test_a_sentence_model_gives_its_pooled_embedding_and_a_bare_encoder_its_raw_
     (folder / "modules.json").write_text(json.dumps(modules))
     (folder / "1_Pooling").mkdir()
     (folder / "1_Pooling/config.json").write_text('{"pooling_mode_mean_tokens": true}')
+    edit(folder / "config.json", architectures=["BertForMaskedLM"])  # as many such models say
     ids = np.array([[2, 5, 3, 0]])
 
     found = inspected(folder)
@@ -104,6 +105,43 @@ def test_what_cannot_be_loaded_safely_and_whole_is_refused(tmp_path, changes, me
     with pytest.raises(BadModel, match=message):
         inspected(folder)
     assert not (tmp_path / "ran").exists()
+
+
+GPT2 = {"n_embd": 16, "n_layer": 1, "n_head": 2, "vocab_size": 9}
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("GPT2LMHeadModel", GPT2),
+        ("LlamaForCausalLM", SIZES | {"vocab_size": 9}),
+        ("BertForMaskedLM", SIZES | {"vocab_size": 9}),
+        ("BertForMultipleChoice", SIZES | {"vocab_size": 9}),
+        ("CLIPVisionModelWithProjection", SIZES | {"image_size": 8, "patch_size": 4}),
+        ("ViTForMaskedImageModeling", SIZES | {"image_size": 16}),
+    ],
+)
+def test_a_head_that_is_not_supported_is_refused_by_name(tmp_path, kind, settings):
+    model_class = getattr(transformers, kind)
+    model_class(model_class.config_class(**settings)).save_pretrained(tmp_path / "model")
+    with pytest.raises(BadModel, match=f"is a {kind}, whose .*head is not supported"):
+        inspected(tmp_path / "model")
+
+
+def test_a_language_model_that_states_no_class_is_refused_too(tmp_path):
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**GPT2))
+    model.save_pretrained(folder := tmp_path / "gpt")
+    edit(folder / "config.json", architectures=None)
+    with pytest.raises(BadModel, match="GPT2LMHeadModel, whose language-model head"):
+        inspected(folder)
+
+
+@pytest.mark.parametrize("stated", [None, ["BertModel"], ["MyTagger"]])
+def test_a_head_that_the_settings_do_not_name_is_found_by_its_weights(tmp_path, stated):
+    save_bert(folder := tmp_path / "bert")
+    edit(folder / "config.json", architectures=stated)
+    with pytest.raises(BadModel, match=r"has a head \('classifier.bias'"):
+        inspected(folder)
 
 
 def test_an_index_cannot_name_weights_outside_the_model(tmp_path):

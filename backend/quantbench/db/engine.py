@@ -15,6 +15,7 @@ from sqlalchemy.orm import Session
 
 from quantbench.db.columns import UtcDateTime
 from quantbench.errors import BadInput
+from quantbench.extras import how_to_add
 from quantbench.settings import Settings
 
 SQLITE_BUSY_SECONDS = 30
@@ -88,9 +89,7 @@ def open_engine(url: URL, *, foreign_keys: bool = True) -> Engine:
     try:
         return create_engine(url, pool_pre_ping=True, connect_args=_POSTGRES_LIMITS)
     except ImportError as error:
-        raise BadInput(
-            "The Postgres driver is not installed.", "Run: pip install 'quantbench[postgres]'"
-        ) from error
+        raise BadInput("The Postgres driver is not installed.", how_to_add("postgres")) from error
 
 
 def gist_of(error: Exception) -> str:

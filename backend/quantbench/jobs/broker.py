@@ -14,6 +14,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from quantbench.db.engine import SQLITE_BUSY_SECONDS, Database
 from quantbench.errors import BadInput, Unreachable
+from quantbench.extras import how_to_add
 from quantbench.settings import Settings
 
 TASK_NAME = "quantbench.job"
@@ -95,7 +96,7 @@ def _redis_options(url: str, prefix: str) -> dict[str, Any]:
             "Give redis://HOST:PORT/NUMBER or sqla+sqlite:///FILE, or unset it.",
         )
     if find_spec("redis") is None:
-        raise BadInput("The Redis client is not installed.", "Run: pip install 'quantbench[redis]'")
+        raise BadInput("The Redis client is not installed.", how_to_add("redis"))
     return {
         "global_keyprefix": prefix,
         "socket_connect_timeout": 5,

@@ -8,6 +8,8 @@ from quantbench.errors import QuantbenchError
 from quantbench.resources import RunQuery
 from quantbench.service import Received, Service
 from quantbench.spec import Spec
+from quantbench_frontend.pages.home import Example
+from quantbench_workers import progress
 from quantbench_workers.child import Child
 
 NAME = "example-digits"
@@ -17,17 +19,21 @@ class _Stopping(Exception):
     pass
 
 
-def offer_example(service: Service, url: str, stopping: Event) -> None:
+def offer_example(service: Service, url: str, stopping: Event, shown: Example) -> None:
     """Say where the example's run is, having queued one if there is none."""
     earlier = service.runs(RunQuery(limit=1, model_name=NAME)).items
     try:
-        run_id = earlier[0].id if earlier else _queue_example(service, stopping)
+        with progress.listening(shown.report):
+            run_id = earlier[0].id if earlier else _queue_example(service, stopping)
     except _Stopping:
         return
     except QuantbenchError as error:
+        shown.failure = str(error)
         print(f"The example could not be made. {error}", file=sys.stderr)
     else:
         print(f"The example is at {url}/runs/{run_id}", file=sys.stderr)
+    finally:
+        shown.progress = None
 
 
 def _queue_example(service: Service, stopping: Event) -> int:
@@ -36,6 +42,7 @@ def _queue_example(service: Service, stopping: Event) -> int:
             raise _Stopping
 
     print("Training the example's model…", file=sys.stderr)
+    progress.report("Loading the digits")
     with service.temporary_folder() as folder:
         with Child(on_tick=leave_if_stopping) as child:
             child.call(_write_example, folder)
@@ -43,6 +50,7 @@ def _queue_example(service: Service, stopping: Event) -> int:
         def received(filename: str, name: str) -> Received:
             return Received(folder / filename, name, filename)
 
+        progress.report("Checking the model and its samples")
         model = service.add_model(received("model.onnx", NAME))
         data = service.add_dataset(received("evaluation.npz", f"{NAME}-evaluation"))
         calibration = service.add_dataset(received("calibration.npz", f"{NAME}-calibration"))
@@ -50,7 +58,7 @@ def _queue_example(service: Service, stopping: Event) -> int:
 
 
 def _write_example(folder: Path) -> None:
-    # Imported in the child, so that the server never loads torch.
+    # Imported in the child, so that the server loads neither scikit-learn nor onnx.
     from quantbench_workers.example import write_example
 
     write_example(folder)

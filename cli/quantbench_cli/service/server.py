@@ -23,6 +23,7 @@ from quantbench_cli.service.crew import crew
 from quantbench_cli.service.example import offer_example
 from quantbench_cli.service.startup import open_installation
 from quantbench_frontend.pages import mount_pages
+from quantbench_frontend.pages.home import Example
 from quantbench_workers.inspector import ChildInspector
 from quantbench_workers.workspace import scratch_folder
 
@@ -45,7 +46,7 @@ def run_server(settings: Settings, host: str, port: int, workers: int, example: 
         scratch = stack.enter_context(scratch_folder(settings))
         service = Service(installation, ChildInspector(with_makeup=True), scratch)
         app = create_app(service, stopping, needs_login=needs_login)
-        mount_pages(app, service)
+        mount_pages(app, service, shown := Example())
 
         stack.enter_context(crew(workers, settings.home))
         stack.enter_context(_beside(partial(reconcile_until, stopping, installation), stopping))
@@ -54,7 +55,8 @@ def run_server(settings: Settings, host: str, port: int, workers: int, example: 
         url = _url_of(listener)
         log.info("quantbench is at %s (Ctrl-C stops it)", url)
         if example:
-            stack.enter_context(_beside(partial(offer_example, service, url, stopping), stopping))
+            offer = partial(offer_example, service, url, stopping, shown)
+            stack.enter_context(_beside(offer, stopping))
         _WebServer(app, stopping).run(sockets=[listener])
 
 

@@ -17,9 +17,9 @@ from quantbench_frontend.pages import (
 )
 
 
-def mount_pages(app: FastAPI, service: Service) -> None:
+def mount_pages(app: FastAPI, service: Service, example: home.Example) -> None:
     """Add the pages to the application that `create_app` made."""
-    app.state.service = service
+    app.state.service, app.state.example = service, example
     for module in (home, draft, runs, run, inventory, watch, account, api_reference):
         app.include_router(module.router, include_in_schema=False)
     assets.install(app)

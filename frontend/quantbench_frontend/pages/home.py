@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from fastapi import APIRouter, Request
 from fastapi.responses import RedirectResponse, Response
@@ -9,6 +10,8 @@ from fastapi.responses import RedirectResponse, Response
 from quantbench.analysis.history.judge import ACTIVE
 from quantbench.api.parameters import TheService
 from quantbench.errors import NotFound
+from quantbench.extras import how_to_add
+from quantbench.jobs.graph import Progress
 from quantbench.reading.pictures import PRESETS as PICTURE_PRESETS
 from quantbench.resources import ENDED, Run, RunQuery
 from quantbench.result import METRIC_NAMES
@@ -21,6 +24,17 @@ from quantbench_frontend.run_form import fields_of, offer_of
 router = APIRouter()
 
 _LISTED = 5
+
+
+@dataclass
+class Example:
+    """The built-in example, from the server's start until it has a run of its own to show."""
+
+    progress: Progress | None = None
+    failure: str | None = None
+
+    def report(self, progress: Progress) -> None:
+        self.progress = progress
 
 
 @router.get("/")
@@ -43,6 +57,7 @@ def home(
     else:
         usual_first = sorted(offer.runtimes, key=lambda name: name not in Spec().runtimes)
         spec = Spec().model_copy(update={"runtimes": tuple(usual_first[:1])})
+    example = replace(request.app.state.example)  # first, since it gives way to its run
     unended = service.runs(RunQuery(limit=_LISTED, status=["queued", "running"], sort="oldest"))
     return page(
         request,
@@ -54,6 +69,8 @@ def home(
             service.datasets().items, service.dataset, chosen["data"], chosen["calibration"]
         ),
         offer=offer,
+        add_finetuning=how_to_add("finetune"),
+        example=example,
         usual_variants=DEFAULT_VARIANTS,
         fields=fields_of(spec, offer),
         picture_presets=PICTURE_PRESETS,

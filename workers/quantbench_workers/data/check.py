@@ -1,16 +1,16 @@
 """Tell what kind of samples a user has brought, check them, and summarise them."""
 
 import re
-from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
-from quantbench.errors import BadData, QuantbenchError
-from quantbench.reading.labels import listed, plain_name
-from quantbench.reading.tables import FILE_COLUMNS
+from quantbench.errors import BadData
+from quantbench.files import archives
+from quantbench.files.archives import Files
+from quantbench.files.kinds import checked_kind, holds_files
+from quantbench.files.picture_lists import PICTURE, files_beside, listed_in, lists_pictures
+from quantbench.files.tables import TABLE_SUFFIXES, Grid, open_grid
+from quantbench.reading.labels import listed
 from quantbench.sources import LABELS, DataSummary, Inspected
-from quantbench_workers import archives
-from quantbench_workers.archives import Files
 from quantbench_workers.data.check_arrays import inspect_npy, inspect_npz, inspect_safetensors
 from quantbench_workers.data.check_files import (
     ARRAY_SUFFIXES,
@@ -18,17 +18,12 @@ from quantbench_workers.data.check_files import (
     inspect_sample_files,
     inspect_test_sets,
 )
-from quantbench_workers.data.labelling import TABLE_SUFFIXES, from_table, labels_for, listed_in
+from quantbench_workers.data.check_table import inspect_table
+from quantbench_workers.data.labelling import from_table, labels_for
 from quantbench_workers.data.pictures import inspect_pictures
-from quantbench_workers.data.tables.check import inspect_table
-from quantbench_workers.data.tables.grid import Grid, open_grid
-from quantbench_workers.file_kinds import checked_kind
 
 _BRING = "Bring a folder or zip of pictures, a table, or arrays as .npz, .npy or safetensors."
 _WELCOME = ("json", "npy", "gzip", "parquet", "xlsx", "safetensors")
-_PICTURE = re.compile(
-    r".*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[pgb]m|avif|hei[cf])", re.IGNORECASE
-)
 _DOCUMENT = re.compile(
     r".*\.(txt|md|json|xml|ya?ml|pdf|html)|(.*/)?(readme|licen[cs]e)", re.IGNORECASE
 )
@@ -44,7 +39,7 @@ def inspect_data(path: Path, filename: str, scratch: Path) -> Inspected[DataSumm
         )
     if kind == "safetensors":
         return inspect_safetensors(path, filename, scratch)
-    if _holds_files(path, kind):
+    if holds_files(path, kind):
         if not path.is_dir() and archives.is_zip(path) and _is_npz(path, filename):
             return inspect_npz(path, filename, by_name=not filename.lower().endswith(".zip"))
         return _inspect_files(
@@ -54,29 +49,9 @@ def inspect_data(path: Path, filename: str, scratch: Path) -> Inspected[DataSumm
         unpacked = archives.gunzipped(path, filename, scratch, BadData)
         return inspect_data(unpacked, filename.removesuffix(".gz"), scratch / "inner")
     grid = open_grid(path, filename)
-    if _lists_pictures(grid):
+    if lists_pictures(grid):
         return _inspect_listed_pictures(path, grid, filename, scratch)
     return inspect_table(grid, filename, scratch)
-
-
-def pictures_listed_in(path: Path) -> Files:
-    """Those that must travel with this file, if it is a table that names some."""
-    with suppress(QuantbenchError):  # whoever inspects it says what is wrong with it
-        kind = checked_kind(path, path.name, BadData, _BRING, _WELCOME)
-        if not _holds_files(path, kind) and _lists_pictures(grid := open_grid(path, path.name)):
-            return _files_beside(path, listed_in(grid, path.name))
-    return {}
-
-
-def _holds_files(path: Path, kind: str) -> bool:
-    """The kind matters, since a workbook is a zip too."""
-    return kind in ("", "gzip") and archives.is_collection(path)
-
-
-def _lists_pictures(grid: Grid) -> bool:
-    _, first = next(grid.rows(), (0, []))
-    pairs = zip(map(plain_name, grid.names), first, strict=False)
-    return any(name in FILE_COLUMNS and _PICTURE.fullmatch(cell) for name, cell in pairs)
 
 
 def _is_npz(path: Path, filename: str) -> bool:
@@ -93,7 +68,7 @@ def _inspect_files(files: Files, filename: str, scratch: Path) -> Inspected[Data
         return inspect_test_sets(inputs, files, scratch)
     content = [name for name in files if not _DOCUMENT.fullmatch(name)] or list(files)
     arrays = [name for name in content if name.lower().endswith(ARRAY_SUFFIXES)]
-    if sum(1 for _ in filter(_PICTURE.fullmatch, content)) > len(arrays):
+    if sum(1 for _ in filter(PICTURE.fullmatch, content)) > len(arrays):
         # Whatever else is there is tried too, so that no picture goes unnoticed for its name.
         pictures = {x: files[x] for x in content if not x.lower().endswith(TABLE_SUFFIXES)}
         return inspect_pictures(pictures, *labels_for(pictures, files), filename, scratch)
@@ -123,14 +98,5 @@ def _inspect_listed_pictures(
 ) -> Inspected[DataSummary]:
     """A table on its own names pictures in its folder, and no others are wanted."""
     rows = listed_in(grid, filename)
-    pictures = _files_beside(table, rows)
+    pictures = files_beside(table, rows)
     return inspect_pictures(pictures, *from_table(pictures, rows, filename), filename, scratch)
-
-
-def _files_beside(table: Path, rows: Iterable[tuple[str, str | None]]) -> Files:
-    beside = {
-        name: table.parent / name
-        for name, _ in rows
-        if not Path(name).is_absolute() and ".." not in Path(name).parts and name != table.name
-    }
-    return {name: path for name, path in sorted(beside.items()) if path.is_file()}

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.lib import format as npy
 
 from quantbench.errors import BadData
+from quantbench.files.archives import ZIP_ERRORS, Files, members, open_zip
 from quantbench.sources import LABELS, DataSummary, Inspected, TensorInfo
-from quantbench_workers.archives import ZIP_ERRORS, Files, members, open_zip
 from quantbench_workers.arrays import Array
 from quantbench_workers.data import npz
 from quantbench_workers.data.pack import MOST_LABELS, new_member

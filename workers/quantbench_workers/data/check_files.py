@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from quantbench.errors import BadData
+from quantbench.files.archives import Files
 from quantbench.sources import LABELS, DataSummary, Inspected, TensorInfo
-from quantbench_workers.archives import Files
 from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.data.check_arrays import (
     dtype_name,

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable
 from pathlib import Path, PurePosixPath
 
 from quantbench.errors import BadData
+from quantbench.files.archives import Files
+from quantbench.files.picture_lists import listed_in
+from quantbench.files.tables import TABLE_SUFFIXES, Grid, open_grid
 from quantbench.reading.labels import listed, plain_name
-from quantbench.reading.tables import FILE_COLUMNS, LABEL_COLUMNS
-from quantbench_workers.archives import Files
-from quantbench_workers.data.tables.grid import Grid, open_grid
+from quantbench.reading.tables import LABEL_COLUMNS
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "calibration", "evaluation"}
 
 Labels = dict[str, str | None]  # by file
@@ -37,25 +37,6 @@ def labels_for(samples: Collection[str], files: Files) -> tuple[Labels, list[str
 
 def _has_labels(grid: Grid) -> bool:
     return any(plain_name(name) in LABEL_COLUMNS for name in grid.names)
-
-
-def listed_in(grid: Grid, filename: str) -> list[tuple[str, str | None]]:
-    """The files that a table names, with their labels."""
-    names = list(map(plain_name, grid.names))
-    label = next((names.index(x) for x in LABEL_COLUMNS if x in names), None)
-    others = [place for place, name in enumerate(names) if name and place != label] or [0]
-    file = next((names.index(x) for x in FILE_COLUMNS if x in names), others[0])
-    others = [place for place in others if place != file]
-    if label is None and len(others) > 1:
-        raise BadData(
-            f"It is not clear which column of '{filename}' has the labels: {listed(grid.names)}.",
-            "Call two of them 'file' and 'label'.",
-        )
-    label = others[0] if label is None and others else label
-    return [
-        (cells[file].replace("\\", "/"), None if label is None else cells[label] or None)
-        for _, cells in grid.rows()
-    ]
 
 
 def from_table(

@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from quantbench.errors import BadData, TooLarge
+from quantbench.files.archives import Files
 from quantbench.reading.labels import listed
 from quantbench.reading.pictures import PicturePlan
 from quantbench.sources import DataSummary, Inspected
-from quantbench_workers.archives import Files
 from quantbench_workers.arrays import Array
 from quantbench_workers.data.labelling import Labels
 from quantbench_workers.data.pack import Entry, PackWriter

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from quantbench.extras import needing
 from quantbench.reading import Reading
 from quantbench.reading.numbers import number_in
 from quantbench.reading.tables import TOKEN_INPUTS, TablePlan
@@ -19,7 +20,6 @@ from quantbench.sources import LABELS, ModelSummary
 from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.data import npz
 from quantbench_workers.data.pack import Pack
-from quantbench_workers.extras import needing
 
 _LONGEST_TEXT_SHOWN = 300
 

@@ -5,9 +5,9 @@ import re
 from typing import Any
 
 from quantbench.errors import BadModel
-from quantbench.preprocessing import Pictures
+from quantbench.files.archives import Files
+from quantbench.preprocessing import ImageProcessor
 from quantbench.sources import TOKENIZER, Inspected, ModelSummary, Task, Tokenizing
-from quantbench_workers.archives import Files
 
 CONFIG = "config.json"
 PROCESSOR = "preprocessor_config.json"
@@ -97,7 +97,7 @@ def _tokenizing(files: Files, config: dict[str, Any]) -> Tokenizing:
     )
 
 
-def pictures_of(files: Files) -> Pictures | None:
+def pictures_of(files: Files) -> ImageProcessor | None:
     processor = settings_in(files, PROCESSOR)
     if "image_mean" not in processor and "size" not in processor:
         return None
@@ -114,7 +114,7 @@ def pictures_of(files: Files) -> Pictures | None:
         crop, share = resize[:1], processor.get("crop_pct") or 0.875
         resize = (int(crop[0] / share),) if crop[0] < _CONVNEXT_STRETCHES_FROM else crop * 2
     normalises = processor.get("do_normalize", True)
-    return Pictures.model_validate(
+    return ImageProcessor.model_validate(
         {
             "resize": resize,
             "crop": crop,

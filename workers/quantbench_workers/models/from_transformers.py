@@ -13,6 +13,8 @@ import numpy as np
 from PIL import Image
 
 from quantbench.errors import BadModel
+from quantbench.extras import needing
+from quantbench.files.archives import Files
 from quantbench.preprocessing import Pictures
 from quantbench.reading.labels import listed
 from quantbench.reading.pictures import picture_plan
@@ -20,9 +22,7 @@ from quantbench.reading.tables import TOKEN_INPUTS
 from quantbench.sources import TOKENIZER, Inspected, ModelSummary
 from quantbench.torch_export import Inputs, export_checked
 from quantbench_workers import progress
-from quantbench_workers.archives import Files
 from quantbench_workers.data import pictures
-from quantbench_workers.extras import needing
 from quantbench_workers.models.companions import (
     CONFIG,
     PROCESSOR,
@@ -32,6 +32,7 @@ from quantbench_workers.models.companions import (
     with_companions,
     without_risky_keys,
 )
+from quantbench_workers.models.heads import has_kept_head, refuse_other_heads, refuse_unused_weights
 from quantbench_workers.models.hub import SOURCE_FILE
 from quantbench_workers.models.onnx_file import inspect_onnx
 
@@ -41,7 +42,6 @@ with needing("hub", "A transformers model"):
 
 _EXPORT_IT = "Export it to ONNX yourself, as with quantbench.export_module, and bring that file."
 _DTYPE = "torch_dtype" if transformers.__version__.startswith("4.") else "dtype"  # Gaudi pins 4
-_HEADS = ("Classification", "ForQuestionAnswering")
 _INDEX = "model.safetensors.index.json"
 _ONLY_THESE_FILES: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 _POOLINGS = {
@@ -54,8 +54,15 @@ _POOLINGS = {
 def inspect_transformers(files: Files, filename: str, scratch: Path) -> Inspected[ModelSummary]:
     source = {name: path for name, path in files.items() if SOURCE_FILE.fullmatch(name)}
     folder = _harmless_copy(source, filename, scratch / "source")
+    # A sentence model is its encoder and its pooling, whichever class the encoder was saved from.
+    is_pooled = "Pooling" in _modules(source)
+    if not is_pooled:
+        refuse_other_heads(_architecture(settings_in(source, CONFIG)), filename)
     progress.report("Loading the model")
-    model = _load(folder, filename)
+    model, unused = _load(folder, filename)
+    has_head = has_kept_head(type(model).__name__)
+    if not (has_head or is_pooled):
+        refuse_unused_weights(model, unused, filename)
     processor = _image_processor(folder, source, scratch)
     examples, free_axes = _examples(model, source, filename)
     if "input_ids" in examples[0] and (tokenizer := _saved_tokenizer(folder, scratch)):
@@ -66,7 +73,6 @@ def inspect_transformers(files: Files, filename: str, scratch: Path) -> Inspecte
     path = export_checked(encoder, examples, scratch / "export" / "model.onnx", free_axes)
     found = with_companions(inspect_onnx(path, filename), source)
     task = "embedding" if encoder.pooling else found.summary.task
-    has_head = any(each in type(model).__name__ for each in _HEADS)
     facts = {"kind": "transformers", "task": task or (None if has_head else "other")}
     summary = found.summary.model_copy(update=facts)
     if processor and not _is_followed(processor, summary):
@@ -80,7 +86,8 @@ def load_encoder(stored: Path, input_names: list[str], attention: str | None) ->
     source = {str(x.relative_to(stored)): x for x in stored.rglob("*") if x.is_file()}
     with tempfile.TemporaryDirectory() as scratch:
         folder = _harmless_copy(source, "the model", Path(scratch, "source"))
-        return _Encoder(_load(folder, "the model", attention), input_names, source)
+        model, _ = _load(folder, "the model", attention)
+        return _Encoder(model, input_names, source)
 
 
 def _harmless_copy(source: Files, filename: str, folder: Path) -> Path:
@@ -112,11 +119,27 @@ def _harmless_copy(source: Files, filename: str, folder: Path) -> Path:
     return folder
 
 
-def _load(folder: Path, filename: str, attention: str | None = "eager") -> Any:
+def _architecture(config: dict[str, Any]) -> str:
+    """Where none is stated, a kind that only ever decodes is taken for a language model."""
+    from transformers.models.auto import modeling_auto as names
+
+    kind = config["model_type"]
+    is_encoder = kind in names.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    usual = "" if is_encoder else names.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(kind, "")
+    return str((config.get("architectures") or [usual])[0])
+
+
+def _modules(source: Files) -> dict[str, Any]:
+    """Those of a sentence-transformers model, by their class."""
+    return {each["type"].rpartition(".")[2]: each for each in settings_in(source, "modules.json")}
+
+
+def _load(folder: Path, filename: str, attention: str | None = "eager") -> tuple[Any, list[str]]:
+    """Give the model, and the names of the weights that it did not use."""
     try:
         config = transformers.AutoConfig.from_pretrained(folder, **_ONLY_THESE_FILES)
         architecture = (config.architectures or [""])[0]
-        has_head = any(each in architecture for each in _HEADS)
+        has_head = has_kept_head(architecture)
         if config.is_encoder_decoder and not has_head:
             raise BadModel(
                 f"'{filename}' has a decoder, and only encoders are exported.", _EXPORT_IT
@@ -146,7 +169,7 @@ def _load(folder: Path, filename: str, attention: str | None = "eager") -> Any:
             "Save the trained model again with save_pretrained.",
         )
     model.config.use_cache = False
-    return model
+    return model, list(loaded["unexpected_keys"])
 
 
 def _saved_tokenizer(folder: Path, scratch: Path) -> Path | None:
@@ -225,9 +248,7 @@ class _Encoder(torch.nn.Module):
     def __init__(self, model: Any, names: list[str], source: Files) -> None:
         super().__init__()
         self.model, self._names = model, names
-        modules = {
-            each["type"].rpartition(".")[2]: each for each in settings_in(source, "modules.json")
-        }
+        modules = _modules(source)
         self._normalises, self.pooling = "Normalize" in modules, None
         if pooling := modules.get("Pooling"):
             modes = settings_in(source, f"{pooling['path']}/{CONFIG}")

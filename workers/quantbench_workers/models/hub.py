@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from quantbench.errors import BadModel, TooLarge, suggest
+from quantbench.extras import needing
+from quantbench.files.archives import MAX_UNPACKED_BYTES, Files
 from quantbench.hub import HubReference
 from quantbench.sources import Inspected, ModelSummary, Origin
 from quantbench_workers import progress
-from quantbench_workers.archives import MAX_UNPACKED_BYTES, Files
-from quantbench_workers.extras import needing
 from quantbench_workers.models.check import inspect_model_files, only_graph, why_no_model
 from quantbench_workers.models.companions import CONFIG
 from quantbench_workers.models.pipelines import INDEX, pipeline_files

@@ -9,11 +9,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from quantbench.errors import BadModel
+from quantbench.extras import needing
+from quantbench.files.archives import Files
+from quantbench.files.kinds import TO_SAFETENSORS
 from quantbench.reading.labels import listed
 from quantbench.sources import TOKENIZER, Inspected, ModelSummary, TensorInfo
-from quantbench_workers.archives import Files
-from quantbench_workers.extras import needing
-from quantbench_workers.file_kinds import TO_SAFETENSORS
 from quantbench_workers.models.companions import refuse_other_files, settings_in, without_risky_keys
 
 INDEX = "model_index.json"

@@ -8,6 +8,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from quantbench.errors import Unsupported
+from quantbench.extras import how_to_add
 from quantbench.kernels import Executed
 from quantbench_workers import forms, host
 from quantbench_workers.arrays import Tensors
@@ -49,7 +50,7 @@ class TvmCpu(_Tvm):
     def probe(self) -> Available | Unavailable:
         """Without importing it, which takes seconds of every worker's start."""
         try:
-            installed = _installed_version("Install it with: pip install 'quantbench[tvm]'.")
+            installed = _installed_version(how_to_add("tvm"))
         except Unsupported as error:
             return Unavailable(reason=str(error))
         facts = host.environment()
@@ -68,7 +69,7 @@ class TvmCpu(_Tvm):
 class TvmCuda(_Tvm, Accelerated):
     name = "tvm-cuda"
     form = forms.TVM_CUDA
-    install = "Install it with: pip install 'quantbench[tvm-cuda]'."
+    install = how_to_add("tvm-cuda")
 
     def probe(self) -> Available | Unavailable:
         if isinstance(found := super().probe(), Available):

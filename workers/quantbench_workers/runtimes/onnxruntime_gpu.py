@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from quantbench.errors import Unsupported
+from quantbench.extras import how_to_add
 from quantbench.kernels import Executed
 from quantbench.store import digest_of
 from quantbench_workers import forms
@@ -86,7 +87,7 @@ class _Provider(Accelerated):
 
 class OnnxRuntimeCuda(_Provider):
     name, provider = "onnxruntime-cuda", CUDA
-    install = "Install CUDA and cuDNN for it with: pip install 'quantbench[cuda]'."
+    install = f"It needs CUDA and cuDNN. {how_to_add('cuda')}"
     int8_kernels = False
 
     def providers(self, model: Path, setup: Setup, *, captures: bool) -> Providers:
@@ -103,7 +104,7 @@ class OnnxRuntimeCuda(_Provider):
 
 class OnnxRuntimeTensorRt(_Provider):
     name, provider = "onnxruntime-tensorrt", TENSORRT
-    install = "It needs TensorRT 10, not 11: pip install 'quantbench[cuda]' 'tensorrt-cu13<11'."
+    install = f"It needs TensorRT 10, not 11. {how_to_add('cuda,tensorrt')}"
     sparse_kernels = True
 
     def environment(self, options: Options, scratch: Path) -> dict[str, str]:

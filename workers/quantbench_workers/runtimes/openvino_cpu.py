@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from quantbench.errors import Unsupported
+from quantbench.extras import how_to_add
 from quantbench.kernels import Executed, Role
 from quantbench_workers import host
 from quantbench_workers.arrays import Tensors
@@ -42,7 +43,7 @@ class OpenVinoCpu(Runtime):
         try:
             import openvino
         except ImportError:
-            return Unavailable(reason="OpenVINO is missing. Install quantbench's 'openvino' extra.")
+            return Unavailable(reason=f"OpenVINO is not installed. {how_to_add('openvino')}")
         form = processor_form()  # the same instructions overflow in the same way
         return Available(
             device=host.processor_name(),

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from quantbench.errors import Unsupported
+from quantbench.extras import how_to_add
 from quantbench.result import StepReport
 from quantbench.steps import AdaRound, Distill, Piecewise, Tuning
 from quantbench_workers import progress
@@ -27,8 +28,6 @@ from quantbench_workers.runtimes import RUNTIMES
 
 if TYPE_CHECKING:
     from quantbench_workers.compress.finetune.classroom import Classroom
-
-_INSTALL = "Install it with: pip install 'quantbench[finetune]'."
 
 
 def tune(draft: Draft, config: Tuning, context: Context) -> Draft:
@@ -89,8 +88,10 @@ def _obstacle(layer: Layer, draft: Draft, config: Tuning) -> str | None:
 def _why_not_at_all(config: Tuning, context: Context, names: list[str]) -> str | None:
     if not find_spec("torch"):
         if not config.optional:
-            raise Unsupported("Fine-tuning needs torch, which is not installed.", _INSTALL)
-        return f"torch is not installed. {_INSTALL}"
+            raise Unsupported(
+                "Fine-tuning needs torch, which is not installed.", how_to_add("finetune")
+            )
+        return f"torch is not installed. {how_to_add('finetune')}"
     if context.random_samples:
         return "random inputs would teach it nothing."
     if not context.set_aside.count:

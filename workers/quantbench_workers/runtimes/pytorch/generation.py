@@ -10,9 +10,9 @@ import torch
 from pydantic import JsonValue
 
 from quantbench.errors import Unsupported
+from quantbench.extras import needing
 from quantbench.spec import Generation
 from quantbench_workers.arrays import Tensors
-from quantbench_workers.extras import needing
 from quantbench_workers.models.pipelines import IMAGES, PROMPT, SEED, class_of
 from quantbench_workers.runtimes.base import Engine, Setup, Staged
 from quantbench_workers.runtimes.pytorch.devices import Device

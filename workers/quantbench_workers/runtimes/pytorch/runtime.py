@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from quantbench.errors import Unsupported
+from quantbench.extras import how_to_add
 from quantbench.kernels import Executed
 from quantbench_workers import forms, host
 from quantbench_workers.arrays import Tensors
@@ -59,7 +60,7 @@ class TorchCpu(_Torch):
     def probe(self) -> Available | Unavailable:
         """Without importing it, which would cost every worker seconds at its start."""
         if not find_spec("torch"):
-            return Unavailable(reason="torch is missing. Install quantbench's 'torch' extra.")
+            return Unavailable(reason=f"torch is not installed. {how_to_add('torch')}")
         return Available(
             device=host.processor_name(),
             version=version("torch"),
@@ -71,7 +72,9 @@ class TorchCpu(_Torch):
 
 class TorchCuda(_Torch, Accelerated):
     name, device_type, form = "torch-cuda", "cuda", forms.TORCH
-    install = "Install a build of torch for CUDA or ROCm, as pytorch.org describes."
+    install = (
+        f"It needs a build of torch for CUDA, or pytorch.org's for ROCm. {how_to_add('torch')}"
+    )
     int8_kernels, sparse_kernels = False, True
 
     def start(self) -> dict[str, str]:

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from quantbench.errors import Unsupported
+from quantbench.extras import how_to_add
 from quantbench.kernels import Executed
 from quantbench_workers import forms
 from quantbench_workers.arrays import Tensors
@@ -17,7 +18,7 @@ _VERSIONS = ("10", "11")
 class TensorRt(Accelerated):
     name = library = "tensorrt"
     form = forms.TENSORRT
-    install = "Install it with: pip install 'quantbench[tensorrt]'."
+    install = how_to_add("tensorrt")
     sparse_kernels = True
 
     def start(self) -> dict[str, str]:

@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from quantbench.errors import BadData, TooLarge
+from quantbench.extras import needing
+from quantbench.files.archives import ZIP_ERRORS
+from quantbench.files.kinds import checked_kind
+from quantbench.files.text_tables import Row, TextTable, is_header
 from quantbench.reading.labels import listed, plain_name
 from quantbench.reading.numbers import number_in
 from quantbench.sources import Decimal
-from quantbench_workers.archives import ZIP_ERRORS
-from quantbench_workers.data.tables.text import Row, TextTable, is_header
-from quantbench_workers.extras import needing
-from quantbench_workers.file_kinds import checked_kind
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx")
+TABLE_KINDS = ("json", "parquet", "xlsx")  # besides plain text
 MAX_COLUMNS = 20_000
 _ROWS_TO_TELL = 50
 
@@ -32,8 +34,7 @@ class Grid:
 
 
 def open_grid(path: Path, filename: str) -> Grid:
-    kinds = ("json", "parquet", "xlsx")
-    kind = checked_kind(path, filename, BadData, "Bring a table.", kinds)
+    kind = checked_kind(path, filename, BadData, "Bring a table.", TABLE_KINDS)
     if kind == "parquet":
         return _from_records(lambda: _parquet_records(path, filename), filename)
     if kind == "xlsx":

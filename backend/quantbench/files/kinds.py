@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from quantbench.errors import BadInput
-from quantbench_workers.archives import is_zip, open_zip
+from quantbench.files.archives import is_collection, is_zip, open_zip
 
 TO_SAFETENSORS = (
     "Convert it where you trust it: a transformers model's save_pretrained writes safetensors, "
@@ -57,6 +57,11 @@ def checked_kind(
         what, own_remedy = _IN_WORDS[kind]
         raise refusal(f"'{filename}' is {what}.", own_remedy or remedy)
     return kind
+
+
+def holds_files(path: Path, kind: str) -> bool:
+    """The kind matters, since a workbook is a zip too."""
+    return kind in ("", "gzip") and is_collection(path)
 
 
 def _kind_of(path: Path, filename: str) -> str:

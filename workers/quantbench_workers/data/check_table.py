@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import get_args
 
 from quantbench.errors import BadData
+from quantbench.files.tables import Grid
 from quantbench.reading.labels import plain_name
 from quantbench.reading.numbers import number_in
 from quantbench.reading.tables import LABEL_COLUMNS
 from quantbench.sources import Column, DataSummary, Decimal, Inspected
 from quantbench_workers.data.pack import MOST_LABELS
-from quantbench_workers.data.tables.grid import Grid
 
 # Any column may be named as the labels later, so a summary keeps the values of all that have few.
 _VALUES_OF_OTHER_COLUMNS = 4096  # shared between them, with most for the first and last

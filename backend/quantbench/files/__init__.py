@@ -1,0 +1,1 @@
+"""Open users' files. The workers' child processes and the client do that, and never the server."""

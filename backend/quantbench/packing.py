@@ -1,0 +1,53 @@
+"""Make one upload of a model or a data set, with all the files that it needs."""
+
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from quantbench.errors import BadData, BadModel
+from quantbench.files.archives import Files, files_of, is_collection
+from quantbench.files.picture_lists import pictures_listed_in
+from quantbench.files.tables import TABLE_SUFFIXES
+
+
+def model_files(path: Path) -> Files | None:
+    """None if the file can go as it is."""
+    if path.is_dir():
+        return files_of(path, path.resolve().name, path, BadModel)
+    if is_collection(path):
+        return None
+    from quantbench.files.onnx_files import files_of_onnx, parse_onnx
+
+    # Only the model itself says which of the files beside it hold its weights.
+    files = files_of_onnx(parse_onnx(path, path.name), path, path.name)
+    return files if len(files) > 1 else None
+
+
+def data_files(path: Path) -> Files | None:
+    """None if the file can go as it is."""
+    if path.is_dir():
+        return files_of(path, path.resolve().name, path, BadData)
+    if not (pictures := pictures_listed_in(path)):
+        return None
+    # In an archive, the table of labels is known by its name.
+    suffix = path.suffix if path.suffix.lower() in TABLE_SUFFIXES else ".csv"
+    return {**pictures, f"labels{suffix}": path}
+
+
+@contextmanager
+def packed(path: Path, files: Files | None) -> Iterator[tuple[str, IO[bytes]]]:
+    """Give the upload's file name and its content: a zip of the files, or else the file itself."""
+    if files is None:
+        with path.open("rb") as file:
+            yield path.name, file
+        return
+    with tempfile.TemporaryFile() as zipped:
+        with zipfile.ZipFile(zipped, "w", strict_timestamps=False) as archive:
+            for name, source in files.items():
+                if source.exists():  # a link may be dead
+                    archive.write(source, name)
+        zipped.seek(0)
+        yield f"{path.resolve().name if path.is_dir() else path.stem}.zip", zipped

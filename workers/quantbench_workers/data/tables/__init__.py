@@ -1,1 +1,0 @@
-"""Tables, in any of the forms that people save them in."""
