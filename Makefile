@@ -3,7 +3,7 @@ BIN := .venv/bin
 # All that run on a CPU. For fewer, or for a GPU's: make install EXTRAS=cuda,tensorrt
 EXTRAS ?= dev,diffusers,finetune,hub,openvino,postgres,redis,s3,tables,torch,tvm
 
-.PHONY: install run test lint
+.PHONY: install run test test-install lint
 
 install: .venv/with-$(EXTRAS)
 
@@ -15,6 +15,10 @@ run: .venv/with-example
 test: install .venv/tensorrt-bindings
 	$(BIN)/python -m compileall -q alembic backend cli frontend workers
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+# Installs from the package index, as a new user would.
+test-install: install
+	$(BIN)/pytest -m install tests/install $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
