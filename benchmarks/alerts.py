@@ -12,10 +12,10 @@ from pathlib import Path
 from statistics import mean, stdev
 
 from common import print_table
-from quantbench.analysis.history.judge import Judge
-from quantbench.analysis.history.regressions import Rules
-from quantbench.analysis.history.series import Snapshot
-from quantbench.result import Interval
+from quantbench.analysis.regressions.detect import Rules
+from quantbench.analysis.regressions.judge import Judge
+from quantbench.analysis.regressions.series import Snapshot
+from quantbench.schema.result import Interval
 
 HISTORY, DRIFT_RUNS = 20, 15
 COLUMNS = "Ours, on the model", "Ours, on the host", "5% over the last", "z-score of 5"

@@ -12,8 +12,8 @@ from pathlib import Path
 import httpx
 
 from tests.builders import Net
-from tests.service.receivers import webhook_receiver
-from tests.service.stacks import open_stack, wait_for
+from tests.e2e.service.receivers import webhook_receiver
+from tests.e2e.service.stacks import open_stack, wait_for
 
 
 def chain(layers: int) -> bytes:

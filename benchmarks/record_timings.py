@@ -10,13 +10,13 @@ import sys
 from pathlib import Path
 
 from quantbench.analysis.conclude import conclude
-from quantbench.analysis.history.series import snapshot_of
-from quantbench.jobs.graph import plan
-from quantbench.jobs.request import Controls, EarlierFile
-from quantbench.spec_reader import parse_spec
-from quantbench_cli.local import local_workspace, read_request
-from quantbench_workers.execute import execute
-from quantbench_workers.host import usable_cores
+from quantbench.analysis.regressions.series import snapshot_of
+from quantbench.planning.dag import plan
+from quantbench.planning.request import Controls, EarlierFile
+from quantbench.schema.spec_reader import parse_spec
+from quantbench_cli.local.runner import local_workspace, read_request
+from quantbench_workers.devices.cpu import usable_cores
+from quantbench_workers.jobs.execute import execute
 
 
 def main(model: str, runs: str, file: str) -> None:

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.common import print_table
-from tests.service.chaos import JOBS_IN_A_RUN, run_under_faults
+from tests.e2e.service.chaos import JOBS_IN_A_RUN, run_under_faults
 
 
 def main(kind: str, seed: str = "0") -> None:

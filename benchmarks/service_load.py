@@ -14,9 +14,9 @@ import httpx
 
 from benchmarks.common import print_table
 from quantbench_cli.service.startup import open_installation
-from tests.service import load
-from tests.service.bench import Bench
-from tests.service.stacks import Stack, open_stack
+from tests.backend.server.bench import Bench
+from tests.e2e.service import load
+from tests.e2e.service.stacks import Stack, open_stack
 
 PAGES = ("/", "/runs?cursor=50", "/runs/50", "/workers", "/api/v1/runs", "/api/v1/runs/50/result")
 

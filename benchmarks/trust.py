@@ -25,14 +25,14 @@ from onnx import helper, numpy_helper
 
 from common import print_table
 from quantbench.analysis.speed import measurement_of
-from quantbench.result import Measurement, Point
-from quantbench.spec import Timing
+from quantbench.schema.result import Measurement, Point
+from quantbench.schema.spec import Timing
 from quantbench_workers.data.random_inputs import random_samples
-from quantbench_workers.measure.contestant import Contestant
+from quantbench_workers.measure.runtime_context import Subject, Venue
+from quantbench_workers.measure.timed_variant import Contestant
 from quantbench_workers.measure.timing import time_variants
-from quantbench_workers.measure.venue import Subject, Venue
 from quantbench_workers.models.check import inspect_model
-from quantbench_workers.runtimes.onnxruntime_cpu import OPTIONS, OnnxRuntimeCpu
+from quantbench_workers.runtimes.onnxruntime.cpu import OPTIONS, OnnxRuntimeCpu
 
 LAYERS, SHAPE, IN_A_RUN = 20, (1, 32, 16, 16), 5
 FEEDS = {"x": np.random.default_rng(0).standard_normal(SHAPE, np.float32)}

@@ -11,9 +11,9 @@ import numpy as np
 
 from common import files_of, print_table, quantbench, run_workload
 from quantbench import Result
-from quantbench_workers.runtimes.ort_session import Session
-from quantbench_workers.runtimes.relax import compiler, fusion, tvm
-from quantbench_workers.runtimes.relax.machine import Machine
+from quantbench_workers.runtimes.onnxruntime.session import Session
+from quantbench_workers.runtimes.tvm.relax import compiler, fusion, tvm
+from quantbench_workers.runtimes.tvm.relax.machine import Machine
 
 AMPERE = Machine(
     {"kind": "cuda", "arch": "sm_80", "max_threads_per_block": 1024}

@@ -18,14 +18,14 @@ import onnx.parser
 import psutil
 
 from common import print_table
-from quantbench.jobs.graph import Job, Outcome, tuning_slice
-from quantbench.jobs.request import RunRequest
-from quantbench.spec_reader import parse_spec
-from quantbench.tuning.records import Survey
-from quantbench_cli.local import local_workspace, read_request
-from quantbench_cli.local_tuning import LocalTuning
-from quantbench_workers import progress
-from quantbench_workers.execute import execute
+from quantbench.planning.dag import Job, Outcome, tuning_slice
+from quantbench.planning.request import RunRequest
+from quantbench.schema.kernel_tuning import Survey
+from quantbench.schema.spec_reader import parse_spec
+from quantbench_cli.local.kernel_tuning import LocalTuning
+from quantbench_cli.local.runner import local_workspace, read_request
+from quantbench_workers.jobs.execute import execute
+from quantbench_workers.process import progress
 from quantbench_workers.workspace import Workspace
 
 LAYER = """

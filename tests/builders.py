@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from quantbench_workers.runtimes.ort_session import Session
+from quantbench_workers.runtimes.onnxruntime.session import Session
 
 QUICK_TIMING = {"seconds": 0.1, "loads": 1}
 

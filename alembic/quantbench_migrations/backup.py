@@ -20,12 +20,12 @@ from alembic.runtime.migration import MigrationContext
 from pydantic import ValidationError
 from sqlalchemy import JSON, Connection, DateTime, MetaData, Table, func, select, text
 
-from quantbench.artifacts import digests_in_use
-from quantbench.bucket import Bucket
 from quantbench.errors import BadInput, Conflict, NotFound
-from quantbench.installation import Installation
 from quantbench.record import Record
-from quantbench.store import DIGEST, Store, digest_of
+from quantbench.server.artifacts import digests_in_use
+from quantbench.server.installation import Installation
+from quantbench.storage.local import DIGEST, Store, digest_of
+from quantbench.storage.s3 import Bucket
 from quantbench.version import __version__
 from quantbench_migrations.migrate import migrating, refuse_unknown
 

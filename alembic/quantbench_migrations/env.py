@@ -5,7 +5,7 @@ from typing import Any, Literal
 from alembic import context
 from sqlalchemy import TypeDecorator
 
-from quantbench.db.tables import Row
+from quantbench.server.db.tables import Row
 
 
 def _as_plain_type(kind: str, item: Any, _: object) -> str | Literal[False]:

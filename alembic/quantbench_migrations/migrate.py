@@ -9,8 +9,8 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import URL, Connection
 
-from quantbench.db.engine import lock_name, open_engine
 from quantbench.errors import QuantbenchError, Unsupported
+from quantbench.server.db.engine import lock_name, open_engine
 from quantbench.version import __version__
 
 

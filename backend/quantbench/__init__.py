@@ -10,15 +10,20 @@ from quantbench.errors import QuantbenchError
 from quantbench.version import __version__
 
 if TYPE_CHECKING:
-    from quantbench.client import Client
-    from quantbench.result import Result
-    from quantbench.spec import Spec
-    from quantbench.torch_export import export_module
+    from quantbench.client.client import Client
+    from quantbench.client.torch_export import export_module
+    from quantbench.schema.result import Result
+    from quantbench.schema.spec import Spec
 
 __all__ = ["Client", "QuantbenchError", "Result", "Spec", "__version__", "export_module"]
 
 # Imported on first use, so that --help answers at once, and jobs load no HTTP library.
-_MODULES = {"Client": "client", "Result": "result", "Spec": "spec", "export_module": "torch_export"}
+_MODULES = {
+    "Client": "client.client",
+    "Result": "schema.result",
+    "Spec": "schema.spec",
+    "export_module": "client.torch_export",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -12,8 +12,8 @@ from quantbench_cli.options import existing_file, pairs_from
 
 if TYPE_CHECKING:
     from quantbench.analysis.gates import Gates
-    from quantbench.result import Result
-    from quantbench.tags import Tags
+    from quantbench.schema.result import Result
+    from quantbench.schema.tags import Tags
 
 GATE_MISSED = 3
 _PANEL = "For CI. A missed gate exits with 3"
@@ -66,7 +66,7 @@ def gates_from(
 def tags_from(commit: str | None, labels: list[str] | None) -> "Tags":
     from pydantic import ValidationError
 
-    from quantbench.tags import Tags
+    from quantbench.schema.tags import Tags
 
     try:
         return Tags(commit=commit or None, labels=pairs_from(labels))
@@ -78,7 +78,7 @@ def tags_from(commit: str | None, labels: list[str] | None) -> "Tags":
 
 
 def check_summary_path(summary: Path | None) -> None:
-    from quantbench_cli.local import check_writable
+    from quantbench_cli.local.runner import check_writable
 
     if summary and summary.is_dir():
         raise BadInput(f"'{summary}' is a folder.", "Give --summary the path of a file.")
@@ -88,7 +88,7 @@ def check_summary_path(summary: Path | None) -> None:
 
 def report(result: "Result", gates: "Gates", summary: Path | None, link: str | None = None) -> None:
     """Exits if a gate is missed, unless the run itself has failed, which is the graver news."""
-    from quantbench_frontend.summary import markdown_summary
+    from quantbench_frontend.exports.summary import markdown_summary
 
     checks = gates.check(result)
     if summary:
@@ -104,8 +104,8 @@ def report(result: "Result", gates: "Gates", summary: Path | None, link: str | N
 def read_result(path: Path) -> "Result":
     from pydantic import ValidationError
 
-    from quantbench.result import Result
-    from quantbench.spec_reader import decoded
+    from quantbench.schema.result import Result
+    from quantbench.schema.spec_reader import decoded
 
     content = existing_file(path / "result.json" if path.is_dir() else path).read_bytes()
     try:  # PowerShell redirects into UTF-16

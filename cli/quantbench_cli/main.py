@@ -13,17 +13,17 @@ from typer.core import TyperGroup
 
 from quantbench.errors import BadInput, QuantbenchError
 from quantbench.version import __version__
-from quantbench_cli import importing, runs, upkeep, users, watching
-from quantbench_cli.compress import compress
-from quantbench_cli.doctor import doctor
+from quantbench_cli.commands import importing, monitoring, runs, upkeep, users
+from quantbench_cli.commands.compress import compress
+from quantbench_cli.commands.doctor import doctor
+from quantbench_cli.commands.example import example
+from quantbench_cli.commands.run import run
+from quantbench_cli.commands.schema import schema
+from quantbench_cli.commands.serve import serve
+from quantbench_cli.commands.submit import submit
+from quantbench_cli.commands.tune import tune
+from quantbench_cli.commands.worker import worker
 from quantbench_cli.epilogs import add_examples
-from quantbench_cli.example import example
-from quantbench_cli.run import run
-from quantbench_cli.schema import schema
-from quantbench_cli.serve import serve
-from quantbench_cli.submit import submit
-from quantbench_cli.tune import tune
-from quantbench_cli.worker import worker
 
 
 class _Commands(TyperGroup):
@@ -52,8 +52,8 @@ for _command in (serve, worker, upkeep.migrate, upkeep.cleanup, upkeep.backup, u
 for _command in (example, doctor, schema):
     app.command(rich_help_panel="Getting started")(_command)
 app.add_typer(importing.app, name="import", rich_help_panel="Measure")
-app.add_typer(watching.schedules, name="schedule", rich_help_panel="Runs")
-app.add_typer(watching.alerts, name="alert", rich_help_panel="Runs")
+app.add_typer(monitoring.schedules, name="schedule", rich_help_panel="Runs")
+app.add_typer(monitoring.alerts, name="alert", rich_help_panel="Runs")
 app.add_typer(users.app, name="user", rich_help_panel="Service")
 add_examples(app)
 

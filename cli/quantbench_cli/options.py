@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from quantbench.errors import BadInput, BadSpec
-from quantbench.hub import is_on_hub
+from quantbench.schema.hub import is_on_hub
 
 if TYPE_CHECKING:
-    from quantbench.spec import Spec
+    from quantbench.schema.spec import Spec
 
 ModelPath = Annotated[
     Path,
@@ -99,7 +99,7 @@ def spec_from(
     tune: Mapping[str, object] | None = None,
 ) -> "Spec":
     """Lay the flags over the spec file, and make its `file` paths absolute."""
-    from quantbench.spec_reader import MAX_SPEC_BYTES, parse_spec, read_spec
+    from quantbench.schema.spec_reader import MAX_SPEC_BYTES, parse_spec, read_spec
 
     written: dict[str, Any] = {}
     if config:

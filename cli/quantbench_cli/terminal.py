@@ -12,14 +12,15 @@ from rich.progress import Progress as Bars
 from rich.table import Table as Grid
 from rich.text import Text
 
-from quantbench.jobs.graph import Progress
-from quantbench.result import Finding, Result, StepReport
-from quantbench.tuning.records import Standing
-from quantbench_frontend import tuning, wording
-from quantbench_frontend.comparisons import Comparison, comparisons
-from quantbench_frontend.findings import grouped_findings
-from quantbench_frontend.sparkline import in_characters
-from quantbench_frontend.table import Cell, variant_tables
+from quantbench.planning.dag import Progress
+from quantbench.schema.kernel_tuning import Standing
+from quantbench.schema.result import Finding, Result, StepReport
+from quantbench_frontend import wording
+from quantbench_frontend.views import kernel_tuning
+from quantbench_frontend.views.comparisons import Comparison, comparisons
+from quantbench_frontend.views.findings import grouped_findings
+from quantbench_frontend.views.sparkline import in_characters
+from quantbench_frontend.views.table import Cell, variant_tables
 
 _WIDEST_TITLE = 78
 _SECONDS_BETWEEN_LINES = 60  # that say how long one stage still takes, off a terminal
@@ -71,13 +72,13 @@ class JobBars:
         self._show(title, progress.stage, progress.done, total, f"{curve} {left}".strip())
 
     def show_tuning(self, standing: Standing) -> None:
-        title = f"Tuning {standing.runtime}: {tuning.overall(standing)}"
-        lines = [title, *tuning.estimates(standing), *tuning.workers(standing)]
-        active = [each for each in standing.tasks if tuning.is_active(each)]
+        title = f"Tuning {standing.runtime}: {kernel_tuning.overall(standing)}"
+        lines = [title, *kernel_tuning.estimates(standing), *kernel_tuning.workers(standing)]
+        active = [each for each in standing.tasks if kernel_tuning.is_active(each)]
         if self._console.is_terminal:
             shown = {*standing.tasks[:_TASKS_SHOWN], *active}
-            rows = [[*map(Cell, tuning.task_cells(x))] for x in standing.tasks if x in shown]
-            self._bars.beneath = (*map(Text, lines), _drawn("", tuning.TASK_HEADERS, rows))
+            rows = [[*map(Cell, kernel_tuning.task_cells(x))] for x in standing.tasks if x in shown]
+            self._bars.beneath = (*map(Text, lines), _drawn("", kernel_tuning.TASK_HEADERS, rows))
         elif time.monotonic() > self._printed.get("tuning", 0) + _SECONDS_BETWEEN_TUNING_LINES:
             self._printed["tuning"] = time.monotonic()
             lines += (
@@ -121,7 +122,7 @@ def print_result(result: Result, command_for: Callable[[Finding], str] | None = 
                 console.print(f"{row.variant} {row.status}: {row.reason}", soft_wrap=True)
     print_tables(comparisons(result))
     _print_recipes(console, result)
-    tuned = (f"Tuned {each.runtime}: {tuning.overall(each)}." for each in result.tuning)
+    tuned = (f"Tuned {each.runtime}: {kernel_tuning.overall(each)}." for each in result.tuning)
     for line in (*tuned, *(f"Note: {note}" for note in result.notes)):
         console.print(line, soft_wrap=True)
     _print_findings(console, result, command_for)

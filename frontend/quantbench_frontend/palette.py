@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from itertools import product, starmap
 from typing import NamedTuple
 
-from quantbench.result import Result
-from quantbench.steps import BASELINE
+from quantbench.schema.options.steps import BASELINE
+from quantbench.schema.result import Result
 
 
 class Look(NamedTuple):

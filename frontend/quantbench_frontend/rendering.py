@@ -5,18 +5,19 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from quantbench.spec_reader import as_yaml
-from quantbench.steps import BASELINE
-from quantbench_frontend import tuning, wording
-from quantbench_frontend.comparisons import comparisons
-from quantbench_frontend.figures import charts, layer_charts, time_charts
-from quantbench_frontend.findings import by_cause, grouped_findings
+from quantbench.schema.options.steps import BASELINE
+from quantbench.schema.spec_reader import as_yaml
+from quantbench_frontend import wording
+from quantbench_frontend.figures.charts import charts, layer_charts, time_charts
 from quantbench_frontend.palette import look_of_name, looks
-from quantbench_frontend.profiles import side_by_side
-from quantbench_frontend.snippets import file_to_load, snippet
-from quantbench_frontend.sparkline import sparkline
-from quantbench_frontend.sweep import describe_point, headline, only_on
-from quantbench_frontend.table import variant_tables
+from quantbench_frontend.views import kernel_tuning
+from quantbench_frontend.views.comparisons import comparisons
+from quantbench_frontend.views.findings import by_cause, grouped_findings
+from quantbench_frontend.views.profiles import side_by_side
+from quantbench_frontend.views.snippets import file_to_load, snippet
+from quantbench_frontend.views.sparkline import sparkline
+from quantbench_frontend.views.sweep import describe_point, headline, only_on
+from quantbench_frontend.views.table import variant_tables
 
 STATIC = Path(__file__).parent / "static"
 PLOTLY_JS = Path(str(files("plotly") / "package_data" / "plotly.min.js"))
@@ -45,7 +46,7 @@ _environment.globals.update(
     side_by_side=side_by_side,
     sparkline=sparkline,
     time_charts=time_charts,
-    tuning=tuning,
+    tuning=kernel_tuning,
     variant_tables=variant_tables,
     wording=wording,
     zip=zip,

@@ -7,12 +7,12 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from quantbench.errors import BadInput
-from quantbench.importers.quark import import_quark
-from quantbench.resources import Worker
-from quantbench.spec import Spec
-from quantbench.spec_reader import as_typed, as_yaml, parse_spec, read_spec
-from quantbench.steps import PRESETS, Preset, Tuning
-from quantbench.targets import is_torch
+from quantbench.importers.quark.recipe import import_quark
+from quantbench.protocol.resources import Worker
+from quantbench.schema.options.steps import PRESETS, Preset, Tuning
+from quantbench.schema.options.targets import is_torch
+from quantbench.schema.spec import Spec
+from quantbench.schema.spec_reader import as_typed, as_yaml, parse_spec, read_spec
 
 Fields = Mapping[str, str | list[str]]  # by the control's name; a list holds the ticked boxes
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
-from quantbench.resources import Estimate, RunSummary
-from quantbench.result import ERRORS, EXACT_DB, METRIC_NAMES, Interval, Result
+from quantbench.protocol.resources import Estimate, RunSummary
+from quantbench.schema.result import ERRORS, EXACT_DB, METRIC_NAMES, Interval, Result
 
 
 def number(value: float) -> str:

@@ -2,7 +2,8 @@
 
 from datetime import UTC, datetime
 
-from quantbench.result import (
+from quantbench.schema.assets import ModelSummary, TensorInfo
+from quantbench.schema.result import (
     EXACT_DB,
     DataUse,
     Interval,
@@ -15,7 +16,6 @@ from quantbench.result import (
     Target,
     VariantResult,
 )
-from quantbench.sources import ModelSummary, TensorInfo
 
 CPU = Target(id="t1", runtime="onnxruntime-cpu", device="Test CPU", environment={"cores": 2})
 NO_GPU = Target(id="t2", runtime="tensorrt", status="skipped", reason="No worker has a GPU.")

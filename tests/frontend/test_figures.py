@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from quantbench.spec import MAX_VARIANTS
-from quantbench.steps import PRESETS
-from quantbench_frontend.contest import Contest
-from quantbench_frontend.figures import charts
+from quantbench.schema.options.steps import PRESETS
+from quantbench.schema.spec import MAX_VARIANTS
 from quantbench_frontend.figures.accuracy import accuracy_against_latency, frontier_of
 from quantbench_frontend.figures.batch import latency_by_batch_size, throughput_by_batch_size
+from quantbench_frontend.figures.charts import charts
+from quantbench_frontend.figures.compare_targets import Contest
 from quantbench_frontend.figures.entries import entries_on
 from quantbench_frontend.figures.spread import latency_spread
 from quantbench_frontend.palette import look_of_name, looks

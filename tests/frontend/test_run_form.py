@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from quantbench.resources import RuntimeReport, Worker
-from quantbench.spec_reader import as_typed, as_yaml, parse_spec, read_spec
-from quantbench.steps import PRESETS
+from quantbench.protocol.resources import RuntimeReport, Worker
+from quantbench.schema.options.steps import PRESETS
+from quantbench.schema.spec_reader import as_typed, as_yaml, parse_spec, read_spec
 from quantbench_frontend.run_form import FieldProblem, fields_of, offer_of, spec_of
 
 

@@ -1,5 +1,5 @@
-from quantbench.result import Target
-from quantbench_frontend.table import variant_tables
+from quantbench.schema.result import Target
+from quantbench_frontend.views.table import variant_tables
 from tests.frontend.results import (
     CPU,
     NO_GPU,

@@ -6,11 +6,11 @@ from unittest.mock import Mock
 
 import pytest
 
-from quantbench.sources import Origin
-from quantbench.spec_reader import parse_spec, read_spec
-from quantbench_frontend.between_runs import compare_runs
-from quantbench_frontend.reproduce import command
-from quantbench_frontend.spreadsheet import as_csv
+from quantbench.schema.assets import Origin
+from quantbench.schema.spec_reader import parse_spec, read_spec
+from quantbench_frontend.exports.reproduce import command
+from quantbench_frontend.exports.spreadsheet import as_csv
+from quantbench_frontend.views.compare_runs import compare_runs
 from tests.frontend.results import CPU, changed, result, timed, typical, variant
 
 

@@ -2,8 +2,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from quantbench.jobs.graph import Progress
-from quantbench.result import EXACT_DB
+from quantbench.planning.dag import Progress
+from quantbench.schema.result import EXACT_DB
 from quantbench_frontend import wording
 from quantbench_frontend.rendering import render
 

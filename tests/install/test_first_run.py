@@ -11,8 +11,8 @@ import httpx
 import psutil
 import pytest
 
+from tests.e2e.service.stacks import Program, wait_for
 from tests.install.index import PYTHONS, ROOT, resolve_extras, users_environment
-from tests.service.stacks import Program, wait_for
 from tests.support import missing
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]

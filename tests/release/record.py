@@ -22,11 +22,11 @@ import onnx
 from PIL import Image
 
 from tests.builders import QUICK_TIMING, Net, classifier, images, run_model
+from tests.e2e.service.calls import upload
+from tests.e2e.service.receivers import webhook_receiver
+from tests.e2e.service.stacks import open_stack, wait_for
+from tests.migrations.stored_home import PASSWORD, USER, answer, as_nobodys
 from tests.release.surface import surface
-from tests.service.calls import upload
-from tests.service.receivers import webhook_receiver
-from tests.service.stacks import open_stack, wait_for
-from tests.service.stored_home import PASSWORD, USER, answer, as_nobodys
 
 BRIEF = {"timing": QUICK_TIMING, "sweep": {"batch_sizes": [1]}}
 TUNING = BRIEF | {

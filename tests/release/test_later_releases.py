@@ -5,11 +5,11 @@ import pytest
 from quantbench import Result, Spec
 from quantbench.analysis.gates import Gates
 from quantbench_cli.terminal import print_result
-from quantbench_frontend.between_runs import compare_runs
-from quantbench_frontend.report import render_report
-from quantbench_frontend.spreadsheet import as_csv
-from quantbench_frontend.summary import markdown_summary
-from quantbench_frontend.table import variant_tables
+from quantbench_frontend.exports.report import render_report
+from quantbench_frontend.exports.spreadsheet import as_csv
+from quantbench_frontend.exports.summary import markdown_summary
+from quantbench_frontend.views.compare_runs import compare_runs
+from quantbench_frontend.views.table import variant_tables
 from tests.release.releases import RELEASES, unpack_home
 
 CHOICES = ("metric", "workload", "kind", "task", "work", "weights", "precision", "phase")

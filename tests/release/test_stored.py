@@ -8,11 +8,11 @@ import httpx
 import pytest
 
 from quantbench import Result, Spec
-from quantbench.tuning.records import Trial
+from quantbench.schema.kernel_tuning import Trial
+from tests.e2e.service.stacks import open_stack, wait_for
+from tests.migrations.stored_home import PASSWORD, USER, answer
 from tests.release.breaks import within
 from tests.release.releases import RELEASES, check_released_clients_read, unpack_home
-from tests.service.stacks import open_stack, wait_for
-from tests.service.stored_home import PASSWORD, USER, answer
 
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 

@@ -4,10 +4,10 @@ import copy
 
 import pytest
 
+from tests.e2e.service.stacks import open_stack
 from tests.release.breaks import breaks
 from tests.release.releases import RELEASES, surface_of
 from tests.release.surface import surface
-from tests.service.stacks import open_stack
 
 
 def test_all_that_was_released_is_still_there(tmp_path):

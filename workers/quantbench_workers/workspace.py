@@ -11,7 +11,7 @@ from pathlib import Path
 
 from quantbench.errors import BadInput
 from quantbench.settings import Settings
-from quantbench.store import Store
+from quantbench.storage.local import Store
 from quantbench_workers.cache import Cache
 
 

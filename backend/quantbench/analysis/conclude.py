@@ -4,21 +4,28 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from quantbench.analysis.findings import Case, findings_for
+from quantbench.analysis.findings.registry import Case, findings_for
 from quantbench.analysis.notes import notes_on, notes_on_rationing
 from quantbench.analysis.profiles import scaled
 from quantbench.analysis.quality import quality_of
 from quantbench.analysis.recommend import recommend
 from quantbench.analysis.speed import measurement_of, speedup_of
 from quantbench.analysis.throughput import best_throughput
-from quantbench.evidence import Built, Measured, Observed, Series
-from quantbench.jobs.graph import Job, Outcome
-from quantbench.jobs.request import RunRequest
-from quantbench.result import Interval, Measurement, Result, StepReport, Target, VariantResult
-from quantbench.sources import Manifest
-from quantbench.spec import Spec
-from quantbench.steps import BASELINE
-from quantbench.targets import PlannedTarget
+from quantbench.planning.dag import Job, Outcome
+from quantbench.planning.request import RunRequest
+from quantbench.schema.assets import Manifest
+from quantbench.schema.evidence import Built, Measured, Observed, Series
+from quantbench.schema.options.steps import BASELINE
+from quantbench.schema.options.targets import PlannedTarget
+from quantbench.schema.result import (
+    Interval,
+    Measurement,
+    Result,
+    StepReport,
+    Target,
+    VariantResult,
+)
+from quantbench.schema.spec import Spec
 from quantbench.version import __version__
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from quantbench.analysis.history.series import snapshot_of
-from quantbench.result import Result, VariantResult
-from quantbench.steps import BASELINE
+from quantbench.analysis.regressions.series import snapshot_of
+from quantbench.schema.options.steps import BASELINE
+from quantbench.schema.result import Result, VariantResult
 
 
 class Check(NamedTuple):

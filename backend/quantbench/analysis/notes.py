@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 
-from quantbench.evidence import Observed, Score
-from quantbench.jobs.request import RunRequest
-from quantbench.reading import Reading
-from quantbench.result import METRIC_NAMES
-from quantbench.sources import LABELS
-from quantbench.steps import BASELINE
+from quantbench.inputs.plan import Reading
+from quantbench.planning.request import RunRequest
+from quantbench.schema.assets import LABELS
+from quantbench.schema.evidence import Observed, Score
+from quantbench.schema.options.steps import BASELINE
+from quantbench.schema.result import METRIC_NAMES
 
 _NEAR_CHANCE = 0.15  # of the way from guessing to being always right
 _FEWEST_TO_TELL = 20  # labelled samples

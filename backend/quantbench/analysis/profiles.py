@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from quantbench.result import LayerTime, Measurement, Profile
+from quantbench.schema.result import LayerTime, Measurement, Profile
 
 GOOD_SPEEDUP = 1.25  # a variant that gains this much is not asked why it gains no more
 _CLEARLY_SLOWER = 1.1

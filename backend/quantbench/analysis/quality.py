@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from quantbench.evidence import Figure, Score
-from quantbench.result import ERRORS, EXACT_DB, METRIC_NAMES, Interval, Limits, Quality
+from quantbench.schema.evidence import Figure, Score
+from quantbench.schema.result import ERRORS, EXACT_DB, METRIC_NAMES, Interval, Limits, Quality
 
 Z_95 = 1.959964
 _MOST_SAMPLES_ASKED = 100_000

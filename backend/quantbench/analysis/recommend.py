@@ -4,8 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from quantbench.analysis.quality import Judgement, judge
-from quantbench.result import Interval, Limits, Measurement, Recommendation, Target, VariantResult
-from quantbench.steps import BASELINE
+from quantbench.schema.options.steps import BASELINE
+from quantbench.schema.result import (
+    Interval,
+    Limits,
+    Measurement,
+    Recommendation,
+    Target,
+    VariantResult,
+)
 
 # An estimate this good is followed even when noise keeps its interval from proving it.
 _STRIKING_SPEEDUP = 1.5

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import stdtrit
 
-from quantbench.evidence import Series
-from quantbench.result import Interval, Latency, Measurement, Verdict
+from quantbench.schema.evidence import Series
+from quantbench.schema.result import Interval, Latency, Measurement, Verdict
 
 # With fewer calls, even the slowest one is no safe bound on the percentile.
 FEWEST_CALLS = {90: 64, 95: 130, 99: 662}

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from quantbench.analysis.quality import judge
-from quantbench.result import BestThroughput, Limits, Measurement, VariantResult
-from quantbench.steps import BASELINE
+from quantbench.schema.options.steps import BASELINE
+from quantbench.schema.result import BestThroughput, Limits, Measurement, VariantResult
 
 
 def best_throughput(

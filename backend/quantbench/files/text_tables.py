@@ -11,9 +11,9 @@ from pathlib import Path
 import charset_normalizer
 
 from quantbench.errors import BadData, TooLarge
-from quantbench.reading.labels import plain_name
-from quantbench.reading.tables import KNOWN_COLUMNS
-from quantbench.spec_reader import FENCE
+from quantbench.inputs.labels import plain_name
+from quantbench.inputs.tables import KNOWN_COLUMNS
+from quantbench.schema.spec_reader import FENCE
 
 MAX_LINE_CHARACTERS = 2**22
 _MAX_JSON_BYTES = 2**28  # for one array, which has to be read whole

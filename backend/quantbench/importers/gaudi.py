@@ -5,7 +5,7 @@ from typing import Any
 from quantbench.errors import BadSpec
 from quantbench.importers import Imported
 from quantbench.record import plain_key
-from quantbench.spec_reader import decode_spec, parse_spec
+from quantbench.schema.spec_reader import decode_spec, parse_spec
 
 _WHAT = "Gaudi configuration"
 # Each setting's present key, and the key that it had with Habana Mixed Precision.

@@ -5,12 +5,12 @@ from pathlib import Path
 from threading import Event
 
 from quantbench.errors import QuantbenchError
-from quantbench.resources import RunQuery
-from quantbench.service import Received, Service
-from quantbench.spec import Spec
+from quantbench.protocol.resources import RunQuery
+from quantbench.schema.spec import Spec
+from quantbench.server.service import Received, Service
 from quantbench_frontend.pages.home import Example
-from quantbench_workers import progress
-from quantbench_workers.child import Child
+from quantbench_workers.process import progress
+from quantbench_workers.process.child import Child
 
 NAME = "example-digits"
 

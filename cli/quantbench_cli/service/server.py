@@ -12,19 +12,19 @@ from types import FrameType
 import uvicorn
 from fastapi import FastAPI
 
-from quantbench.api.app import create_app
 from quantbench.errors import BadInput
-from quantbench.jobs.reconciler import reconcile_until
 from quantbench.loopback import is_loopback
-from quantbench.service import Service
+from quantbench.server.api.app import create_app
+from quantbench.server.background import duties, repeat_until
+from quantbench.server.reconciler import reconcile_until
+from quantbench.server.service import Service
 from quantbench.settings import Settings
-from quantbench.watch.rounds import duties, repeat_until
-from quantbench_cli.service.crew import crew
 from quantbench_cli.service.example import offer_example
 from quantbench_cli.service.startup import open_installation
+from quantbench_cli.service.worker_pool import crew
 from quantbench_frontend.pages import mount_pages
 from quantbench_frontend.pages.home import Example
-from quantbench_workers.inspector import ChildInspector
+from quantbench_workers.jobs.inspector import ChildInspector
 from quantbench_workers.workspace import scratch_folder
 
 log = logging.getLogger(__name__)

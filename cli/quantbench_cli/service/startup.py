@@ -7,14 +7,14 @@ from contextlib import closing, contextmanager
 from sqlalchemy import inspect, select
 from sqlalchemy.exc import DBAPIError
 
-from quantbench.bucket import Bucket
-from quantbench.db.engine import gist_of
-from quantbench.db.tables import DatasetRow, ModelRow
 from quantbench.errors import BadInput, Unreachable
-from quantbench.installation import Installation
+from quantbench.server.db.engine import gist_of
+from quantbench.server.db.tables import DatasetRow, ModelRow
+from quantbench.server.installation import Installation
 from quantbench.settings import Settings
+from quantbench.storage.s3 import Bucket
 from quantbench_migrations.migrate import upgrade
-from quantbench_workers.secrecy import hide_from_children
+from quantbench_workers.process.environment import hide_from_children
 
 
 @contextmanager

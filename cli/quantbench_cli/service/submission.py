@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from quantbench.client import Client
-from quantbench.jobs.graph import Progress
-from quantbench.resources import ENDED, Run
-from quantbench.spec import Spec, Variant
-from quantbench.tags import Tags
+from quantbench.client.client import Client
+from quantbench.planning.dag import Progress
+from quantbench.protocol.resources import ENDED, Run
+from quantbench.schema.spec import Spec, Variant
+from quantbench.schema.tags import Tags
 from quantbench_cli.terminal import JobBars
 
 

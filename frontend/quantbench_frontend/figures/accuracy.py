@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import plotly.graph_objects as go
 
-from quantbench.result import ERRORS, EXACT_DB, METRIC_NAMES, Interval, Quality, Result
-from quantbench.steps import BASELINE
+from quantbench.schema.options.steps import BASELINE
+from quantbench.schema.result import ERRORS, EXACT_DB, METRIC_NAMES, Interval, Quality, Result
 from quantbench_frontend import wording
 from quantbench_frontend.figures import parts
 from quantbench_frontend.figures.entries import Entry

@@ -6,11 +6,11 @@ from itertools import cycle
 
 import plotly.graph_objects as go
 
-from quantbench.result import Interval, Measurement
-from quantbench.steps import BASELINE
+from quantbench.schema.options.steps import BASELINE
+from quantbench.schema.result import Interval, Measurement
 from quantbench_frontend.figures import parts
 from quantbench_frontend.figures.entries import Entry
-from quantbench_frontend.sweep import describe_setting
+from quantbench_frontend.views.sweep import describe_setting
 from quantbench_frontend.wording import rate_unit
 
 Reading = Callable[[Measurement], Interval | None]

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from quantbench.result import Measurement, Quality, Result, VariantResult
+from quantbench.schema.result import Measurement, Quality, Result, VariantResult
 from quantbench_frontend.palette import Look, looks
-from quantbench_frontend.sweep import headline, measurements_on
+from quantbench_frontend.views.sweep import headline, measurements_on
 
 
 @dataclass(frozen=True)

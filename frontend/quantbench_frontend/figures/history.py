@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import plotly.graph_objects as go
 
-from quantbench.analysis.history.series import Figures, Quantity
-from quantbench.analysis.history.shifts import change_points
-from quantbench.result import ERRORS, Interval
-from quantbench.watch.resources import HistoryEntry
+from quantbench.analysis.regressions.change_points import change_points
+from quantbench.analysis.regressions.series import Figures, Quantity
+from quantbench.protocol.monitoring import HistoryEntry
+from quantbench.schema.result import ERRORS, Interval
 from quantbench_frontend import wording
-from quantbench_frontend.figures import Chart, parts
+from quantbench_frontend.figures import parts
+from quantbench_frontend.figures.charts import Chart
 from quantbench_frontend.palette import Look, looks_by_name
 
 AXES: dict[Quantity, tuple[str, str]] = {

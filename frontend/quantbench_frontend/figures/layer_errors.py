@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import plotly.graph_objects as go
 
-from quantbench.result import EXACT_DB, LayerError, Result
+from quantbench.schema.result import EXACT_DB, LayerError, Result
 from quantbench_frontend import wording
 from quantbench_frontend.figures import parts
 from quantbench_frontend.palette import looks

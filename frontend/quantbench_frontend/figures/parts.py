@@ -6,7 +6,7 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from quantbench.result import Interval, Measurement
+from quantbench.schema.result import Interval, Measurement
 from quantbench_frontend import wording
 from quantbench_frontend.palette import Look
 

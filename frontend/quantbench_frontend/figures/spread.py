@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import plotly.graph_objects as go
 
-from quantbench.result import Measurement
+from quantbench.schema.result import Measurement
 from quantbench_frontend import wording
 from quantbench_frontend.figures import parts
 from quantbench_frontend.figures.entries import Entry

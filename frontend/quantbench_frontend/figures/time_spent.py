@@ -2,10 +2,10 @@
 
 import plotly.graph_objects as go
 
-from quantbench.result import Work
+from quantbench.schema.result import Work
 from quantbench_frontend import wording
 from quantbench_frontend.figures import parts
-from quantbench_frontend.profiles import SideBySide
+from quantbench_frontend.views.profiles import SideBySide
 
 # Not the variants' colours, since these mean something else. Each has a pattern too.
 _KINDS: dict[Work, tuple[str, str, str]] = {

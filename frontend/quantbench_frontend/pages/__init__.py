@@ -2,7 +2,7 @@
 
 from fastapi import FastAPI
 
-from quantbench.service import Service
+from quantbench.server.service import Service
 from quantbench_frontend.pages import (
     account,
     api_reference,
@@ -11,16 +11,16 @@ from quantbench_frontend.pages import (
     errors,
     home,
     inventory,
+    monitoring,
     run,
     runs,
-    watch,
 )
 
 
 def mount_pages(app: FastAPI, service: Service, example: home.Example) -> None:
     """Add the pages to the application that `create_app` made."""
     app.state.service, app.state.example = service, example
-    for module in (home, draft, runs, run, inventory, watch, account, api_reference):
+    for module in (home, draft, runs, run, inventory, monitoring, account, api_reference):
         app.include_router(module.router, include_in_schema=False)
     assets.install(app)
     errors.install(app)

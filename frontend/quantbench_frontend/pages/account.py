@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse
 
-from quantbench.api.parameters import TheCaller, TheService
+from quantbench.server.api.parameters import TheCaller, TheService
 from quantbench_frontend.pages.response import page
 
 router = APIRouter()

@@ -6,13 +6,13 @@ from anyio import to_thread
 from fastapi import APIRouter, Request
 from pydantic import Field
 
-from quantbench.api.bodies import read_json
-from quantbench.api.parameters import TheService
 from quantbench.errors import BadInput
+from quantbench.protocol.resources import Sought
 from quantbench.record import Record
-from quantbench.resources import Sought
-from quantbench.service import Service
-from quantbench.spec_reader import as_typed, as_yaml, read_spec
+from quantbench.schema.spec_reader import as_typed, as_yaml, read_spec
+from quantbench.server.api.bodies import read_json
+from quantbench.server.api.parameters import TheService
+from quantbench.server.service import Service
 from quantbench_frontend import wording
 from quantbench_frontend.pages.inventory import online_workers
 from quantbench_frontend.run_form import blaming, fields_of, offer_of, spec_of

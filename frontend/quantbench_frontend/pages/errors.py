@@ -2,7 +2,7 @@
 
 from fastapi import FastAPI, Request, Response
 
-from quantbench.api.problems import Problem, answer_error
+from quantbench.server.api.problems import Problem, answer_error
 from quantbench_frontend.pages.response import page
 
 

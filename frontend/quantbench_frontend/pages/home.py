@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from fastapi import APIRouter, Request
 from fastapi.responses import RedirectResponse, Response
 
-from quantbench.analysis.history.judge import ACTIVE
-from quantbench.api.parameters import TheService
+from quantbench.analysis.regressions.judge import ACTIVE
 from quantbench.errors import NotFound
 from quantbench.extras import how_to_add
-from quantbench.jobs.graph import Progress
-from quantbench.reading.pictures import PRESETS as PICTURE_PRESETS
-from quantbench.resources import ENDED, Run, RunQuery
-from quantbench.result import METRIC_NAMES
-from quantbench.service import Service
-from quantbench.spec import DEFAULT_VARIANTS, Spec
+from quantbench.inputs.pictures import PRESETS as PICTURE_PRESETS
+from quantbench.planning.dag import Progress
+from quantbench.protocol.resources import ENDED, Run, RunQuery
+from quantbench.schema.result import METRIC_NAMES
+from quantbench.schema.spec import DEFAULT_VARIANTS, Spec
+from quantbench.server.api.parameters import TheService
+from quantbench.server.service import Service
 from quantbench_frontend.pages.inventory import newest_and, online_workers
 from quantbench_frontend.pages.response import page
 from quantbench_frontend.run_form import fields_of, offer_of

@@ -6,9 +6,9 @@ from typing import TypeVar
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
-from quantbench.api.parameters import Search, TheService
-from quantbench.resources import Upload, Worker
-from quantbench.service import Service
+from quantbench.protocol.resources import Upload, Worker
+from quantbench.server.api.parameters import Search, TheService
+from quantbench.server.service import Service
 from quantbench_frontend.pages.response import page
 
 router = APIRouter()

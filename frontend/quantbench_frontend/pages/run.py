@@ -6,17 +6,17 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Request
 from fastapi.responses import HTMLResponse, Response
 
-from quantbench.api.parameters import TheService
-from quantbench.resources import Run, RunJob, RunQuery, RunSummary
-from quantbench.result import Result
-from quantbench.service import Service
-from quantbench.spec_reader import as_typed
-from quantbench_frontend import reproduce
+from quantbench.protocol.resources import Run, RunJob, RunQuery, RunSummary
+from quantbench.schema.result import Result
+from quantbench.schema.spec_reader import as_typed
+from quantbench.server.api.parameters import TheService
+from quantbench.server.service import Service
+from quantbench_frontend.exports import reproduce
+from quantbench_frontend.exports.report import render_report
+from quantbench_frontend.exports.spreadsheet import as_csv
+from quantbench_frontend.exports.summary import markdown_summary
 from quantbench_frontend.pages.inventory import online_workers
 from quantbench_frontend.pages.response import page
-from quantbench_frontend.report import render_report
-from quantbench_frontend.spreadsheet import as_csv
-from quantbench_frontend.summary import markdown_summary
 
 log = logging.getLogger(__name__)
 router = APIRouter(prefix="/runs/{run_id}")

@@ -6,11 +6,11 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse
 from pydantic import model_validator
 
-from quantbench.api.parameters import TheService
-from quantbench.resources import RunQuery
-from quantbench_frontend.between_runs import MOST_RUNS, check_count, compare_runs
-from quantbench_frontend.contest import Contest
+from quantbench.protocol.resources import RunQuery
+from quantbench.server.api.parameters import TheService
+from quantbench_frontend.figures.compare_targets import Contest
 from quantbench_frontend.pages.response import page
+from quantbench_frontend.views.compare_runs import MOST_RUNS, check_count, compare_runs
 
 router = APIRouter()
 

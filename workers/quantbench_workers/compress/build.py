@@ -11,29 +11,29 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from quantbench.errors import BadData, Unsupported
-from quantbench.evidence import Built
-from quantbench.jobs.request import RunRequest
-from quantbench.result import Limits, StepReport
-from quantbench.sources import TOKENIZER, Manifest
-from quantbench.steps import Step, in_running_order
-from quantbench_workers import progress
+from quantbench.planning.request import RunRequest
+from quantbench.schema.assets import TOKENIZER, Manifest
+from quantbench.schema.evidence import Built
+from quantbench.schema.options.steps import Step, in_running_order
+from quantbench.schema.result import Limits, StepReport
 from quantbench_workers.cache import cache_key
-from quantbench_workers.compress import attribution
-from quantbench_workers.compress.auto import auto
-from quantbench_workers.compress.cast.step import cast, cast_only
+from quantbench_workers.compress import sensitivity
 from quantbench_workers.compress.checkpoints import Checkpoints
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import ENTRY, Draft, read_plans
-from quantbench_workers.compress.finetune.step import tune
-from quantbench_workers.compress.prune.step import prune, pruned_only
-from quantbench_workers.compress.quantize.step import quantize, quantized_only
-from quantbench_workers.compress.rig import Rig
+from quantbench_workers.compress.steps.auto import auto
+from quantbench_workers.compress.steps.cast import cast, cast_only
+from quantbench_workers.compress.steps.finetune.step import tune
+from quantbench_workers.compress.steps.prune.step import prune, pruned_only
+from quantbench_workers.compress.steps.quantize.step import quantize, quantized_only
 from quantbench_workers.data.samples import Samples
-from quantbench_workers.data.uses import calibration_samples
-from quantbench_workers.device_lock import device_lock
-from quantbench_workers.devices import own_cards
-from quantbench_workers.graph.prepare import prepare
-from quantbench_workers.models.files import load_model
+from quantbench_workers.data.splits import calibration_samples
+from quantbench_workers.devices.discovery import own_cards
+from quantbench_workers.devices.lock import device_lock
+from quantbench_workers.graph.io import load_model
+from quantbench_workers.graph.passes.prepare import prepare
+from quantbench_workers.process import progress
+from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
 from quantbench_workers.workspace import Workspace
 
 # A rule of thumb: most answers that change were close calls, and many were wrong before.
@@ -42,7 +42,7 @@ _CHANGED_ANSWERS_PER_LOST = 3
 
 class StepKind(NamedTuple):
     apply: Callable[[Draft, Any, Context], Draft]
-    restrict: attribution.Restriction | None = None  # None: it adds no error of its own
+    restrict: sensitivity.Restriction | None = None  # None: it adds no error of its own
 
 
 STEPS = {
@@ -169,9 +169,9 @@ class Builder:
         alone = not (step.prune and step.prune.method == "admm")
         # If it cannot run, measuring it will say why.
         with suppress(BadData, Unsupported):
-            samples = self._context.samples.at_most(attribution.SAMPLES, self._context.seed)
+            samples = self._context.samples.at_most(sensitivity.SAMPLES, self._context.seed)
             if restrict:
-                errors = attribution.layer_errors(
+                errors = sensitivity.layer_errors(
                     before, after, restrict, samples, self._rig, one_by_one=alone
                 )
                 report = report.model_copy(update={"errors": tuple(errors)})

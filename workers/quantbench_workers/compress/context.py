@@ -7,8 +7,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from quantbench.result import Limits
-from quantbench.targets import RuntimeOptions
+from quantbench.schema.options.targets import RuntimeOptions
+from quantbench.schema.result import Limits
 from quantbench_workers.compress.checkpoints import Checkpoints
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.runtimes.base import Options

@@ -9,11 +9,11 @@ import numpy as np
 import onnx_ir as ir
 
 from quantbench.record import Record
-from quantbench.result import StepReport
-from quantbench_workers.compress.cast.plan import FloatPlan
-from quantbench_workers.compress.quantize.plan import IntegerPlan, Rounding, Roundings
+from quantbench.schema.result import StepReport
+from quantbench_workers.compress.float_plan import FloatPlan
+from quantbench_workers.compress.plans import IntegerPlan, Rounding, Roundings
+from quantbench_workers.graph.io import load_model, save_with_weights_apart
 from quantbench_workers.graph.layers import Layer
-from quantbench_workers.models.files import load_model, save_with_weights_apart
 
 ENTRY = "draft.onnx"
 

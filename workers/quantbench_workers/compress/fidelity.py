@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from quantbench.result import EXACT_DB
+from quantbench.schema.result import EXACT_DB
 from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.compress.draft import Draft
-from quantbench_workers.compress.export import realise
-from quantbench_workers.compress.rig import Rig
+from quantbench_workers.compress.export.materialize import realise
 from quantbench_workers.data.samples import Samples
-from quantbench_workers.measure.noise import OutputNoise
-from quantbench_workers.runtimes.onnxruntime_cpu import processor_form
+from quantbench_workers.metrics.sqnr import OutputNoise
+from quantbench_workers.runtimes.onnxruntime.cpu import processor_form
+from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
 
 _MOST_REFERENCE_BYTES = 2**27
 

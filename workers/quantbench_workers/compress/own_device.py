@@ -2,10 +2,10 @@
 
 from functools import cache
 
-from quantbench.steps import Device
-from quantbench.targets import device_kinds
-from quantbench_workers.devices import own_cards
-from quantbench_workers.runtimes import Available, probe
+from quantbench.schema.options.steps import Device
+from quantbench.schema.options.targets import device_kinds
+from quantbench_workers.devices.discovery import own_cards
+from quantbench_workers.runtimes.registry import Available, probe
 
 
 def inference_device(asked: Device) -> Device:

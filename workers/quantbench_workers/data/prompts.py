@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from quantbench.reading import Reading
-from quantbench.reading.judging import Judging
-from quantbench.sources import DataSummary, ModelSummary
-from quantbench.spec import Generation
+from quantbench.inputs.plan import Reading
+from quantbench.inputs.task import Judging
+from quantbench.schema.assets import DataSummary, ModelSummary
+from quantbench.schema.spec import Generation
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.data.sources import Source
 

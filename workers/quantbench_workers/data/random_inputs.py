@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from quantbench.errors import BadData
-from quantbench.reading import Reading
-from quantbench.reading.judging import judging_of
-from quantbench.sources import Axis, DataSummary, ModelSummary, TensorInfo
+from quantbench.inputs.plan import Reading
+from quantbench.inputs.task import judging_of
+from quantbench.schema.assets import Axis, DataSummary, ModelSummary, TensorInfo
 from quantbench_workers.arrays import Array
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.data.sources import Source

@@ -11,11 +11,11 @@ from typing import Self
 import numpy as np
 
 from quantbench.errors import BadData
-from quantbench.fit import Feeding, feeding
-from quantbench.reading import Reading
-from quantbench.reading.judging import Judging
-from quantbench.result import Sample
-from quantbench.sources import LABELS, DataSummary, ModelSummary, TensorInfo
+from quantbench.inputs.compatibility import Feeding, feeding
+from quantbench.inputs.plan import Reading
+from quantbench.inputs.task import Judging
+from quantbench.schema.assets import LABELS, DataSummary, ModelSummary, TensorInfo
+from quantbench.schema.result import Sample
 from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.data.sources import Row, Source
 

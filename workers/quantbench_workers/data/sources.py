@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quantbench.extras import needing
-from quantbench.reading import Reading
-from quantbench.reading.numbers import number_in
-from quantbench.reading.tables import TOKEN_INPUTS, TablePlan
-from quantbench.result import Sample
-from quantbench.sources import LABELS, ModelSummary
+from quantbench.inputs.numbers import number_in
+from quantbench.inputs.plan import Reading
+from quantbench.inputs.tables import TOKEN_INPUTS, TablePlan
+from quantbench.schema.assets import LABELS, ModelSummary
+from quantbench.schema.result import Sample
 from quantbench_workers.arrays import Array, Tensors
-from quantbench_workers.data import npz
-from quantbench_workers.data.pack import Pack
+from quantbench_workers.data.formats import npz
+from quantbench_workers.data.formats.pack import Pack
 
 _LONGEST_TEXT_SHOWN = 300
 
@@ -64,7 +64,9 @@ class Source:
                 (name, label), content = pack.entries[number], pack.read(number)
                 shown: Callable[[], Sample] = partial(Sample, name=name, label=label)
                 if plan := self.reading.pictures:
-                    from quantbench_workers.data import pictures  # only then is Pillow loaded
+                    from quantbench_workers.data.formats import (
+                        pictures,  # only then is Pillow loaded
+                    )
 
                     picture = pictures.framed(content, plan)
                     arrays = {plan.input.name: pictures.as_input(picture, plan)}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pydantic import JsonValue
 
-from quantbench.targets import DeviceKind
+from quantbench.schema.options.targets import DeviceKind
 
 
 @dataclass(frozen=True)

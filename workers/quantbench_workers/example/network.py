@@ -5,8 +5,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from quantbench_workers import progress
 from quantbench_workers.arrays import Array
+from quantbench_workers.process import progress
 
 _CHANNELS, _STRIDES, _CLASSES = (1, 32, 64, 128, 128), (1, 2, 1, 1), 10
 _EPOCHS, _BATCH = 3, 16

@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from quantbench.errors import Unsupported
 from quantbench_workers.graph.editing import name_of
-from quantbench_workers.models.files import SMALL_TENSOR_BYTES, stored_tensors
+from quantbench_workers.graph.io import SMALL_TENSOR_BYTES, stored_tensors
 
 _OLDEST_IR_VERSIONS = {13: 7, 21: 10, 22: 10}  # by opset
 

@@ -6,17 +6,17 @@ from pathlib import Path
 import numpy as np
 
 from quantbench.errors import Unsupported
-from quantbench.evidence import FixedBatch
-from quantbench.result import EXACT_DB
+from quantbench.schema.evidence import FixedBatch
+from quantbench.schema.result import EXACT_DB
 from quantbench_workers.arrays import Tensors
-from quantbench_workers.compress.files import ENTRY
+from quantbench_workers.compress.export.files import ENTRY
 from quantbench_workers.data.samples import Samples
-from quantbench_workers.graph.free_batch import GUESSES, free_batch
-from quantbench_workers.graph.prepare import flatten_and_name
-from quantbench_workers.host import usable_cores
-from quantbench_workers.measure.noise import OutputNoise
-from quantbench_workers.models.files import load_model, save_model
-from quantbench_workers.runtimes.ort_session import Session
+from quantbench_workers.devices.cpu import usable_cores
+from quantbench_workers.graph.io import load_model, save_model
+from quantbench_workers.graph.passes.free_batch import GUESSES, free_batch
+from quantbench_workers.graph.passes.prepare import flatten_and_name
+from quantbench_workers.metrics.sqnr import OutputNoise
+from quantbench_workers.runtimes.onnxruntime.session import Session
 from quantbench_workers.workspace import Workspace
 
 _SAME_DB = 60.0

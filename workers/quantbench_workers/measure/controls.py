@@ -8,13 +8,13 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from quantbench.jobs.request import EarlierFile
-from quantbench.result import Point
-from quantbench.sources import DataSummary, ModelSummary, TensorInfo
+from quantbench.planning.request import EarlierFile
+from quantbench.schema.assets import DataSummary, ModelSummary, TensorInfo
+from quantbench.schema.result import Point
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.data.samples import Samples
-from quantbench_workers.measure.contestant import Contestant
-from quantbench_workers.measure.venue import Subject, Venue
+from quantbench_workers.measure.runtime_context import Subject, Venue
+from quantbench_workers.measure.timed_variant import Contestant
 from quantbench_workers.workspace import Workspace
 
 # Every stored history is relative to this work, so it must never change.

@@ -14,13 +14,13 @@ import psutil
 from pydantic import JsonValue
 
 from quantbench.errors import Unsupported
-from quantbench.evidence import Score, Turn
 from quantbench.record import Record
-from quantbench.result import Point, Transfers
-from quantbench_workers import progress
+from quantbench.schema.evidence import Score, Turn
+from quantbench.schema.result import Point, Transfers
 from quantbench_workers.data.samples import Batch, Samples
-from quantbench_workers.measure import vitals
-from quantbench_workers.measure.scoring import Tally
+from quantbench_workers.measure import process_stats
+from quantbench_workers.metrics.accumulator import Tally
+from quantbench_workers.process import progress
 from quantbench_workers.runtimes.accelerated import Accelerated
 from quantbench_workers.runtimes.base import Runtime, Setup, Staged
 
@@ -44,7 +44,7 @@ class WarmedUp(Record):
 
 class HostedVariant:
     def __init__(self, runtime: Runtime, model: Path, setup: Setup, samples: Samples) -> None:
-        self._resident_before = vitals.resident_bytes()
+        self._resident_before = process_stats.resident_bytes()
         started = time.perf_counter()
         self._open = ExitStack()  # never closed: the engine lives as long as the process
         self._engine = self._open.enter_context(runtime.load(model, setup))
@@ -83,7 +83,7 @@ class HostedVariant:
         """Try one, since a model may declare a free batch and still have the size written in."""
         if self._samples.feeding.fixed_batch:
             return False
-        vitals.keep_within_free_memory()
+        process_stats.keep_within_free_memory()
         try:
             self._engine.run(self._samples.for_timing(3, most=1)[0])
         except Unsupported:
@@ -93,7 +93,7 @@ class HostedVariant:
     def warm_up(self, point: Point, turn_seconds: float) -> WarmedUp:
         """Call it until two turns in a row have brought no more gain."""
         if self._may_limit_memory:
-            vitals.keep_within_free_memory()
+            process_stats.keep_within_free_memory()
         self._staged, batches = [], self._samples.for_timing(point.batch_size, point.axes)
         started = time.perf_counter()
         outputs = self._engine.run(batches[0])
@@ -124,7 +124,7 @@ class HostedVariant:
             output_shapes=output_shapes,
             load_ms=self._load_ms,
             first_call_ms=first_call_ms,
-            peak_memory_bytes=max(vitals.peak_bytes() - self._resident_before, 0),
+            peak_memory_bytes=max(process_stats.peak_bytes() - self._resident_before, 0),
             transfers_ms=self._staged[0].transfers_ms,
             observed=self._engine.observed(),
             call_seconds=best,
@@ -135,14 +135,16 @@ class HostedVariant:
         # The previous variant has pushed this one out of the processor's caches.
         if self._last_call_seconds < seconds:
             _stream(self._staged[0], seconds / 10)
-        before, started = vitals.Clocks.read(self._ranks), time.perf_counter()
+        before, started = process_stats.Clocks.read(self._ranks), time.perf_counter()
         calls = self._streams(seconds)
         elapsed = time.perf_counter() - started
         kept = calls[:: math.ceil(len(calls) / _MOST_CALLS_KEPT)]
         return Turn(
             calls_ms=tuple(float(f"{call * 1e3:.5g}") for call in kept),
             calls_per_second=len(calls) / elapsed,
-            noise=vitals.Clocks.read(self._ranks).noise_since(before, self._setup.all_threads),
+            noise=process_stats.Clocks.read(self._ranks).noise_since(
+                before, self._setup.all_threads
+            ),
         )
 
     def _rationed(self, stage: str, seconds: float) -> "_Ration":

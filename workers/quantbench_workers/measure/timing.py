@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from itertools import count
 
 from quantbench.analysis.speed import median_interval, relative_margin, round_medians, speedup_of
-from quantbench.result import Point
-from quantbench.spec import Timing
-from quantbench_workers import progress
-from quantbench_workers.measure.contestant import Contestant
+from quantbench.schema.result import Point
+from quantbench.schema.spec import Timing
+from quantbench_workers.measure.timed_variant import Contestant
+from quantbench_workers.process import progress
 
 _TURN_SECONDS = 0.04
 _MOST_SECONDS_A_LOAD = 2.0

@@ -6,8 +6,8 @@ from typing import Any
 
 from quantbench.errors import BadModel
 from quantbench.files.archives import Files
-from quantbench.preprocessing import ImageProcessor
-from quantbench.sources import TOKENIZER, Inspected, ModelSummary, Task, Tokenizing
+from quantbench.schema.assets import TOKENIZER, Inspected, ModelSummary, Task, Tokenizing
+from quantbench.schema.options.preprocessing import ImageProcessor
 
 CONFIG = "config.json"
 PROCESSOR = "preprocessor_config.json"

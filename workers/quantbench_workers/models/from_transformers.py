@@ -12,17 +12,16 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from quantbench.client.torch_export import Inputs, export_checked
 from quantbench.errors import BadModel
 from quantbench.extras import needing
 from quantbench.files.archives import Files
-from quantbench.preprocessing import Pictures
-from quantbench.reading.labels import listed
-from quantbench.reading.pictures import picture_plan
-from quantbench.reading.tables import TOKEN_INPUTS
-from quantbench.sources import TOKENIZER, Inspected, ModelSummary
-from quantbench.torch_export import Inputs, export_checked
-from quantbench_workers import progress
-from quantbench_workers.data import pictures
+from quantbench.inputs.labels import listed
+from quantbench.inputs.pictures import picture_plan
+from quantbench.inputs.tables import TOKEN_INPUTS
+from quantbench.schema.assets import TOKENIZER, Inspected, ModelSummary
+from quantbench.schema.options.preprocessing import Pictures
+from quantbench_workers.data.formats import pictures
 from quantbench_workers.models.companions import (
     CONFIG,
     PROCESSOR,
@@ -35,6 +34,7 @@ from quantbench_workers.models.companions import (
 from quantbench_workers.models.heads import has_kept_head, refuse_other_heads, refuse_unused_weights
 from quantbench_workers.models.hub import SOURCE_FILE
 from quantbench_workers.models.onnx_file import inspect_onnx
+from quantbench_workers.process import progress
 
 with needing("hub", "A transformers model"):
     import torch

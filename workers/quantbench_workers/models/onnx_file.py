@@ -8,7 +8,7 @@ import onnx
 
 from quantbench.errors import BadModel
 from quantbench.files.onnx_files import all_nodes, all_tensors, files_of_onnx, parse_onnx
-from quantbench.sources import Inspected, ModelSummary, TensorInfo
+from quantbench.schema.assets import Inspected, ModelSummary, TensorInfo
 
 
 def inspect_onnx(path: Path, filename: str) -> Inspected[ModelSummary]:

@@ -6,12 +6,12 @@ from importlib.util import find_spec
 from pydantic import JsonValue
 
 from quantbench.errors import QuantbenchError, Unsupported
-from quantbench.nvidia import abilities_of
-from quantbench.targets import device_kinds
-from quantbench_workers import host
-from quantbench_workers.devices import Card, cards_of
-from quantbench_workers.forms import Form
+from quantbench.schema.options.targets import device_kinds
+from quantbench.vendors.nvidia import abilities_of
+from quantbench_workers.devices import cpu
+from quantbench_workers.devices.discovery import Card, cards_of
 from quantbench_workers.runtimes.base import Available, Runtime, Unavailable
+from quantbench_workers.runtimes.forms import Form
 
 
 class Accelerated(Runtime):
@@ -47,7 +47,7 @@ class Accelerated(Runtime):
             version=next(iter(versions.values())),
             form=self.form,
             options={},
-            environment={**host.environment(), **card.facts, **self._abilities(card), **versions},
+            environment={**cpu.environment(), **card.facts, **self._abilities(card), **versions},
         )
 
     def _abilities(self, card: Card) -> dict[str, JsonValue]:

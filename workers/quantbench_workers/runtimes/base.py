@@ -13,15 +13,15 @@ from typing import Any, NamedTuple, Self
 from pydantic import JsonValue
 
 from quantbench.errors import OutOfMemory, QuantbenchError, Unsupported
-from quantbench.kernels import Executed
 from quantbench.record import Record
-from quantbench.result import Transfers, Workload
-from quantbench.sources import ModelKind
-from quantbench.spec import Generation
-from quantbench.steps import BASELINE
+from quantbench.schema.assets import ModelKind
+from quantbench.schema.kernels import Executed
+from quantbench.schema.options.steps import BASELINE
+from quantbench.schema.result import Transfers, Workload
+from quantbench.schema.spec import Generation
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.cache import Cache
-from quantbench_workers.forms import Form
+from quantbench_workers.runtimes.forms import Form
 
 Options = Mapping[str, Any]  # one value for each of the runtime's options in `quantbench.targets`
 Shape = tuple[int, ...]

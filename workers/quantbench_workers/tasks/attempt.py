@@ -5,16 +5,16 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from quantbench.artifacts import digests_in
-from quantbench.db.engine import DATABASE_AWAY, gist_of
 from quantbench.errors import QuantbenchError
-from quantbench.installation import Installation
-from quantbench.jobs.dispatch import announce_if_possible, announce_new_jobs
-from quantbench.jobs.graph import Outcome
-from quantbench.jobs.leases import Lease
-from quantbench.store import Store
-from quantbench_workers import progress
-from quantbench_workers.execute import execute
+from quantbench.planning.dag import Outcome
+from quantbench.server.artifacts import digests_in
+from quantbench.server.db.engine import DATABASE_AWAY, gist_of
+from quantbench.server.installation import Installation
+from quantbench.server.queue.dispatch import announce_if_possible, announce_new_jobs
+from quantbench.server.queue.leases import Lease
+from quantbench.storage.local import Store
+from quantbench_workers.jobs.execute import execute
+from quantbench_workers.process import progress
 from quantbench_workers.tasks.supervisor import Abandoned, OverLimit, Supervisor
 from quantbench_workers.workspace import open_workspace, scratch_folder
 

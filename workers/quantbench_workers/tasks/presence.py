@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from threading import Event, Lock, Thread
 
-from quantbench.db.engine import DATABASE_AWAY, Database, gist_of
-from quantbench.jobs import roster
-from quantbench.jobs.matching import offers_of
-from quantbench.resources import RuntimeReport
-from quantbench.targets import DeviceKind
+from quantbench.protocol.resources import RuntimeReport
+from quantbench.schema.options.targets import DeviceKind
+from quantbench.server.db.engine import DATABASE_AWAY, Database, gist_of
+from quantbench.server.queue import registry
+from quantbench.server.queue.matching import offers_of
 from quantbench_workers.tasks.probe import probe_runtimes
 
 log = logging.getLogger(__name__)
@@ -22,23 +22,23 @@ def listed(database: Database, name: str, device: str, kind: DeviceKind) -> Iter
     leaving, checking_in = Event(), Lock()
 
     def keep_checking_in() -> None:
-        while not leaving.wait(roster.SECONDS_BETWEEN_CHECK_INS):
+        while not leaving.wait(registry.SECONDS_BETWEEN_CHECK_INS):
             try:
                 with checking_in:  # or it could go back to starting
-                    roster.check_in(database, name, device, runtimes)
+                    registry.check_in(database, name, device, runtimes)
             except DATABASE_AWAY as error:
                 log.warning("The database cannot be reached: %s", gist_of(error))
 
-    roster.check_in(database, name, device, runtimes)
+    registry.check_in(database, name, device, runtimes)
     thread = Thread(target=keep_checking_in, daemon=True)
     thread.start()
     try:
         runtimes = probe_runtimes(kind)
         with checking_in:
-            roster.check_in(database, name, device, runtimes)
+            registry.check_in(database, name, device, runtimes)
         yield offers_of(device, runtimes)
     finally:
         leaving.set()
         thread.join()
         with suppress(*DATABASE_AWAY):  # the row then shows as offline
-            roster.check_out(database, name)
+            registry.check_out(database, name)

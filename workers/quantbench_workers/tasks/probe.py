@@ -3,9 +3,9 @@
 import logging
 
 from quantbench.errors import QuantbenchError
-from quantbench.resources import RuntimeReport
-from quantbench.targets import RUNTIME_NAMES, DeviceKind, device_kinds
-from quantbench_workers.child import Helper
+from quantbench.protocol.resources import RuntimeReport
+from quantbench.schema.options.targets import RUNTIME_NAMES, DeviceKind, device_kinds
+from quantbench_workers.process.child import Helper
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +24,8 @@ def probe_runtimes(kind: DeviceKind) -> dict[str, RuntimeReport]:
 
 
 def _probe(name: str, kind: DeviceKind) -> RuntimeReport:
-    from quantbench_workers.devices import every_card
-    from quantbench_workers.runtimes import Available, probe
+    from quantbench_workers.devices.discovery import every_card
+    from quantbench_workers.runtimes.registry import Available, probe
 
     kinds = device_kinds(name)
     if kind not in kinds:

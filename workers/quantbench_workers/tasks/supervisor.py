@@ -10,14 +10,14 @@ from threading import Thread
 
 import psutil
 
-from quantbench.db.engine import DATABASE_AWAY, gist_of
 from quantbench.errors import QuantbenchError, Unreachable
-from quantbench.jobs.graph import Progress
-from quantbench.jobs.leases import Lease, Leases
-from quantbench.jobs.lifecycle import log_line
+from quantbench.planning.dag import Progress
+from quantbench.schema.kernel_tuning import Trial
+from quantbench.server.db.engine import DATABASE_AWAY, gist_of
+from quantbench.server.queue.leases import Lease, Leases
+from quantbench.server.queue.lifecycle import log_line
 from quantbench.settings import Settings
-from quantbench.tuning.records import Trial
-from quantbench_workers.host import usable_memory_bytes
+from quantbench_workers.devices.cpu import usable_memory_bytes
 
 log = logging.getLogger(__name__)
 

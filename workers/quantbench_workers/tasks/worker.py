@@ -7,11 +7,11 @@ import socket
 
 from celery.exceptions import WorkerShutdown
 
-from quantbench.db.engine import DATABASE_AWAY, gist_of
 from quantbench.errors import QuantbenchError
-from quantbench.installation import Installation
-from quantbench.jobs.broker import TASK_NAME
-from quantbench.targets import DeviceKind
+from quantbench.schema.options.targets import DeviceKind
+from quantbench.server.db.engine import DATABASE_AWAY, gist_of
+from quantbench.server.installation import Installation
+from quantbench.server.queue.broker import TASK_NAME
 from quantbench_workers.tasks.attempt import attempt_job
 from quantbench_workers.tasks.presence import listed
 

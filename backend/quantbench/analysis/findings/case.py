@@ -7,11 +7,11 @@ from functools import cached_property
 from pydantic import JsonValue
 
 from quantbench.analysis.profiles import GOOD_SPEEDUP, worth_explaining
-from quantbench.evidence import Observed
-from quantbench.result import Finding, Measurement, Profile, Quality, Target, VariantResult
-from quantbench.spec import Spec
-from quantbench.steps import BASELINE
-from quantbench.targets import device_kinds
+from quantbench.schema.evidence import Observed
+from quantbench.schema.options.steps import BASELINE
+from quantbench.schema.options.targets import device_kinds
+from quantbench.schema.result import Finding, Measurement, Profile, Quality, Target, VariantResult
+from quantbench.schema.spec import Spec
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from quantbench.analysis.findings.case import Case, named
 from quantbench.analysis.findings.remedies import with_settings
 from quantbench.analysis.profiles import slower_layers
-from quantbench.result import Finding
-from quantbench.steps import BASELINE
+from quantbench.schema.options.steps import BASELINE
+from quantbench.schema.result import Finding
 
 
 def no_known_cause(case: Case) -> Finding | None:

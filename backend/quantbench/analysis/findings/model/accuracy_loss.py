@@ -1,0 +1,80 @@
+"""accuracy-loss: the layers that cause the drop, ranked."""
+
+import json
+
+from quantbench.analysis.findings.case import Case
+from quantbench.analysis.findings.remedies import excluding, with_preset
+from quantbench.analysis.quality import judge
+from quantbench.schema.options.steps import BASELINE
+from quantbench.schema.result import Finding
+
+_MOST_NAMED = 3
+_ENOUGH = 0.8  # of the error
+_LISTED = 10
+
+
+def accuracy_loss(case: Case) -> Finding | None:
+    verdict = judge(case.quality, case.spec.limits) if case.quality else None
+    if not verdict or verdict.kept or case.random_inputs or case.variant.name == BASELINE:
+        return None
+    message = f"It {verdict.phrase}, which misses {verdict.limit}."
+    # Errors of different layers are nearly independent, so their powers add up.
+    culprits = sorted(
+        (
+            (10 ** (-error.alone_db / 10), error.layer, step.step, error.alone_db)
+            for step in case.variant.steps
+            for error in step.errors
+            if error.alone_db is not None
+        ),
+        reverse=True,
+    )
+    total = sum(noise for noise, *_ in culprits)
+    remedy = "Compare it with the int8 preset, which shows each layer's error."
+    spec = with_preset(case, "int8")
+    if any(
+        x.prune and x.prune.method == "admm" for x in case.spec.variant(case.variant.name).steps
+    ):
+        # Its layers make up for each other, so none can be blamed alone.
+        culprits, spec = [], None
+        remedy = "Bring more calibration samples: pruning gains far more from them than from time."
+    if culprits:
+        step = culprits[0][2]
+        named: dict[str, float] = {}
+        for noise, layer, own, _ in culprits[:_MOST_NAMED]:
+            if own == step and sum(named.values()) < _ENOUGH * total:
+                named[layer] = noise
+        message += f" {sum(named.values()) / total:.0%} of the error comes from {', '.join(named)}."
+        remedy = f"Add exclude: {json.dumps(list(named))} to its {step} step"
+        remedy += ", or let the auto preset choose." if step == "quantize" else "."
+        spec = excluding(case, step, list(named))
+        if len(named) == sum(len(each.changed) for each in case.variant.steps if each.step == step):
+            remedy, spec = f"Those are all its layers, so do without the {step} step.", None
+    if preset := _tuned_counterpart(case):
+        remedy = f"Try {preset}, which wins much of it back by fine-tuning. Or: {remedy}"
+        spec = with_preset(case, preset)
+    if not verdict.certain:
+        message += " With so few samples, the miss may be chance."
+        if verdict.more_samples:
+            remedy = f"About {verdict.more_samples:,} more samples would tell. {remedy}"
+    return case.finding(
+        "accuracy-loss",
+        message=message,
+        evidence={
+            "layers": [
+                {"layer": layer, "step": step, "share_of_error": noise / total, "alone_db": alone}
+                for noise, layer, step, alone in culprits[:_LISTED]
+            ]
+        },
+        remedy=remedy,
+        spec=spec,
+    )
+
+
+def _tuned_counterpart(case: Case) -> str | None:
+    steps = case.spec.variant(case.variant.name).steps
+    if any(step.tunes or (step.prune and step.prune.method == "admm") for step in steps):
+        return None
+    if any(step.prune for step in steps):
+        return "sparse-int8" if any(step.quantize for step in steps) else "sparse-finetuned"
+    is_coarse = any(step.quantize and step.quantize.weight_bits == 4 for step in steps)
+    return "int4-adaround" if is_coarse else None

@@ -1,0 +1,1 @@
+"""Findings about int8 and 16-bit floats."""

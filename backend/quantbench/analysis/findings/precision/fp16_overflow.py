@@ -1,0 +1,27 @@
+"""fp16-overflow: tensors whose range does not fit."""
+
+from quantbench.analysis.findings.case import Case
+from quantbench.analysis.findings.remedies import with_preset
+from quantbench.schema.result import Finding
+
+
+def fp16_overflow(case: Case) -> Finding | None:
+    peaks = {name: peak for step in case.variant.steps for name, peak in step.overflowing.items()}
+    if not peaks:
+        return None
+    largest = max(peaks, key=peaks.__getitem__)
+    others = (
+        f", and {len(peaks) - 1} more tensors come near or past that too"
+        if peaks.keys() - {largest}
+        else ""
+    )
+    return case.finding(
+        "fp16-overflow",
+        message=(
+            f"{largest} reaches {peaks[largest]:.3g}, where fp16 ends at 65504{others}. "
+            "The nodes around them were kept in float32."
+        ),
+        evidence={"peaks": dict(peaks)},
+        remedy="This file is safe, but a plain conversion would not be. bf16 has float32's range.",
+        spec=with_preset(case, "bf16"),
+    )

@@ -1,0 +1,50 @@
+"""int8-not-executed: these quantized layers ran in float, and their share of the time."""
+
+from quantbench.analysis.findings.case import Case, named
+from quantbench.analysis.findings.remedies import (
+    leave_in_float,
+    with_option,
+    with_runtime,
+    with_step,
+)
+from quantbench.schema.result import Finding
+
+_TELLING_SHARE = 0.02
+_TELLING_SHARE_IF_FAST = 0.2
+
+
+def int8_not_executed(case: Case) -> Finding | None:
+    if not (profile := case.profile):
+        return None
+    quantized = [layer for layer in profile.layers if layer.weights == "integer" and layer.product]
+    in_float = [layer for layer in quantized if layer.ms_of("float")]
+    ms = sum(layer.ms_of("float", "conversion") for layer in in_float)
+    least = _TELLING_SHARE if case.may_disappoint else _TELLING_SHARE_IF_FAST
+    if not in_float or ms < least * profile.ms:
+        return None
+    names = [layer.layer for layer in sorted(in_float, key=lambda layer: -layer.ms)]
+    remedy, spec = leave_in_float(case, names)
+    recipe = case.spec.variant(case.variant.name).steps
+    if any(step.quantize and step.quantize.activations == "float" for step in recipe):
+        remedy = "Integer kernels need integer activations too: set activations: auto."
+        spec = with_step(case, "quantize", activations="auto")
+    if case.target.environment.get("int8_kernels") is False:
+        instead = "onnxruntime-cpu" if case.is_on_cpu else "tensorrt"
+        remedy = (
+            f"{case.target.runtime} computes Q/DQ layers in float, whatever the file, so this "
+            f"shows int8's accuracy and not its speed. Measure it on {instead}."
+        )
+        spec = with_runtime(case, instead)
+    if case.target.options.get("graph") == "naive":
+        remedy = "TVM's own import computes Q/DQ layers in float. Set graph: lowered."
+        spec = with_option(case, graph=["naive", "lowered"])
+    return case.finding(
+        "int8-not-executed",
+        f"{len(in_float)} of its {len(quantized)} quantized layers ran in float, so their integer "
+        f"weights were widened again and saved no work. They take {ms / profile.ms:.0%} of the "
+        f"time: {named(names)}.",
+        remedy,
+        {"layers": list(names), "share_of_time": ms / profile.ms},
+        explains_ms=ms,
+        spec=spec,
+    )

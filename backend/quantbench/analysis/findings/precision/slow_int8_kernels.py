@@ -1,0 +1,36 @@
+"""slow-int8-kernels: layers that did run in int8, on kernels slower than the float ones."""
+
+from quantbench.analysis.findings.case import Case, named
+from quantbench.analysis.findings.remedies import leave_in_float
+from quantbench.analysis.profiles import slower_layers
+from quantbench.schema.result import Finding
+
+_TELLING_SHARE = 0.05
+
+
+def slow_int8_kernels(case: Case) -> Finding | None:
+    if not (case.disappoints and case.profile and case.baseline_profile):
+        return None
+    times = {
+        after.layer: (before.ms_of("float"), after.ms_of("integer"))
+        for before, after in slower_layers(case.baseline_profile, case.profile)
+        if after.ms_of("integer") > before.ms_of("float") > 0
+    }
+    in_float, in_int8 = (sum(pair[side] for pair in times.values()) for side in (0, 1))
+    if in_int8 - in_float < _TELLING_SHARE * case.profile.ms:
+        return None
+    remedy, spec = leave_in_float(case, list(times))
+    return case.finding(
+        "slow-int8-kernels",
+        f"int8 really ran in {named(times)}, but took {in_int8 / in_float:.1f}× as long as float. "
+        "That is usual where there is little arithmetic, as in thin, grouped or depthwise layers.",
+        remedy,
+        {
+            "layers": [
+                {"layer": name, "fp32_ms": before, "int8_ms": after}
+                for name, (before, after) in times.items()
+            ]
+        },
+        explains_ms=in_int8 - in_float,
+        spec=spec,
+    )

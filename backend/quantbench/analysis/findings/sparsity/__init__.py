@@ -1,0 +1,1 @@
+"""Findings about 2:4 sparsity."""

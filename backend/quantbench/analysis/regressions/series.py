@@ -1,0 +1,106 @@
+"""What a history keeps of a run: one reading for each series."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Literal
+
+from pydantic import JsonValue
+
+from quantbench.record import Record
+from quantbench.schema.result import Interval, Metric, Point, Result
+
+Quantity = Literal["latency", "throughput", "accuracy", "memory", "size"]
+
+
+class Figures(Record):
+    """One variant on one runtime, device and shape, in one run."""
+
+    variant: str
+    target: str  # its label, since ids differ between runs
+    device: str
+    point: Point
+    file: str  # tells whether another run timed the same thing
+    latency: Interval
+    throughput: Interval | None = None
+    over_reference: float | None = None
+    over_earlier: Interval | None = None
+    metric: Metric | Literal["agreement"] | None = None
+    accuracy: float | None = None
+    scored: int = 0
+    memory: int | None = None
+    size: int | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.variant} on {self.target} at {self.point.describe_load()}"
+
+    def value(self, quantity: Quantity) -> float | None:
+        value: Interval | float | None = getattr(self, quantity)
+        return value.value if isinstance(value, Interval) else value
+
+
+class Snapshot(Record):
+    run_id: int
+    at: datetime
+    model_version: int
+    data_id: int | None = None
+    series: dict[str, Figures]  # by a key that holds no version, so that it outlasts an upgrade
+    environments: dict[str, dict[str, JsonValue]] = {}  # by target
+    recipes: dict[str, JsonValue] = {}  # by variant, with what calibrates it
+    findings: tuple[str, ...] = ()
+
+    def ran_like(self, other: "Snapshot", target: str) -> bool:
+        return self.environments.get(target) == other.environments.get(target)
+
+
+def snapshot_of(
+    result: Result,
+    run_id: int = 0,
+    model_version: int = 0,
+    data_id: int | None = None,
+    calibration_id: int | None = None,
+) -> Snapshot:
+    variants = result.spec.get("variants")
+    written = [x for x in variants if isinstance(x, dict)] if isinstance(variants, list) else []
+    return Snapshot(
+        run_id=run_id,
+        at=result.created_at,
+        model_version=model_version,
+        data_id=data_id,
+        series=dict(_series(result, model_version)),
+        environments={x.label: x.environment for x in result.targets if x.status == "ok"},
+        recipes={str(x["name"]): [x, calibration_id if x.get("steps") else None] for x in written},
+        findings=tuple(
+            f"{finding.code} for {variant.name} on {result.target(finding.target).label}"
+            for variant in result.variants
+            for finding in variant.findings
+        ),
+    )
+
+
+def _series(result: Result, model_version: int) -> Iterator[tuple[str, Figures]]:
+    for variant in result.variants:
+        for each in variant.measurements:
+            if each.latency_interval_ms is None:
+                continue
+            target, quality = result.target(each.target), variant.quality_on(each.target)
+            scores = {}
+            if quality and not result.data.random:
+                value = quality.agreement if quality.metric is None else quality.value
+                metric = quality.metric or "agreement"
+                scores = {"metric": metric, "accuracy": value, "scored": quality.samples}
+            figures = Figures(
+                variant=variant.name,
+                target=target.label,
+                device=target.device or "",
+                point=each.point,
+                file=result.files.get(each.file or "", f"version {model_version}"),
+                latency=each.latency_interval_ms,
+                throughput=each.throughput_interval,
+                over_reference=each.over_reference.value if each.over_reference else None,
+                over_earlier=each.over_earlier,
+                memory=each.peak_memory_bytes,
+                size=variant.size_bytes,
+            ).model_copy(update=scores)
+            shapes = " ".join(sorted("×".join(map(str, x)) for x in each.shapes.values()))
+            yield f"{figures.title}, {each.threads} threads, {shapes}, {figures.device}", figures

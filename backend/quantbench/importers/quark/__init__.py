@@ -1,0 +1,1 @@
+"""AMD Quark's configurations."""

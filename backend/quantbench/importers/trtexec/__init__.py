@@ -1,0 +1,1 @@
+"""trtexec's logs and exports."""

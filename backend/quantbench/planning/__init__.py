@@ -1,0 +1,1 @@
+"""What a run starts from, and the jobs that it takes."""

@@ -1,0 +1,21 @@
+"""What the service needs done to users' files, which it never opens itself."""
+
+from pathlib import Path
+from typing import Protocol
+
+from quantbench.planning.request import RunRequest
+from quantbench.protocol.resources import Preview
+from quantbench.schema.assets import DataSummary, Inspected, ModelSummary
+from quantbench.storage.local import Store
+
+
+class Inspector(Protocol):
+    """Checks an upload, or raises BadInput. It unpacks into the empty folder `scratch`."""
+
+    def model(self, path: Path, filename: str, scratch: Path) -> Inspected[ModelSummary]: ...
+
+    def hub_model(self, reference: str, scratch: Path) -> Inspected[ModelSummary]: ...
+
+    def data(self, path: Path, filename: str, scratch: Path) -> Inspected[DataSummary]: ...
+
+    def preview(self, request: RunRequest, store: Store) -> Preview: ...

@@ -1,0 +1,1 @@
+"""What users write and get back: the spec, the result, and the evidence between them."""

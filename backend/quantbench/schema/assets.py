@@ -1,0 +1,146 @@
+"""Models and data sets as the backend knows them: a manifest of files, and a checked summary."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Generic, Literal, TypeVar
+
+from quantbench.record import Open, Record
+from quantbench.schema.options.preprocessing import ImageProcessor
+
+LABELS = "labels"
+TOKENIZER = "tokenizer.json"  # among a model's companions
+
+Task = Literal["classes", "regression", "embedding", "other"]
+# The manifest's entry is an ONNX file, except that a diffusers pipeline has none.
+ModelKind = Literal["onnx", "transformers", "diffusers"]
+Decimal = Literal["point", "comma"]
+Axis = int | str | None  # a size, the name of a free axis, or a free axis with no name
+
+
+class Manifest(Record):
+    """Files by relative path and SHA-256. `entry` is the one to open."""
+
+    entry: str
+    files: dict[str, str]
+    companions: dict[str, str] = {}  # not needed to open it: a tokenizer, an export's source
+
+
+class TensorInfo(Record):
+    name: str
+    dtype: str  # as numpy names it, with "str" for text
+    shape: tuple[Axis, ...] | None  # None when not even the rank is declared
+
+    def describe_shape(self) -> str:
+        if self.shape is None:
+            return "any shape"
+        return f"[{', '.join('?' if axis is None else str(axis) for axis in self.shape)}]"
+
+
+class Tokenizing(Record):
+    max_length: int
+    pad_id: int
+
+
+class Origin(Record):
+    """Where on the Hugging Face hub a model came from."""
+
+    repository: str
+    revision: str  # the commit
+
+
+class Makeup(Record):
+    """What there is to compress."""
+
+    multiply_adds: int | None  # for one sample. None if random inputs could not run it
+    counted_at: dict[str, tuple[int, ...]]  # the inputs' shapes
+    prunable_weights: float  # shares that the 2:4 pattern could cover
+    prunable_multiply_adds: float | None
+    layers: int
+    quantized_layers: tuple[str, ...]
+    sparse_layers: tuple[str, ...]
+
+
+class ModelSummary(Record):
+    kind: Open[ModelKind] = "onnx"
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    opset: int
+    operators: dict[str, int]
+    parameters: int
+    size_bytes: int
+    ends_in: str = ""  # the operator that gives the first output
+    task: Open[Task] | None = None  # if the model says so, like all that follows
+    classes: tuple[str, ...] = ()
+    pictures: ImageProcessor | None = None
+    tokenizing: Tokenizing | None = None
+    notes: tuple[str, ...] = ()  # where `pictures` falls short of its image processor
+    origin: Origin | None = None
+    makeup: Makeup | None = None  # only worked out for the model's page
+
+    @property
+    def values_for_each_sample(self) -> int | None:
+        """Of the first output, if it holds floats and its size is known."""
+        output = self.outputs[0]
+        sizes = [axis for axis in (output.shape or ())[1:] if isinstance(axis, int)]
+        is_known = output.shape is not None and len(sizes) == len(output.shape[1:])
+        return math.prod(sizes) if is_known and "float" in output.dtype else None
+
+    @property
+    def class_count(self) -> int | None:
+        """If the first output is plainly one row of scores for each sample, or a single score."""
+        count = self.values_for_each_sample
+        return 2 if count == 1 else count if count in (self.outputs[0].shape or ())[1:] else None
+
+
+class Column(Record):
+    name: str
+    decimals: tuple[Decimal, ...]  # the marks with which every cell is a number
+    doubtful: str | None = None  # a cell, with its line, that is another number with each mark
+    not_a_number: str | None = None  # the first such cell, with its line
+    values: tuple[str, ...] | None = None  # the distinct ones, if they are few
+
+
+class DataSummary(Record):
+    # files: one file of arrays for each sample, so that their sizes may differ
+    kind: Open[Literal["arrays", "files", "pictures", "table"]] = "arrays"
+    samples: int
+    arrays: tuple[TensorInfo, ...]  # whole arrays: the first axis counts samples
+    label_range: tuple[int, int] | None = None  # None unless the labels are whole numbers
+    size_bytes: int
+    unnamed: bool = False  # whether the arrays may feed the model's inputs in their order
+    label_names: tuple[str, ...] = ()  # the distinct labels, if they were written as text
+    columns: tuple[Column, ...] = ()
+    notes: tuple[str, ...] = ()  # what was left out, and why
+
+
+SummaryT = TypeVar("SummaryT", ModelSummary, DataSummary)
+
+
+class Model(Record):
+    name: str
+    manifest: Manifest
+    summary: ModelSummary
+
+
+class Dataset(Record):
+    name: str
+    manifest: Manifest
+    summary: DataSummary
+
+
+class Inspected(Record, Generic[SummaryT]):
+    """A file that has passed its check, with the files it consists of, not yet stored."""
+
+    entry: str
+    files: dict[str, Path]
+    companions: dict[str, Path] = {}
+    summary: SummaryT
+
+    def stored(self, keep: Callable[[Path], str]) -> Manifest:
+        """`keep` puts a file into a store, and gives its digest."""
+        return Manifest(
+            entry=self.entry,
+            files={name: keep(path) for name, path in self.files.items()},
+            companions={name: keep(path) for name, path in self.companions.items()},
+        )

@@ -1,0 +1,1 @@
+"""The settings that a spec is made of."""

@@ -1,0 +1,430 @@
+"""What users get back: result.json. Keys may be added; none is renamed or removed."""
+
+import math
+from datetime import datetime
+from typing import Literal
+
+from pydantic import JsonValue
+
+from quantbench.record import Open, Record
+from quantbench.schema.assets import ModelSummary
+from quantbench.schema.kernel_tuning import Standing
+from quantbench.schema.options.steps import BASELINE
+from quantbench.schema.options.targets import label_of
+
+Status = Literal["ok", "failed", "skipped"]
+Verdict = Literal["faster", "slower", "same", "unsure"]
+Work = Literal["integer", "float", "conversion", "other"]
+Metric = Literal["top1", "top5", "f1", "rmse", "mae", "cosine", "recall"]
+Workload = Literal["inference", "training", "generation"]
+# Of a kernel on a target that has 2:4 kernels: whether it is one, could have been, or could not.
+SparseUse = Literal["chosen", "eligible", "ineligible"]
+Ending = Literal["finished", "stopped early", "out of time", "diverged"]
+
+METRIC_NAMES = {
+    "top1": "top-1",
+    "top5": "top-5",
+    "f1": "F1",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "cosine": "cosine similarity",
+    "recall": "neighbour recall",
+}
+ERRORS = ("rmse", "mae")  # the metrics that are better the lower they are
+EXACT_DB = 150.0  # the SQNR of identical outputs, since JSON has no infinity
+
+
+class Interval(Record):
+    """An estimate with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Point(Record):
+    """One combination of the sweep."""
+
+    batch_size: int
+    threads: int | None  # None when the target was never reached
+    concurrency: int
+    axes: dict[str, int] = {}  # sizes of the named axes that are swept
+
+    def __hash__(self) -> int:
+        return hash((self.batch_size, self.threads, self.concurrency, *sorted(self.axes.items())))
+
+    @property
+    def point(self) -> "Point":
+        """Of a record that adds figures to its point, the point alone."""
+        return Point(**{name: getattr(self, name) for name in Point.model_fields})
+
+    @property
+    def elements(self) -> int:
+        """A measure of its size."""
+        return self.batch_size * math.prod(self.axes.values())
+
+    def describe_size(self) -> str:
+        """Such as 'batch size 8, sequence 128'."""
+        sizes = {"batch size": self.batch_size} | self.axes
+        return ", ".join(f"{name} {size}" for name, size in sizes.items())
+
+    def describe_load(self) -> str:
+        streams = f", concurrency {self.concurrency}" if self.concurrency > 1 else ""
+        return f"{self.describe_size()}{streams}"
+
+
+class Target(Record):
+    """A runtime, its options and one physical device."""
+
+    id: str
+    runtime: str
+    options: dict[str, JsonValue] = {}
+    device: str | None = None  # None when the target was never reached
+    environment: dict[str, JsonValue] = {}
+    form: str | None = None
+    status: Status = "ok"
+    reason: str | None = None
+    swept: dict[str, str] = {}  # in words, what tells it from other targets of its runtime
+
+    @property
+    def label(self) -> str:
+        return label_of(self.runtime, self.swept)
+
+
+class Change(Record):
+    """A sample whose answer is not fp32's. Answers and labels are class numbers."""
+
+    sample: int  # its place in the data set, from 0, and its key in the result's `samples`
+    label: int | None
+    before: int
+    after: int
+
+
+class Sample(Record):
+    name: str  # its file, or its line
+    text: str | None = None
+    picture: str | None = None  # a small JPEG of what the model saw, in base 64
+    label: str | None = None
+
+
+class Quality(Record):
+    """How one variant's outputs compare with the labels, and with fp32's on the same target."""
+
+    target: str
+    runtime: str
+    samples: int
+    metric: Open[Metric] | None = None  # None if none can be measured, like `value` and `drop`
+    value: float | None = None  # percent; an error is in the labels' own unit
+    drop: Interval | None = None  # points lost, or the percent by which an error grew
+    agreement: float | None = None  # percent; None when no output names a class
+    agreement_interval: Interval | None = None
+    sqnr_db: float
+    metrics: dict[str, float] = {}  # all that could be measured
+    outputs_db: dict[str, float] = {}  # the SQNR of each output
+    changed: tuple[Change, ...] = ()  # the first few
+    pictures: tuple[str, ...] = ()  # the first few that a pipeline made: JPEGs in base 64
+
+
+class Latency(Record):
+    """Milliseconds a call. A percentile with too few samples behind it is None."""
+
+    p50: float
+    p90: float | None
+    p95: float | None
+    p99: float | None
+
+
+class Noise(Record):
+    """What else went on during the timing. Shares are of the time, on average."""
+
+    other_cores: float = 0.0  # kept busy by other processes
+    waiting: float = 0.0  # the share for which threads stood ready and had no core
+    stolen: float = 0.0  # the share that a hypervisor or a quota took away
+    repeated_rounds: int = 0
+
+
+class Transfers(Record):
+    """Milliseconds to copy one call's tensors, which an accelerator's latency leaves out."""
+
+    to_device: float
+    to_host: float
+
+
+class DeviceState(Record):
+    """What an accelerator's driver said while it was timed. None where it does not tell."""
+
+    lowest_clock_mhz: int | None = None
+    highest_clock_mhz: int | None = None
+    throttled: tuple[str, ...] = ()  # why
+    other_processes: int | None = None
+    memory_bytes: int | None = None  # what loading and running this variant added
+
+
+class Measurement(Point):
+    """One variant on one target at one point of the sweep. Only an `ok` one has figures."""
+
+    target: str
+    runtime: str
+    status: Status
+    reason: str | None = None
+    file: str | None = None
+    library: str | None = None  # the file of a tuned target's compiled code
+    shapes: dict[str, tuple[int, ...]] = {}  # as they were fed
+    output_shapes: dict[str, tuple[int, ...]] = {}  # as they came back
+    samples: int | None = None
+    latency_ms: Latency | None = None
+    latency_interval_ms: Interval | None = None  # of the median
+    throughput: float | None = None  # samples a second
+    throughput_interval: Interval | None = None
+    speedup: Interval | None = None
+    verdict: Verdict | None = None
+    load_ms: float | None = None
+    first_call_ms: float | None = None
+    peak_memory_bytes: int | None = None  # what loading and running added to the process
+    noise: Noise | None = None
+    raw_ms: tuple[tuple[tuple[float, ...], ...], ...] = ()  # by load, round and call
+    dense_variant: str | None = None  # of a sparse one: that with the same number format
+    sparsity_gain: Interval | None = None  # the speed-up over that
+    transfers_ms: Transfers | None = None
+    device_state: DeviceState | None = None
+    observed: dict[str, JsonValue] = {}  # how it ran, such as whether a CUDA graph was captured
+    # In a schedule's run, its time over that of what was timed in the same rounds.
+    over_reference: Interval | None = None  # a fixed workload
+    over_earlier: Interval | None = None  # its own last good file, in a confirming run
+
+
+class Finding(Record):
+    code: str
+    target: str
+    message: str
+    evidence: dict[str, JsonValue] = {}
+    remedy: str
+    explains_ms: float | None = None  # of one call; findings are ranked by it
+    spec: dict[str, JsonValue] | None = None  # a whole spec that tries the remedy
+
+
+class Kernel(Record):
+    """One thing that the runtime executed, after its fusions."""
+
+    operator: str  # in the runtime's own words
+    node: str | None  # the node of the file that it stands for, if any
+    work: Open[Work]
+    precision: str
+    device: str
+    ms: float
+    sparse: Open[SparseUse] | None = (
+        None  # None where that is not known, or there are no such kernels
+    )
+    tuned: bool | None = None  # None on a runtime that cannot be tuned
+
+
+class LayerTime(Record):
+    """A convolution or matrix product, with its conversions and the work up to the next one."""
+
+    layer: str
+    weights: Open[Literal["integer", "float"]] | None  # as the file stores them, if it has any
+    sparse: bool = False  # whether they have the 2:4 pattern
+    kernels: tuple[Kernel, ...]
+
+    @property
+    def ms(self) -> float:
+        return sum(kernel.ms for kernel in self.kernels)
+
+    @property
+    def product(self) -> Kernel | None:
+        """The kernel that does the layer's own arithmetic."""
+        products = (kernel for kernel in self.kernels if kernel.work in ("integer", "float"))
+        return max(products, key=lambda kernel: kernel.ms, default=None)
+
+    def ms_of(self, *works: Work) -> float:
+        return sum(kernel.ms for kernel in self.kernels if kernel.work in works)
+
+
+class Profile(Point):
+    """Where one call's time goes. Times are scaled so that they add up to the measured median."""
+
+    target: str = ""
+    layers: tuple[LayerTime, ...]
+    batch_norms: dict[str, str] = {}  # node that ran on its own: why
+
+    @property
+    def ms(self) -> float:
+        return sum(layer.ms for layer in self.layers)
+
+    def ms_of(self, *works: Work) -> float:
+        return sum(layer.ms_of(*works) for layer in self.layers)
+
+
+class LayerError(Record):
+    """SQNRs on a few calibration samples. None where there was no way, or no time, to measure."""
+
+    layer: str
+    so_far_db: float | None  # of this layer's output, with all layers changed
+    alone_db: float | None  # of the model's output, with only this layer changed
+
+
+class Trial(Record):
+    """A candidate that a search tried, on calibration samples and with a brief timing."""
+
+    description: str
+    speedup: float
+    drop: float | None
+    agreement: float | None
+    sqnr_db: float
+    kept: bool  # whether it kept the accuracy
+    chosen: bool
+
+
+class TunedPart(Record):
+    """Layers that were trained together. SQNRs are of their output, on set-aside samples."""
+
+    layers: tuple[str, ...]
+    weight_bits: int | None = None
+    iterations: int
+    before_db: float
+    after_db: float  # of the best state, which is the one that was kept
+    ending: Open[Ending]
+    losses: tuple[float, ...]  # on the training samples, at even steps
+
+    @property
+    def improved(self) -> bool:
+        return self.after_db > self.before_db
+
+
+class StepReport(Record):
+    """What one step of a recipe did."""
+
+    step: str
+    changed: tuple[str, ...] = ()  # layers
+    skipped: dict[str, str] = {}  # layer: why it was left alone
+    partly: dict[str, str] = {}  # changed layer: why its activations stay in float
+    weight_share: float = 0.0  # of all layers' weights, the fraction in the changed ones
+    notes: tuple[str, ...] = ()
+    errors: tuple[LayerError, ...] = ()  # of the changed layers, in the order in which they run
+    overflowing: dict[str, float] = {}  # tensor too large for fp16: the largest value seen
+    trials: tuple[Trial, ...] = ()
+    parts: tuple[TunedPart, ...] = ()
+    quality: tuple[Quality, ...] = ()  # of the model as it stood after this step, by target
+
+
+class VariantResult(Record):
+    name: str
+    status: Status
+    reason: str | None = None
+    file: str | None = None  # in the first target's form, like `size_bytes`
+    size_bytes: int | None = None
+    steps: tuple[StepReport, ...] = ()
+    quality: tuple[Quality, ...] = ()
+    measurements: tuple[Measurement, ...] = ()  # for each target, in the order of the sweep
+    profiles: tuple[Profile, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+    def quality_on(self, target: str) -> Quality | None:
+        return next((quality for quality in self.quality if quality.target == target), None)
+
+    def profile_at(self, target: str, point: Point) -> Profile | None:
+        profiles = (each for each in self.profiles if each.target == target)
+        return next((each for each in profiles if each.point == point.point), None)
+
+
+class Recommendation(Point):
+    """Its point is the one that it goes by."""
+
+    variant: str
+    target: str
+    confirmed: bool
+    why: str  # one sentence
+    more_samples: int | None = None  # about how many would settle the accuracy
+
+
+class BestThroughput(Point):
+    """The most samples a second within the latency limit, at the accuracy asked for."""
+
+    variant: str
+    target: str
+    throughput: float
+    latency_ms: float  # p95 or, with too few calls for that, the slowest call
+    why: str
+
+
+class DataUse(Record):
+    """Which samples did what."""
+
+    name: str | None  # None when the inputs were random
+    random: bool
+    scored: int
+    calibration_name: str | None
+    calibrated: int
+    fingerprint: str | None = None  # equal where the same stored samples were scored
+
+
+class Limits(Record):
+    """The accuracy to keep. The first of these that can be measured is the one that counts."""
+
+    max_drop: float
+    min_agreement: float
+    min_sqnr_db: float
+
+
+class Result(Record):
+    format: Literal[1] = 1
+    version: str
+    created_at: datetime
+    model_name: str
+    model: ModelSummary
+    data: DataUse
+    limits: Limits
+    spec: dict[str, JsonValue]  # plain, so that a result outlives changes to the Spec class
+    notes: tuple[str, ...] = ()
+    targets: tuple[Target, ...]
+    variants: tuple[VariantResult, ...]
+    recommendation: Recommendation | None  # None when fp32 ran on no target
+    best_throughput: BestThroughput | None = None  # None without a limit, or if nothing meets it
+    files: dict[str, str] = {}  # every file under variants/, with its SHA-256
+    classes: tuple[str, ...] = ()
+    samples: dict[int, Sample] = {}  # those whose answer some variant changed, or the prompts
+    workload: Open[Workload] = "inference"
+    imported_from: str | None = None  # the tool that measured it, if quantbench did not
+    commit: str | None = None  # of the user's own code, like `labels` as the user gave it
+    labels: dict[str, str] = {}
+    tuning: tuple[Standing, ...] = ()
+
+    def target(self, target_id: str) -> Target:
+        return {target.id: target for target in self.targets}[target_id]
+
+    def variant(self, name: str) -> VariantResult:
+        return {variant.name: variant for variant in self.variants}[name]
+
+    @property
+    def recommended(self) -> Measurement | None:
+        """The measurement that the recommendation goes by."""
+        if not (best := self.recommendation):
+            return None
+        own = self.variant(best.variant).measurements
+        return next((x for x in own if (x.target, x.point) == (best.target, best.point)), None)
+
+    @property
+    def failure(self) -> str | None:
+        """Why the run as a whole failed: without the baseline, nothing can be compared."""
+        baseline = self.variant(BASELINE)
+        if baseline.status == "failed":
+            return baseline.reason
+        if any(each.status == "ok" for each in baseline.measurements):
+            return None
+        return next((x.reason for x in baseline.measurements if x.status == "failed"), None)
+
+    def rows(self) -> list[dict[str, object]]:
+        """One for each variant on each target at each point, as pandas.DataFrame takes them."""
+        from quantbench.schema.flat import rows_of
+
+        return rows_of(self)
+
+    def _repr_html_(self) -> str:
+        from quantbench.schema.notebook import as_html
+
+        return as_html(self)
+
+    def __repr__(self) -> str:
+        """Briefly, since a notebook stores it, and the raw timings alone can be megabytes."""
+        answer = self.recommendation.why if self.recommendation else self.failure
+        return f"<Result of {self.model_name!r}: {answer}>"

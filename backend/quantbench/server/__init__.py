@@ -1,0 +1,1 @@
+"""The service: its database, its queue, its schedules and its API."""

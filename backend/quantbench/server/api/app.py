@@ -1,0 +1,51 @@
+"""The web application: the API under /api/v1, with room for the pages beside it."""
+
+from threading import Event
+
+from fastapi import APIRouter, FastAPI
+
+from quantbench.schema.spec_schema import spec_schema
+from quantbench.server.api import problems
+from quantbench.server.api.guard import Guard
+from quantbench.server.api.metrics import Recorder, new_registry
+from quantbench.server.api.routes import (
+    accounts,
+    alerts,
+    datasets,
+    imports,
+    models,
+    operation,
+    runs,
+    schedules,
+    workers,
+)
+from quantbench.server.service import Service
+from quantbench.version import __version__
+
+
+def create_app(
+    service: Service, stopping: Event | None = None, *, needs_login: bool = False
+) -> FastAPI:
+    """Setting `stopping` ends the event streams, which would otherwise hold up a shutdown."""
+    app = FastAPI(
+        title="quantbench",
+        version=__version__,
+        docs_url=None,  # both load their scripts from a CDN, so the pages have a /docs of their own
+        redoc_url=None,
+        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
+    )
+    app.state.service = service
+    app.state.stopping = stopping or Event()
+    app.state.registry = new_registry(service.installation.database)
+    token = service.settings.token.get_secret_value() if service.settings.token else None
+    app.add_middleware(Guard, service.accounts, token, needs_login=needs_login or bool(token))
+    app.add_middleware(Recorder, app.state.registry)
+    problems.install(app)
+
+    api = APIRouter(prefix="/api/v1", responses=problems.DOCUMENTED)
+    for resource in (models, datasets, runs, schedules, alerts, workers, imports, accounts):
+        api.include_router(resource.router)
+    api.get("/spec.schema.json", tags=["runs"])(spec_schema)
+    app.include_router(api)
+    app.include_router(operation.router, responses=problems.DOCUMENTED)
+    return app

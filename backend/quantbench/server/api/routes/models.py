@@ -1,0 +1,51 @@
+"""/models: the models that users have uploaded."""
+
+from http import HTTPStatus
+
+from anyio import to_thread
+from fastapi import APIRouter, Request
+
+from quantbench.protocol.resources import PAGE_SIZE, Page, StoredModel
+from quantbench.schema.hub import HubReference
+from quantbench.server.api.bodies import CHECKS_AT_ONCE, FILE_BODY, checked, receive_upload
+from quantbench.server.api.parameters import Cursor, Limit, Search, TheCaller, TheService
+
+router = APIRouter(prefix="/models", tags=["models"])
+
+
+@router.post("", status_code=HTTPStatus.CREATED, openapi_extra=FILE_BODY)
+async def upload_model(
+    request: Request, service: TheService, name: str = "", filename: str = ""
+) -> StoredModel:
+    """The name defaults to the filename's stem. A name used again makes a new version."""
+    return await receive_upload(request, service, name, filename or "model.onnx", service.add_model)
+
+
+@router.post("/hub", status_code=HTTPStatus.CREATED)
+async def fetch_model(
+    service: TheService, caller: TheCaller, reference: str, name: str = ""
+) -> StoredModel:
+    """Have the server download `hf:NAME[@REVISION]` from the Hugging Face hub."""
+    reference = checked("reference", reference.strip())
+    name = checked("name", name.strip() or HubReference.parse(reference).name)
+    return await to_thread.run_sync(
+        service.add_hub_model, reference, name, caller.name, limiter=CHECKS_AT_ONCE
+    )
+
+
+@router.get("")
+def list_models(
+    service: TheService, cursor: Cursor = None, limit: Limit = PAGE_SIZE, q: Search = ""
+) -> Page[StoredModel]:
+    return service.models(cursor, limit, q)
+
+
+@router.get("/{model_id}")
+def get_model(service: TheService, model_id: int) -> StoredModel:
+    return service.model(model_id)
+
+
+@router.delete("/{model_id}", status_code=HTTPStatus.NO_CONTENT)
+def delete_model(service: TheService, caller: TheCaller, model_id: int) -> None:
+    """Answers 409 while a run uses it."""
+    service.delete_model(model_id, caller)

@@ -1,0 +1,159 @@
+"""/runs: start a run, follow it, cancel it, and fetch what it made."""
+
+from collections.abc import AsyncIterator
+from http import HTTPStatus
+from pathlib import PurePosixPath
+from typing import Annotated, Any
+
+import anyio
+from fastapi import APIRouter, Depends, Header, Query, Request
+from fastapi.responses import FileResponse, PlainTextResponse
+from fastapi.sse import EventSourceResponse
+from pydantic import Field
+
+from quantbench.errors import BadInput, QuantbenchError
+from quantbench.protocol.resources import Page, Preview, Run, RunQuery, RunSummary
+from quantbench.schema.result import Result
+from quantbench.schema.spec_reader import parse_spec
+from quantbench.schema.tags import Annotations, Tags
+from quantbench.server.api.bodies import CHECKS_AT_ONCE, json_body, read_json
+from quantbench.server.api.parameters import TheCaller, TheService
+from quantbench.server.db.engine import DATABASE_AWAY
+
+router = APIRouter(prefix="/runs", tags=["runs"])
+
+_SECONDS_BETWEEN_LOOKS = 0.5
+
+
+class NewRun(Tags):
+    model_id: int
+    data_id: int | None = None
+    calibration_id: int | None = None
+    spec: Any = Field(default=None, description="The same object as in a spec file.")
+
+
+_NEW_RUN_BODY = json_body(NewRun)
+
+
+async def _read_new_run(request: Request) -> NewRun:
+    return await read_json(request, NewRun)
+
+
+@router.post("", status_code=HTTPStatus.CREATED, openapi_extra=_NEW_RUN_BODY)
+def start_run(
+    service: TheService,
+    caller: TheCaller,
+    new: Annotated[NewRun, Depends(_read_new_run)],
+    idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
+) -> Run:
+    """A request that repeats an `Idempotency-Key` gets the run that the first one started."""
+    ids = new.model_id, new.data_id, new.calibration_id
+    return service.start_run(
+        parse_spec(new.spec),
+        *ids,
+        owner=caller.name,
+        idempotency_key=idempotency_key,
+        tags=Tags(commit=new.commit, labels=new.labels),
+    )
+
+
+@router.post("/preview", openapi_extra=_NEW_RUN_BODY)
+async def preview_run(
+    service: TheService, new: Annotated[NewRun, Depends(_read_new_run)]
+) -> Preview:
+    """The first samples as that run would give them to the model. Nothing is started."""
+    if new.data_id is None:
+        raise BadInput("There is no data to preview.", "Give a data_id.")
+    arguments = parse_spec(new.spec), new.model_id, new.data_id
+    return await anyio.to_thread.run_sync(service.preview, *arguments, limiter=CHECKS_AT_ONCE)
+
+
+@router.get("")
+def list_runs(service: TheService, wanted: Annotated[RunQuery, Query()]) -> Page[RunSummary]:
+    return service.runs(wanted)
+
+
+@router.get("/{run_id}")
+def get_run(service: TheService, run_id: int) -> Run:
+    return service.run(run_id)
+
+
+@router.patch("/{run_id}", openapi_extra=json_body(Annotations))
+async def annotate_run(
+    request: Request, service: TheService, caller: TheCaller, run_id: int
+) -> Run:
+    """Change its labels or its note."""
+    changes = await read_json(request, Annotations)
+    return await anyio.to_thread.run_sync(service.annotate_run, run_id, changes, caller)
+
+
+@router.get("/{run_id}/events", response_class=EventSourceResponse)
+async def follow_run(
+    request: Request, service: TheService, run: Annotated[Run, Depends(get_run)]
+) -> AsyncIterator[Run]:
+    """Each event is the whole run: as it is now, then after each change, until it has ended."""
+    yield run
+    while not (run.has_ended or request.app.state.stopping.is_set()):
+        await anyio.sleep(_SECONDS_BETWEEN_LOOKS)
+        try:
+            before, run = run, await anyio.to_thread.run_sync(service.run, run.id)
+        except (QuantbenchError, *DATABASE_AWAY):  # as when it is deleted. The client asks again
+            return
+        if run != before:
+            yield run
+
+
+@router.post("/{run_id}/cancel")
+def cancel_run(service: TheService, caller: TheCaller, run_id: int) -> Run:
+    return service.cancel_run(run_id, caller)
+
+
+@router.post("/{run_id}/retry")
+def retry_run(
+    service: TheService,
+    caller: TheCaller,
+    run_id: int,
+    job: Annotated[list[int] | None, Query()] = None,
+) -> Run:
+    """Do again what failed, was skipped or was cancelled; or else each `job` that is named."""
+    return service.retry_run(run_id, job or (), caller)
+
+
+@router.delete("/{run_id}", status_code=HTTPStatus.NO_CONTENT)
+def delete_run(service: TheService, caller: TheCaller, run_id: int) -> None:
+    service.delete_run(run_id, caller)
+
+
+@router.get("/{run_id}/jobs/{job_id}/log", response_class=PlainTextResponse)
+def get_log(service: TheService, run_id: int, job_id: int) -> str:
+    """Of all its attempts. Times are in UTC."""
+    return service.job_log(run_id, job_id)
+
+
+@router.get("/{run_id}/result")
+def get_result(service: TheService, run_id: int) -> Result:
+    """Answers 409 until there is one."""
+    return service.result(run_id)
+
+
+@router.get("/{run_id}/result-so-far")
+def get_result_so_far(service: TheService, run_id: int) -> Result:
+    """Of the jobs that have ended. The targets that are still to come count as skipped."""
+    return service.result_so_far(run_id)
+
+
+@router.get("/{run_id}/tuning-records", response_class=PlainTextResponse)
+def download_tuning_records(service: TheService, run_id: int) -> PlainTextResponse:
+    """JSON Lines: every trial of the run's tasks, from this run or from any other."""
+    headers = {"Content-Disposition": 'attachment; filename="tuning-records.jsonl"'}
+    return PlainTextResponse(service.tuning_records(run_id), headers=headers)
+
+
+@router.get("/{run_id}/variants/{filename:path}", response_class=FileResponse)
+def download_variant(service: TheService, run_id: int, filename: str) -> FileResponse:
+    """Each `file` in a result is relative to its run's URL, and leads here."""
+    return FileResponse(
+        service.result_file(run_id, f"variants/{filename}"),
+        media_type="application/octet-stream",
+        filename=PurePosixPath(filename).name,
+    )

@@ -1,0 +1,53 @@
+"""Search, filter and sort the lists."""
+
+from typing import Any
+
+from sqlalchemy import ColumnElement, Select, and_, func, or_, select, true, tuple_
+from sqlalchemy.orm import Session, contains_eager
+
+from quantbench.errors import NotFound
+from quantbench.protocol.resources import RunOrder, RunQuery
+from quantbench.server.db.tables import LARGEST_ID, ModelRow, RunRow
+
+# Each rises along the list. Runs that tie stand newest first.
+_SORT_KEYS: dict[RunOrder, ColumnElement[Any]] = {
+    "model": func.lower(ModelRow.name),
+    "speedup": -func.coalesce(RunRow.speedup, 0.0),
+}
+
+
+def holding(words: str, *columns: Any) -> ColumnElement[bool]:
+    """Each word is somewhere in these columns, in any letter case."""
+    found = (or_(*(x.icontains(word, autoescape=True) for x in columns)) for word in words.split())
+    return and_(true(), *found)
+
+
+def matching_runs(wanted: RunQuery) -> Select[RunRow]:
+    query = select(RunRow).join(RunRow.model).options(contains_eager(RunRow.model))
+    recommended = RunRow.recommendation["variant"].as_string()
+    columns = ModelRow.name, recommended, RunRow.owner, RunRow.keywords
+    query = query.where(holding(wanted.q, *columns))
+    if wanted.model_name is not None:
+        query = query.where(ModelRow.name == wanted.model_name)
+    if wanted.status:
+        query = query.where(RunRow.status.in_(wanted.status))
+    if wanted.schedule_id is not None:
+        query = query.where(RunRow.schedule_id == wanted.schedule_id)
+    for label in wanted.label:
+        marked = f"\t{label}\t" if "=" in label else f"\t{label}="
+        query = query.where(RunRow.keywords.contains(marked.lower(), autoescape=True))
+    return query
+
+
+def sorted_by_key(session: Session, wanted: RunQuery) -> Select[RunRow]:
+    """From the cursor on, for an order that is not that of the ids."""
+    key, query = _SORT_KEYS[wanted.sort], matching_runs(wanted)
+    if wanted.cursor is not None:
+        run_id = min(max(wanted.cursor, 0), LARGEST_ID)
+        own = select(key).select_from(RunRow).join(RunRow.model).where(RunRow.id == run_id)
+        if (start := session.scalar(own)) is None:
+            raise NotFound(
+                f"This page began with run {wanted.cursor}, which is gone.", "List from the start."
+            )
+        query = query.where(tuple_(key, -RunRow.id) >= (start, -run_id))
+    return query.order_by(key)

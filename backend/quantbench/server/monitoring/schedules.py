@@ -1,0 +1,243 @@
+"""Schedules: keep them, and make their runs when they are due."""
+
+from collections.abc import Callable
+from datetime import datetime
+from itertools import islice, pairwise
+
+from sqlalchemy import ColumnElement, Exists, delete, exists, func, or_, select
+from sqlalchemy.orm import Session
+
+from quantbench.analysis.regressions.describe import changes_between
+from quantbench.analysis.regressions.judge import ACTIVE
+from quantbench.errors import BadInput, NotFound, QuantbenchError
+from quantbench.planning.request import Controls
+from quantbench.protocol.monitoring import HistoryEntry, Schedule, ScheduleChange, ScheduleSettings
+from quantbench.protocol.resources import ANYONE_HERE, Caller, Page
+from quantbench.schema.hub import HubReference
+from quantbench.schema.spec_reader import parse_spec, read_spec
+from quantbench.server.db import queries
+from quantbench.server.db.engine import clock
+from quantbench.server.db.queries import find
+from quantbench.server.db.search import holding
+from quantbench.server.db.tables import AlertRow, CheckRow, ModelRow, RunRow, ScheduleRow
+from quantbench.server.installation import Installation
+from quantbench.server.monitoring.alerts import raise_once
+from quantbench.server.monitoring.cron import Timetable, checked_cron, checked_zone
+from quantbench.server.queue.dispatch import announce_if_possible
+from quantbench.server.queue.starting import add_run, checked_request, stored_dataset
+
+_TIMES_SHOWN = 3
+
+FollowHub = Callable[[str, str, str | None], None]  # a reference, the model's name, its owner
+
+
+class Schedules:
+    def __init__(self, installation: Installation, follow_hub: FollowHub) -> None:
+        self._database, self._broker = installation.database, installation.broker
+        self._follow_hub = follow_hub
+
+    def add(self, settings: ScheduleSettings, owner: str | None = None) -> Schedule:
+        with self._database.writing() as session:
+            row = ScheduleRow(owner=owner, created_at=clock(session))
+            _apply(session, row, settings)
+            session.add(row)
+            session.flush()
+            return _as_schedule(session, row)
+
+    def change(
+        self, schedule_id: int, change: ScheduleChange, caller: Caller = ANYONE_HERE
+    ) -> Schedule:
+        with self._database.writing() as session:
+            row = _own_schedule(session, schedule_id, caller)
+            given = change.model_dump(exclude_unset=True)
+            if given == {"paused": True}:  # even if it could not run as it is
+                row.paused, row.due_at = True, None
+            else:
+                settings = ScheduleSettings.model_construct(
+                    **{name: getattr(row, name) for name in ScheduleSettings.model_fields} | given
+                )
+                _apply(session, row, settings)
+            return _as_schedule(session, row)
+
+    def remove(self, schedule_id: int, caller: Caller = ANYONE_HERE) -> None:
+        """With its history and alerts. Its runs stay."""
+        with self._database.writing() as session:
+            _own_schedule(session, schedule_id, caller)
+            session.execute(delete(ScheduleRow).filter_by(id=schedule_id))
+
+    def get(self, schedule_id: int) -> Schedule:
+        with self._database.reading() as session:
+            return _as_schedule(session, find(session, ScheduleRow, schedule_id))
+
+    def listed(self, cursor: int | None, limit: int, q: str = "") -> Page[Schedule]:
+        with self._database.reading() as session:
+            columns = ScheduleRow.name, ScheduleRow.model_name, ScheduleRow.owner
+            every = select(ScheduleRow).where(holding(q, *columns))
+            return queries.page(
+                session, ScheduleRow, every, lambda x: _as_schedule(session, x), cursor, limit
+            )
+
+    def history(self, schedule_id: int, cursor: int | None, limit: int) -> Page[HistoryEntry]:
+        with self._database.reading() as session:
+            find(session, ScheduleRow, schedule_id)
+            own = select(CheckRow).filter_by(schedule_id=schedule_id)
+            own = own.where(CheckRow.snapshot.is_not(None))
+            # One more, since an entry's changes are from the one before it.
+            rows = queries.page(session, CheckRow, own, lambda row: row, cursor, limit + 1).items
+        snapshots = [each.snapshot for each in rows if each.snapshot]
+        entries = [
+            HistoryEntry(**dict(now), changes=tuple(changes_between(before, now)))
+            for now, before in pairwise([*snapshots, *snapshots[-1:]])
+        ]
+        return Page(items=tuple(entries[:limit]), next=rows[limit].id if rows[limit:] else None)
+
+    def trigger(self, schedule_id: int, caller: Caller = ANYONE_HERE) -> int:
+        """Run it now, even if it is paused or busy, and give the run's id."""
+        schedule = self.get(schedule_id)
+        caller.require_to_own(schedule.owner, f"The schedule '{schedule.name}'")
+        self._fetch(schedule)
+        with self._database.writing() as session:
+            run_id = _start_run(session, find(session, ScheduleRow, schedule_id, lock=True))
+        announce_if_possible(self._database, self._broker)
+        return run_id
+
+    def due(self) -> list[int]:
+        with self._database.reading() as session:
+            return list(session.scalars(select(ScheduleRow.id).where(*_is_due(clock(session)))))
+
+    def fire(self, schedule_id: int) -> None:
+        """Make one run if it is still due, however many times it has missed."""
+        failure, own = None, select(ScheduleRow.id).filter_by(id=schedule_id)
+        with self._database.reading() as session:
+            schedule = _as_schedule(session, find(session, ScheduleRow, schedule_id))
+            is_free = not session.scalar(own.where(_is_busy()))
+        try:
+            if is_free:
+                self._fetch(schedule)  # slow, and so before the lock
+        except QuantbenchError as error:
+            failure = error
+        with self._database.writing() as session:
+            row, now = find(session, ScheduleRow, schedule_id, lock=True), clock(session)
+            if not session.scalar(own.where(*_is_due(now))):
+                return  # another server was first
+            row.due_at = next(Timetable(row.cron, row.timezone).after(now), None)
+            if not is_free or session.scalar(own.where(_is_busy())):
+                row.skipped += 1
+                return
+            try:
+                if failure:
+                    raise failure
+                _start_run(session, row)
+            except QuantbenchError as error:
+                _note_newest(session, row)
+                raise_once(session, row, "failure", f"{row.name} could not start.", [str(error)])
+        announce_if_possible(self._database, self._broker)
+
+    def _fetch(self, schedule: Schedule) -> None:
+        if schedule.hub:
+            self._follow_hub(schedule.hub, schedule.model_name, schedule.owner)
+
+
+def review_again(session: Session, retried: RunRow) -> None:
+    """If it is a schedule's latest run, and had no figures."""
+    own = select(CheckRow).filter_by(schedule_id=retried.schedule_id).order_by(CheckRow.id.desc())
+    latest = session.scalar(own.limit(1))
+    if latest and latest.run_id == retried.id and latest.snapshot is None:
+        latest.is_done = False
+
+
+def _is_busy() -> Exists:
+    """Its last run, or that run's confirmation, is not over."""
+    return exists().where(CheckRow.schedule_id == ScheduleRow.id, ~CheckRow.is_done)
+
+
+def _is_due(now: datetime) -> tuple[ColumnElement[bool], ...]:
+    newer = exists().where(
+        ModelRow.name == ScheduleRow.model_name, ModelRow.id > ScheduleRow.seen_model_id
+    )
+    # Unlike a due time, a new version is not skipped: it waits until the schedule is free.
+    has_news = ScheduleRow.on_new_version & newer & ~_is_busy()
+    return ~ScheduleRow.paused, or_(ScheduleRow.due_at <= now, has_news)
+
+
+def _start_run(session: Session, row: ScheduleRow) -> int:
+    model = _newest(session, row.model_name)
+    request = checked_request(session, row.spec, model.id, row.data_id, row.calibration_id)
+    run = RunRow(
+        request=request.model_copy(update={"controls": Controls()}),
+        model_id=model.id,
+        data_id=row.data_id,
+        calibration_id=row.calibration_id,
+        owner=row.owner,
+        schedule_id=row.id,
+    )
+    session.add(CheckRow(schedule_id=row.id, run_id=add_run(session, run).id))
+    row.seen_model_id, row.skipped = model.id, 0
+    return run.id
+
+
+def _apply(session: Session, row: ScheduleRow, settings: ScheduleSettings) -> None:
+    """Refuse now what would otherwise fail at night."""
+    if not (
+        name := settings.model_name or (settings.hub and HubReference.parse(settings.hub).name)
+    ):
+        raise BadInput("The schedule names no model.", "Give a model_name, or a name on the hub.")
+    if row.model_name not in (None, name):
+        raise BadInput(
+            f"This schedule's history is of '{row.model_name}'.",
+            "Make a new one for another model.",
+        )
+    spec = read_spec(settings.spec) if isinstance(settings.spec, str) else parse_spec(settings.spec)
+    if settings.hub:
+        HubReference.parse(settings.hub)
+        for data_id in (settings.data_id, settings.calibration_id):
+            stored_dataset(session, data_id, keep=True)
+    else:
+        model_id = _newest(session, name).id
+        checked_request(session, spec, model_id, settings.data_id, settings.calibration_id)
+    when = {"cron": checked_cron(settings.cron), "timezone": checked_zone(settings.timezone)}
+    timing = row.cron, row.timezone, row.paused
+    followed = row.on_new_version
+    for key, value in (dict(settings) | when | {"model_name": name, "spec": spec}).items():
+        setattr(row, key, value)
+    if timing != (row.cron, row.timezone, row.paused):
+        times = Timetable(row.cron, row.timezone).after(clock(session))
+        row.due_at = None if row.paused else next(times, None)
+    if not followed:
+        _note_newest(session, row)
+
+
+def _note_newest(session: Session, row: ScheduleRow) -> None:
+    row.seen_model_id = (
+        newest.id if (newest := queries.newest_model(session, row.model_name)) else 0
+    )
+
+
+def _newest(session: Session, name: str) -> ModelRow:
+    if model := queries.newest_model(session, name):
+        return model
+    raise NotFound(
+        f"No model is named '{name}'.", "Upload it first. GET /api/v1/models lists them."
+    )
+
+
+def _own_schedule(session: Session, schedule_id: int, caller: Caller) -> ScheduleRow:
+    row = find(session, ScheduleRow, schedule_id, lock=True)
+    caller.require_to_own(row.owner, f"The schedule '{row.name}'")
+    return row
+
+
+def _as_schedule(session: Session, row: ScheduleRow) -> Schedule:
+    timetable = Timetable(row.cron, row.timezone)
+    times = (
+        [row.due_at, *islice(timetable.after(row.due_at), _TIMES_SHOWN - 1)] if row.due_at else []
+    )
+    active = AlertRow.schedule_id == row.id, AlertRow.state.in_(ACTIVE)
+    derived = {
+        "in_words": timetable.in_words,
+        "next_times": times,
+        "spec": row.spec.model_dump(mode="json", exclude_none=True),
+        "active_alerts": session.scalar(select(func.count()).where(*active)),
+    }
+    stored = {name: getattr(row, name) for name in Schedule.model_fields if name not in derived}
+    return Schedule.model_validate(stored | derived)

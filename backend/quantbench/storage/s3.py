@@ -1,0 +1,170 @@
+"""A store in an S3 bucket, with a bounded cache of what this machine has pulled from it."""
+
+import hashlib
+import os
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from quantbench.errors import BadInput, NotFound, QuantbenchError, Unreachable
+from quantbench.extras import how_to_add
+from quantbench.storage.local import DIGEST, Listed, Store, digest_of, no_such_file
+
+_CHUNK_BYTES = 2**20
+_JUST_GIVEN_SECONDS = 30  # in which whoever asked for a file has opened or linked it
+_ABANDONED_SECONDS = 24 * 3600
+_ABSENT = ("404", "NoSuchKey", "NoSuchBucket")
+
+
+class Bucket:
+    """Its address and keys are in the usual AWS_* variables, or wherever else boto3 looks."""
+
+    def __init__(self, url: str, cache: Path, cache_bytes: int) -> None:
+        if find_spec("boto3") is None:
+            raise BadInput("The S3 client is not installed.", how_to_add("s3"))
+        parts = urlsplit(url)
+        if not parts.netloc or "@" in parts.netloc or parts.query:
+            raise BadInput(
+                "QUANTBENCH_STORE_URL must be s3://BUCKET or s3://BUCKET/PREFIX.",
+                "Set AWS_ENDPOINT_URL, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY for the rest.",
+            )
+        self._name, self._prefix = parts.netloc, f"{parts.path.strip('/')}/".lstrip("/")
+        self._cache, self._cache_bytes = Store(cache), cache_bytes
+        self.root = cache
+
+    def create(self) -> None:
+        try:
+            self.check()
+        except NotFound:
+            region = self._client.meta.region_name
+            in_region = {"CreateBucketConfiguration": {"LocationConstraint": region}}
+            settings = {} if region in (None, "us-east-1", "aws-global") else in_region
+            with suppress(QuantbenchError), self._asking():  # another process may be first
+                self._client.create_bucket(Bucket=self._name, **settings)
+            self.check()
+
+    def check(self) -> None:
+        with self._asking():
+            self._client.head_bucket(Bucket=self._name)
+
+    def has(self, digest: str) -> bool:
+        try:
+            with self._asking():
+                self._client.head_object(**self._place(digest))
+        except NotFound:
+            return False
+        return True
+
+    def add(self, path: Path, digest: str | None = None) -> str:
+        from boto3.s3.transfer import TransferConfig
+
+        digest = digest or digest_of(path)
+        if not self.has(digest):
+            modest = TransferConfig(max_concurrency=2, preferred_transfer_client="classic")
+            with self._asking():
+                self._client.upload_file(str(path), **self._place(digest), Config=modest)
+        return digest
+
+    def path(self, digest: str) -> Path:
+        """A local copy that has been checked against its name. Open or link it at once."""
+        with suppress(NotFound, FileNotFoundError):
+            os.utime(cached := self._cache.path(digest))
+            return cached
+        partial = self.root / "00" / f"{uuid.uuid4().hex}.partial"
+        partial.parent.mkdir(exist_ok=True)
+        try:
+            self._pull(digest, partial)
+            self._cache.add(partial, digest)
+        finally:
+            partial.unlink(missing_ok=True)
+        self._evict()
+        return self._cache.path(digest)
+
+    def listing(self) -> Iterator[Listed]:
+        pages = self._client.get_paginator("list_objects_v2")
+        with self._asking():
+            for page in pages.paginate(Bucket=self._name, Prefix=self._prefix, Delimiter="/"):
+                for each in page.get("Contents", []):
+                    if DIGEST.fullmatch(digest := each["Key"].removeprefix(self._prefix)):
+                        yield Listed(digest, each["Size"], each["LastModified"].timestamp())
+
+    def delete(self, digest: str) -> None:
+        with self._asking():
+            self._client.delete_object(**self._place(digest))
+        self._cache.delete(digest)
+
+    def delete_unfinished(self, before: float) -> None:
+        with self._asking():
+            listed = self._client.list_multipart_uploads(Bucket=self._name, Prefix=self._prefix)
+            for each in listed.get("Uploads", []):
+                is_ours = DIGEST.fullmatch(each["Key"].removeprefix(self._prefix))
+                if is_ours and "Initiated" in each and each["Initiated"].timestamp() < before:
+                    self._client.abort_multipart_upload(
+                        Bucket=self._name, Key=each["Key"], UploadId=each["UploadId"]
+                    )
+
+    @cached_property
+    def _client(self) -> Any:
+        import boto3
+        from botocore.config import Config
+
+        # Few tries: a worker has its own patience, and a page should answer soon.
+        config = Config(connect_timeout=5, read_timeout=60, retries={"total_max_attempts": 2})
+        try:
+            return boto3.Session().client("s3", config=config)
+        except ValueError as error:
+            raise BadInput("AWS_ENDPOINT_URL is not a URL.", "Give http://HOST:PORT.") from error
+
+    def _place(self, digest: str) -> dict[str, str]:
+        if not DIGEST.fullmatch(digest):
+            raise no_such_file(digest)
+        return {"Bucket": self._name, "Key": self._prefix + digest}
+
+    def _pull(self, digest: str, to: Path) -> None:
+        content = hashlib.sha256()
+        with to.open("wb") as file, self._asking(absent=no_such_file(digest)):
+            body = self._client.get_object(**self._place(digest))["Body"]
+            for chunk in body.iter_chunks(_CHUNK_BYTES):
+                content.update(chunk)
+                file.write(chunk)
+        if content.hexdigest() != digest:
+            raise QuantbenchError(
+                f"The store's file {digest:.12} is damaged: it does not have that hash.",
+                "Delete it from the bucket, and upload or build it again.",
+            )
+
+    def _evict(self) -> None:
+        """The longest unused go first. A job that has linked one keeps it until the job ends."""
+        now, files = time.time(), sorted(self._cache.listing(), key=lambda each: each.changed_at)
+        total = sum(each.size_bytes for each in files)
+        for each in files:
+            if total > self._cache_bytes and now - each.changed_at > _JUST_GIVEN_SECONDS:
+                self._cache.delete(each.digest)
+                total -= each.size_bytes
+        self._cache.delete_unfinished(now - _ABANDONED_SECONDS)
+
+    @contextmanager
+    def _asking(self, absent: NotFound | None = None) -> Iterator[None]:
+        from boto3.exceptions import Boto3Error
+        from botocore import exceptions
+        from urllib3.exceptions import HTTPError
+
+        remedy = "Check QUANTBENCH_STORE_URL and the AWS_* variables."
+        try:
+            yield
+        except exceptions.ClientError as error:
+            code, status = error.response["Error"]["Code"], error.response["ResponseMetadata"]
+            if code in _ABSENT:
+                raise absent or NotFound(f"There is no bucket '{self._name}'.", remedy) from error
+            kind = Unreachable if status.get("HTTPStatusCode", 500) >= 500 else QuantbenchError
+            raise kind(f"The store answered {code}.", remedy) from error
+        except (exceptions.NoCredentialsError, exceptions.ParamValidationError) as error:
+            raise QuantbenchError(f"The store cannot be used: {error}.", remedy) from error
+        except (exceptions.BotoCoreError, Boto3Error, HTTPError, ConnectionError) as error:
+            raise Unreachable(f"The store cannot be reached: {error!s:.300}", remedy) from error

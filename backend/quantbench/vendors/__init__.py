@@ -1,0 +1,1 @@
+"""Facts about vendors' hardware, and readers of their reports."""

@@ -1,0 +1,1 @@
+"""The commands. Each imports its machinery late, so that --help is quick."""

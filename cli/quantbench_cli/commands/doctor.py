@@ -1,0 +1,110 @@
+"""quantbench doctor"""
+
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from quantbench.errors import QuantbenchError
+from quantbench_cli import options
+
+if TYPE_CHECKING:
+    from quantbench_workers.runtimes.registry import Available, Unavailable
+
+_NAME_WIDTH = 22
+
+
+def doctor(
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    self_test: Annotated[
+        bool, typer.Option("--self-test", help="Check each runtime that is ready on a small model.")
+    ] = False,
+    device: options.Device = None,
+) -> None:
+    """List the devices and runtimes, and say of each what it can do, or what is missing."""
+    from quantbench_workers.devices.discovery import pin_to
+    from quantbench_workers.runtimes.registry import Available
+
+    if device:
+        pin_to(device)
+    devices, found = _devices(), _probes()
+    runtimes: list[dict[str, Any]] = [
+        {"name": name, "available": isinstance(each, Available), **each.model_dump(mode="json")}
+        for name, each in found.items()
+    ]
+    if not as_json:
+        _print_devices(devices)
+    for runtime in runtimes:
+        if self_test and isinstance(ready := found[runtime["name"]], Available):
+            runtime["checks"] = _checks(runtime["name"], ready)
+        if not as_json:
+            _print_runtime(runtime)
+    if as_json:
+        print(json.dumps({"devices": devices, "runtimes": runtimes}, indent=2))
+    failed = [x["name"] for x in runtimes for c in x.get("checks", ()) if c["status"] == "failed"]
+    if failed:
+        raise QuantbenchError(
+            f"The self-test failed on {', '.join(dict.fromkeys(failed))}.",
+            "Do not trust its figures. Please report this, with the output of --json.",
+        )
+
+
+def _devices() -> list[dict[str, Any]]:
+    from quantbench.errors import Unsupported
+    from quantbench_workers.devices.cpu import processor_name
+    from quantbench_workers.devices.discovery import VENDORS, cards_of
+
+    devices: list[dict[str, Any]] = [{"name": "cpu", "available": True, "model": processor_name()}]
+    for kind in VENDORS:
+        try:
+            devices += [
+                {"name": f"{kind}:{number}", "available": True, "model": card.model, **card.facts}
+                for number, card in enumerate(cards_of(kind))
+            ]
+        except Unsupported as error:
+            devices.append({"name": kind, "available": False, "reason": str(error)})
+    return devices
+
+
+def _probes() -> dict[str, "Available | Unavailable"]:
+    from quantbench.schema.options.targets import RUNTIME_NAMES
+    from quantbench_workers.process.child import Helper
+    from quantbench_workers.runtimes.registry import Unavailable, probe
+
+    found = {}
+    with Helper() as helper:
+        for name in RUNTIME_NAMES:
+            try:
+                found[name] = helper.call(probe, name)
+            except QuantbenchError as error:
+                found[name] = Unavailable(reason=str(error))
+    return found
+
+
+def _checks(runtime: str, found: "Available") -> list[dict[str, Any]]:
+    from quantbench.schema.options.targets import RuntimeOptions
+    from quantbench_cli.local.runner import local_workspace
+    from quantbench_workers.jobs.self_test import self_test
+
+    with local_workspace() as workspace:
+        checks = self_test(next(RuntimeOptions().targets(runtime)), found, workspace)
+    return [each.model_dump() for each in checks]
+
+
+def _print_devices(devices: list[dict[str, Any]]) -> None:
+    print("Devices")
+    for each in devices:
+        details = (each.get(key) for key in ("model", "uuid", "reason"))
+        driver = f", driver {each['driver']}" if each.get("driver") else ""
+        print(f"{each['name']:<{_NAME_WIDTH}} {', '.join(filter(None, details))}{driver}")
+    print("\nRuntimes")
+
+
+def _print_runtime(runtime: Mapping[str, Any]) -> None:
+    state = runtime.get(
+        "reason"
+    ) or "ready: version {version} on {device}, form {form[name]}".format(**runtime)
+    print(f"{runtime['name']:<{_NAME_WIDTH}} {state}", flush=True)
+    for check in runtime.get("checks", ()):
+        print("  {status:<8} {name}: {detail}".format(**check), flush=True)

@@ -1,0 +1,85 @@
+"""quantbench run"""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from quantbench.errors import QuantbenchError
+from quantbench_cli import gating, options
+
+if TYPE_CHECKING:
+    from quantbench.analysis.gates import Gates
+    from quantbench.schema.spec import Spec
+    from quantbench.schema.tags import Tags
+
+
+def run(
+    model: options.ModelPath,
+    out: options.Out,
+    data: options.DataPath = None,
+    calibration: options.CalibrationPath = None,
+    config: options.ConfigPath = None,
+    variants: options.Variants = None,
+    runtimes: options.Runtimes = None,
+    batch_sizes: options.BatchSizes = None,
+    device: options.Device = None,
+    as_json: options.AsJson = False,
+    gate_drop: gating.Drop = None,
+    gate_speedup: gating.Speedup = None,
+    gate_slowdown: gating.Slowdown = None,
+    baseline: gating.Baseline = None,
+    summary: gating.Summary = None,
+    commit: gating.Commit = None,
+    labels: gating.Labels = None,
+) -> None:
+    """Build a model's variants, measure them here, and name the one to use."""
+    spec = options.spec_from(config, variants, runtimes, batch_sizes)
+    gates = gating.gates_from(gate_drop, gate_speedup, gate_slowdown, baseline)
+    tags = gating.tags_from(commit, labels)
+    run_here(spec, model, data, calibration, device, out, gates, summary, tags, as_json=as_json)
+
+
+def run_here(
+    spec: "Spec",
+    model: Path,
+    data: Path | None,
+    calibration: Path | None,
+    device: str | None,
+    out: Path,
+    gates: "Gates",
+    summary: Path | None,
+    tags: "Tags",
+    *,
+    as_json: bool,
+) -> None:
+    from quantbench_cli.local import runner
+    from quantbench_cli.local.remedies import Remedies
+    from quantbench_cli.terminal import print_result
+    from quantbench_frontend.exports.report import render_report
+    from quantbench_workers.devices.discovery import pin_to
+
+    gating.check_summary_path(summary)
+    if device:
+        pin_to(device)
+    runner.check_writable(out / "variants")
+    with runner.local_workspace() as workspace:
+        request = runner.read_request(
+            spec.with_implied_variants(), model, data, calibration, workspace
+        )
+        result, records = runner.run_jobs(request.model_copy(update={"tags": tags}), workspace)
+        built = {out / name: workspace.store.path(digest) for name, digest in result.files.items()}
+        texts = {
+            out / "report.html": render_report(result),
+            out / "result.json": result.model_dump_json(indent=1),
+        } | ({out / "tuning-records.jsonl": records} if records else {})
+        flags = {"--data": data, "--calibration": calibration, "--device": device}
+        remedies = Remedies(result, model, flags, out)
+        runner.write_together({**built, **texts, **remedies.files})
+    if as_json:
+        print(result.model_dump_json(indent=2))
+    else:
+        print_result(result, remedies.command_for)
+    print(f"The report is {out / 'report.html'}", file=sys.stderr)
+    gating.report(result, gates, summary)
+    if result.failure:
+        raise QuantbenchError("The model itself could not be measured.", result.failure)

@@ -1,0 +1,178 @@
+"""quantbench list, show, compare, download, note and cancel"""
+
+import json
+import sys
+from itertools import islice
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from quantbench.errors import BadInput, QuantbenchError, suggest
+from quantbench_cli import options
+
+if TYPE_CHECKING:
+    from quantbench.schema.result import Result
+
+Id = Annotated[int, typer.Argument(metavar="RUN")]
+_SOURCE = "A run's id on the server, or a result.json or its folder."
+
+
+def list_runs(
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Only this model's.")] = None,
+    status: Annotated[
+        Literal["queued", "running", "succeeded", "failed", "cancelled"] | None, typer.Option()
+    ] = None,
+    search: Annotated[
+        str, typer.Option(metavar="WORDS", help="In its model's name, its labels or its note.")
+    ] = "",
+    labels: Annotated[
+        list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="It may be repeated.")
+    ] = None,
+    sort: Annotated[Literal["newest", "oldest", "model", "speedup"], typer.Option()] = "newest",
+    limit: Annotated[int, typer.Option(metavar="N", min=1, max=10**6)] = 20,
+    as_json: options.AsJson = False,
+    url: options.Url = options.LOCAL_SERVER,
+) -> None:
+    """List a server's runs, with tabs between the columns."""
+    from quantbench.client.client import Client
+    from quantbench_frontend import wording
+
+    with Client(url) as client:
+        found = client.runs(
+            model_name=model, status=status, search=search, labels=labels or (), sort=sort
+        )
+        runs = list(islice(found, limit))
+    if as_json:
+        print(json.dumps([run.model_dump(mode="json") for run in runs], indent=2))
+        return
+    for run in runs:
+        answer = run.recommendation.why if run.recommendation else run.failure or ""
+        cells = f"{run.model_name} v{run.model_version}", wording.moment(run.created_at), answer
+        print(run.id, run.status, *(" ".join(each.split()) for each in cells), sep="\t")
+    if not runs:
+        print("There is no such run.", file=sys.stderr)
+
+
+def show(
+    run: Annotated[str, typer.Argument(metavar="RUN", help=_SOURCE)],
+    form: Annotated[
+        Literal["table", "json", "csv", "markdown"], typer.Option("--format")
+    ] = "table",
+    as_json: options.AsJson = False,
+    url: options.Url = options.LOCAL_SERVER,
+) -> None:
+    """Print a run's result."""
+    from quantbench_cli.terminal import print_result
+    from quantbench_frontend.exports.spreadsheet import as_csv
+    from quantbench_frontend.exports.summary import markdown_summary
+
+    result = _result_of(run, url)
+    if as_json or form == "json":
+        print(result.model_dump_json(indent=2))
+    elif form == "table":
+        print_result(result)
+    else:
+        print(as_csv(result) if form == "csv" else markdown_summary(result, ()), end="")
+
+
+def compare(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN…", help=_SOURCE)],
+    as_json: options.AsJson = False,
+    url: options.Url = options.LOCAL_SERVER,
+) -> None:
+    """Set runs side by side, with what differs in their specs and machines."""
+    from quantbench_cli.terminal import print_tables
+    from quantbench_frontend.views.compare_runs import check_count, compare_runs
+
+    check_count(len(set(runs)))
+    named = {f"Run {x}" if _is_id(x) else x: _result_of(x, url) for x in runs}
+    compared = compare_runs(named)
+    if as_json:
+        figures = {name: result.rows() for name, result in named.items()}
+        print(json.dumps(compared.as_json() | {"measurements": figures}, indent=2))
+    else:
+        print_tables(compared.tables, compared.cautions)
+
+
+def download(
+    run: Id,
+    variant: Annotated[
+        str | None, typer.Option(metavar="NAME", show_default="the recommended one")
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets NAME.onnx.")] = Path(),
+    url: options.Url = options.LOCAL_SERVER,
+) -> None:
+    """Save a variant's file, in the form that the recommended target ran, and print its path."""
+    from quantbench.client.client import Client
+
+    with Client(url) as client:
+        result = client.result(run)
+        chosen = PurePosixPath(_file_of(result, variant))
+        out.mkdir(parents=True, exist_ok=True)
+        client.download(run, str(chosen), path := out / chosen.name)
+        # Past 2 GiB, a file names another that holds its weights.
+        for other in map(PurePosixPath, result.files):
+            is_beside = other.parent == chosen.parent and other.suffix == ".weights"
+            if is_beside and other.name.encode() in path.read_bytes():
+                client.download(run, str(other), out / other.name)
+    print(path)
+
+
+def note(
+    run: Id,
+    text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="Replaces its note.")] = None,
+    labels: Annotated[
+        list[str] | None,
+        typer.Option("--label", metavar="NAME=VALUE", help="Adds one. NAME= removes it."),
+    ] = None,
+    url: options.Url = options.LOCAL_SERVER,
+) -> None:
+    """Change a run's note or labels, and print them."""
+    from quantbench.client.client import Client
+
+    changes = options.pairs_from(labels)
+    with Client(url) as client:
+        found = client.run(run)
+        if labels or text is not None:
+            merged = found.labels | changes
+            kept = {name: value for name, value in merged.items() if value}
+            found = client.annotate(run, note=text, labels=kept if labels else None)
+    for line in filter(None, [*map("=".join, found.labels.items()), found.note]):
+        print(line)
+
+
+def cancel(run: Id, url: options.Url = options.LOCAL_SERVER) -> None:
+    """End a run on a server."""
+    from quantbench.client.client import Client
+
+    with Client(url) as client:
+        client.cancel(run)
+    print(f"Run {run} is cancelled.", file=sys.stderr)
+
+
+def _file_of(result: "Result", name: str | None) -> str:
+    best, names = result.recommendation, {x.name.lower(): x for x in result.variants}
+    if name is None and best is None:
+        raise BadInput("This run recommends no variant.", "Name one with --variant.")
+    wanted = name or (best.variant if best else "")
+    if (variant := names.get(wanted.lower())) is None:
+        raise BadInput(f"This run has no variant '{wanted}'.", suggest(wanted, names))
+    there = (x.file for x in variant.measurements if best and x.target == best.target)
+    if (file := next(filter(None, there), variant.file)) is None:
+        raise QuantbenchError(f"'{variant.name}' has no file.", variant.reason or "")
+    return file
+
+
+def _result_of(source: str, url: str) -> "Result":
+    from quantbench.client.client import Client
+    from quantbench_cli.gating import read_result
+
+    if not _is_id(source):
+        return read_result(Path(source))
+    with Client(url) as client:
+        return client.result(int(source))
+
+
+def _is_id(source: str) -> bool:
+    return source.isdecimal() and not Path(source).exists()

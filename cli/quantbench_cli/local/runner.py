@@ -1,0 +1,178 @@
+"""Work on the user's own files, with no server."""
+
+import os
+import shutil
+import sys
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from quantbench.errors import BadInput, BadSpec, QuantbenchError
+from quantbench.planning.dag import Concluded, Job, Outcome, plan, ready
+from quantbench.planning.request import RunRequest
+from quantbench.schema.assets import Dataset, Model
+from quantbench.schema.hub import HubReference, is_on_hub
+from quantbench.schema.kernel_tuning import Survey
+from quantbench.schema.result import Result
+from quantbench.schema.spec import Spec
+from quantbench.schema.tuning_export import records_file
+from quantbench.settings import load_settings
+from quantbench.storage.local import Store
+from quantbench_cli.local.kernel_tuning import LocalTuning
+from quantbench_cli.options import existing
+from quantbench_cli.terminal import JobBars
+from quantbench_workers.jobs.execute import execute
+from quantbench_workers.jobs.inspector import ChildInspector
+from quantbench_workers.process import progress
+from quantbench_workers.workspace import Workspace, open_workspace, scratch_folder
+
+
+@contextmanager
+def local_workspace() -> Iterator[Workspace]:
+    """Its store lasts as long as the command. Only the cache stays."""
+    settings = load_settings()
+    with scratch_folder(settings) as root, open_workspace(settings, Store(root)) as workspace:
+        yield workspace
+
+
+def read_request(
+    spec: Spec,
+    model: Path,
+    data: Path | None,
+    calibration: Path | None,
+    workspace: Workspace,
+    *,
+    scored: bool = True,
+) -> RunRequest:
+    """Check every file, and check them against each other."""
+    if uploaded := next((each for each in spec.variants if each.model_id is not None), None):
+        raise BadSpec(
+            f"'{uploaded.name}' has a model_id, which only a server knows.", "Give its 'file'."
+        )
+    brought = {variant.name: Path(variant.file) for variant in spec.variants if variant.file}
+    for path in filter(None, [model, data, calibration, *brought.values()]):
+        existing(path)
+    request = RunRequest(
+        spec=spec,
+        model=_read_model(model, workspace),
+        data=_read_data(data, workspace) if data else None,
+        calibration=_read_data(calibration, workspace) if calibration else None,
+        brought={name: _read_model(path, workspace) for name, path in brought.items()},
+    )
+    if scored:
+        request.check()
+    elif request.calibration:
+        request.reading(request.calibration)
+    return request
+
+
+class Finished(NamedTuple):
+    result: Result
+    tuning_records: str  # empty if it used none
+
+
+def run_jobs(request: RunRequest, workspace: Workspace) -> Finished:
+    jobs = plan(request.spec, with_builds=request.needs_builds)
+    outcomes: dict[str, Outcome] = {}
+    tunings: dict[str | None, LocalTuning] = {}  # by runtime
+    do = partial(execute, request=request, outcomes=outcomes, workspace=workspace)
+    with JobBars() as bars:
+        while job := next(iter(ready(jobs, outcomes)), None):
+            tuning = tunings.get(job.tuned_runtime)
+            if tuning and job.kind == "tune":
+                outcome = _tune(job, tuning, do, bars)
+            else:
+                with progress.listening(partial(bars.update, job.title)):
+                    progress.report("Starting")
+                    outcome = do(job, briefing=tuning.briefing() if tuning else None)
+            bars.finish(job.title, outcome.failure)
+            outcomes[job.key] = outcome
+            jobs += outcome.adds
+            if isinstance(survey := outcome.output, Survey):
+                home = load_settings().home
+                tunings[job.subject] = LocalTuning(job.subject, request.spec.tune, survey, home)
+    if not isinstance(outcome.output, Concluded):
+        raise QuantbenchError(outcome.failure or "The run came to no result.")
+    return Finished(outcome.output.result, records_file(x.briefing() for x in tunings.values()))
+
+
+def _tune(job: Job, tuning: LocalTuning, do: Callable[..., Outcome], bars: JobBars) -> Outcome:
+    def tick() -> None:
+        bars.show_tuning(tuning.campaign().standing())
+
+    try:
+        with progress.listening(tuning.note):
+            return do(tuning.start(job), on_tick=tick, briefing=tuning.briefing())
+    except KeyboardInterrupt:
+        print("The trials so far are kept, and the next run continues from them.", file=sys.stderr)
+        raise
+    finally:
+        tuning.end()
+
+
+def check_writable(folder: Path) -> None:
+    """Refuse now what would otherwise fail after all the work."""
+    existing = next(
+        each for each in (folder.absolute(), *folder.absolute().parents) if each.exists()
+    )
+    if not existing.is_dir():
+        raise BadInput(
+            f"'{existing}' is a file, not a folder.", "Choose another place to write to."
+        )
+    if not os.access(existing, os.W_OK):
+        raise BadInput(f"'{existing}' is not writable.", "Choose another place to write to.")
+
+
+def write_together(files: Mapping[Path, Path | str]) -> None:
+    """Copy files or write texts. None replaces an older one until all have been written."""
+    staged = {target: target.with_name(f".{uuid.uuid4().hex}.partial") for target in files}
+    try:
+        for target, source in files.items():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if isinstance(source, str):
+                staged[target].write_text(source, encoding="utf-8")
+            else:
+                shutil.copyfile(source, staged[target])
+        for target, partial_file in staged.items():
+            partial_file.replace(target)
+    finally:
+        for partial_file in staged.values():
+            partial_file.unlink(missing_ok=True)
+
+
+def _read_model(path: Path, workspace: Workspace) -> Model:
+    inspector, scratch = ChildInspector(), workspace.new_folder()
+    with _showing(f"Read {_name(path)}"):
+        if is_on_hub(path):
+            found = inspector.hub_model(str(path), scratch)
+        else:
+            found = inspector.model(
+                path.absolute(), path.resolve().name if path.is_dir() else path.name, scratch
+            )
+    return Model(
+        name=_name(path), manifest=found.stored(workspace.store.borrow), summary=found.summary
+    )
+
+
+def _read_data(path: Path, workspace: Workspace) -> Dataset:
+    name = path.name or path.resolve().name
+    found = ChildInspector().data(path.absolute(), name, workspace.new_folder())
+    return Dataset(name=name, manifest=found.stored(workspace.store.borrow), summary=found.summary)
+
+
+@contextmanager
+def _showing(title: str) -> Iterator[None]:
+    with JobBars() as bars, progress.listening(partial(bars.update, title)):
+        yield
+
+
+def _name(path: Path) -> str:
+    """Exporters call every model model.onnx, and leave the real name to its folder."""
+    if is_on_hub(path):
+        return HubReference.parse(str(path)).name
+    if path.is_dir():
+        return path.resolve().name
+    return (path.absolute().parent.name or path.stem) if path.stem == "model" else path.stem

@@ -1,0 +1,98 @@
+"""/schedules and /alerts."""
+
+from collections.abc import Mapping
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from fastapi import APIRouter, Request
+from fastapi.responses import HTMLResponse
+
+from quantbench.analysis.regressions.detect import Rules
+from quantbench.analysis.regressions.judge import ACTIVE
+from quantbench.analysis.regressions.series import Quantity
+from quantbench.protocol.monitoring import ScheduleSettings
+from quantbench.protocol.resources import PAGE_SIZE, RunQuery
+from quantbench.schema.spec import Spec
+from quantbench.schema.spec_reader import as_typed, as_yaml
+from quantbench.server.api.parameters import Search, TheCaller, TheService
+from quantbench.server.service import Service
+from quantbench_frontend.figures.history import AXES, history_charts
+from quantbench_frontend.pages.inventory import newest_and
+from quantbench_frontend.pages.response import page
+
+router = APIRouter()
+
+_RUNS_CHARTED, _RUNS_LISTED, _MOST_OFFERED = 120, 6, 200
+_NIGHTLY = ScheduleSettings(name="nightly", cron="0 2 * * *", spec={})
+
+
+@router.get("/schedules")
+def list_schedules(
+    request: Request,
+    service: TheService,
+    cursor: int | None = None,
+    run: int | None = None,
+    q: Search = "",
+) -> HTMLResponse:
+    """`run` is the id of one to start the form with."""
+    values = _NIGHTLY.model_dump()
+    if run is not None:
+        watched = service.run(run)
+        values |= watched.model_dump(include={"model_name", "data_id", "calibration_id"})
+        values |= {"name": f"{watched.model_name} nightly", "spec": service.spec_of(run)}
+    schedules = service.schedules.listed(cursor, PAGE_SIZE, q)
+    return page(request, "schedules.html", schedules=schedules, **_form(service, values))
+
+
+@router.get("/schedules/{schedule_id}")
+def show_schedule(
+    request: Request,
+    service: TheService,
+    schedule_id: int,
+    show: Quantity = "latency",
+    cursor: int | None = None,
+) -> HTMLResponse:
+    schedule = service.schedules.get(schedule_id)
+    history = service.schedules.history(schedule_id, cursor, _RUNS_CHARTED)
+    return page(
+        request,
+        "schedule.html",
+        schedule=schedule,
+        alerts=service.alerts.listed(None, PAGE_SIZE, ACTIVE, schedule_id),
+        history=history,
+        drawn=history_charts(history.items[::-1], show, Rules(schedule.threshold_percent).least),
+        quantities=AXES,
+        shown=show,
+        runs=service.runs(RunQuery(limit=_RUNS_LISTED, schedule_id=schedule_id)),
+        **_form(service, schedule.model_dump()),
+    )
+
+
+@router.get("/alerts")
+def list_alerts(
+    request: Request,
+    service: TheService,
+    caller: TheCaller,
+    cursor: int | None = None,
+    q: Search = "",
+) -> HTMLResponse:
+    is_admin, destinations = caller.role == "admin", service.destinations
+    return page(
+        request,
+        "alerts.html",
+        active=service.alerts.listed(None, _MOST_OFFERED, ACTIVE, q=q),
+        ended=service.alerts.listed(cursor, _RUNS_LISTED, ("accepted", "resolved"), q=q),
+        destinations=destinations.listed(None, _MOST_OFFERED) if is_admin else None,
+        deliveries=destinations.deliveries(None, _RUNS_LISTED) if is_admin else None,
+    )
+
+
+def _form(service: Service, values: Mapping[str, Any]) -> dict[str, Any]:
+    newest = service.datasets(limit=_MOST_OFFERED).items
+    datasets = newest_and(newest, service.dataset, values["data_id"], values["calibration_id"])
+    return {
+        "values": {**values, "spec": as_yaml(as_typed(Spec.model_validate(values["spec"])))},
+        "model_names": dict.fromkeys(x.name for x in service.models(limit=_MOST_OFFERED).items),
+        "datasets": {each.id: f"{each.name} v{each.version}" for each in datasets},
+        "ZoneInfo": ZoneInfo,
+    }

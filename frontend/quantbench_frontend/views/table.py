@@ -1,0 +1,189 @@
+"""The table of variants as plain text, for the page and the terminal alike."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from quantbench.schema.options.steps import BASELINE
+from quantbench.schema.result import (
+    Interval,
+    Measurement,
+    Quality,
+    Result,
+    Status,
+    Target,
+    VariantResult,
+    Verdict,
+)
+from quantbench_frontend import wording
+from quantbench_frontend.views.sweep import (
+    describe_point,
+    headline,
+    headline_point,
+    measurements_on,
+)
+
+_RATES = {"training": "Samples/s", "generation": "Images/s"}  # by the workloads that go by one
+_BEFORE_METRICS = ("Variant", "Latency", *_RATES.values(), "Speed-up")
+_AFTER_METRICS = ("Drop", "Agreement", "SQNR", "Size")
+
+
+Timed = list[tuple[VariantResult, Measurement | None]]
+
+
+class Cell(NamedTuple):
+    """A figure, and its 95% interval. Set one below the other, a table fits a terminal."""
+
+    text: str = ""
+    interval: str = ""
+    verdict: Verdict | None = None
+
+    def lines(self) -> list[str]:
+        first = f"{self.text} {self.verdict or ''}".strip()
+        return [line for line in (first, self.interval) if line]
+
+
+@dataclass(frozen=True)
+class Row:
+    variant: str
+    cells: tuple[Cell, ...]  # one for each header; the first holds the variant's name
+    recommended: bool
+    status: Status
+    reason: str | None  # why it was not timed
+    file: str | None  # in this target's form, if it was timed there
+
+
+@dataclass(frozen=True)
+class Table:
+    target: Target
+    point: str  # of the sweep, in words
+    headers: tuple[str, ...]
+    rows: tuple[Row, ...]
+
+    @property
+    def title(self) -> str:
+        is_named = not self.target.device or "device" in self.target.swept
+        device = "" if is_named else f" on {self.target.device}"
+        return ", ".join(filter(None, [self.target.label + device, self.point]))
+
+
+def variant_tables(result: Result) -> list[Table]:
+    """One table for each target. A column with no figure at all is left out."""
+    if result.imported_from:
+        return [table for target in result.targets for table in _by_point(result, target)]
+    return [
+        _table(
+            result,
+            target,
+            headline_point(result, target.id) if target.status == "ok" else "",
+            [(variant, headline(result, variant, target.id)) for variant in result.variants],
+        )
+        for target in result.targets
+    ]
+
+
+def in_order(headers: Iterable[str]) -> tuple[str, ...]:
+    """Each once. Any that is not one of the usual columns is a metric's."""
+    places = dict.fromkeys(headers)
+    metrics = (each for each in places if each not in (*_BEFORE_METRICS, *_AFTER_METRICS))
+    return tuple(each for each in (*_BEFORE_METRICS, *metrics, *_AFTER_METRICS) if each in places)
+
+
+def _by_point(result: Result, target: Target) -> list[Table]:
+    """Another tool's runs need not make a whole sweep, so each point lists what it has."""
+    timed: dict[str, Timed] = {}
+    for variant in result.variants:
+        for each in measurements_on(variant, target.id):
+            timed.setdefault(describe_point(each), []).append((variant, each))
+    return [_table(result, target, point, own) for point, own in timed.items()]
+
+
+def _table(result: Result, target: Target, point: str, timed: Timed) -> Table:
+    cells = [_cells(variant, measurement, target) for variant, measurement in timed]
+    for by_header, (_, measurement) in zip(cells, timed, strict=True):
+        if result.workload in _RATES and measurement and (rate := measurement.throughput_interval):
+            by_header[_RATES[result.workload]] = Cell(
+                wording.number(rate.value), wording.bounds(rate)
+            )
+    headers = in_order(header for row in cells for header in row)
+    best = result.recommendation
+    recommended = best.variant if best and best.target == target.id else None
+    rows = []
+    for (variant, measurement), by_header in zip(timed, cells, strict=True):
+        status, reason = _outcome(variant, measurement, target)
+        row = Row(
+            variant=variant.name,
+            cells=tuple(by_header.get(header, Cell()) for header in headers),
+            recommended=variant.name == recommended,
+            status=status,
+            reason=reason,
+            file=_file(variant, target),
+        )
+        rows.append(row)
+    return Table(target, point, headers, tuple(rows))
+
+
+def _file(variant: VariantResult, target: Target) -> str | None:
+    files = (measurement.file for measurement in measurements_on(variant, target.id))
+    # The shortest path is the variant's own file, and not its copy for other batch sizes.
+    is_autocast = target.options.get("autocast") and variant.name != BASELINE  # no file ran
+    return min(filter(None, files), key=len, default=None if is_autocast else variant.file)
+
+
+def _outcome(
+    variant: VariantResult, measurement: Measurement | None, target: Target
+) -> tuple[Status, str | None]:
+    if measurement and measurement.status == "ok":
+        return "ok", None
+    for source in (measurement, variant, target):
+        if source and source.status != "ok":
+            return source.status, source.reason
+    return "skipped", "It was not timed here."
+
+
+def _cells(
+    variant: VariantResult, measurement: Measurement | None, target: Target
+) -> dict[str, Cell]:
+    cells = {"Variant": Cell(variant.name)}
+    is_baseline = variant.name == BASELINE
+    if measurement:
+        cells |= _speed_cells(measurement, is_baseline)
+    if quality := variant.quality_on(target.id):
+        cells |= _quality_cells(quality, is_baseline)
+    if variant.size_bytes is not None and target.status == "ok":
+        cells["Size"] = Cell(wording.size(variant.size_bytes))
+    return cells
+
+
+def _speed_cells(measurement: Measurement, is_baseline: bool) -> dict[str, Cell]:
+    cells = {}
+    if latency := measurement.latency_ms:
+        interval = measurement.latency_interval_ms
+        cells["Latency"] = Cell(
+            wording.milliseconds(latency.p50), wording.bounds(interval) if interval else ""
+        )
+    if (speedup := measurement.speedup) and not is_baseline:
+        cells["Speed-up"] = ratio_cell(speedup)._replace(verdict=measurement.verdict)
+    return cells
+
+
+def ratio_cell(ratio: Interval) -> Cell:
+    return Cell(f"{wording.hundredths(ratio.value)}×", wording.bounds(ratio, wording.hundredths))
+
+
+def _quality_cells(quality: Quality, is_baseline: bool) -> dict[str, Cell]:
+    cells = {}
+    if quality.metric and quality.value is not None:
+        cells[wording.metric(quality.metric)] = Cell(wording.score(quality.metric, quality.value))
+    if is_baseline:
+        return cells  # the other figures would compare it with itself
+    if drop := quality.drop:
+        cells["Drop"] = Cell(wording.tenths(drop.value), wording.bounds(drop, wording.tenths))
+    if quality.agreement is not None:
+        interval = quality.agreement_interval
+        cells["Agreement"] = Cell(
+            wording.percent(quality.agreement),
+            wording.bounds(interval, wording.tenths) if interval else "",
+        )
+    cells["SQNR"] = Cell(wording.decibels(quality.sqnr_db))
+    return cells

@@ -1,0 +1,103 @@
+"""A schedule whose workers are played by the test, on a made-up machine."""
+
+import hashlib
+
+from quantbench.planning.dag import Concluded, Outcome
+from quantbench.protocol.monitoring import ScheduleSettings
+from quantbench.protocol.resources import RunQuery
+from quantbench.schema.evidence import Measured, Observed
+from quantbench.schema.result import Kernel, LayerTime, Profile
+from quantbench.server.monitoring.review import review, unreviewed
+from tests.frontend.results import CPU, changed, result, variant, within
+
+
+class Nights:
+    """Set `host`, `runtime` and the like, and call `run`. The first version takes 10 ms."""
+
+    def __init__(self, bench, name="net", **settings):
+        self.bench, self.service, self.name = bench, bench.service, name
+        self.host, self.runtime, self.device, self.failure = 1.0, "1.0", CPU.device, None
+        self.reference = 1.0  # its time, beside what the host does to it
+        self._versions = {}
+        self.upload(10)
+        usual = {
+            "name": "nightly",
+            "cron": "0 2 * * *",
+            "model_name": name,
+            "spec": {"variants": []},
+        }
+        self.id = self.service.schedules.add(ScheduleSettings(**usual | settings)).id
+
+    def upload(self, ms, drop=0.0):
+        model = self.bench.add_model(self.name)
+        digest = hashlib.sha256(self.bench.last_upload).hexdigest()
+        self._versions[digest] = ms, drop
+        return model
+
+    def run(self, times=1):
+        for _ in range(times):
+            run_id = self.service.schedules.trigger(self.id)
+            self.settle()
+        return run_id
+
+    def settle(self):
+        while self.work() | self.review():
+            pass
+
+    def work(self):
+        if lease := self.bench.leases.claim_next("a", ["onnxruntime-cpu"]):
+            self.bench.leases.finish(lease, self._outcome(lease))
+        return bool(lease)
+
+    def review(self):
+        for each in (schedules := unreviewed(self.bench.installation)):
+            review(self.bench.installation, each)
+        return bool(schedules)
+
+    @property
+    def alerts(self):
+        return list(self.service.alerts.listed(None, 100).items[::-1])
+
+    @property
+    def run_count(self):
+        return len(self.service.runs(RunQuery(limit=1000, schedule_id=self.id)).items)
+
+    def _outcome(self, lease):
+        manifest = lease.request.model.manifest
+        if self.failure:
+            return Outcome(failure=self.failure)
+        if lease.job.kind == "measure":
+            return Outcome(output=Measured(variants={"fp32": Observed(file=manifest)}))
+        ms, drop = self._versions[digest := manifest.files[manifest.entry]]
+        fp32 = variant("fp32", ms * self.host, drop=drop, batch_sizes=(1, 8))
+        earlier = {
+            x.point: self._versions[x.manifest.files[x.manifest.entry]][0]
+            for x in lease.request.controls.earlier
+        }
+        measurements = tuple(
+            changed(
+                each,
+                over_reference=within(ms / self.reference, 0.1, 0.1),
+                over_earlier=within(ms / earlier[each.point], 0.01, 0.01) if earlier else None,
+            )
+            for each in fp32.measurements
+        )
+        layers = tuple(
+            _layer(name, time * self.host) for name, time in (("stem", 8), ("head", ms - 8))
+        )
+        profiles = tuple(
+            Profile(target=CPU.id, layers=layers, **dict(x.point)) for x in measurements
+        )
+        whole = result(
+            changed(fp32, measurements=measurements, profiles=profiles, size_bytes=1000),
+            files={"variants/fp32.onnx": digest},
+            targets=(changed(CPU, device=self.device, environment={"onnxruntime": self.runtime}),),
+        )
+        return Outcome(output=Concluded(result=whole))
+
+
+def _layer(name, ms):
+    kernel = Kernel(
+        operator="Conv", node=name, work="float", precision="float32", device="cpu", ms=ms
+    )
+    return LayerTime(layer=name, weights="float", kernels=(kernel,))

@@ -1,0 +1,235 @@
+"""What a schedule's runs raise, what they do not, and how an alert ends."""
+
+import pytest
+
+from quantbench.errors import Conflict
+from quantbench.protocol.resources import RuntimeReport
+from quantbench.server.queue import registry
+from quantbench_cli.service.startup import open_installation
+from tests.backend.server.bench import Bench
+from tests.backend.server.nights import Nights
+
+only_embedded = pytest.mark.parametrize("stack", ["embedded"], indirect=True)
+
+
+@pytest.fixture
+def nights(bench):
+    return Nights(bench)
+
+
+def states(nights):
+    return [(alert.cause, alert.state) for alert in nights.alerts]
+
+
+def test_a_slower_version_is_named_once_from_the_second_run_and_resolves_itself(nights):
+    good = nights.run()
+    nights.upload(12.5)
+    nights.host = 1.5  # which must not be blamed on the version
+
+    seen = nights.run()
+
+    (alert,) = nights.alerts
+    assert alert.message == "Version 2 of net is 25% slower."
+    assert (alert.run_id, alert.regressions[0].good_run_id) == (seen, good)
+    assert nights.service.run(alert.confirming_run_id).labels == {"confirms run": str(seen)}
+    assert len(alert.regressions) == 2  # one for each batch size
+    assert alert.changes == ("model version 1 → 2",)
+    assert alert.layers == ("head: +3.75 ms",)
+
+    nights.host = 1
+    nights.run(2)
+    assert nights.run_count == 5  # what is known is not confirmed again
+    nights.upload(12.6)
+    nights.run()
+    assert states(nights) == [("model", "open")]
+
+    nights.upload(10.1)
+    mended = nights.run()
+    assert states(nights) == [("model", "resolved")]
+    assert nights.alerts[0].resolved_by == mended
+
+
+@only_embedded
+def test_small_changes_and_one_bad_night_raise_nothing(nights):
+    nights.run(8)
+    assert nights.run_count == 8
+    nights.upload(10.3)
+    nights.run()
+
+    nights.host = 2
+    nights.service.schedules.trigger(nights.id)
+    nights.work(), nights.work(), nights.review()
+    nights.host = 1
+    nights.settle()
+
+    assert (nights.run_count, nights.alerts) == (12, [])
+
+
+@only_embedded
+@pytest.mark.parametrize(
+    ("runtime", "cause", "message"),
+    [
+        ("1.0", "host", "The host is slower, and not the model"),
+        ("1.1", "software", "Since onnxruntime 1.0 → 1.1, net is 30% slower."),
+    ],
+)
+def test_when_all_is_slower_the_host_or_the_upgrade_is_named(nights, runtime, cause, message):
+    nights.run(8)
+    nights.host, nights.runtime = 1.3, runtime
+    nights.run(2)
+
+    assert states(nights) == [(cause, "open")]
+    assert message in nights.alerts[0].message
+
+    nights.host, nights.runtime = 1, "1.0"
+    nights.run()
+    assert states(nights) == [(cause, "resolved")]
+
+
+@only_embedded
+def test_versions_that_each_add_one_percent_are_caught(nights):
+    nights.run(10)
+    for step in range(1, 13):
+        nights.upload(10 * 1.01**step)
+        nights.run()
+        if nights.alerts:
+            break
+
+    (alert,) = nights.alerts
+    assert alert.cause == "model"
+    assert "crept up" in alert.details[-1]
+
+
+@only_embedded
+def test_a_loss_of_accuracy_is_told_and_a_few_samples_are_not(nights):
+    nights.run()
+    for drop, expected in ((0.6, []), (3, ["Version 3 of net is less accurate."])):
+        nights.upload(10, drop=drop)
+        nights.run()
+        assert [each.message for each in nights.alerts] == expected
+
+
+def test_worse_still_is_news_and_accepting_it_makes_the_baseline(nights):
+    nights.run()
+    for ms in (12, 15):
+        nights.upload(ms)
+        nights.run()
+    first, second = nights.alerts
+    assert nights.service.alerts.acknowledge(first.id).state == "acknowledged"
+
+    nights.service.alerts.accept(second.id)
+    nights.run(2)
+    assert states(nights) == [("model", "accepted")] * 2
+    with pytest.raises(Conflict, match="accepted already"):
+        nights.service.alerts.acknowledge(first.id)
+
+    nights.upload(18)
+    nights.run()
+    assert nights.alerts[-1].message == "Version 4 of net is 20% slower."
+
+
+@only_embedded
+def test_what_could_not_be_confirmed_does_not_become_the_baseline(nights):
+    nights.run()
+    nights.upload(13)
+    nights.service.schedules.trigger(nights.id)
+    nights.work(), nights.work(), nights.review()
+    nights.device = "Another CPU"
+    nights.settle()
+    assert nights.alerts == []
+
+    nights.device = "Test CPU"
+    nights.run()
+    assert states(nights) == [("model", "open")]
+
+
+def test_runs_that_fail_are_one_alert_until_one_succeeds(nights):
+    nights.failure = "The disk is full."
+    nights.run(2)
+    (alert,) = nights.alerts
+    assert (alert.message, alert.details) == ("The runs of nightly fail.", ("The disk is full.",))
+    with pytest.raises(Conflict, match="no figures"):
+        nights.service.alerts.accept(alert.id)
+
+    nights.failure = None
+    nights.run()
+    assert states(nights) == [("failure", "resolved")]
+
+
+def test_a_run_that_no_worker_could_take_is_one_alert(stack):
+    stack.values["alert_minutes"] = "0"
+    with open_installation(stack.settings) as installation:
+        nights = Nights(Bench(installation, stack.folder))
+        nights.service.schedules.trigger(nights.id)
+        registry.check_in(
+            installation.database, "box", "cpu", {"onnxruntime-cpu": RuntimeReport(available=True)}
+        )
+        assert not nights.review()
+
+        registry.check_out(installation.database, "box")
+        nights.review(), nights.review()
+        assert [each.details for each in nights.alerts] == [
+            ("Run 1 waits for a worker with onnxruntime-cpu: box is away.",)
+        ]
+
+        nights.settle()
+        assert states(nights) == [("unattended", "resolved")]
+
+
+def test_the_history_marks_what_changed_and_outlives_a_deleted_run(nights):
+    first = nights.run()
+    nights.runtime = "1.1"
+    nights.run(2)
+    nights.service.delete_run(first + 2)
+    nights.run()
+
+    newest = nights.service.schedules.history(nights.id, None, 2)
+    oldest = nights.service.schedules.history(nights.id, newest.next, 2)
+
+    entries = [(each.run_id, each.changes) for each in (*newest.items, *oldest.items)]
+    assert entries == [(4, ()), (2, ("onnxruntime 1.0 → 1.1",)), (1, ())]
+    assert oldest.next is None
+
+
+@only_embedded
+def test_a_slow_host_hides_no_slower_version_and_an_old_bad_night_no_slow_host(nights):
+    nights.run(10)
+    nights.host = 2
+    nights.service.schedules.trigger(nights.id)
+    nights.work(), nights.work(), nights.review()
+    nights.host = 1
+    nights.settle()
+
+    nights.host = 1.4
+    nights.run()
+    nights.upload(12.5)
+    nights.run()
+
+    assert states(nights) == [("host", "open"), ("model", "open")]
+
+
+@only_embedded
+def test_an_upgrade_that_speeds_up_only_the_reference_raises_nothing(nights):
+    nights.run(8)
+    nights.runtime, nights.reference = "1.1", 0.8
+
+    nights.run(5)
+
+    assert (nights.alerts, nights.run_count) == ([], 13)
+
+
+@only_embedded
+def test_a_confirming_run_that_fails_is_told_and_a_retry_that_succeeds_ends_its_alert(nights):
+    nights.run(), nights.upload(13)
+    nights.service.schedules.trigger(nights.id)
+    nights.work(), nights.work(), nights.review()
+    nights.failure = "Memory ran out."
+    nights.settle()
+    assert [each.message for each in nights.alerts] == ["The confirming runs of nightly fail."]
+
+    failed = nights.run()
+    nights.failure = None
+    nights.service.retry_run(failed)
+    nights.settle()
+
+    assert states(nights) == [("failure", "resolved")] * 2 + [("model", "open")]

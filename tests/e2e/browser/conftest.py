@@ -1,0 +1,51 @@
+"""A real Chromium. Any console error, or request to another server, fails the test."""
+
+import shutil
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.e2e.service.stacks import open_stack
+from tests.support import missing
+
+expect.set_options(timeout=15_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    names = ("chromium", "chromium-browser", "google-chrome")
+    executable = next(filter(None, map(shutil.which, names)), None)
+    if not executable:
+        missing("Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=executable)
+
+
+@pytest.fixture
+def console_errors():
+    """A test that provokes an error takes it out of this list."""
+    errors = []
+    yield errors
+    assert errors == []
+
+
+@pytest.fixture
+def page(browser, console_errors):
+    context = browser.new_context()
+    page, requested = context.new_page(), []
+    page.on("request", lambda request: requested.append(request.url))
+    page.on("pageerror", lambda error: console_errors.append(str(error)))
+    page.on("console", lambda note: note.type == "error" and console_errors.append(note.text))
+    yield page
+    context.close()
+    servers = {urlsplit(url).netloc for url in requested if url.startswith(("http", "ws"))}
+    assert servers <= {urlsplit(url).netloc for url in requested[:1]}
+
+
+@pytest.fixture
+def own_stack(request, page, tmp_path):
+    """For a test with a server to itself. The page leaves first, or it would poll a dead one."""
+    with open_stack(getattr(request, "param", "embedded"), tmp_path) as stack:
+        yield stack
+        page.close()

@@ -1,0 +1,185 @@
+"""Real servers and workers for tests, on a throwaway home, database and queue.
+
+with open_stack("embedded", tmp_path) as stack:
+    server = stack.start_server()
+    httpx.get(f"{server.url}/healthz")
+"""
+
+import os
+import re
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+from sqlalchemy import make_url
+
+from quantbench.settings import Settings
+from tests.support import missing
+
+T = TypeVar("T")
+
+KINDS = ("embedded", "fleet")  # SQLite with the SQL broker; Postgres with Redis
+POSTGRES_URL = os.environ.get("TEST_POSTGRES_URL", "postgresql://postgres@127.0.0.1:5432/postgres")
+REDIS_URL = os.environ.get("TEST_REDIS_URL", "redis://127.0.0.1:6379/0")
+QUANTBENCH = (sys.executable, "-m", "quantbench_cli")
+ROOT = Path(__file__).parents[3]
+
+
+def wait_for(look: Callable[[], T | None], seconds: float = 90) -> T:
+    """Give the first true value that `look` returns."""
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        assert time.monotonic() < deadline, f"It did not happen within {seconds} seconds."
+        time.sleep(0.1)
+    return found
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@dataclass
+class Program:
+    process: subprocess.Popen[bytes]
+    log_file: Path
+    url: str = ""  # of a server
+
+    @property
+    def log(self) -> str:
+        return self.log_file.read_text()
+
+    def wait_to_say(self, pattern: str, seconds: float = 90) -> str:
+        def look() -> re.Match[str] | None:
+            assert self.process.poll() is None, self.log
+            return re.search(pattern, self.log)
+
+        return wait_for(look, seconds)[0]
+
+    def stop(self) -> int:
+        self.process.terminate()
+        return self.wait_to_end()
+
+    def wait_to_end(self) -> int:
+        try:
+            return self.process.wait(timeout=30)
+        finally:
+            self.process.kill()
+
+
+@dataclass
+class Stack:
+    folder: Path
+    values: dict[str, str]  # settings, by field name; other variables, in capitals
+    programs: list[Program] = field(default_factory=list)
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.model_validate({x: y for x, y in self.values.items() if x.islower()})
+
+    def start_server(self, *arguments: str, **settings: str) -> Program:
+        server = self.start(["serve", "--port=0", *arguments], settings)
+        server.url = server.wait_to_say(r"http://\S+(?= )")
+        return server
+
+    def start_worker(self, **settings: str) -> Program:
+        return self.start(["worker"], settings)
+
+    def start_sleeper(self, **settings: str) -> Program:
+        path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))
+        program = (sys.executable, "-m", "tests.e2e.service.sleeper")
+        return self.start(["worker"], settings | {"PYTHONPATH": path}, program)
+
+    def command(
+        self, *arguments: object, typed: str = "", **settings: str
+    ) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            [*QUANTBENCH, *map(str, arguments)],
+            input=typed,
+            env=self._environment(settings),
+            capture_output=True,
+            text=True,
+            timeout=180,
+        )
+
+    def start(self, arguments: list[str], settings: dict[str, str], program=QUANTBENCH) -> Program:
+        log_file = self.folder / f"{arguments[0]}-{len(self.programs)}.log"
+        with log_file.open("w") as log:
+            process = subprocess.Popen(
+                [*program, *arguments], env=self._environment(settings), stdout=log, stderr=log
+            )
+        self.programs.append(Program(process, log_file))
+        return self.programs[-1]
+
+    def _environment(self, settings: dict[str, str]) -> dict[str, str]:
+        others = {key: value for key, value in os.environ.items() if "QUANTBENCH_" not in key}
+        ours = (self.values | settings).items()
+        return others | {x if x.isupper() else f"QUANTBENCH_{x.upper()}": y for x, y in ours}
+
+
+@contextmanager
+def open_stack(kind: str, folder: Path, *, show_logs: bool = True) -> Iterator[Stack]:
+    with ExitStack() as cleanup:
+        # A home whose name would break any URL or command that it was pasted into unquoted.
+        values = {"home": str(folder / "my home #1?%41"), "lock_dir": str(folder)}
+        if kind == "fleet":
+            values["database_url"] = cleanup.enter_context(_throwaway_database())
+            values["redis_prefix"] = cleanup.enter_context(_private_redis_prefix())
+            values["broker_url"] = REDIS_URL
+        stack = Stack(folder, values)
+        try:
+            yield stack
+        finally:
+            for program in stack.programs:
+                program.process.terminate()
+            for program in stack.programs:
+                program.wait_to_end()
+                if show_logs:
+                    print(program.log)  # pytest shows it if the test failed
+
+
+@contextmanager
+def _throwaway_database() -> Iterator[str]:
+    try:
+        import psycopg
+    except ImportError:
+        missing("psycopg")
+    try:
+        admin = psycopg.connect(POSTGRES_URL, autocommit=True, connect_timeout=5)
+    except psycopg.OperationalError:
+        missing("Postgres (TEST_POSTGRES_URL)")
+    name = f"quantbench_test_{uuid.uuid4().hex}"
+    with admin:
+        admin.execute(f"CREATE DATABASE {name}")
+        try:
+            yield make_url(POSTGRES_URL).set(database=name).render_as_string(hide_password=False)
+        finally:
+            admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@contextmanager
+def _private_redis_prefix() -> Iterator[str]:
+    try:
+        import redis
+    except ImportError:
+        missing("the redis package")
+    prefix = f"quantbench-test-{uuid.uuid4().hex}:"
+    with redis.Redis.from_url(REDIS_URL, socket_connect_timeout=5) as server:
+        try:
+            server.ping()
+        except redis.RedisError:
+            missing("Redis (TEST_REDIS_URL)")
+        try:
+            yield prefix
+        finally:
+            for key in server.scan_iter(f"{prefix}*"):
+                server.delete(key)

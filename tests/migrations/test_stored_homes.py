@@ -1,0 +1,96 @@
+"""What a release stored opens, whole, in this one: in place, or moved by a backup."""
+
+import json
+import tarfile
+from contextlib import closing
+from pathlib import Path
+
+import httpx
+import pytest
+from alembic.script import ScriptDirectory
+
+from quantbench.errors import BadInput, Conflict
+from quantbench_cli.service.startup import open_installation
+from quantbench_migrations.backup import back_up, restore
+from quantbench_migrations.migrate import migrating
+from tests.backend.server.bench import Bench
+from tests.e2e.service.backends import s3_server
+from tests.e2e.service.calls import problem
+from tests.e2e.service.stacks import open_stack
+from tests.migrations.stored_home import PASSWORD, USER, answer
+from tests.release.breaks import within
+
+HOMES = sorted(Path(__file__).with_name("homes").glob("*.tar.xz"))
+
+
+def unpack(home, stack):
+    with tarfile.open(home) as archive:
+        archive.extractall(stack.settings.home, filter="data")
+    return json.loads((stack.settings.home / "answers.json").read_text())
+
+
+def check_served(stack, answers):
+    url = stack.start_server("--workers=0").url
+    with closing(httpx.Client(base_url=f"{url}/api/v1", trust_env=False)) as api:
+        assert within({path: answer(api, path) for path in answers}, answers) == answers
+        for page in ("/", "/models", "/models/1", "/runs/1", "/runs/2", "/runs/1/report.html"):
+            assert "réseau" in api.get(url + page).raise_for_status().text
+        assert api.post("/runs", json={"model_id": 2, "data_id": 1}).json()["id"] == 3
+        assert api.post("/runs/2/retry").json()["status"] == "queued"
+        assert "used by runs: 1, 2, 3" in problem(api.delete("/datasets/1"), 409)
+
+
+def test_there_is_a_home_of_every_revision(embedded):
+    with open_installation(embedded.settings) as there, migrating(there.database.url) as config:
+        revisions = {each.revision for each in ScriptDirectory.from_config(config).walk_revisions()}
+
+    assert {home.name.partition(".")[0] for home in HOMES} == revisions
+
+
+@pytest.mark.parametrize("home", HOMES, ids=lambda path: path.name)
+def test_a_stored_home_says_all_that_it_said(embedded, home):
+    check_served(embedded, unpack(home, embedded))
+
+
+def test_a_backup_moves_the_oldest_home_to_postgres_and_a_bucket(embedded, tmp_path):
+    answers, backup = unpack(HOMES[0], embedded), tmp_path / "backup.tar"
+    assert "2 models, 1 data set, 2 runs" in embedded.command("backup", backup).stderr
+
+    (elsewhere := tmp_path / "fleet").mkdir()
+    with s3_server(elsewhere) as s3, open_stack("fleet", elsewhere) as fleet:
+        fleet.values |= s3 | {"store_url": "s3://moved"}
+        assert fleet.command("restore", backup).returncode == 0
+        check_served(fleet, answers)
+
+
+def test_a_damaged_backup_restores_nothing_and_a_whole_one_overwrites_nothing(bench, tmp_path):
+    bench.installation.accounts.add_user(USER, PASSWORD, "admin")
+    bench.service.delete_model(bench.add_model().id)
+    run = bench.service.run(bench.start_run("a"))
+    with (backup := tmp_path / "backup.tar").open("wb") as file:
+        back_up(bench.installation, file, tmp_path)
+    whole = backup.read_bytes()
+
+    with pytest.raises(Conflict, match="not empty"):
+        restore(bench.installation, backup, tmp_path)
+    (folder := tmp_path / "new").mkdir()
+    with open_stack("embedded", folder) as new, open_installation(new.settings) as target:
+        name = whole.index(b"files/")
+        for damaged in (
+            b"",
+            whole[: len(whole) // 2],
+            whole[: name + 512] + b"?" + whole[name + 513 :],
+        ):
+            backup.write_bytes(damaged)
+            with pytest.raises(BadInput, match="not a whole backup"):
+                restore(target, backup, tmp_path)
+
+        backup.write_bytes(whole)
+        restore(target, backup, tmp_path)
+
+        restored = Bench(target, folder)
+        assert restored.service.run(run.id) == run
+        assert restored.add_model().id == run.model_id + 1
+        assert (
+            target.accounts.caller_for(target.accounts.sign_in(USER, PASSWORD, "")).role == "admin"
+        )

@@ -1,0 +1,179 @@
+"""Listing cards, pinning a process to them, and reading their gauges."""
+
+import fcntl
+import os
+import sys
+from types import SimpleNamespace
+from unittest.mock import create_autospec
+
+import pynvml
+import pytest
+
+from quantbench.errors import BadInput, Unsupported
+from quantbench_cli.service import worker_pool
+from quantbench_workers.compress import own_device
+from quantbench_workers.devices import amd, discovery, nvidia
+from quantbench_workers.devices.discovery import cards_of, every_card, gauges_of, own_cards, pin_to
+from quantbench_workers.devices.lock import holding
+from quantbench_workers.devices.monitor import Watch
+from quantbench_workers.runtimes.registry import RUNTIMES, probe
+from quantbench_workers.tasks.probe import _probe
+
+
+@pytest.fixture
+def nvml(monkeypatch, own_environment):
+    """Each answer is held to the real function's signature."""
+
+    def answer(**answers):
+        for name, value in answers.items():
+            kind = "side_effect" if isinstance(value, Exception) else "return_value"
+            monkeypatch.setattr(pynvml, name, create_autospec(real[name], **{kind: value}))
+
+    real = dict(vars(pynvml))
+    answer(
+        nvmlInit=None,
+        nvmlDeviceGetCount=1,
+        nvmlDeviceGetHandleByIndex=1,
+        nvmlDeviceGetHandleByUUID=1,
+        nvmlDeviceGetUUID="GPU-aaaa-1",
+        nvmlDeviceGetName="Synthetic GPU",
+        nvmlSystemGetDriverVersion="600.1",
+        nvmlDeviceGetCudaComputeCapability=(7, 5),
+        nvmlDeviceGetMemoryInfo=SimpleNamespace(total=1000, used=100),
+        nvmlDeviceGetClockInfo=1500,
+        nvmlDeviceGetCurrentClocksEventReasons=pynvml.nvmlClocksEventReasonGpuIdle,
+        nvmlDeviceGetComputeRunningProcesses=[],
+    )
+    yield answer
+    nvidia._start.cache_clear()
+
+
+def test_a_watch_keeps_clocks_throttling_and_the_memory_that_a_variant_added(nvml, monkeypatch):
+    monkeypatch.setattr("quantbench_workers.devices.monitor._SECONDS_BETWEEN_READINGS", 0)
+    [card] = cards_of("cuda")
+    watch = Watch(card)
+    watch.before_loading()
+    watch.after_a_turn()
+    assert (card.capability, watch.state(0).throttled) == ((7, 5), ())
+
+    nvml(
+        nvmlDeviceGetMemoryInfo=SimpleNamespace(used=350),
+        nvmlDeviceGetClockInfo=900,
+        nvmlDeviceGetCurrentClocksEventReasons=0x4 | 0x20 | 0x40,
+        nvmlDeviceGetComputeRunningProcesses=pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED),
+    )
+    watch.after_warming_up()
+    watch.after_a_turn()
+
+    state = watch.state(gauges_of(card).processes)
+    assert (state.lowest_clock_mhz, state.highest_clock_mhz, state.memory_bytes) == (900, 1500, 250)
+    assert (state.throttled, state.other_processes) == (("power cap", "temperature"), None)
+
+
+@pytest.mark.parametrize(
+    ("visible", "seen"),
+    [(None, "ab"), ("1", "b"), ("1,0", "ba"), ("GPU-bbbb-2", "b"), ("GPU-aa", "a"), ("7,1", "b")],
+)
+def test_only_the_visible_cards_are_listed(two_gpus, visible, seen):
+    os.environ.update({"CUDA_VISIBLE_DEVICES": visible} if visible else {})
+    assert "".join(card.uuid[4] for card in cards_of("cuda")) == seen
+
+
+@pytest.mark.parametrize("visible", ["", "-1", "MIG-1234"])
+def test_hidden_cards_are_explained(two_gpus, visible):
+    os.environ["CUDA_VISIBLE_DEVICES"] = visible
+    with pytest.raises(Unsupported, match="CUDA_VISIBLE_DEVICES is"):
+        cards_of("cuda")
+
+
+@pytest.mark.parametrize("device", ["cuda:1", "CUDA:1", "GPU-bbbb-2"])
+def test_a_process_is_pinned_by_uuid(two_gpus, device):
+    assert own_cards() == []
+    assert pin_to(device) == ("cuda:1", "cuda")
+    assert (os.environ["CUDA_VISIBLE_DEVICES"], own_cards()) == ("GPU-bbbb-2", two_gpus[1:])
+
+
+def test_a_worker_may_have_several_cards_but_none_that_is_absent(two_gpus):
+    with pytest.raises(BadInput, match=r"no device 'cuda:2'.*cuda:0, cuda:1"):
+        pin_to("cuda:0,cuda:2")
+    assert pin_to("cuda:0, cuda:1") == ("cuda:0,cuda:1", "cuda")
+
+
+def test_a_gaudi_is_pinned_by_its_module(gaudi, own_environment):
+    assert pin_to("hpu:1") == ("hpu:1", "hpu")
+    [card] = own_cards()
+    assert (os.environ["HABANA_VISIBLE_MODULES"], card.uuid) == ("2", "uuid-b")
+    assert (card.memory_bytes, gauges_of(card).memory_used_bytes) == (96 * 2**30, 768 * 2**20)
+
+
+def test_an_amd_card_is_pinned_by_the_name_that_rocm_knows(monkeypatch, own_environment):
+    smi = SimpleNamespace(
+        AmdSmiException=LookupError,
+        AmdSmiClkType=SimpleNamespace(GFX=0),
+        amdsmi_get_processor_handles=lambda: [1],
+        amdsmi_get_gpu_device_uuid=lambda _: "1234-abcd",
+        amdsmi_get_gpu_enumeration_info=lambda _: {"hip_uuid": "GPU-5678"},
+        amdsmi_get_gpu_asic_info=lambda _: {"market_name": "Synthetic"},
+        amdsmi_get_gpu_driver_info=lambda _: {"driver_version": "6.1"},
+        amdsmi_get_gpu_vram_usage=lambda _: {"vram_total": 8, "vram_used": 2},
+        amdsmi_get_clock_info=lambda *_: {"clk": "N/A"},
+        amdsmi_get_violation_status=lambda _: {"active_ppt_pwr": True, "active_hbm_thrm": "N/A"},
+        amdsmi_get_gpu_process_list=lambda _: [][0],
+    )
+    monkeypatch.setattr(amd, "_started", lambda: smi)
+
+    assert pin_to("1234-abcd") == ("rocm:0", "rocm")
+    assert os.environ["ROCR_VISIBLE_DEVICES"] == "GPU-5678"
+    assert gauges_of(*own_cards()) == discovery.Gauges(None, ("power cap",), None, 2 * 2**20)
+    assert "requirements/migraphx.txt" in probe("onnxruntime-migraphx").reason
+
+
+def test_a_crew_has_one_worker_on_each_card(two_gpus, monkeypatch, tmp_path):
+    started = []
+    monkeypatch.setattr(worker_pool, "_keep_one_worker", lambda device, *_: started.append(device))
+    for size in (0, 1):
+        with worker_pool.crew(size, tmp_path):
+            pass
+    assert sorted(started) == sorted(["cpu", *(card.uuid for card in every_card().values())])
+    assert len(started) >= 3
+
+
+def test_a_worker_offers_only_its_own_devices_runtimes(tensorrt):
+    assert _probe("tensorrt", "cuda").available
+    assert _probe("tensorrt", "cpu").reason == "It needs a worker with --device cuda:0."
+    assert _probe("torch-cpu", "cuda").reason == "It needs a worker with --device cpu."
+
+
+def test_steps_use_the_workers_device_if_its_library_works(two_gpus, monkeypatch):
+    monkeypatch.setattr(own_device, "_works", own_device._works.__wrapped__)
+    monkeypatch.setattr(RUNTIMES["torch-cuda"], "start", lambda: {"torch": "2"})
+    monkeypatch.setitem(sys.modules, "onnxruntime", onnxruntime_without_cuda())
+    assert own_device.training_device("auto") == "cpu"
+
+    pin_to("cuda:0")
+    assert [own_device.training_device(each) for each in ("auto", "cuda:1", "cpu")] == [
+        "cuda",
+        "cuda",
+        "cpu",
+    ]
+    assert own_device.inference_device("auto") == "cpu"
+
+
+def onnxruntime_without_cuda():
+    return SimpleNamespace(__spec__=object(), get_available_providers=list)
+
+
+def test_timing_on_a_card_holds_that_card_and_leaves_the_host_and_other_cards(tmp_path):
+    with holding(tmp_path, ["a"], to_time=True), holding(tmp_path, ["b"], to_time=True):
+        locks = {x.stem: is_free(x) for x in tmp_path.glob("*.lock")}
+    assert locks == {"quantbench-cpu": True, "quantbench-a": False, "quantbench-b": False}
+
+
+def is_free(path):
+    """For work that shares it."""
+    with path.open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+    return True

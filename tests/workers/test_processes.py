@@ -1,0 +1,118 @@
+"""Child processes, the device lock and the cache."""
+
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from importlib.resources import files
+
+import psutil
+import pytest
+
+from quantbench.errors import BadData, Crashed
+from quantbench_workers.cache import Cache, cache_key
+from quantbench_workers.devices.lock import device_lock
+from quantbench_workers.process import progress
+from quantbench_workers.process.child import Child
+from tests.e2e.service.stacks import is_alive, wait_for
+from tests.workers import doubles
+
+
+def test_a_call_brings_back_its_value_its_progress_and_its_error():
+    heard = []
+    with Child() as child, progress.listening(heard.append):
+        assert child.call(doubles.add, 2, 3) == 5
+        with pytest.raises(BadData, match=r"No good\. Try again\."):
+            child.call(doubles.refuse)
+        with pytest.raises(Crashed, match="SIGSEGV"):
+            child.call(doubles.crash)
+    assert [(each.stage, each.done, each.total) for each in heard] == [("Adding", 1, 2)]
+
+
+def test_a_child_has_no_secrets_and_sends_no_telemetry(monkeypatch):
+    monkeypatch.setenv("QUANTBENCH_TOKEN", "secret")
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    with Child() as child:
+        assert child.call(doubles.variable, "QUANTBENCH_TOKEN") is None
+        assert child.call(doubles.variable, "ORT_DISABLE_TELEMETRY") == "1"
+
+
+def test_abandoning_a_call_ends_the_grandchildren_too():
+    family = []
+
+    def give_up():
+        if family:
+            raise TimeoutError
+
+    with Child(on_tick=give_up) as child:
+        grandchild = psutil.Process(child.call(doubles.start_grandchild))
+        family += [grandchild, grandchild.parent()]
+        with pytest.raises(TimeoutError):
+            child.call(doubles.sleep)
+    wait_for(lambda: not any(map(is_alive, family)), seconds=10)
+
+
+def test_builds_share_the_device_and_a_waiting_measurement_goes_before_new_ones(tmp_path):
+    events = []
+
+    def work(name, exclusive):
+        waiting = progress.listening(lambda _: events.append(f"{name} waits"))
+        with waiting, device_lock(tmp_path, exclusive=exclusive):
+            events.append(f"{name} runs")
+
+    with device_lock(tmp_path, exclusive=False):
+        work("build", exclusive=False)
+        threads = [
+            threading.Thread(target=work, args=each) for each in [("timing", True), ("late", False)]
+        ]
+        for thread, name in zip(threads, ["timing", "late"], strict=True):
+            thread.start()
+            wait_for(lambda name=name: f"{name} waits" in events, seconds=10)
+    for thread in threads:
+        thread.join()
+
+    assert [each for each in events if "runs" in each] == ["build runs", "timing runs", "late runs"]
+
+
+def write_ten_bytes(folder):
+    (folder / "file").write_bytes(bytes(10))
+
+
+def test_the_cache_builds_once_and_keeps_nothing_of_a_failure(tmp_path):
+    cache = Cache(tmp_path, limit_bytes=100)
+
+    def fail(folder):
+        write_ten_bytes(folder)
+        raise OSError
+
+    with pytest.raises(OSError):  # noqa: PT011
+        cache.fill("key", fail)
+    assert list(tmp_path.iterdir()) == []
+    assert cache.fill("key", write_ten_bytes) == cache.fill("key", fail)
+
+
+def test_a_full_cache_drops_what_was_longest_unused(tmp_path):
+    cache = Cache(tmp_path, limit_bytes=25)
+    for days, key in [(3, "used again"), (2, "stale")]:
+        os.utime(cache.fill(key, write_ten_bytes), (time.time() - days * 86400,) * 2)
+    cache.find("used again")
+
+    cache.fill("new", write_ten_bytes)
+
+    assert {folder.name for folder in tmp_path.iterdir()} == {"used again", "new"}
+
+
+@pytest.mark.parametrize("package", ["quantbench", "quantbench_workers"])
+def test_the_cache_key_changes_with_the_source_of_either_package(package, tmp_path):
+    copy = shutil.copytree(str(files(package)), tmp_path / package)
+
+    def key():
+        asked = "from quantbench_workers.cache import cache_key; print(cache_key())"
+        return subprocess.check_output([sys.executable, "-c", asked], cwd=tmp_path, text=True)
+
+    assert key().strip() == cache_key()
+    with max(copy.rglob("*.py")).open("a") as source:
+        source.write("# changed")
+    assert key().strip() != cache_key()

@@ -1,0 +1,1 @@
+"""What steps learn from the calibration samples, and how they go through them."""

@@ -1,1 +1,0 @@
-"""Narrow floats: `step` chooses the nodes, and `write` puts the plan into a graph."""

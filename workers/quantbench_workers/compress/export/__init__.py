@@ -1,0 +1,1 @@
+"""Write a Draft's plans into its graph, and that into a file."""

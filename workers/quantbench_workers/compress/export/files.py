@@ -1,0 +1,63 @@
+"""A variant as a file in the store."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from quantbench.schema.assets import Manifest, Model
+from quantbench_workers.cache import cache_key
+from quantbench_workers.process.child import Helper
+from quantbench_workers.runtimes.forms import Form
+from quantbench_workers.workspace import Workspace
+
+ENTRY = "model.onnx"
+
+
+@dataclass(frozen=True)
+class VariantFile:
+    manifest: Manifest
+    size_bytes: int
+
+
+def file_from_draft(
+    draft: Manifest, form: Form, workspace: Workspace, helper: Helper | None = None
+) -> VariantFile:
+    """With a helper, a crash costs only this file."""
+    return _cached(draft, form, workspace, helper)
+
+
+def file_as_brought(
+    model: Model, workspace: Workspace, helper: Helper | None = None
+) -> VariantFile:
+    """The user's own bytes, unless it has weight files, whose names could clash with others'."""
+    if len(model.manifest.files) == 1:
+        return VariantFile(model.manifest, model.summary.size_bytes)
+    return _cached(model.manifest, None, workspace, helper)
+
+
+def _cached(
+    source: Manifest, form: Form | None, workspace: Workspace, helper: Helper | None
+) -> VariantFile:
+    key = cache_key("file", source.files, form and form.model_dump())
+
+    def write(folder: Path) -> None:
+        arguments = source, form, workspace, folder / ENTRY, f"{key:.16}.weights"
+        if helper:
+            helper.call(_write, *arguments)
+        else:
+            _write(*arguments)
+
+    files = {file.name: file for file in workspace.cache.fill(key, write).iterdir()}
+    size = sum(file.stat().st_size for file in files.values())
+    return VariantFile(workspace.store.add_all(ENTRY, files), size)
+
+
+def _write(
+    source: Manifest, form: Form | None, workspace: Workspace, path: Path, weights_name: str
+) -> None:
+    from quantbench_workers.compress.draft import Draft
+    from quantbench_workers.compress.export.materialize import export
+    from quantbench_workers.graph.io import load_model, save_model
+
+    entry = workspace.store.checkout(source, workspace.new_folder())
+    model = export(Draft.load(entry.parent), form) if form else load_model(entry)
+    save_model(model, path, weights_name)

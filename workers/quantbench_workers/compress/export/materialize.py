@@ -1,0 +1,31 @@
+"""Write a Draft's plan into its graph, in the Form that a target needs."""
+
+import onnx_ir as ir
+from onnx_ir.passes.common import DeduplicateHashedInitializersPass
+
+from quantbench.version import __version__
+from quantbench_workers.compress.draft import Draft
+from quantbench_workers.compress.export.floats import write_floats
+from quantbench_workers.compress.export.integers import write_integers
+from quantbench_workers.graph.passes.prepare import tidy
+from quantbench_workers.runtimes.forms import Form
+
+
+def realise(draft: Draft, form: Form) -> ir.Model:
+    """Give a graph that runs as the variant will."""
+    model = draft.model.clone()
+    if draft.integers:
+        model = write_integers(model, draft.integers, draft.roundings, form)
+    if floats := draft.floats:
+        real = floats.format in (*form.float_formats, *form.accepted_float_formats)
+        model = write_floats(model, floats, emulated=not real)
+    tidy(model)
+    return model
+
+
+def export(draft: Draft, form: Form) -> ir.Model:
+    """Give the graph to save, in which equal weights are stored once."""
+    model = realise(draft, form)
+    DeduplicateHashedInitializersPass()(model)
+    model.producer_name, model.producer_version = "quantbench", __version__
+    return model

@@ -1,0 +1,1 @@
+"""One file or folder for each step of a recipe."""

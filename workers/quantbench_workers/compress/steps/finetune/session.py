@@ -1,0 +1,172 @@
+"""What a tuning step works with, whether it trains block by block or all at once."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+
+import onnx_ir as ir
+import torch
+
+from quantbench.analysis.quality import sqnr_db
+from quantbench.errors import QuantbenchError, Unsupported
+from quantbench.schema.options.steps import Tuning
+from quantbench.schema.result import TunedPart
+from quantbench_workers.compress.calibration.activation_cache import Allowance
+from quantbench_workers.compress.calibration.batches import Lessons, most_at_once
+from quantbench_workers.compress.checkpoints import packed, unpacked, within
+from quantbench_workers.compress.context import Context
+from quantbench_workers.compress.draft import Draft
+from quantbench_workers.compress.steps.finetune.learners import learner_for
+from quantbench_workers.compress.steps.finetune.student import Student
+from quantbench_workers.compress.steps.finetune.training import Exercise, Schedule, Training
+from quantbench_workers.compress.time_budget import Pace
+from quantbench_workers.devices.cpu import usable_cores
+from quantbench_workers.graph.blocks import Block, find_blocks
+from quantbench_workers.graph.editing import name_of, operator
+from quantbench_workers.graph.layers import Layer
+from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
+from quantbench_workers.runtimes.torch.devices import open_device
+from quantbench_workers.runtimes.torch.onnx_module.calls import to_torch
+from quantbench_workers.runtimes.torch.onnx_module.module import OPERATORS, Bridge
+from quantbench_workers.runtimes.torch.onnx_module.quantizers import leaves_integers
+
+# torch has no base class of its own for a type or a shape that it cannot take.
+_TORCH_FAILURES = Unsupported, RuntimeError, TypeError, IndexError
+_FEW_SAMPLES = 250
+_BOLDEST = 4
+_JUDGEMENTS = 2, 10  # the fewest and the most in one training. Stopping early takes the most
+
+
+class Classroom:
+    """`draft` has what was learned so far. `parts` and `skipped` tell how each training went."""
+
+    def __init__(
+        self,
+        draft: Draft,
+        config: Tuning,
+        context: Context,
+        layers: Sequence[Layer],
+        widths: Sequence[int | None],
+    ) -> None:
+        torch.set_num_threads(usable_cores())
+        torch.backends.cudnn.deterministic = True
+        on_gaudi = config.training_device == "hpu"
+        self.device = open_device(config.training_device, context.gaudi if on_gaudi else {})
+        config = config.model_copy(update={"training_device": self.device.name})
+        self.draft, self.config, self.context, self.widths = draft, config, context, widths
+        self.seed = context.seed if config.seed is None else config.seed
+        self.rig = Rig(context.scratch, config.device, literal=True)
+        self.allowance = Allowance(context.scratch)
+        # Quantizing may rescale inner tensors, so only its own float graph can tell what they
+        # should be. Before that, the original can.
+        self.teacher: ir.Model = draft.model if draft.integers else context.open_original()
+        self.samples = context.samples.at_most(config.data_size or context.samples.count, self.seed)
+        at_once = most_at_once(self.rig.load(self.teacher), self.samples, config.batch_size)
+        self._calls_in_each = math.ceil(config.batch_size / at_once)
+        self.lessons = Lessons(
+            self.samples, at_once, self.allowance, seed=self.seed, augment=config.augment
+        )
+        self.tests = Lessons(context.set_aside, at_once, self.allowance, seed=0, augment=False)
+        self.lacking = self._lacking()
+        self.parts: list[TunedPart] = []
+        self.skipped = {
+            layer.name: f"torch cannot run this {kind}"
+            for layer in layers
+            if (kind := self.lacking.get(name_of(layer.node)))
+        }
+        self._layers = [layer for layer in layers if layer.name not in self.skipped]
+        self._model = draft.model
+
+    def blocks(self, *, single: bool) -> list[Block]:
+        return list(find_blocks(self._model, self._layers, self.lacking, single=single))
+
+    def students(self) -> Iterator[Student]:
+        """One for each width."""
+        for bits in self.widths if self._layers else ():
+            student = Student(self.draft, bits, self.rig)
+            yield student
+            self.draft = student.draft
+
+    def schedule(self, usual_iterations: int) -> Schedule:
+        iterations = self.config.iterations or usual_iterations
+        # Judging then takes about a tenth of the time.
+        affordable = iterations * self._calls_in_each // (3 * self.tests.per_round)
+        judgements = min(max(affordable, _JUDGEMENTS[self.config.early_stop]), _JUDGEMENTS[1])
+        boldness = min(math.sqrt(max(self.samples.count / _FEW_SAMPLES, 1)), _BOLDEST)
+        return Schedule(iterations, self._calls_in_each, judgements, boldness)
+
+    def bridge(
+        self,
+        student: Student,
+        outputs: Sequence[str] | None = None,
+        nodes: Sequence[ir.Node] | None = None,
+    ) -> Bridge:
+        return Bridge(student.model, self.rig.load, outputs, nodes, self.config.training_device)
+
+    def teach(
+        self,
+        student: Student,
+        layers: Iterable[Layer],
+        set_exercise: Callable[[], Exercise],
+        schedule: Schedule,
+        pace: Pace,
+    ) -> None:
+        """Train these layers of the student. What torch cannot do costs only them."""
+        own = [student.layers[layer.name] for layer in layers]
+        torch.set_flush_denormal(True)  # they make some processors many times slower
+        try:
+            self.parts.append(self._taught(student, own, set_exercise, schedule, pace))
+        except _TORCH_FAILURES as error:
+            if re.search(
+                "out of memory|allocate memory|CUDA|HIP", str(error)
+            ):  # may pass next time
+                raise QuantbenchError(
+                    f"Training failed: {error!s:.200}", "Free the device, or lower the batch_size."
+                ) from error
+            why = error.cause if isinstance(error, Unsupported) else f"torch failed: {error!s:.200}"
+            self.skipped |= {layer.name: why for layer in own}
+        finally:
+            torch.set_flush_denormal(False)
+
+    def _lacking(self) -> dict[str, str]:
+        """The nodes that no gradient will pass, as in a Bridge. Some only show when they run."""
+        graph, bridge = self.draft.model.graph, Bridge(self.draft.model, self.rig.load)
+        with suppress(*_TORCH_FAILURES), torch.no_grad():
+            bridge({name: to_torch(array) for name, array in self.tests[0].feeds.items()})
+        stopping = (x for x in graph if operator(x) not in OPERATORS or leaves_integers(x))
+        return {name_of(node): node.op_type for node in stopping} | bridge.lacking
+
+    def _taught(
+        self,
+        student: Student,
+        layers: Sequence[Layer],
+        set_exercise: Callable[[], Exercise],
+        schedule: Schedule,
+        pace: Pace,
+    ) -> TunedPart:
+        checkpoints, name = self.context.checkpoints, f"{student.bits} {layers[0].name}"
+        if saved := checkpoints.load(f"learned {name}"):
+            pace.found_done()
+        else:
+            learners = [learner_for(layer, student, self.config) for layer in layers]
+            training = Training(learners, set_exercise(), schedule, self.config, pace, self.device)
+            standing = training.run(checkpoints, f"training {name}")
+            assert standing.ending is not None
+            part = TunedPart(
+                layers=tuple(layer.name for layer in layers),
+                weight_bits=student.bits,
+                iterations=standing.iterations,
+                before_db=sqnr_db(1, standing.first_error),
+                after_db=sqnr_db(1, standing.best_error),
+                ending=standing.ending,
+                losses=standing.curve,
+            )
+            saved = {"part": packed(part)}
+            for index, learner in enumerate(learners if part.improved else ()):
+                saved |= {f"{index}/{key}": x for key, x in learner.learned().items()}
+            checkpoints.save(f"learned {name}", saved)
+        part = unpacked(TunedPart, saved["part"])
+        for index, layer in enumerate(layers if part.improved else ()):
+            student.learn(layer, within(saved, f"{index}/"))
+        return part

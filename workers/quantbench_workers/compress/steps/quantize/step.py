@@ -1,0 +1,170 @@
+"""The `quantize` step."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from quantbench.errors import Unsupported
+from quantbench.schema.options.steps import Quantize
+from quantbench.schema.result import StepReport
+from quantbench_workers.compress.context import Context
+from quantbench_workers.compress.draft import Draft, weight_share
+from quantbench_workers.compress.export.placement import place
+from quantbench_workers.compress.fidelity import Fidelity
+from quantbench_workers.compress.plans import IntegerPlan, Mode
+from quantbench_workers.compress.steps.quantize.calibrate import (
+    Calibration,
+    calibrate,
+    takes_static_input,
+)
+from quantbench_workers.compress.steps.quantize.equalize import equalize
+from quantbench_workers.compress.steps.quantize.rounding import round_layer
+from quantbench_workers.compress.steps.quantize.self_check import self_check
+from quantbench_workers.data.samples import Samples
+from quantbench_workers.graph.editing import name_of, operator
+from quantbench_workers.graph.layers import Kind, Layer, excluded, find_layers, unusable_layers
+from quantbench_workers.graph.passes.prepare import tidy
+from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
+
+_MOST_SET_ASIDE = 24
+_SAMPLES_TO_EQUALIZE = 32
+# Tuning each use of a weight apart would store it that many times, and outgrow the float file.
+MOST_USES_TUNED = 2
+
+
+def quantize(draft: Draft, config: Quantize, context: Context) -> Draft:
+    model, rig = draft.model.clone(), Rig(context.scratch, config.device)
+    everything = find_layers(model)
+    skipped = _skipped(model, everything, config)
+    layers = [layer for layer in everything if layer.name not in skipped]
+    if not layers:
+        reasons = "; ".join(sorted(set(skipped.values()))) or "it has no weighted layer"
+        raise Unsupported(f"No layer of the model can be quantized: {reasons}.")
+    found, set_aside, notes = Calibration(), None, list[str]()
+    if config.uses_samples:
+        set_aside, samples = _set_aside(context, config)
+        found = _study(model, layers, config, rig, samples, context.seed, notes)
+    for layer in layers:
+        if layer.name not in found.roundings:
+            input_range = found.ranges.get(name_of(layer.input))
+            found.roundings[layer.name] = round_layer(layer, config, None, input_range)
+    modes = {layer.name: _mode(model, layer, config, found) for layer in layers}
+    plan = IntegerPlan(
+        modes=modes,
+        ranges=found.ranges,
+        symmetric=config.powers_of_two or config.symmetric,
+        activation_type=config.activation_type,
+    )
+    why = {layer.name: _why_weights_only(layer, config) for layer in layers}
+    result = replace(draft, model=model, roundings=found.roundings)
+    if set_aside and set_aside.count:
+        rig.pin(model)
+        fidelity = Fidelity(model, set_aside, Rig(context.scratch))
+        checked = self_check(result, plan, {layer.name: layer for layer in layers}, fidelity)
+        plan, why = checked.plan, why | checked.changes
+        notes.append(f"It reached {checked.sqnr_db:.1f} dB on {set_aside.count} set-aside samples.")
+    report = _report(plan, everything, skipped | why, notes)
+    return replace(result, integers=plan, reports=(*draft.reports, report))
+
+
+def quantized_only(before: Draft, after: Draft, names: Sequence[str]) -> Draft:
+    """`after`, with every other layer in float."""
+    return replace(after, integers=after.integers and after.integers.only(names))
+
+
+def _set_aside(context: Context, config: Quantize) -> tuple[Samples, Samples]:
+    """Give the samples for the self-check, and those to calibrate on."""
+    most = _MOST_SET_ASIDE if config.checks_itself else 0
+    if context.tunes:
+        return context.set_aside.at_most(most, context.seed), context.samples
+    return context.samples.split(min(context.samples.count // 8, most), context.seed)
+
+
+def _report(
+    plan: IntegerPlan, layers: Sequence[Layer], why: dict[str, str], notes: Sequence[str]
+) -> StepReport:
+    """`why` tells, for any layer that is not wholly in integers, the reason."""
+    dynamic = sum(mode == "dynamic" for mode in plan.modes.values())
+    if dynamic:
+        notes = [f"{dynamic} layers find their input's range anew on each call.", *notes]
+    return StepReport(
+        step="quantize",
+        changed=tuple(plan.modes),
+        skipped={name: reason for name, reason in why.items() if name not in plan.modes},
+        partly={name: why[name] for name, mode in plan.modes.items() if mode == "float"},
+        weight_share=weight_share(layers, plan.modes),
+        notes=tuple(notes),
+    )
+
+
+def _skipped(model: ir.Model, layers: Sequence[Layer], config: Quantize) -> dict[str, str]:
+    skipped = unusable_layers(model)
+    names = [*(layer.name for layer in layers), *skipped]
+    by_request = excluded(names, config.exclude, among=map(name_of, model.graph.all_nodes()))
+    for name in sorted(by_request - set(names)):
+        skipped[name] = "it has no weights to exclude, and follows the layers around it"
+    for layer in layers:
+        if layer.name in by_request:
+            skipped[layer.name] = "the recipe excludes it"
+        elif not np.isfinite(layer.rows()).all():
+            skipped[layer.name] = "its weights hold NaN or infinity"
+    return skipped
+
+
+def _study(
+    model: ir.Model,
+    layers: Sequence[Layer],
+    config: Quantize,
+    rig: Rig,
+    samples: Samples,
+    seed: int,
+    notes: list[str],
+) -> Calibration:
+    adjustable = [
+        layer for layer in layers if layer.is_linear and len(layer.weight.uses()) <= MOST_USES_TUNED
+    ]
+    if config.equalizes or config.smooths:
+        # A layer that reads an existing QuantizeLinear must keep the scale that it was given.
+        free = [
+            each for each in adjustable if operator(each.input.producer()) != "DequantizeLinear"
+        ]
+        evened = equalize(model, free, config, rig, samples.at_most(_SAMPLES_TO_EQUALIZE, seed))
+        tidy(model)
+        rig.pin(model)
+        if evened:
+            notes.append(f"The input channels of {len(evened)} layers were evened out.")
+    found = calibrate(model, layers, adjustable, config, rig, samples, seed)
+    if left_out := (samples.calls - found.calls) * samples.feeding.natural_batch:
+        notes.append(f"{left_out} calibration samples hold NaN or infinity, and were left out.")
+    return found
+
+
+def _mode(model: ir.Model, layer: Layer, config: Quantize, found: Calibration) -> Mode:
+    if not takes_static_input(layer) or config.activations == "float":
+        return "float"
+    if config.activations == "dynamic":
+        return "dynamic" if layer.is_linear else "float"
+    calibrated = layer.input.name in found.ranges
+    has_a_set_grid = config.powers_of_two or config.symmetric or config.activation_type
+    if layer.kind is Kind.MATRIX and config.activations == "auto" and not has_a_set_grid:
+        # The tokens of one sequence may be far larger than another's, so no one range fits all.
+        on_sequences = found.ranks.get(name_of(layer.input), 0) > 2
+        if on_sequences or not calibrated:
+            return "dynamic"
+    # A convolution also needs its output's range, which a branch that never ran has not shown.
+    if calibrated and layer.node.graph is not model.graph:
+        needed = place(model, [layer], quantized_outputs=True).families()
+        calibrated = needed.keys() <= found.ranges.keys()
+    return "static" if calibrated else "float"
+
+
+def _why_weights_only(layer: Layer, config: Quantize) -> str:
+    if layer.kind is Kind.TABLE:
+        return "a table is only looked up, so there is no arithmetic to do in integers"
+    if config.activations == "float":
+        return "the recipe keeps activations in float"
+    if layer.kind is Kind.RECURRENT or config.activations == "dynamic":
+        return f"standard ONNX has no integer kernel for this {layer.node.op_type}"
+    return "it is in a loop, or in a branch that no sample took, so its range is unknown"

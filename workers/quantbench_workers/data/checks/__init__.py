@@ -1,0 +1,1 @@
+"""Check a user's samples, and summarise them."""

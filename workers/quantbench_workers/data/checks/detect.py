@@ -1,0 +1,102 @@
+"""Tell what kind of samples a user has brought, check them, and summarise them."""
+
+import re
+from pathlib import Path
+
+from quantbench.errors import BadData
+from quantbench.files import archives
+from quantbench.files.archives import Files
+from quantbench.files.kinds import checked_kind, holds_files
+from quantbench.files.picture_lists import PICTURE, files_beside, listed_in, lists_pictures
+from quantbench.files.tables import TABLE_SUFFIXES, Grid, open_grid
+from quantbench.inputs.labels import listed
+from quantbench.schema.assets import LABELS, DataSummary, Inspected
+from quantbench_workers.data.checks.arrays import inspect_npy, inspect_npz, inspect_safetensors
+from quantbench_workers.data.checks.files import (
+    ARRAY_SUFFIXES,
+    TEST_INPUT,
+    inspect_sample_files,
+    inspect_test_sets,
+)
+from quantbench_workers.data.checks.labels import from_table, labels_for
+from quantbench_workers.data.checks.table import inspect_table
+from quantbench_workers.data.formats.pictures import inspect_pictures
+
+_BRING = "Bring a folder or zip of pictures, a table, or arrays as .npz, .npy or safetensors."
+_WELCOME = ("json", "npy", "gzip", "parquet", "xlsx", "safetensors")
+_DOCUMENT = re.compile(
+    r".*\.(txt|md|json|xml|ya?ml|pdf|html)|(.*/)?(readme|licen[cs]e)", re.IGNORECASE
+)
+_MOST_INPUTS = 16
+
+
+def inspect_data(path: Path, filename: str, scratch: Path) -> Inspected[DataSummary]:
+    scratch.mkdir(parents=True, exist_ok=True)
+    kind = checked_kind(path, filename, BadData, _BRING, _WELCOME)
+    if kind == "npy":
+        return inspect_npy(
+            {"input" if Path(filename).stem == LABELS else filename: path}, filename, scratch
+        )
+    if kind == "safetensors":
+        return inspect_safetensors(path, filename, scratch)
+    if holds_files(path, kind):
+        if not path.is_dir() and archives.is_zip(path) and _is_npz(path, filename):
+            return inspect_npz(path, filename, by_name=not filename.lower().endswith(".zip"))
+        return _inspect_files(
+            archives.files_of(path, filename, scratch, BadData), filename, scratch
+        )
+    if kind == "gzip":
+        unpacked = archives.gunzipped(path, filename, scratch, BadData)
+        return inspect_data(unpacked, filename.removesuffix(".gz"), scratch / "inner")
+    grid = open_grid(path, filename)
+    if lists_pictures(grid):
+        return _inspect_listed_pictures(path, grid, filename, scratch)
+    return inspect_table(grid, filename, scratch)
+
+
+def _is_npz(path: Path, filename: str) -> bool:
+    with archives.open_zip(path, filename) as archive:
+        names = [entry.filename for entry in archives.members(archive)]
+    arrays = [name for name in names if name.endswith(".npy")]
+    if filename.lower().endswith(".npz") and arrays:
+        return len(names) <= _MOST_INPUTS or not any("/" in name for name in names)
+    return not names or (len(names) > 1 and _are_columns(arrays, names)) or names == arrays[:1]
+
+
+def _inspect_files(files: Files, filename: str, scratch: Path) -> Inspected[DataSummary]:
+    if inputs := list(filter(TEST_INPUT.fullmatch, files)):
+        return inspect_test_sets(inputs, files, scratch)
+    content = [name for name in files if not _DOCUMENT.fullmatch(name)] or list(files)
+    arrays = [name for name in content if name.lower().endswith(ARRAY_SUFFIXES)]
+    if sum(1 for _ in filter(PICTURE.fullmatch, content)) > len(arrays):
+        # Whatever else is there is tried too, so that no picture goes unnoticed for its name.
+        pictures = {x: files[x] for x in content if not x.lower().endswith(TABLE_SUFFIXES)}
+        return inspect_pictures(pictures, *labels_for(pictures, files), filename, scratch)
+    if len(content) == 1:
+        return inspect_data(files[content[0]], Path(content[0]).name, scratch / "inner")
+    if arrays and _are_columns(arrays, content):
+        return inspect_npy({name: files[name] for name in arrays}, filename, scratch)
+    if arrays:
+        return inspect_sample_files(arrays, files, scratch)
+    raise BadData(
+        f"It is not clear which file of '{filename}' holds the samples: {listed(content)}.",
+        f"Bring that one alone. {_BRING}",
+    )
+
+
+def _are_columns(arrays: list[str], content: list[str]) -> bool:
+    """Whether each file is one input of all samples. Files that are samples are numbered."""
+    if len(arrays) > _MOST_INPUTS or any("/" in x or not x.endswith(".npy") for x in content):
+        return False
+    return f"{LABELS}.npy" in arrays or len({re.sub(r"\d+", "", name) for name in arrays}) == len(
+        arrays
+    )
+
+
+def _inspect_listed_pictures(
+    table: Path, grid: Grid, filename: str, scratch: Path
+) -> Inspected[DataSummary]:
+    """A table on its own names pictures in its folder, and no others are wanted."""
+    rows = listed_in(grid, filename)
+    pictures = files_beside(table, rows)
+    return inspect_pictures(pictures, *from_table(pictures, rows, filename), filename, scratch)

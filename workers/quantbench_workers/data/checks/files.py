@@ -1,0 +1,119 @@
+"""Check samples that are a file each, or an ONNX test_data_set_N folder each."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from quantbench.errors import BadData
+from quantbench.files.archives import Files
+from quantbench.schema.assets import LABELS, DataSummary, Inspected, TensorInfo
+from quantbench_workers.arrays import Array, Tensors
+from quantbench_workers.data.checks.arrays import (
+    dtype_name,
+    open_safetensors,
+    refusing_damage,
+    whole_range,
+)
+from quantbench_workers.data.checks.labels import labels_for
+from quantbench_workers.data.formats.pack import Entry, PackWriter
+
+ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
+TEST_INPUT = re.compile(r"(?:(.*test_data_set_\d+)/)?input_\d+\.pb")
+
+
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    """With 2 before 10."""
+    return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+
+
+def inspect_sample_files(names: list[str], files: Files, scratch: Path) -> Inspected[DataSummary]:
+    labels, notes = labels_for(names, files)
+    samples = ((Entry(x, labels[x]), _arrays_in(files[x], x)) for x in in_natural_order(names))
+    return _packed(samples, notes, scratch, unnamed=names[0].lower().endswith(".npy"))
+
+
+def inspect_test_sets(names: list[str], files: Files, scratch: Path) -> Inspected[DataSummary]:
+    sets = groupby(in_natural_order(names), lambda name: str(PurePosixPath(name).parent))
+    samples = (
+        (Entry(folder, None), dict(_tensor_in(files[name], name) for name in inputs))
+        for folder, inputs in sets
+    )
+    return _packed(samples, [], scratch, unnamed=True)
+
+
+def _arrays_in(path: Path, name: str) -> Tensors:
+    with refusing_damage(name):
+        if name.lower().endswith(".safetensors"):
+            with open_safetensors(path) as tensors:
+                return {key: tensors.get_tensor(key) for key in tensors.keys()}  # noqa: SIM118
+        loaded = np.load(path, allow_pickle=False)
+        return {"input": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+
+
+def _tensor_in(path: Path, name: str) -> tuple[str, Array]:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    with refusing_damage(name):
+        try:
+            tensor = onnx.TensorProto.FromString(path.read_bytes())
+            if tensor.data_location == tensor.EXTERNAL:
+                raise ValueError("its values are in another file")
+            array = onnx.numpy_helper.to_array(tensor)
+        except (DecodeError, TypeError, KeyError) as error:
+            raise ValueError("it is no ONNX tensor") from error
+    return tensor.name or Path(name).stem, array.astype(str) if array.dtype == object else array
+
+
+def _packed(
+    samples: Iterator[tuple[Entry, Tensors]], notes: list[str], scratch: Path, *, unnamed: bool
+) -> Inspected[DataSummary]:
+    pack, common, ranges = PackWriter(scratch), dict[str, TensorInfo](), []
+    for entry, arrays in samples:
+        own = {
+            x: TensorInfo(name=x, dtype=dtype_name(y.dtype), shape=y.shape)
+            for x, y in arrays.items()
+        }
+        common = _in_common(common or own, own, entry.name)
+        if LABELS in arrays:
+            ranges.append(whole_range([arrays[LABELS]]))
+        with pack.add(entry) as member:
+            np.save(member, list(arrays))
+            for array in arrays.values():
+                np.save(member, array)
+    if any(entry.label for entry in pack.entries):
+        common[LABELS] = TensorInfo(name=LABELS, dtype="int64", shape=())
+    count, known = len(pack.entries), [each for each in ranges if each]
+    return pack.finish(
+        notes,
+        kind="files",
+        arrays=[x.model_copy(update={"shape": (count, *(x.shape or ()))}) for x in common.values()],
+        label_range=whole_range(map(np.array, known)) if known and known == ranges else None,
+        unnamed=unnamed,
+    )
+
+
+def _in_common(
+    so_far: dict[str, TensorInfo], own: dict[str, TensorInfo], filename: str
+) -> dict[str, TensorInfo]:
+    """An axis whose size differs between samples becomes free."""
+    ranks = [{name: len(x.shape or ()) for name, x in each.items()} for each in (so_far, own)]
+    if ranks[0] != ranks[1] or not own:
+        mine, others = (
+            ", ".join(f"'{x.name}' {x.describe_shape()}" for x in each.values()) or "nothing"
+            for each in (own, so_far)
+        )
+        raise BadData(
+            f"'{filename}' holds {mine}, but the samples before it hold {others}.",
+            "Give every sample the same arrays, with the same number of axes.",
+        )
+    common = {}
+    for name, info in so_far.items():
+        sizes = zip(info.shape or (), own[name].shape or (), strict=True)
+        common[name] = info.model_copy(
+            update={"shape": tuple(a if a == b else None for a, b in sizes)}
+        )
+    return common

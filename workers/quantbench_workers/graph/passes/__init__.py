@@ -1,0 +1,1 @@
+"""Rewrites that leave what a graph computes unchanged, one to a file. Each works in place."""

@@ -1,0 +1,82 @@
+"""What a model has to compress: its multiply-adds, and how much 2:4 could cover."""
+
+import math
+from contextlib import suppress
+from pathlib import Path
+
+import onnx_ir as ir
+
+from quantbench.errors import QuantbenchError
+from quantbench.schema.assets import Makeup, ModelSummary
+from quantbench_workers.arrays import Tensors
+from quantbench_workers.compress.steps.prune.eligibility import obstacle_to_pruning
+from quantbench_workers.data.random_inputs import random_samples
+from quantbench_workers.graph.editing import Inserter, name_of
+from quantbench_workers.graph.io import load_model
+from quantbench_workers.graph.layer_index import Anatomy, is_layer
+from quantbench_workers.graph.layers import find_layers
+from quantbench_workers.graph.passes.name_everything import name_everything
+from quantbench_workers.graph.passes.prepare import flatten_and_name, lift_constants
+from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
+
+Shape = list[int]
+
+
+def makeup_of(path: Path, summary: ModelSummary, scratch: Path) -> Makeup:
+    model = load_model(path)
+    flatten_and_name(model)
+    lift_constants(model)
+    anatomy, layers = Anatomy(model), find_layers(model)
+    kinds = {name_of(x): anatomy.weights_of(x) for x in model.graph.all_nodes() if is_layer(x)}
+    prunable = {layer.name: layer.size for layer in layers if not obstacle_to_pruning(layer)}
+    work, shapes = dict[str, int](), dict[str, tuple[int, ...]]()
+    with suppress(QuantbenchError):
+        samples = random_samples(summary, 1, 0, scratch / "random.npz")
+        feeds = next(samples.batches()).feeds
+        work = _multiply_adds(model, feeds, Rig(scratch), samples.feeding.natural_batch)
+        shapes = {name: array.shape for name, array in feeds.items()}
+    total = sum(work.values())
+    return Makeup(
+        multiply_adds=total if shapes else None,
+        counted_at=shapes,
+        prunable_weights=sum(prunable.values())
+        / max(summary.parameters, sum(prunable.values()), 1),
+        prunable_multiply_adds=sum(work.get(name, 0) for name in prunable) / total
+        if total
+        else None,
+        layers=len(kinds),
+        quantized_layers=tuple(name for name, (stored, _) in kinds.items() if stored == "integer"),
+        sparse_layers=tuple(name for name, (_, is_sparse) in kinds.items() if is_sparse),
+    )
+
+
+def _multiply_adds(model: ir.Model, feeds: Tensors, rig: Rig, batch: int) -> dict[str, int]:
+    """By layer, for one sample. The model runs once, as inference of shapes often gives up."""
+    watched = {}
+    for node in [
+        x
+        for x in model.graph
+        if "Conv" in x.op_type or "MatMul" in x.op_type or "Gemm" in x.op_type
+    ]:
+        weight = 3 if node.op_type.startswith("Q") else 1
+        if is_layer(node):
+            nodes = Inserter(node, name_of(node), after=True)
+            values = node.inputs[0], node.inputs[weight], node.outputs[0]
+            watched[node] = [nodes.add("Shape", value) for value in values]
+            for role, shape in enumerate(watched[node]):
+                shape.name, shape.dtype = f"{node.name}/shape of {role}", ir.DataType.INT64
+            model.graph.outputs.extend(watched[node])
+    name_everything(model)
+    seen = rig.load(model).run(feeds)
+    return {
+        name_of(node): _of_layer(node, *(seen[name_of(x)].tolist() for x in shapes)) // batch
+        for node, shapes in watched.items()
+    }
+
+
+def _of_layer(node: ir.Node, source: Shape, weight: Shape, result: Shape) -> int:
+    if "Conv" in node.op_type:
+        return math.prod(source if node.op_type == "ConvTranspose" else result) * math.prod(
+            weight[1:]
+        )
+    return math.prod(result) * source[-2 if node.attributes.get_int("transA") else -1]

@@ -1,0 +1,214 @@
+"""Export a variant for a target, score it there, and find a file for each point of the sweep."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+from quantbench.errors import Crashed, QuantbenchError
+from quantbench.planning.request import RunRequest
+from quantbench.schema.assets import Manifest
+from quantbench.schema.evidence import Built, FixedBatch, Observed, Retrial, Score
+from quantbench.schema.options.steps import BASELINE
+from quantbench.schema.result import Point
+from quantbench.schema.spec import Variant
+from quantbench_workers.arrays import Tensors
+from quantbench_workers.compress.export.files import file_as_brought, file_from_draft
+from quantbench_workers.data.samples import Samples
+from quantbench_workers.devices.cpu import usable_cores
+from quantbench_workers.measure.hosted import HostedVariant
+from quantbench_workers.measure.runtime_context import Subject, Venue
+from quantbench_workers.models.companions import CONFIG
+from quantbench_workers.process import progress
+from quantbench_workers.process.child import Child, Helper
+from quantbench_workers.runtimes.base import Available
+from quantbench_workers.runtimes.registry import RUNTIMES
+from quantbench_workers.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Examined:
+    observed: Observed
+    files: dict[Point, Subject]  # for the points at which it can be timed
+    why_untimed: str | None  # at the others
+
+
+class Examiner:
+    """fp32 must come first: the others are scored against its outputs."""
+
+    def __init__(
+        self,
+        venue: Venue,
+        found: Available,
+        request: RunRequest,
+        samples: Samples,
+        workspace: Workspace,
+        helper: Helper,
+    ) -> None:
+        self._venue, self._found, self._request = venue, found, request
+        self._samples, self._workspace, self._helper = samples, workspace, helper
+        self._reference = workspace.new_folder() / "outputs"
+        self._of_baseline: FixedBatch | None = None
+        self._scores: dict[str, Score] = {}  # by file
+
+    def examine(self, variant: Variant, built: Built | None, points: Collection[Point]) -> Examined:
+        """The variant's own file."""
+        form, name, at = self._found.form, variant.name, (self._workspace, self._helper)
+        if built:
+            progress.report(f"Exporting {name}")
+            file = file_from_draft(built.draft, form, *at)
+        else:
+            file = file_as_brought(self._request.brought.get(name, self._request.model), *at)
+        subject = Subject(self._checkout(file.manifest))
+        earlier = tuple(self._score_step(name, each) for each in (built.earlier if built else ()))
+        observed = Observed(file=file.manifest, size_bytes=file.size_bytes, earlier_scores=earlier)
+        if built and built.float_format not in (None, *form.float_formats):
+            why = (
+                f"This target cannot compute in {built.float_format}, so the format was emulated: "
+                "its accuracy is real, but a timing would not be its speed."
+            )
+            score = self._score_draft(name, built.draft)
+            return Examined(observed.model_copy(update={"score": score}), {}, why)
+        score, takes_any_batch = self._try(name, subject, points)
+        self._scores[str(file.manifest)] = score
+        observed = observed.model_copy(update={"score": score})
+        if (exact := self._found.against_saturation) and self._may_saturate(variant):
+            with suppress(QuantbenchError), self._hosting(subject, exact) as child:  # a diagnosis
+                retrial = Retrial(options=exact, score=self._score(name, child))
+                observed = observed.model_copy(update={"without_saturation": retrial})
+        return self._for_each_point(name, subject, observed, points, takes_any_batch)
+
+    def examine_as_it_came(self, name: str, precision: str, points: Collection[Point]) -> Examined:
+        """The model itself, which the runtime gives that precision. No file stands for that."""
+        model, observed = self._request.model, Observed()
+        if name == BASELINE and model.summary.kind != "diffusers":
+            file = file_as_brought(model, self._workspace, self._helper)
+            observed = Observed(file=file.manifest, size_bytes=file.size_bytes)
+        subject = Subject(self._source, model.summary.kind, precision)
+        score, takes_any_batch = self._try(name, subject, points)
+        observed = observed.model_copy(update={"score": score})
+        return self._for_each_point(name, subject, observed, points, takes_any_batch)
+
+    @cached_property
+    def _source(self) -> Path:
+        manifest = self._request.model.manifest
+        if self._request.model.summary.kind == "transformers":
+            manifest = Manifest(entry=CONFIG, files=manifest.companions)
+        return self._checkout(manifest)
+
+    def _try(self, name: str, subject: Subject, points: Collection[Point]) -> tuple[Score, bool]:
+        """Its score, and whether it takes the other batch sizes that are asked for."""
+        own_size = self._samples.feeding.natural_batch
+        others_asked = any(point.batch_size != own_size for point in points)
+        with self._hosting(subject) as child:
+            score = self._score(name, child)
+            if not self._venue.runtime.fixes_shapes:
+                return score, others_asked and _takes_any_batch(child)
+        if name == BASELINE and score.rationed:
+            # So that the faster variants are scored on all. Its outputs were held against these.
+            with self._hosting(subject, venue=Venue(RUNTIMES["onnxruntime-cpu"])) as child:
+                self._score(name, child)
+        return score, others_asked and (subject.kind != "onnx" or self._model_takes_any_batch)
+
+    @cached_property
+    def _model_takes_any_batch(self) -> bool:
+        """By onnxruntime on the CPU, where another size does not cost another build."""
+        subject = Subject(self._checkout(self._request.model.manifest))
+        venue = Venue(RUNTIMES["onnxruntime-cpu"])
+        with suppress(QuantbenchError), self._hosting(subject, venue=venue) as child:
+            return _takes_any_batch(child)
+        return not self._samples.feeding.fixed_batch
+
+    def _for_each_point(
+        self,
+        name: str,
+        subject: Subject,
+        observed: Observed,
+        points: Collection[Point],
+        takes_any_batch: bool,
+    ) -> Examined:
+        own_size = self._samples.feeding.natural_batch
+        files = {x: subject for x in points if takes_any_batch or x.batch_size == own_size}
+        if len(files) == len(points):
+            return Examined(observed, files, None)
+        fixed = self._of_baseline if observed.file is None else None
+        if fixed is None:
+            fixed = self._free_the_batch(name, subject.path)
+            observed = observed.model_copy(update={"fixed_batch": fixed})
+        if fixed.copy_file:
+            copy = subject._replace(path=self._checkout(fixed.copy_file))
+            files = dict.fromkeys(points, copy) | files
+        why = f"It only takes a batch of {own_size}, and {fixed.obstacle}."
+        return Examined(observed, files, why)
+
+    def _score_step(self, name: str, draft: Manifest) -> Score | None:
+        with suppress(QuantbenchError):  # the variant itself may still be sound
+            return self._score_draft(f"an earlier step of {name}", draft)
+        return None
+
+    def _score_draft(self, name: str, draft: Manifest) -> Score:
+        """Recipes that start alike have the same Drafts, which are scored once."""
+        form = self._found.form.emulating()
+        file = file_from_draft(draft, form, self._workspace, self._helper).manifest
+        if str(file) not in self._scores:
+            with self._hosting(Subject(self._checkout(file))) as child:
+                self._scores[str(file)] = self._score(name, child)
+        return self._scores[str(file)]
+
+    def _may_saturate(self, variant: Variant) -> bool:
+        if brought := self._request.brought.get(variant.name):
+            return any(
+                "Quant" in name or name.startswith("Q") or "Integer" in name
+                for name in brought.summary.operators
+            )
+        return any(step.quantize and step.quantize.weight_bits == 8 for step in variant.steps)
+
+    def _checkout(self, manifest: Manifest) -> Path:
+        return self._workspace.store.checkout(manifest, self._workspace.new_folder())
+
+    @contextmanager
+    def _hosting(
+        self, subject: Subject, config: Mapping[str, str] | None = None, venue: Venue | None = None
+    ) -> Iterator[Child]:
+        venue = venue or self._venue
+        setup = replace(venue.setup(subject, usable_cores(), self._calls), config=config or {})
+        with venue.start_host() as child:
+            child.host(HostedVariant, venue.runtime, subject.path, setup, self._samples)
+            yield child
+
+    def _calls(self) -> Iterable[Tensors]:
+        """Enough of them to tell the range of shapes."""
+        sizes_differ = any(None in (array.shape or ()) for array in self._samples.data.arrays)
+        return (each.feeds for each in islice(self._samples.batches(), None if sizes_differ else 1))
+
+    def _score(self, name: str, child: Child) -> Score:
+        how = HostedVariant.record_outputs if name == BASELINE else HostedVariant.compare_outputs
+        seconds = self._request.spec.timing.seconds
+        return child.call_hosted(how, self._reference, f"Scoring {name}", seconds)
+
+    def _free_the_batch(self, name: str, path: Path) -> FixedBatch:
+        from quantbench_workers.measure.any_batch import copy_for_any_batch
+
+        # Only fp32 can be held to the very same outputs, so the others need its proof as well.
+        if self._of_baseline and self._of_baseline.obstacle:
+            return self._of_baseline
+        progress.report(f"Freeing the batch size of {name}")
+        try:
+            fixed = self._helper.call(
+                copy_for_any_batch, path, self._samples, self._workspace, rounded=name != BASELINE
+            )
+        except QuantbenchError as error:
+            obstacle = f"rewriting it failed: {error.cause.rstrip('.')}"
+            fixed = FixedBatch(size=self._samples.feeding.natural_batch, obstacle=obstacle)
+        if name == BASELINE:
+            self._of_baseline = fixed
+        return fixed
+
+
+def _takes_any_batch(child: Child) -> bool:
+    try:
+        return child.call_hosted(HostedVariant.takes_other_batch_sizes)
+    except Crashed:  # such as memory running out, which the timing will meet and report by size
+        return True

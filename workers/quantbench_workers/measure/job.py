@@ -1,0 +1,279 @@
+"""The measure job: examine, time and profile every variant on one target."""
+
+import statistics
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from quantbench.analysis.profiles import worth_explaining
+from quantbench.analysis.speed import measurement_of
+from quantbench.errors import QuantbenchError, Unsupported
+from quantbench.planning.dag import Job, Outcome
+from quantbench.planning.request import RunRequest
+from quantbench.schema.evidence import BatchScan, Built, Measured, Observed, Series
+from quantbench.schema.kernel_tuning import Briefing, Survey
+from quantbench.schema.options.steps import BASELINE
+from quantbench.schema.options.targets import PlannedTarget, is_torch
+from quantbench.schema.result import Point, Profile, Sample
+from quantbench.schema.spec import Variant
+from quantbench_workers.data.splits import count_overlap, scoring_samples
+from quantbench_workers.devices.cpu import usable_cores
+from quantbench_workers.devices.discovery import gauges_of
+from quantbench_workers.devices.lock import holding
+from quantbench_workers.measure.controls import earlier_files, reference_workload
+from quantbench_workers.measure.evaluator import Examined, Examiner
+from quantbench_workers.measure.runtime_context import Venue, venue_for
+from quantbench_workers.measure.timed_variant import Contestant
+from quantbench_workers.measure.timing import time_variants
+from quantbench_workers.metrics.accumulator import PICTURES_KEPT
+from quantbench_workers.process import progress
+from quantbench_workers.process.child import Helper
+from quantbench_workers.runtimes.profiling import profile_file, scan_batch_sizes
+from quantbench_workers.runtimes.registry import RUNTIMES, Available, Unavailable, probe
+from quantbench_workers.workspace import Workspace
+
+_SHORT_CALL_MS = 2.0  # in a longer one, a fixed cost of the runtime cannot be the most
+
+_ByVariant = dict[str, tuple[Series, ...]]
+
+
+def measure_target(
+    label: str,
+    request: RunRequest,
+    outcomes: Mapping[str, Outcome],
+    workspace: Workspace,
+    tuning: Briefing | None = None,
+) -> Measured:
+    planned = next(each for each in request.spec.targets if each.label == label)
+    if objection := request.objection_to(planned):
+        return Measured(unavailable=objection)
+    if planned.runtime not in RUNTIMES:
+        return Measured(unavailable=f"This version of quantbench cannot measure on {label}.")
+    venue = _venue_for(planned, request, workspace)
+    if tuning:
+        schedules = _best_schedules(tuning, outcomes)
+        venue = replace(venue, common=replace(venue.common, schedules=schedules))
+    hold = partial(holding, workspace.lock_dir, [card.uuid for card in venue.cards])
+    with Helper(venue.env) as helper:
+        with hold(to_time=False), venue.briefly(helper) as prober:
+            found = prober.call(probe, planned.runtime)
+        if isinstance(found, Unavailable):
+            return Measured(unavailable=found.reason)
+        if planned.is_tuned and not tuning:
+            why = outcomes.get(Job(kind="survey", subject=planned.runtime).key, Outcome()).failure
+            return Measured(unavailable=f"It could not be tuned. {why or ''}".strip())
+        if 0 < len(venue.cards) < planned.devices:
+            return Measured(
+                unavailable=f"It needs {planned.devices} devices, and has {len(venue.cards)}."
+            )
+        with hold(to_time=True):
+            bench = _Bench(venue, request, workspace, helper, planned)
+            variants = bench.observe(found, outcomes)
+            samples, overlap = {}, 0
+            with suppress(QuantbenchError):  # the variants' own failures say what is wrong
+                samples = _samples_to_show(variants, request, workspace)
+                overlap = count_overlap(request, workspace)
+    is_off = planned.options.get("sparsity") == "disable"
+    return Measured(
+        device=found.device,
+        form=found.form.name,
+        options={**found.options, **venue.common.options},
+        environment=found.environment | ({"sparse_kernels": False} if is_off else {}),
+        variants=variants,
+        reference=bench.reference,
+        samples=samples,
+        also_calibrated=overlap,
+        tuning=tuning and tuning.standing,
+    )
+
+
+def _best_schedules(tuning: Briefing, outcomes: Mapping[str, Outcome]) -> dict[str, str | None]:
+    survey = outcomes[Job(kind="survey", subject=tuning.standing.runtime).key].output
+    assert isinstance(survey, Survey)
+    best_ms = {task.key: task.untuned_ms for task in survey.tasks}
+    schedules: dict[str, str | None] = {}
+    for trial in (*tuning.earlier, *tuning.own):
+        if trial.ms:
+            schedules.setdefault(trial.task, None)
+            if trial.trace and trial.ms < best_ms[trial.task]:
+                schedules[trial.task], best_ms[trial.task] = trial.trace, trial.ms
+    return schedules
+
+
+def _venue_for(planned: PlannedTarget, request: RunRequest, workspace: Workspace) -> Venue:
+    if is_torch(planned.runtime):
+        options = planned.options | {"autocast": request.autocasts(planned)}
+        planned = planned.model_copy(update={"options": options})
+    venue = venue_for(planned, workspace)
+    common = replace(venue.common, workload=request.workload, generation=request.generation)
+    return replace(venue, common=common)
+
+
+def _samples_to_show(
+    variants: Mapping[str, Observed], request: RunRequest, workspace: Workspace
+) -> dict[int, Sample]:
+    if request.workload == "generation":
+        asked, seed = request.generation, request.spec.seed
+        return {
+            row: Sample(
+                name=f"seed {seed + row}", text=asked.prompts[row // asked.images_per_prompt]
+            )
+            for row in range(min(asked.images, PICTURES_KEPT))
+        }
+    changed = {x.sample for each in variants.values() if each.score for x in each.score.changed}
+    return scoring_samples(request, workspace).shown(changed)
+
+
+class _Bench:
+    def __init__(
+        self,
+        venue: Venue,
+        request: RunRequest,
+        workspace: Workspace,
+        helper: Helper,
+        planned: PlannedTarget,
+    ) -> None:
+        self._venue, self._request, self._label = venue, request, planned.label
+        self._runs_files = request.runs_files(planned)
+        self.reference: tuple[Series, ...] = ()
+        self._workspace, self._helper = workspace, helper
+        self._samples = scoring_samples(request, workspace)
+        self._points = request.spec.sweep.points(usable_cores())
+        # A model that takes none of the sizes asked for is also timed at its own.
+        fixed, sweep = self._samples.feeding.fixed_batch, request.spec.sweep
+        if fixed and fixed not in sweep.batch_sizes:
+            own = sweep.model_copy(update={"batch_sizes": (fixed,)})
+            self._points += own.points(usable_cores())
+
+    def observe(self, found: Available, outcomes: Mapping[str, Outcome]) -> dict[str, Observed]:
+        # Before ours start: in a container, their ids cannot be told from anyone else's.
+        others = gauges_of(self._venue.cards[0]).processes if self._venue.cards else None
+        examiner = Examiner(
+            self._venue, found, self._request, self._samples, self._workspace, self._helper
+        )
+        examined: dict[str, Examined] = {}
+        observed: dict[str, Observed] = {}
+        for variant in self._request.spec.variants:
+            name, precision = variant.name, variant.plain_precision
+            try:
+                if BASELINE in observed:
+                    raise Unsupported(f"There is nothing to compare it with: {BASELINE} failed.")
+                if self._runs_files:
+                    built = built_of(variant, outcomes)
+                    examined[name] = examiner.examine(variant, built, self._points)
+                elif precision:
+                    examined[name] = examiner.examine_as_it_came(name, precision, self._points)
+                else:
+                    observed[name] = Observed(status="skipped", reason=self._why_only_plain())
+            except QuantbenchError as error:
+                observed[name] = Observed(status="failed", reason=str(error))
+        if BASELINE not in examined:
+            return observed
+        series, earlier = self._time(examined, others)
+        for name, points in _worth_profiling(series).items():
+            seen = {"series": series[name], "profiles": self._profile(name, examined[name], points)}
+            seen["earlier_series"] = earlier.get(name, ())
+            observed[name] = examined[name].observed.model_copy(update=seen)
+        scan = self._scan(examined[BASELINE], series[BASELINE])
+        observed[BASELINE] = observed[BASELINE].model_copy(update={"scan": scan})
+        return observed
+
+    def _why_only_plain(self) -> str:
+        if self._request.workload == "inference":
+            return "Autocast gives only fp16 and bf16. Set autocast: false to run its own file."
+        return f"For {self._request.workload}, the variants are {BASELINE}, fp16 and bf16."
+
+    def _time(
+        self, examined: Mapping[str, Examined], other_processes: int | None
+    ) -> tuple[_ByVariant, _ByVariant]:
+        """Their series, and those of their earlier files."""
+        spec, controls = self._request.spec, self._request.controls
+        contestants = {
+            name: Contestant(self._venue, each.files, self._samples)
+            for name, each in examined.items()
+        }
+        timed = list(examined[BASELINE].files)
+        fixed = [reference_workload(self._venue, timed, self._workspace)] if controls else []
+        wanted = [
+            each
+            for each in (controls.earlier if controls and self._runs_files else ())
+            if each.target == self._label and each.point in timed
+        ]
+        earlier = earlier_files(wanted, self._venue, self._samples, self._workspace)
+        everyone = [*contestants.values(), *fixed, *earlier.values()]
+        time_variants(everyone, self._points, spec.timing, spec.seed)
+        self.reference = tuple(each.series(point) for each in fixed for point in timed)
+        own = {
+            name: tuple(
+                self._series(contestants[name], point, other_processes)
+                if point in each.files
+                else Series(point=point, status="skipped", reason=each.why_untimed)
+                for point in self._points
+            )
+            for name, each in examined.items()
+        }
+        return own, {name: tuple(map(each.series, each.points)) for name, each in earlier.items()}
+
+    def _series(self, contestant: Contestant, point: Point, others: int | None) -> Series:
+        series = contestant.series(point, others)
+        if series.status != "ok" or not (path := contestant.library(point)):
+            return series
+        kept = self._workspace.store.add_all(path.name, {path.name: path})
+        return series.model_copy(update={"library": kept})
+
+    def _profile(self, name: str, examined: Examined, points: list[Point]) -> tuple[Profile, ...]:
+        profiles, runtime = [], self._venue.runtime
+        for point in points if runtime.has_profiler(self._venue.common) else ():
+            progress.report(f"Profiling {name}")
+            subject, scratch = examined.files[point], self._workspace.new_folder()
+            setup = self._venue.setup_at(point, subject, self._samples)
+            # The timings stand without it.
+            with suppress(QuantbenchError), self._venue.briefly(self._helper) as helper:
+                arguments = subject.path, setup, point, self._samples, scratch
+                profiles.append(helper.call(profile_file, runtime, *arguments))
+        return tuple(profiles)
+
+    def _scan(self, examined: Examined, series: tuple[Series, ...]) -> BatchScan | None:
+        timed = {
+            each.point: statistics.median(each.loads[0][0].calls_ms)
+            for each in series
+            if each.status == "ok"
+        }
+        if self._venue.runtime.fixes_shapes:
+            return BatchScan.of_sweep(timed.items())
+        smallest = min(timed, key=lambda point: point.batch_size, default=None)
+        if smallest is None or timed[smallest] > _SHORT_CALL_MS:
+            return None
+        own_size = self._samples.feeding.natural_batch
+        # If the batch was freed, that copy is the file of every other size.
+        file = examined.files[min(examined.files, key=lambda point: point.batch_size == own_size)]
+        setup = self._venue.setup_at(smallest, file, self._samples)
+        with suppress(QuantbenchError):
+            return self._helper.call(
+                scan_batch_sizes, self._venue.runtime, file.path, setup, smallest, self._samples
+            )
+        return None
+
+
+def built_of(variant: Variant, outcomes: Mapping[str, Outcome]) -> Built | None:
+    """None for a variant that needed no building."""
+    if not variant.steps:
+        return None
+    outcome = outcomes.get(Job(kind="build", subject=variant.name).key, Outcome())
+    if not isinstance(outcome.output, Built):
+        raise QuantbenchError(outcome.failure or "It was not built.")
+    return outcome.output
+
+
+def _worth_profiling(series: Mapping[str, tuple[Series, ...]]) -> dict[str, list[Point]]:
+    """By variant: its first point, and the one that its findings explain. fp32 gets them all."""
+    points: dict[str, list[Point]] = {}
+    for name, own in series.items():
+        pairs = zip(own, series[BASELINE], strict=True)
+        timed = [measurement_of(*pair, "", "", None) for pair in pairs if pair[0].status == "ok"]
+        focus = None if name == BASELINE else worth_explaining(timed)
+        points[name] = list(dict.fromkeys(each.point for each in [*timed[:1], focus] if each))
+    wanted = {point for own in points.values() for point in own}
+    points[BASELINE] = [x.point for x in series[BASELINE] if x.status == "ok" and x.point in wanted]
+    return points

@@ -1,0 +1,76 @@
+"""Where a target's variants run: its runtime and devices, and what each process starts with."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from quantbench.errors import Unsupported
+from quantbench.schema.assets import ModelKind
+from quantbench.schema.options.steps import BASELINE
+from quantbench.schema.options.targets import PlannedTarget, device_kinds
+from quantbench.schema.result import Point
+from quantbench_workers.arrays import Tensors
+from quantbench_workers.data.samples import Samples
+from quantbench_workers.devices.discovery import Card, cards_of, pins
+from quantbench_workers.process.child import Child, Helper
+from quantbench_workers.runtimes.base import Runtime, Setup, Shapes
+from quantbench_workers.runtimes.registry import RUNTIMES
+from quantbench_workers.workspace import Workspace
+
+
+class Subject(NamedTuple):
+    """What is loaded to run a variant: its own file, or the model as it came, in some precision."""
+
+    path: Path
+    kind: ModelKind = "onnx"
+    precision: str = BASELINE
+
+
+@dataclass(frozen=True)
+class Venue:
+    runtime: Runtime
+    common: Setup = field(default_factory=lambda: Setup(threads=1))
+    env: Mapping[str, str] = field(default_factory=dict)
+    cards: tuple[Card, ...] = ()
+
+    def start_host(self) -> Child:
+        """A child for a HostedVariant. The vendor's library is no part of the load time."""
+        imports = ["quantbench_workers.measure.hosted", self.runtime.library]
+        return Child(env=self.env, imports=imports)
+
+    def setup(
+        self, subject: Subject, threads: int, calls: Callable[[], Iterable[Tensors]]
+    ) -> Setup:
+        setup = replace(
+            self.common, threads=threads, kind=subject.kind, precision=subject.precision
+        )
+        return (
+            replace(setup, shapes=Shapes.spanning(calls())) if self.runtime.fixes_shapes else setup
+        )
+
+    def setup_at(self, point: Point, subject: Subject, samples: Samples) -> Setup:
+        setup = self.setup(
+            subject, point.threads or 1, lambda: samples.for_timing(point.batch_size, point.axes, 1)
+        )
+        return replace(setup, concurrency=point.concurrency)
+
+    @contextmanager
+    def briefly(self, helper: Helper) -> Iterator[Helper]:
+        """For a call that opens the device. On an accelerator, its process must not stay."""
+        if not self.cards:
+            yield helper
+            return
+        with Helper(self.env) as own:
+            yield own
+
+
+def venue_for(planned: PlannedTarget, workspace: Workspace) -> Venue:
+    """On the first of the cards that this process sees, which for a worker are its own."""
+    runtime, kinds, cards = RUNTIMES[planned.runtime], device_kinds(planned.runtime), []
+    with suppress(Unsupported):  # the probe will say what is missing
+        cards = [] if kinds == ("cpu",) else cards_of(*kinds)[: planned.devices]
+    common = Setup(threads=1, options=planned.options, cache=workspace.cache)
+    env = pins(cards) | runtime.environment(planned.options, workspace.new_folder())
+    return Venue(runtime, common, env, tuple(cards))

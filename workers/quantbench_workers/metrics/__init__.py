@@ -1,0 +1,1 @@
+"""Compare a variant's outputs with fp32's and with the labels."""

@@ -1,0 +1,81 @@
+"""The child's end of `child.Child`: answer calls until the parent goes away."""
+
+import ctypes
+import importlib
+import os
+import pickle
+import signal
+import sys
+import threading
+import traceback
+from multiprocessing.connection import Connection
+
+from quantbench.errors import OutOfMemory, QuantbenchError
+from quantbench_workers.process import progress
+from quantbench_workers.process.child import Reply, adapter_for
+
+_PR_SET_PDEATHSIG = 1
+
+
+class _Server:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._hosted: object = None
+
+    def serve(self) -> None:
+        with progress.listening(lambda update: self._send(Reply(progress=update))):
+            while True:
+                request = self._connection.recv_bytes()
+                try:
+                    reply = self._answer(request)
+                except Exception as error:
+                    reply = _describe(error)
+                self._send(reply)
+
+    def _answer(self, request: bytes) -> Reply:
+        mode, work = pickle.loads(request)
+        if mode == "host":
+            self._hosted = work()
+            return Reply()
+        subject = [self._hosted] if mode == "hosted" else []
+        value = work.func(*subject, *work.args, **work.keywords)
+        return Reply(value=adapter_for(work.func).dump_python(value, mode="json"))
+
+    def _send(self, reply: Reply) -> None:
+        self._connection.send_bytes(reply.model_dump_json().encode())
+
+
+def _describe(error: Exception) -> Reply:
+    if isinstance(error, QuantbenchError):
+        trace = "\n".join(getattr(error, "__notes__", [])) or None
+        return Reply(error=(error.code, error.cause, error.remedy), trace=trace)
+    if isinstance(error, MemoryError):
+        return _describe(OutOfMemory("Memory ran out.", "Free some, or use smaller batch sizes."))
+    if isinstance(error, OSError):
+        cause, remedy = f"{error}.", "Check the disk's free space and the folder's permissions."
+    else:
+        cause = f"Unexpected {type(error).__name__}: {error!s:.500}."
+        remedy = "This is a fault in quantbench; please report it."
+    return Reply(error=(QuantbenchError.code, cause, remedy), trace=traceback.format_exc())
+
+
+def _die_with(parent: int) -> None:
+    # The signal works even while native code holds the GIL; the pipe works on any system.
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+
+    def wait_for_closed_pipe() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=wait_for_closed_pipe, daemon=True).start()
+
+
+if __name__ == "__main__":
+    _die_with(int(sys.argv[2]))
+    os.set_inheritable(int(sys.argv[1]), False)  # or a grandchild would hide this one's death
+    for module in sys.argv[3:]:
+        importlib.import_module(module)
+    _Server(Connection(int(sys.argv[1]))).serve()

@@ -1,0 +1,1 @@
+"""onnxruntime, on a processor and through its GPU providers."""

@@ -1,0 +1,136 @@
+"""OpenVINO on the processor."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from quantbench.errors import Unsupported
+from quantbench.extras import how_to_add
+from quantbench.schema.kernels import Executed, Role
+from quantbench_workers.arrays import Tensors
+from quantbench_workers.devices import cpu
+from quantbench_workers.runtimes.base import (
+    Available,
+    Engine,
+    Runtime,
+    Setup,
+    Unavailable,
+    call_for_a_profile,
+    run_failure,
+)
+from quantbench_workers.runtimes.onnxruntime.cpu import processor_form
+
+OPTIONS = {
+    # Left alone, it computes "fp32" in bf16 or fp16 wherever the processor can.
+    "INFERENCE_PRECISION_HINT": "f32",
+    "PERFORMANCE_HINT": "LATENCY",
+    "ENABLE_CPU_PINNING": "NO",  # every variant's process would pick the same cores
+}
+_ROLES: dict[str, Role] = {
+    **dict.fromkeys(["Convolution", "Deconvolution", "FullyConnected", "MatMul"], "product"),
+    **dict.fromkeys(["RNNCell", "RNNSeq", "ScaledDotProductAttention"], "product"),
+    **dict.fromkeys(["Convert", "FakeQuantize", "Reorder"], "conversion"),
+}
+_TYPES = {"f32": "fp32", "f16": "fp16", "u8": "int8", "i8": "int8", "i32": "int32"}
+
+
+class OpenVinoCpu(Runtime):
+    library = "openvino"
+
+    def probe(self) -> Available | Unavailable:
+        try:
+            import openvino
+        except ImportError:
+            return Unavailable(reason=f"OpenVINO is not installed. {how_to_add('openvino')}")
+        form = processor_form()  # the same instructions overflow in the same way
+        return Available(
+            device=cpu.processor_name(),
+            version=openvino.__version__,
+            # It has no kernel for DynamicQuantizeLinear's pattern, and would compute it in int32.
+            form=form.model_copy(
+                update={"name": f"{form.name}-static", "dynamic_activations": False}
+            ),
+            options=dict(OPTIONS),
+            environment=cpu.environment()
+            | {"int8_kernels": True, "openvino": openvino.__version__},
+        )
+
+    @contextmanager
+    def load(self, model: Path, setup: Setup) -> Iterator[Engine]:
+        yield _Compiled(model, setup)
+
+    def profile(self, model: Path, setup: Setup, feeds: Tensors) -> list[Executed]:
+        counting = Setup(threads=setup.threads, config={**setup.config, "PERF_COUNT": "YES"})
+        compiled = _Compiled(model, counting)
+        # It keeps only running means, so the slow first call has to be subtracted.
+        compiled.run(feeds)
+        first = {name: _microseconds(facts) for name, facts in compiled.kernels().items()}
+        calls = call_for_a_profile(lambda: compiled.run(feeds))
+        return [
+            Executed(
+                operator=facts["layerType"],
+                names=(*facts["originalLayersNames"].split(","), name.partition("/Without")[0]),
+                role=_ROLES.get(facts["layerType"], "other"),
+                precision=_TYPES.get(facts["runtimePrecision"], facts["runtimePrecision"]),
+                device="cpu",
+                ms=max(mean * (calls + 1) - first.get(name, 0), 0) / calls / 1e3,
+            )
+            for name, facts in compiled.kernels().items()
+            if (mean := _microseconds(facts))
+        ]
+
+
+class _Compiled(Engine):
+    def __init__(self, model: Path, setup: Setup) -> None:
+        import openvino
+
+        config = {
+            "INFERENCE_NUM_THREADS": str(setup.all_threads),
+            "NUM_STREAMS": str(setup.concurrency),
+        }
+        try:
+            frontend = openvino.frontend.FrontEndManager().load_by_framework("onnx")
+            graph = frontend.convert(frontend.load(str(model)))
+            self._model = openvino.Core().compile_model(
+                graph, "CPU", OPTIONS | config | dict(setup.config)
+            )
+        except Exception as error:  # its errors share no narrower base class
+            raise Unsupported(f"OpenVINO cannot load it: {_gist(error)}") from error
+        self._inputs = {name for port in self._model.inputs for name in port.names}
+        self._outputs = [port.names for port in self._model.outputs]
+        self._own = threading.local()  # a request serves one caller at a time
+
+    def run(self, feeds: Tensors) -> Tensors:
+        if not hasattr(self._own, "request"):
+            self._own.request = self._model.create_infer_request()
+        used = {name: array for name, array in feeds.items() if name in self._inputs}
+        try:
+            arrays = self._own.request.infer(used, share_inputs=True).to_tuple()
+        except Exception as error:
+            raise run_failure("OpenVINO", feeds, _gist(error)) from error
+        # A tensor that it has merged with others goes by all of their names.
+        return {
+            name: array
+            for names, array in zip(self._outputs, arrays, strict=True)
+            for name in sorted(names)
+        }
+
+    def kernels(self) -> dict[str, dict[str, str]]:
+        return {
+            node.get_friendly_name(): {
+                key: each.astype(str) for key, each in node.get_rt_info().items()
+            }
+            for node in self._model.get_runtime_model().get_ordered_ops()
+        }
+
+
+def _microseconds(facts: dict[str, Any]) -> int:
+    return int(facts["execTimeMcs"]) if facts["execTimeMcs"].isdigit() else 0
+
+
+def _gist(error: Exception) -> str:
+    lines = (line.strip() for line in str(error).splitlines())
+    telling = (line for line in lines if not line.startswith(("Exception from", "Check '")))
+    return f"{' '.join(telling).strip():.600}".rstrip(". ") + "."

@@ -1,0 +1,102 @@
+"""A separate pass, after the timing, that finds where a call's time goes."""
+
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from quantbench.schema.evidence import BatchScan
+from quantbench.schema.kernels import BEFORE_ANY_LAYER, Executed, profile_without_a_file
+from quantbench.schema.result import Kernel, LayerTime, Point, Profile, Work
+from quantbench_workers.data.samples import Samples
+from quantbench_workers.graph.editing import name_of
+from quantbench_workers.graph.io import load_model, save_model
+from quantbench_workers.graph.layer_index import Anatomy, is_layer, why_unfolded
+from quantbench_workers.graph.passes.prepare import flatten_and_name
+from quantbench_workers.runtimes.base import Runtime, Setup, seconds_for_a_call
+
+_RENAMED = re.compile("(_MatMul)?_quant$")  # by onnxruntime's quantizer
+_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
+_LARGEST_SCANNED = 1024
+_LONG_CALL_MS = 20
+
+
+def profile_file(
+    runtime: Runtime, path: Path, setup: Setup, point: Point, samples: Samples, scratch: Path
+) -> Profile:
+    [feeds] = samples.for_timing(point.batch_size, point.axes, most=1)
+    setup = replace(setup, concurrency=1)
+    if setup.kind != "onnx":
+        return profile_without_a_file(runtime.profile(path, setup, feeds), point)
+    model = load_model(path)
+    names = [node.name for node in model.graph.all_nodes()]
+    flatten_and_name(model)
+    if set(names) != {node.name for node in model.graph.all_nodes()} or len(set(names)) < len(
+        names
+    ):
+        path = scratch / "named.onnx"
+        save_model(model, path, "named.weights")
+    return by_layer(runtime.profile(path, setup, feeds), model, point)
+
+
+def by_layer(executed: Sequence[Executed], model: ir.Model, point: Point) -> Profile:
+    """Map a runtime's kernels back, through its fusions, to the layers of the file."""
+    anatomy, batch_norms = Anatomy(model), {}
+    kernels: dict[ir.Node | None, list[Kernel]] = defaultdict(list)
+    layer = None
+    for each in executed:
+        nodes = [anatomy.by_name[name] for name in each.names if name in anatomy.by_name]
+        node = next(iter(nodes), None)
+        if node and each.role == "product":
+            node = layer = next(filter(is_layer, nodes), anatomy.layer_before(node))
+        elif node:
+            layer = anatomy.layer_served(node)
+        # Otherwise the runtime added it, and it counts with the kernel before.
+        work = _work(each, node, anatomy)
+        norm = next((x for x in nodes if x.op_type == "BatchNormalization"), None)
+        if norm and work == "other":
+            node, batch_norms[name_of(norm)] = norm, why_unfolded(norm)
+        kernels[layer].append(each.as_kernel(node.name if node else None, work))
+    layers = []
+    for layer in [None, *model.graph.all_nodes()]:
+        if layer in kernels:
+            weights, sparse = anatomy.weights_of(layer) if layer else (None, False)
+            name = _RENAMED.sub("", name_of(layer)) if layer else BEFORE_ANY_LAYER
+            layers.append(
+                LayerTime(layer=name, weights=weights, sparse=sparse, kernels=tuple(kernels[layer]))
+            )
+    return Profile(layers=tuple(layers), batch_norms=batch_norms, **dict(point))
+
+
+def _work(executed: Executed, node: ir.Node | None, anatomy: Anatomy) -> Work:
+    if executed.role == "product":
+        return executed.work
+    changes_layout = executed.operator == "Transpose" and not (node and node.op_type == "Transpose")
+    # torch computes these in several steps, none of which is named for it.
+    is_quantizer = node and node.op_type in _QUANTIZERS and executed.operator.islower()
+    prepares = node and anatomy.prepares_weights(node)
+    if executed.role == "conversion" or changes_layout or is_quantizer or prepares:
+        return "conversion"
+    return "other"
+
+
+def scan_batch_sizes(
+    runtime: Runtime, path: Path, setup: Setup, start: Point, samples: Samples
+) -> BatchScan:
+    """Milliseconds a call, doubling the batch until calls are long. Only a rough guide."""
+    scan, size = {}, start.batch_size
+    with runtime.load(path, replace(setup, concurrency=1)) as engine:
+        while size <= _LARGEST_SCANNED:
+            [feeds] = samples.for_timing(size, start.axes, most=1)
+            calls: list[float] = []
+            while len(calls) < 5 or sum(calls) < _LONG_CALL_MS:
+                calls.append(seconds_for_a_call(engine, feeds) * 1e3)
+            scan[size] = statistics.median(calls)
+            if scan[size] > _LONG_CALL_MS:
+                break
+            size *= 2
+    return BatchScan(start=start, ms_by_size=scan)

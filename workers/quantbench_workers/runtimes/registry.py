@@ -1,0 +1,46 @@
+"""One file or package for each runtime, and one line for it here."""
+
+from quantbench_workers.runtimes.accelerated import Accelerated
+from quantbench_workers.runtimes.base import Available, Runtime, Unavailable
+from quantbench_workers.runtimes.forms import CPU_WITHOUT_VNNI, Form
+from quantbench_workers.runtimes.onnxruntime.cpu import OnnxRuntimeCpu
+from quantbench_workers.runtimes.onnxruntime.gpu import (
+    OnnxRuntimeCuda,
+    OnnxRuntimeMigraphx,
+    OnnxRuntimeTensorRt,
+)
+from quantbench_workers.runtimes.openvino.runtime import OpenVinoCpu
+from quantbench_workers.runtimes.tensorrt.runtime import TensorRt
+from quantbench_workers.runtimes.torch.runtime import TorchCpu, TorchCuda, TorchHpu
+from quantbench_workers.runtimes.tvm.runtime import TvmCpu, TvmCuda
+
+__all__ = ["RUNTIMES", "Available", "Unavailable", "form_for", "probe"]
+
+RUNTIMES: dict[str, Runtime] = {
+    "onnxruntime-cpu": OnnxRuntimeCpu(),
+    "onnxruntime-cuda": OnnxRuntimeCuda(),
+    "onnxruntime-tensorrt": OnnxRuntimeTensorRt(),
+    "onnxruntime-migraphx": OnnxRuntimeMigraphx(),
+    "tensorrt": TensorRt(),
+    "openvino-cpu": OpenVinoCpu(),
+    "torch-cpu": TorchCpu(),
+    "torch-cuda": TorchCuda(),
+    "torch-hpu": TorchHpu(),
+    "tvm-cpu": TvmCpu(),
+    "tvm-cuda": TvmCuda(),
+}
+
+
+def probe(name: str) -> Available | Unavailable:
+    if name not in RUNTIMES:
+        return Unavailable(reason=f"This version of quantbench cannot measure on {name}.")
+    return RUNTIMES[name].probe()
+
+
+def form_for(name: str) -> Form:
+    """The Form of a file that is meant for this runtime, which need not be installed."""
+    if isinstance(runtime := RUNTIMES.get(name), Accelerated):
+        return runtime.form
+    if isinstance(found := probe(name), Available):
+        return found.form
+    return CPU_WITHOUT_VNNI  # which is right on any processor

@@ -1,0 +1,95 @@
+"""Quantizers. Integers carry no gradient, so a trip through them and back is also one operator."""
+
+import onnx_ir as ir
+import torch
+from torch import Tensor
+
+from quantbench_workers.graph.editing import constant, is_constant, operator
+from quantbench_workers.runtimes.torch.onnx_module.calls import (
+    Call,
+    Operator,
+    along,
+    straight_through,
+)
+
+_HALVES = {ir.DataType.FLOAT16: torch.float16, ir.DataType.BFLOAT16: torch.bfloat16}
+
+
+def _grid(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None) -> tuple[Tensor, Tensor]:
+    call.require(block_size=0, output_dtype=0)
+    zero = torch.zeros_like(scale) if zero is None else zero.to(scale.dtype)
+    axis = call.get("axis", 1)
+    return along(scale, axis, x.ndim), along(zero, axis, x.ndim)
+
+
+def _integers(call: Call, zero: Tensor | None) -> torch.dtype:
+    declared = (
+        call.node.inputs[2].dtype if len(call.node.inputs) > 2 and call.node.inputs[2] else None
+    )
+    if zero is not None and (zero.is_floating_point() or (declared and declared.bitwidth < 8)):
+        raise NotImplementedError(f"{declared}")
+    return torch.uint8 if zero is None else zero.dtype
+
+
+def _quantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    dtype, (scale, offset) = _integers(call, zero), _grid(call, x, scale, zero)
+    limits = torch.iinfo(dtype)
+    return ((x.detach() / scale).round() + offset).clamp(limits.min, limits.max).to(dtype)
+
+
+def _dequantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    scale, offset = _grid(call, x, scale, zero)
+    return (x.to(scale.dtype) - offset) * scale
+
+
+def _dynamic_quantize(_: Call, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    low, high = x.detach().min().clamp(max=0), x.detach().max().clamp(min=0)
+    scale = torch.where(high > low, (high - low) / 255, 1)
+    zero = (-low / scale).round()
+    return ((x.detach() / scale).round() + zero).clamp(0, 255).byte(), scale, zero.byte()
+
+
+def start_of_round_trip(node: ir.Node) -> ir.Node | None:
+    """If this node only undoes the rounding conversion before it, that conversion."""
+    start = node.inputs[0].producer() if node.inputs and node.inputs[0] else None
+    if start is None:
+        return None
+    match operator(start), operator(node):
+        case "QuantizeLinear", "DequantizeLinear":
+            grids = [[constant(value) for value in each.inputs[1:]] for each in (start, node)]
+            plain = [[x.item() for x in grid if x is not None and x.size == 1] for grid in grids]
+            return start if plain[0] == plain[1] and len(plain[0]) == 2 else None
+        case "DynamicQuantizeLinear", "DequantizeLinear":
+            return start if tuple(start.outputs) == tuple(node.inputs) else None
+        case "Cast", "Cast":
+            types = [each.attributes.get_int("to") for each in (start, node)]
+            return start if types[0] in _HALVES and types[1] == ir.DataType.FLOAT else None
+    return None
+
+
+def leaves_integers(node: ir.Node) -> bool:
+    """Whether it quantizes a computed tensor for more than a round trip: no gradient passes."""
+    if operator(node) not in ("QuantizeLinear", "DynamicQuantizeLinear") or is_constant(
+        node.inputs[0]
+    ):
+        return False
+    return any(start_of_round_trip(reader) is not node for reader in node.outputs[0].consumers())
+
+
+def round_trip(
+    call: Call, x: Tensor, scale: Tensor | None = None, zero: Tensor | None = None
+) -> Tensor:
+    """`call` is that of the trip's start, and the inputs are too."""
+    if call.node.op_type == "Cast":
+        return straight_through(x.float(), x.to(_HALVES[call.get("to")]).float())
+    if scale is None or zero is None:
+        _, scale, zero = _dynamic_quantize(call, x)
+    limits = torch.iinfo(_integers(call, zero))
+    return torch.fake_quantize_per_tensor_affine(x, float(scale), int(zero), limits.min, limits.max)
+
+
+OPERATORS: dict[str, Operator] = {
+    "DequantizeLinear": _dequantize,
+    "DynamicQuantizeLinear": _dynamic_quantize,
+    "QuantizeLinear": _quantize,
+}

@@ -1,0 +1,79 @@
+"""Time each operator that torch dispatches, with the precision that it really ran in."""
+
+import re
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from quantbench.schema.kernels import Executed, Role
+from quantbench.schema.result import SparseUse
+from quantbench_workers.arrays import Tensors
+from quantbench_workers.runtimes.base import Setup, call_for_a_profile
+from quantbench_workers.runtimes.torch.devices import Device, open_device
+from quantbench_workers.runtimes.torch.networks import open_network
+from quantbench_workers.runtimes.torch.onnx_module.calls import to_torch
+
+_PRODUCT = re.compile(r"convolution|mm$|linear|matmul|attention")
+_CONVERSION = re.compile("_to_copy|quantize")
+_TYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
+
+
+def profile_network(device_type: str, model: Path, setup: Setup, feeds: Tensors) -> list[Executed]:
+    torch.set_num_threads(setup.threads)
+    device = open_device(device_type, setup.options)
+    network, stopwatch = open_network(model, device, setup), _Stopwatch(device)
+    inputs = [to_torch(feeds[name]).to(device.type) for name in network.input_names]
+    network.tell_layers(stopwatch.enter_layer)
+    calls: list[list[Executed]] = []
+
+    def call() -> None:
+        with torch.no_grad(), stopwatch:
+            network(*inputs)
+        calls.append(stopwatch.take())
+
+    call_for_a_profile(call)
+    warm = [each for each in calls[1:] if len(each) == len(calls[-1])]
+    return [
+        same[0]._replace(ms=statistics.median(each.ms for each in same))
+        for same in zip(*warm, strict=True)
+    ]
+
+
+class _Stopwatch(TorchDispatchMode):
+    def __init__(self, device: Device) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._device, self._layer = device, ""
+        self._has_sparse_kernels = device.has_sparse_kernels()
+        self._executed: list[Executed] = []
+
+    def enter_layer(self, name: str) -> None:
+        self._layer = name
+
+    def take(self) -> list[Executed]:
+        executed, self._executed = self._executed, []
+        return executed
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if func.is_view:
+            return func(*args, **(kwargs or {}))
+        results = []
+        seconds = self._device.seconds_for(lambda: results.append(func(*args, **(kwargs or {}))))
+        name, tensors = func.overloadpacket.__name__, [x for x in args if torch.is_tensor(x)]
+        role: Role = "conversion" if _CONVERSION.search(name) else "other"
+        use: SparseUse | None = None
+        if _PRODUCT.search(name):
+            role = "product"
+            is_sparse = any(isinstance(x, torch.sparse.SparseSemiStructuredTensor) for x in tensors)
+            use = "chosen" if is_sparse else "ineligible" if self._has_sparse_kernels else None
+        dtype = tensors[0].dtype if tensors else torch.float32
+        precision = _TYPES.get(dtype, str(dtype).removeprefix("torch."))
+        self._executed.append(
+            Executed(name, (self._layer,), role, precision, self._device.type, seconds * 1e3, use)
+        )
+        return results[0]

@@ -1,0 +1,1 @@
+"""Apache TVM. Only `relax` needs it installed."""

@@ -1,0 +1,1 @@
+"""Integer kernels for dot-product instructions, which TVM lacks."""

@@ -1,6 +1,0 @@
-"""Find each kernel's fastest schedule. Candidates are built and run in lanes, one to a core."""
-
-from quantbench.extras import needing
-
-with needing("tvm", "Tuning"):
-    import quantbench_workers.runtimes.relax  # noqa: F401 - it imports TVM the quick way
