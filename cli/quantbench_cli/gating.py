@@ -105,11 +105,11 @@ def read_result(path: Path) -> "Result":
     from pydantic import ValidationError
 
     from quantbench.schema.result import Result
-    from quantbench.schema.spec_reader import decoded
+    from quantbench.text import decode
 
     content = existing_file(path / "result.json" if path.is_dir() else path).read_bytes()
     try:  # PowerShell redirects into UTF-16
-        return Result.model_validate_json(decoded(content).removeprefix("\ufeff"))
+        return Result.model_validate_json(decode(content))
     except ValidationError as error:
         raise BadInput(
             f"'{path}' is no result of quantbench.", "Give a run's result.json."

@@ -15,14 +15,10 @@ from quantbench.errors import BadInput, QuantbenchError
 from quantbench.version import __version__
 from quantbench_cli.commands import importing, monitoring, runs, upkeep, users
 from quantbench_cli.commands.compress import compress
-from quantbench_cli.commands.doctor import doctor
-from quantbench_cli.commands.example import example
-from quantbench_cli.commands.run import run
-from quantbench_cli.commands.schema import schema
-from quantbench_cli.commands.serve import serve
+from quantbench_cli.commands.getting_started import doctor, example, schema
+from quantbench_cli.commands.run import run, tune
+from quantbench_cli.commands.serve import serve, worker
 from quantbench_cli.commands.submit import submit
-from quantbench_cli.commands.tune import tune
-from quantbench_cli.commands.worker import worker
 from quantbench_cli.epilogs import add_examples
 
 

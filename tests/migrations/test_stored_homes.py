@@ -65,8 +65,8 @@ def test_a_backup_moves_the_oldest_home_to_postgres_and_a_bucket(embedded, tmp_p
 
 def test_a_damaged_backup_restores_nothing_and_a_whole_one_overwrites_nothing(bench, tmp_path):
     bench.installation.accounts.add_user(USER, PASSWORD, "admin")
-    bench.service.delete_model(bench.add_model().id)
-    run = bench.service.run(bench.start_run("a"))
+    bench.service.uploads.delete_model(bench.add_model().id)
+    run = bench.service.runs.get(bench.start_run("a"))
     with (backup := tmp_path / "backup.tar").open("wb") as file:
         back_up(bench.installation, file, tmp_path)
     whole = backup.read_bytes()
@@ -89,7 +89,7 @@ def test_a_damaged_backup_restores_nothing_and_a_whole_one_overwrites_nothing(be
         restore(target, backup, tmp_path)
 
         restored = Bench(target, folder)
-        assert restored.service.run(run.id) == run
+        assert restored.service.runs.get(run.id) == run
         assert restored.add_model().id == run.model_id + 1
         assert (
             target.accounts.caller_for(target.accounts.sign_in(USER, PASSWORD, "")).role == "admin"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
+from quantbench.atomic import atomic_path
 from quantbench.client.connection import Connection
 from quantbench.client.packing import data_files, model_files, packed
 from quantbench.client.torch_export import export_module, named_inputs
@@ -195,16 +196,12 @@ class Client:
 
         The file "tuning-records" is there as soon as the run tunes.
         """
-        partial = Path(f"{to}.partial")
-        try:
-            with (
-                self._server.request("GET", f"/runs/{run_id}/{quote(file)}") as response,
-                partial.open("wb") as output,
-            ):
-                output.writelines(response.iter_bytes())
-            partial.replace(to)
-        finally:
-            partial.unlink(missing_ok=True)
+        with (
+            self._server.request("GET", f"/runs/{run_id}/{quote(file)}") as response,
+            atomic_path(Path(to)) as partial,
+            partial.open("wb") as output,
+        ):
+            output.writelines(response.iter_bytes())
 
     def _run_despite_outage(self, run_id: int) -> Run:
         deadline = time.monotonic() + _LONGEST_OUTAGE_SECONDS

@@ -9,8 +9,9 @@ from quantbench.errors import BadData, QuantbenchError
 from quantbench.files.archives import Files
 from quantbench.files.kinds import checked_kind, holds_files
 from quantbench.files.tables import TABLE_KINDS, Grid, open_grid
-from quantbench.inputs.labels import listed, plain_name
+from quantbench.inputs.labels import plain_name
 from quantbench.inputs.tables import FILE_COLUMNS, LABEL_COLUMNS
+from quantbench.text import listed
 
 PICTURE = re.compile(r".*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[pgb]m|avif|hei[cf])", re.IGNORECASE)
 

@@ -13,9 +13,10 @@ from quantbench.extras import needing
 from quantbench.files.archives import ZIP_ERRORS
 from quantbench.files.kinds import checked_kind
 from quantbench.files.text_tables import Row, TextTable, is_header
-from quantbench.inputs.labels import listed, plain_name
+from quantbench.inputs.labels import plain_name
 from quantbench.inputs.numbers import number_in
 from quantbench.schema.assets import Decimal
+from quantbench.text import listed
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 TABLE_KINDS = ("json", "parquet", "xlsx")  # besides plain text

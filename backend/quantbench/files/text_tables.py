@@ -8,19 +8,13 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
-
 from quantbench.errors import BadData, TooLarge
 from quantbench.inputs.labels import plain_name
 from quantbench.inputs.tables import KNOWN_COLUMNS
-from quantbench.schema.spec_reader import FENCE
+from quantbench.text import MARKDOWN_FENCE, encoding_of
 
 MAX_LINE_CHARACTERS = 2**22
 _MAX_JSON_BYTES = 2**28  # for one array, which has to be read whole
-_WINDOWS = [
-    *(f"cp{page}" for page in (1252, 1250, 1251, 1253, 1254, 1255, 1256, 1257, 932, 949, 950)),
-    "gb18030",
-]
 _DELIMITERS = "\t;,|"  # the likelier to be meant where both fit comes first
 _LINES_TO_TELL = 200
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
@@ -33,9 +27,16 @@ csv.field_size_limit(MAX_LINE_CHARACTERS)
 class TextTable:
     def __init__(self, path: Path, filename: str) -> None:
         self._path, self._filename = path, filename
-        self.encoding = _encoding(path, filename)
+        with path.open("rb") as raw:
+            self.encoding = encoding_of(iter(lambda: raw.readline(MAX_LINE_CHARACTERS), b""))
         with path.open(encoding=self.encoding, errors="replace") as file:
-            opening = re.match(r'\s*(?:(\[)\s*\{|\{\s*")', FENCE.sub("", file.read(2**12)))
+            start = MARKDOWN_FENCE.sub("", file.read(2**12))
+        if re.search(r"[\0-\x08]", start):
+            raise BadData(
+                f"'{filename}' is not an .npz, a table, or any other kind of samples.",
+                "Is it the right file?",
+            )
+        opening = re.match(r'\s*(?:(\[)\s*\{|\{\s*")', start)
         self.is_json, self._is_array = bool(opening), bool(opening and opening[1])
         head = (line for line in islice(self._lines(), _LINES_TO_TELL) if line.strip())
         self.delimiter = "" if self.is_json else _delimiter(list(head))
@@ -84,7 +85,7 @@ class TextTable:
                             f"'{self._filename}' has a line of over {len(line):,} characters.",
                             "Is it the right file?",
                         )
-                    yield FENCE.sub("", line.removeprefix("\ufeff").rstrip("\x1a"))
+                    yield MARKDOWN_FENCE.sub("", line.removeprefix("\ufeff").rstrip("\x1a"))
             except UnicodeError as error:
                 raise BadData(
                     f"'{self._filename}' mixes text encodings.", "Save it again as UTF-8."
@@ -114,32 +115,6 @@ class TextTable:
                 'Write each sample as {"text": …, "label": …}.',
             )
         return item
-
-
-def _encoding(path: Path, filename: str) -> str:
-    with path.open("rb") as file:
-        head = file.read(2**12)
-        if (unicode := json.detect_encoding(head)) != "utf-8":
-            return unicode
-        if re.search(rb"[\0-\x08]", head):
-            raise BadData(
-                f"'{filename}' is not an .npz, a table, or any other kind of samples.",
-                "Is it the right file?",
-            )
-        file.seek(0)
-        lines = iter(lambda: file.readline(MAX_LINE_CHARACTERS), b"")
-        telling = b"".join(islice((line for line in lines if not line.isascii()), _LINES_TO_TELL))
-    if telling.decode(errors="ignore").encode() == telling:
-        return "utf-8"
-    guesses = charset_normalizer.from_bytes(telling, cp_isolation=_WINDOWS, threshold=1)
-    best = guesses.best()
-    western = next((x for x in guesses if "cp1252" in x.could_be_from_charset), None)
-    # A few accents fit many code pages equally well.
-    return (
-        "cp1252"
-        if best is None or (western and western.chaos <= best.chaos + 0.05)
-        else best.encoding
-    )
 
 
 def _delimiter(head: list[str]) -> str:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from quantbench.errors import BadData, suggest
+from quantbench.text import listed
 
 _NEARLY_ALL = 0.9
 _TRUTHS = {"false": 0, "no": 0, "true": 1, "yes": 1}
@@ -48,11 +49,6 @@ def class_numbers(
 
 def label_range(numbers: Mapping[str, int]) -> tuple[int, int] | None:
     return (min(numbers.values()), max(numbers.values())) if numbers else None
-
-
-def listed(names: Sequence[str], most: int = 5) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(f"'{name:.100}'" for name in names[:most]) + more
 
 
 def _by_name(labels: Sequence[str], classes: Sequence[str], *, by_start: bool) -> dict[str, int]:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from quantbench.errors import BadData, suggest
-from quantbench.inputs.labels import listed, plain_name
+from quantbench.inputs.labels import plain_name
 from quantbench.schema.assets import Column, Decimal, ModelSummary, TensorInfo
 from quantbench.schema.options.preprocessing import Table
+from quantbench.text import listed
 
 # Each in the order of preference.
 LABEL_COLUMNS = ("label", "labels", "target", "class", "y", "category", "sentiment", "score")

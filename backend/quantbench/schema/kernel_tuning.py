@@ -1,5 +1,7 @@
 """The values that tuning stores and sends."""
 
+import json
+from collections.abc import Iterable
 from typing import Literal
 
 from quantbench.record import Open, Record
@@ -122,3 +124,13 @@ class Briefing(Record):
     earlier: tuple[Trial, ...]
     own: tuple[Trial, ...]
     exhausted: tuple[str, ...] = ()
+
+
+def records_file(briefings: Iterable[Briefing]) -> str:
+    lines = (
+        {"target": briefing.standing.target, **trial.model_dump(mode="json")}
+        | {"trace": trial.trace and json.loads(trial.trace)}
+        for briefing in briefings
+        for trial in (*briefing.earlier, *briefing.own)
+    )
+    return "".join(json.dumps(line) + "\n" for line in lines)

@@ -12,13 +12,13 @@ from pydantic_core import ErrorDetails
 
 from quantbench.errors import BadSpec, suggest
 from quantbench.record import plain_key
-from quantbench.schema.options.steps import PRESETS
+from quantbench.schema.options.steps import PRESETS, Step
 from quantbench.schema.spec import Spec
+from quantbench.text import MARKDOWN_FENCE, decode
 
 MAX_SPEC_BYTES = 256 * 1024
 MAX_SPEC_DEPTH = 20
 MAX_SPEC_VALUES = 50_000
-FENCE = re.compile(r"^```\w*$", re.MULTILINE)  # around a block of Markdown
 
 
 def read_spec(content: bytes | str) -> Spec:
@@ -65,17 +65,8 @@ def text_of(content: bytes | str, what: str) -> str:
         raise BadSpec(
             f"The {what} is larger than {MAX_SPEC_BYTES // 1024} kB.", "Is it the right file?"
         )
-    text = re.sub(r"\r\n?", "\n", decoded(content).removeprefix("\ufeff"))
-    return FENCE.sub("", text).replace("\N{NO-BREAK SPACE}", " ")  # both come with pasting
-
-
-def decoded(content: bytes | str) -> str:
-    if isinstance(content, str):
-        return content
-    try:
-        return content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
+    text = decode(content if isinstance(content, bytes) else content.encode(errors="replace"))
+    return MARKDOWN_FENCE.sub("", text).replace("\N{NO-BREAK SPACE}", " ")  # both come with pasting
 
 
 def as_typed(spec: Spec) -> dict[str, Any]:
@@ -218,3 +209,13 @@ def _model_within(annotation: Any) -> type[BaseModel] | None:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
     return next(filter(None, map(_model_within, get_args(annotation))), None)
+
+
+def spec_schema() -> dict[str, Any]:
+    """It has the short forms of variants and steps, but names only in their usual letter case."""
+    schema = Spec.model_json_schema()
+    definitions = schema["$defs"]
+    for name, words in (("Variant", PRESETS), ("Step", Step.model_fields)):
+        definitions[name] = {"anyOf": [{"enum": list(words)}, definitions[name]]}
+    schema["properties"]["variants"]["default"] = [each.name for each in Spec().variants]
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

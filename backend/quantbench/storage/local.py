@@ -4,12 +4,12 @@ import hashlib
 import os
 import re
 import shutil
-import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from quantbench.atomic import atomic_path
 from quantbench.errors import NotFound, Unreachable
 from quantbench.schema.assets import Manifest
 
@@ -38,10 +38,10 @@ class Store:
         if not self.has(digest):
             self.check()
             raise no_such_file(digest)
-        return self._place(digest)
+        return self.place(digest)
 
     def has(self, digest: str) -> bool:
-        return bool(DIGEST.fullmatch(digest)) and self._place(digest).is_file()
+        return bool(DIGEST.fullmatch(digest)) and self.place(digest).is_file()
 
     def check(self) -> None:
         """Its folder may be on a disk that is not mounted."""
@@ -51,7 +51,7 @@ class Store:
     def add(self, path: Path, digest: str | None = None) -> str:
         """Keep a file that nobody will change again: it is hard-linked where that is possible."""
         digest = digest or digest_of(path)
-        place = self._place(digest)
+        place = self.place(digest)
         if not place.exists():
             self.check()
             place.parent.mkdir(exist_ok=True)
@@ -61,7 +61,7 @@ class Store:
     def borrow(self, path: Path) -> str:
         """Refer to a user's file where it lies. Only for a store that ends with the command."""
         digest = digest_of(path)
-        place = self._place(digest)
+        place = self.place(digest)
         if not place.exists():
             place.parent.mkdir(parents=True, exist_ok=True)
             place.symlink_to(path.resolve())
@@ -69,7 +69,7 @@ class Store:
 
     def link(self, path: Path, digest: str) -> None:
         """Share another store's file at no cost. Only for a store that ends with its job."""
-        place = self._place(digest)
+        place = self.place(digest)
         place.parent.mkdir(exist_ok=True)
         try:
             place.hardlink_to(path)  # which outlasts the other's dropping it
@@ -84,7 +84,7 @@ class Store:
                     yield Listed(path.name, facts.st_size, facts.st_mtime)
 
     def delete(self, digest: str) -> None:
-        self._place(digest).unlink(missing_ok=True)
+        self.place(digest).unlink(missing_ok=True)
 
     def delete_unfinished(self, before: float) -> None:
         """What killed processes left of the files that they were writing."""
@@ -106,21 +106,17 @@ class Store:
             shutil.copyfile(self.path(digest), folder / name)
         return folder / manifest.entry
 
-    def _place(self, digest: str) -> Path:
+    def place(self, digest: str) -> Path:
         return self.root / digest[:2] / digest
 
     def _put(self, source: Path, place: Path) -> None:
-        partial = place.with_name(f"{uuid.uuid4().hex}.partial")
-        try:
+        with atomic_path(place) as partial:
             try:
                 partial.hardlink_to(source.resolve())
             except OSError:
                 shutil.copyfile(source, partial)
-            _sync(partial)
-            partial.replace(place)
-            _sync(place.parent)
-        finally:
-            partial.unlink(missing_ok=True)
+            sync(partial)
+        sync(place.parent)
 
 
 class SharedStore(Store):
@@ -142,7 +138,7 @@ def no_such_file(digest: str) -> NotFound:
     return NotFound(f"The store has no file {digest:.12}.", "Upload or build it again.")
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

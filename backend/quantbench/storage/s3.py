@@ -3,7 +3,6 @@
 import hashlib
 import os
 import time
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -12,9 +11,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from quantbench.atomic import atomic_path
 from quantbench.errors import BadInput, NotFound, QuantbenchError, Unreachable
 from quantbench.extras import how_to_add
-from quantbench.storage.local import DIGEST, Listed, Store, digest_of, no_such_file
+from quantbench.storage.local import DIGEST, Listed, Store, digest_of, no_such_file, sync
 
 _CHUNK_BYTES = 2**20
 _JUST_GIVEN_SECONDS = 30  # in which whoever asked for a file has opened or linked it
@@ -76,13 +76,11 @@ class Bucket:
         with suppress(NotFound, FileNotFoundError):
             os.utime(cached := self._cache.path(digest))
             return cached
-        partial = self.root / "00" / f"{uuid.uuid4().hex}.partial"
-        partial.parent.mkdir(exist_ok=True)
-        try:
+        place = self._cache.place(digest)
+        place.parent.mkdir(exist_ok=True)
+        with atomic_path(place) as partial:
             self._pull(digest, partial)
-            self._cache.add(partial, digest)
-        finally:
-            partial.unlink(missing_ok=True)
+            sync(partial)
         self._evict()
         return self._cache.path(digest)
 

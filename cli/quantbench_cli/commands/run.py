@@ -1,8 +1,10 @@
-"""quantbench run"""
+"""quantbench run and tune"""
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from quantbench.errors import QuantbenchError
 from quantbench_cli import gating, options
@@ -83,3 +85,44 @@ def run_here(
     gating.report(result, gates, summary)
     if result.failure:
         raise QuantbenchError("The model itself could not be measured.", result.failure)
+
+
+def tune(
+    model: options.ModelPath,
+    out: options.Out,
+    trials: Annotated[
+        int | None, typer.Option(metavar="N", help="The most candidates to measure.")
+    ] = None,
+    minutes: Annotated[
+        float | None, typer.Option(metavar="N", help="The longest that tuning may take.")
+    ] = None,
+    search: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="evolutionary or random.", show_default="evolutionary"),
+    ] = None,
+    patience: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="A task stops after this many trials without a gain."),
+    ] = None,
+    data: options.DataPath = None,
+    calibration: options.CalibrationPath = None,
+    config: options.ConfigPath = None,
+    variants: options.Variants = None,
+    runtimes: options.Runtimes = None,
+    batch_sizes: options.BatchSizes = None,
+    device: options.Device = None,
+    as_json: options.AsJson = False,
+    gate_drop: gating.Drop = None,
+    gate_speedup: gating.Speedup = None,
+    gate_slowdown: gating.Slowdown = None,
+    baseline: gating.Baseline = None,
+    summary: gating.Summary = None,
+    commit: gating.Commit = None,
+    labels: gating.Labels = None,
+) -> None:
+    """Tune TVM's kernels for a model here, and compare untuned, tuned and onnxruntime."""
+    settings = {"trials": trials, "minutes": minutes, "search": search, "patience": patience}
+    spec = options.spec_from(config, variants, runtimes, batch_sizes, tune=settings)
+    gates = gating.gates_from(gate_drop, gate_speedup, gate_slowdown, baseline)
+    tags = gating.tags_from(commit, labels)
+    run_here(spec, model, data, calibration, device, out, gates, summary, tags, as_json=as_json)

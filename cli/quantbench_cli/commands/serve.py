@@ -1,9 +1,11 @@
-"""quantbench serve"""
+"""quantbench serve and worker"""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from quantbench.errors import QuantbenchError
 from quantbench_cli.options import Home
 
 
@@ -35,3 +37,61 @@ def serve(
 
     begin_service(settings := load_settings(home))
     run_server(settings, host, port, workers, example)
+
+
+def worker(
+    home: Home = None,
+    device: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="cpu, cuda:0, rocm:0, hpu:0 or a UUID; several with commas, to train across "
+            "them; or all, for one worker on the CPU and one on each accelerator.",
+        ),
+    ] = "cpu",
+    check: Annotated[
+        bool,
+        typer.Option("--check", help="Start none. Exit with 1 unless this host has one online."),
+    ] = False,
+    crew: Annotated[
+        bool, typer.Option("--crew", hidden=True, help="Started by another, and ends with it.")
+    ] = False,
+) -> None:
+    """Do a server's jobs, one at a time. It needs the same settings as that server."""
+    if check:
+        _check(home)
+        return
+
+    from quantbench_workers.devices.discovery import pin_to
+
+    pinned = None if device.lower() == "all" else pin_to(device)
+
+    from quantbench.settings import load_settings
+    from quantbench_cli.service.startup import begin_service, open_installation
+    from quantbench_cli.service.worker_pool import keep_until_stopped, leave_with_server
+    from quantbench_workers.tasks.worker import Worker
+
+    begin_service(settings := load_settings(home))
+    if crew:
+        leave_with_server()
+    with open_installation(settings) as installation:
+        if pinned:
+            Worker(installation, *pinned).work()
+        else:
+            keep_until_stopped(installation.settings.home)
+
+
+def _check(home: Path | None) -> None:
+    import socket
+
+    from quantbench.server.queue.matching import KnownWorkers
+    from quantbench.settings import load_settings
+    from quantbench_cli.service.startup import open_installation
+
+    with (
+        open_installation(load_settings(home), migrate=False) as installation,
+        installation.database.reading() as session,
+    ):
+        online, host = KnownWorkers.read(session).online_with(None), socket.gethostname()
+    if not any(name.rpartition(":")[0] == host for name in online):
+        raise QuantbenchError(f"No worker on {host} is online.", "Its log says why.")

@@ -2,12 +2,12 @@
 
 import os
 import sys
-import uuid
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from quantbench.atomic import atomic_path
 from quantbench.errors import BadInput, QuantbenchError
 from quantbench_cli.options import Home, existing_file
 
@@ -54,8 +54,7 @@ def backup(file: BackupFile, home: Home = None) -> None:
         raise BadInput(f"'{file}' is a folder.", "Give the path of a file.")
     check_writable(file.parent)
     file.parent.mkdir(parents=True, exist_ok=True)
-    partial = file.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
+    with atomic_path(file) as partial:
         partial.touch(mode=0o600)  # it holds the hashes of passwords
         with (
             # As it is: whoever backs up before an upgrade does not want that done on the way.
@@ -66,9 +65,6 @@ def backup(file: BackupFile, home: Home = None) -> None:
             contents = back_up(installation, output, scratch)
             output.flush()
             os.fsync(output.fileno())
-        partial.replace(file)
-    finally:
-        partial.unlink(missing_ok=True)
     print(f"Wrote {_in_words(contents)} to {file}.", file=sys.stderr)
     if contents.missing:
         raise QuantbenchError(

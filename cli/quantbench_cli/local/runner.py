@@ -3,22 +3,21 @@
 import os
 import shutil
 import sys
-import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from quantbench.atomic import atomic_path
 from quantbench.errors import BadInput, BadSpec, QuantbenchError
 from quantbench.planning.dag import Concluded, Job, Outcome, plan, ready
 from quantbench.planning.request import RunRequest
 from quantbench.schema.assets import Dataset, Model
 from quantbench.schema.hub import HubReference, is_on_hub
-from quantbench.schema.kernel_tuning import Survey
+from quantbench.schema.kernel_tuning import Survey, records_file
 from quantbench.schema.result import Result
 from quantbench.schema.spec import Spec
-from quantbench.schema.tuning_export import records_file
 from quantbench.settings import load_settings
 from quantbench.storage.local import Store
 from quantbench_cli.local.kernel_tuning import LocalTuning
@@ -128,19 +127,14 @@ def check_writable(folder: Path) -> None:
 
 def write_together(files: Mapping[Path, Path | str]) -> None:
     """Copy files or write texts. None replaces an older one until all have been written."""
-    staged = {target: target.with_name(f".{uuid.uuid4().hex}.partial") for target in files}
-    try:
+    with ExitStack() as staged:
         for target, source in files.items():
             target.parent.mkdir(parents=True, exist_ok=True)
+            partial_file = staged.enter_context(atomic_path(target))
             if isinstance(source, str):
-                staged[target].write_text(source, encoding="utf-8")
+                partial_file.write_text(source, encoding="utf-8")
             else:
-                shutil.copyfile(source, staged[target])
-        for target, partial_file in staged.items():
-            partial_file.replace(target)
-    finally:
-        for partial_file in staged.values():
-            partial_file.unlink(missing_ok=True)
+                shutil.copyfile(source, partial_file)
 
 
 def _read_model(path: Path, workspace: Workspace) -> Model:

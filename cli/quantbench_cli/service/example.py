@@ -7,7 +7,8 @@ from threading import Event
 from quantbench.errors import QuantbenchError
 from quantbench.protocol.resources import RunQuery
 from quantbench.schema.spec import Spec
-from quantbench.server.service import Received, Service
+from quantbench.server.service import Service
+from quantbench.server.uploads import Received
 from quantbench_frontend.pages.home import Example
 from quantbench_workers.process import progress
 from quantbench_workers.process.child import Child
@@ -21,7 +22,7 @@ class _Stopping(Exception):
 
 def offer_example(service: Service, url: str, stopping: Event, shown: Example) -> None:
     """Say where the example's run is, having queued one if there is none."""
-    earlier = service.runs(RunQuery(limit=1, model_name=NAME)).items
+    earlier = service.runs.listed(RunQuery(limit=1, model_name=NAME)).items
     try:
         with progress.listening(shown.report):
             run_id = earlier[0].id if earlier else _queue_example(service, stopping)
@@ -43,7 +44,7 @@ def _queue_example(service: Service, stopping: Event) -> int:
 
     print("Training the example's model…", file=sys.stderr)
     progress.report("Loading the digits")
-    with service.temporary_folder() as folder:
+    with service.uploads.temporary_folder() as folder:
         with Child(on_tick=leave_if_stopping) as child:
             child.call(_write_example, folder)
 
@@ -51,10 +52,12 @@ def _queue_example(service: Service, stopping: Event) -> int:
             return Received(folder / filename, name, filename)
 
         progress.report("Checking the model and its samples")
-        model = service.add_model(received("model.onnx", NAME))
-        data = service.add_dataset(received("evaluation.npz", f"{NAME}-evaluation"))
-        calibration = service.add_dataset(received("calibration.npz", f"{NAME}-calibration"))
-    return service.start_run(Spec(), model.id, data.id, calibration.id).id
+        model = service.uploads.add_model(received("model.onnx", NAME))
+        data = service.uploads.add_dataset(received("evaluation.npz", f"{NAME}-evaluation"))
+        calibration = service.uploads.add_dataset(
+            received("calibration.npz", f"{NAME}-calibration")
+        )
+    return service.runs.start(Spec(), model.id, data.id, calibration.id).id
 
 
 def _write_example(folder: Path) -> None:

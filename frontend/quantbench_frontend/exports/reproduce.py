@@ -15,12 +15,12 @@ from quantbench.server.service import Service
 
 def command(service: Service, run: RunSummary, spec: Spec) -> str:
     """For a folder that holds the files under the names that they were uploaded with."""
-    written, model = as_typed(spec), _source(service.model(run.model_id))
+    written, model = as_typed(spec), _source(service.uploads.model(run.model_id))
     taken = {model}
     for variant in written["variants"]:
         if isinstance(variant, dict) and "model_id" in variant:
             try:
-                file = _source(service.model(variant.pop("model_id")))
+                file = _source(service.uploads.model(variant.pop("model_id")))
             except NotFound:  # nothing keeps it from being deleted
                 file = f"{variant['name']}.onnx"
             # Exporters call every file model.onnx.
@@ -29,7 +29,7 @@ def command(service: Service, run: RunSummary, spec: Spec) -> str:
             taken.add(file)
     words = ["quantbench", "run", model]
     for flag, data_id in (("--data", run.data_id), ("--calibration", run.calibration_id)):
-        words += [flag, _path(service.dataset(data_id))] if data_id else []
+        words += [flag, _path(service.uploads.dataset(data_id))] if data_id else []
     words += ["--config", f"run-{run.id}.yaml", "--out", f"run-{run.id}"]
     # No line of YAML can be that word alone, since all but its keys are indented.
     return f"cat > run-{run.id}.yaml <<'END'\n{as_yaml(written)}END\n{shlex.join(words)}\n"

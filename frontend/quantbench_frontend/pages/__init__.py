@@ -8,10 +8,10 @@ from quantbench_frontend.pages import (
     api_reference,
     assets,
     draft,
-    errors,
     home,
     inventory,
     monitoring,
+    response,
     run,
     runs,
 )
@@ -23,4 +23,4 @@ def mount_pages(app: FastAPI, service: Service, example: home.Example) -> None:
     for module in (home, draft, runs, run, inventory, monitoring, account, api_reference):
         app.include_router(module.router, include_in_schema=False)
     assets.install(app)
-    errors.install(app)
+    response.show_errors_as_pages(app)

@@ -45,7 +45,9 @@ def _read_draft(service: Service, draft: Draft) -> dict[str, Any]:
     except BadInput as error:
         field = getattr(error, "field", None)
         return {"problem": {"cause": error.cause, "remedy": error.remedy, "field": field}}
-    estimate = service.estimate(spec.with_implied_variants(), draft.model_bytes, draft.model_name)
+    estimate = service.runs.estimate(
+        spec.with_implied_variants(), draft.model_bytes, draft.model_name
+    )
     return {
         "spec": as_typed(spec),
         "yaml": as_yaml(as_typed(spec)),

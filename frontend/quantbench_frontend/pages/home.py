@@ -48,25 +48,30 @@ def home(
     """The form starts with the upload `model`, or with all the settings of the run `again`."""
     if cursor is not None:  # links to older runs once led here
         return RedirectResponse(f"/runs?cursor={cursor}")
-    workers, earlier = online_workers(service), None if again is None else service.run(again)
+    workers, earlier = online_workers(service), None if again is None else service.runs.get(again)
     offer = offer_of(workers)
     chosen = {"model": model, "data": None, "calibration": None}
     if earlier:
         chosen = {name: getattr(earlier, f"{name}_id") for name in chosen}
-        spec = service.spec_of(earlier.id)
+        spec = service.runs.spec_of(earlier.id)
     else:
         usual_first = sorted(offer.runtimes, key=lambda name: name not in Spec().runtimes)
         spec = Spec().model_copy(update={"runtimes": tuple(usual_first[:1])})
     example = replace(request.app.state.example)  # first, since it gives way to its run
-    unended = service.runs(RunQuery(limit=_LISTED, status=["queued", "running"], sort="oldest"))
+    unended = service.runs.listed(
+        RunQuery(limit=_LISTED, status=["queued", "running"], sort="oldest")
+    )
     return page(
         request,
         "home.html",
         earlier=earlier,
         chosen=chosen,
-        models=newest_and(service.models().items, service.model, chosen["model"]),
+        models=newest_and(service.uploads.models().items, service.uploads.model, chosen["model"]),
         datasets=newest_and(
-            service.datasets().items, service.dataset, chosen["data"], chosen["calibration"]
+            service.uploads.datasets().items,
+            service.uploads.dataset,
+            chosen["data"],
+            chosen["calibration"],
         ),
         offer=offer,
         add_finetuning=how_to_add("finetune"),
@@ -78,7 +83,7 @@ def home(
         has_workers=bool(workers),
         running=_with_jobs(service, [each.id for each in unended.items]),
         more_running=unended.next is not None,
-        finished=service.runs(RunQuery(limit=_LISTED, status=[*ENDED])).items,
+        finished=service.runs.listed(RunQuery(limit=_LISTED, status=[*ENDED])).items,
         alerts=service.alerts.listed(None, _LISTED, ACTIVE),
         is_watching=bool(service.schedules.listed(None, 1).items),
     )
@@ -88,5 +93,5 @@ def _with_jobs(service: Service, ids: Sequence[int]) -> list[Run]:
     runs = []
     for each in ids:
         with suppress(NotFound):  # cancelled and deleted since it was listed
-            runs.append(service.run(each))
+            runs.append(service.runs.get(each))
     return runs

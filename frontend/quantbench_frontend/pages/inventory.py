@@ -26,22 +26,27 @@ def list_uploads(
     data_cursor: int | None = None,
     q: Search = "",
 ) -> HTMLResponse:
-    models, datasets = service.models(cursor, q=q), service.datasets(data_cursor, q=q)
+    models, datasets = (
+        service.uploads.models(cursor, q=q),
+        service.uploads.datasets(data_cursor, q=q),
+    )
     return page(request, "models.html", models=models, datasets=datasets)
 
 
 @router.get("/models/{model_id}")
 def show_model(request: Request, service: TheService, model_id: int) -> HTMLResponse:
-    return page(request, "model.html", model=service.model(model_id))
+    return page(request, "model.html", model=service.uploads.model(model_id))
 
 
 @router.get("/workers")
 def list_workers(request: Request, service: TheService, cursor: int | None = None) -> HTMLResponse:
-    return page(request, "workers.html", workers=service.workers(cursor), queue=service.queue())
+    return page(
+        request, "workers.html", workers=service.fleet.workers(cursor), queue=service.fleet.queue()
+    )
 
 
 def online_workers(service: Service) -> list[Worker]:
-    return [worker for worker in service.workers(limit=_LARGEST_FLEET).items if worker.online]
+    return [worker for worker in service.fleet.workers(limit=_LARGEST_FLEET).items if worker.online]
 
 
 def newest_and(

@@ -37,9 +37,9 @@ def list_schedules(
     """`run` is the id of one to start the form with."""
     values = _NIGHTLY.model_dump()
     if run is not None:
-        watched = service.run(run)
+        watched = service.runs.get(run)
         values |= watched.model_dump(include={"model_name", "data_id", "calibration_id"})
-        values |= {"name": f"{watched.model_name} nightly", "spec": service.spec_of(run)}
+        values |= {"name": f"{watched.model_name} nightly", "spec": service.runs.spec_of(run)}
     schedules = service.schedules.listed(cursor, PAGE_SIZE, q)
     return page(request, "schedules.html", schedules=schedules, **_form(service, values))
 
@@ -63,7 +63,7 @@ def show_schedule(
         drawn=history_charts(history.items[::-1], show, Rules(schedule.threshold_percent).least),
         quantities=AXES,
         shown=show,
-        runs=service.runs(RunQuery(limit=_RUNS_LISTED, schedule_id=schedule_id)),
+        runs=service.runs.listed(RunQuery(limit=_RUNS_LISTED, schedule_id=schedule_id)),
         **_form(service, schedule.model_dump()),
     )
 
@@ -88,11 +88,15 @@ def list_alerts(
 
 
 def _form(service: Service, values: Mapping[str, Any]) -> dict[str, Any]:
-    newest = service.datasets(limit=_MOST_OFFERED).items
-    datasets = newest_and(newest, service.dataset, values["data_id"], values["calibration_id"])
+    newest = service.uploads.datasets(limit=_MOST_OFFERED).items
+    datasets = newest_and(
+        newest, service.uploads.dataset, values["data_id"], values["calibration_id"]
+    )
     return {
         "values": {**values, "spec": as_yaml(as_typed(Spec.model_validate(values["spec"])))},
-        "model_names": dict.fromkeys(x.name for x in service.models(limit=_MOST_OFFERED).items),
+        "model_names": dict.fromkeys(
+            x.name for x in service.uploads.models(limit=_MOST_OFFERED).items
+        ),
         "datasets": {each.id: f"{each.name} v{each.version}" for each in datasets},
         "ZoneInfo": ZoneInfo,
     }

@@ -31,7 +31,7 @@ def show_run(
     shown_version: Annotated[str | None, Header()] = None,
 ) -> HTMLResponse:
     """A live page says which result it shows, since drawing it each second would load the host."""
-    run = service.run(run_id)
+    run = service.runs.get(run_id)
     is_shown = not run.has_ended and shown_version == _version(run)
     result = None if is_shown else _result_to_show(service, run)
     statuses = {job.status for job in run.jobs} | _statuses_in(result)
@@ -46,7 +46,7 @@ def show_run(
         "has_workers": bool(online_workers(service)),
     }
     if run.has_ended:
-        spec, server = service.spec_of(run_id), str(request.base_url)
+        spec, server = service.runs.spec_of(run_id), str(request.base_url)
         needs_token = bool(request.state.caller.name or service.settings.token)
         was_tuning = run.status == "cancelled" and any(each.trials for each in run.tuning)
         context |= {
@@ -62,18 +62,22 @@ def show_run(
 @router.get("/result.csv")
 def download_csv(service: TheService, run_id: int) -> Response:
     # With the mark by which Excel knows UTF-8.
-    return _attached("result.csv", as_csv(service.result(run_id)).encode("utf-8-sig"), "text/csv")
+    return _attached(
+        "result.csv", as_csv(service.runs.result(run_id)).encode("utf-8-sig"), "text/csv"
+    )
 
 
 @router.get("/result.md")
 def download_markdown(service: TheService, run_id: int) -> Response:
-    return _attached("result.md", markdown_summary(service.result(run_id), ()), "text/markdown")
+    return _attached(
+        "result.md", markdown_summary(service.runs.result(run_id), ()), "text/markdown"
+    )
 
 
 @router.get("/report.html")
 def download_report(service: TheService, run_id: int) -> Response:
     # An attachment, since this server's content security policy forbids its inline scripts.
-    return _attached("report.html", render_report(service.result(run_id)), "text/html")
+    return _attached("report.html", render_report(service.runs.result(run_id)), "text/html")
 
 
 def _attached(filename: str, content: str | bytes, media_type: str) -> Response:
@@ -94,11 +98,11 @@ def _version(run: Run) -> str:
 
 def _result_to_show(service: Service, run: Run) -> Result | None:
     if run.has_result:
-        return service.result(run.id)
+        return service.runs.result(run.id)
     if _arrived(run):
         # Concluding may be the very thing that failed, and the page must still say so.
         try:
-            return service.result_so_far(run.id)
+            return service.runs.result_so_far(run.id)
         except Exception:
             log.exception("Run %d could not be concluded so far.", run.id)
     return None
@@ -113,7 +117,7 @@ def _target_to_show(result: Result, wanted: str | None) -> str | None:
 
 def _run_before(service: Service, run: Run) -> RunSummary | None:
     wanted = RunQuery(cursor=run.id - 1, limit=1, model_name=run.model_name, status=["succeeded"])
-    return next(iter(service.runs(wanted).items), None)
+    return next(iter(service.runs.listed(wanted).items), None)
 
 
 def _statuses_in(result: Result | None) -> set[str]:

@@ -29,8 +29,8 @@ class _Filters(RunQuery):
 def list_runs(
     request: Request, service: TheService, wanted: Annotated[_Filters, Query()]
 ) -> HTMLResponse:
-    runs = service.runs(wanted.model_copy(update={"limit": RUNS_PER_PAGE}))
-    names = {each.name for each in service.models(limit=200).items} | {wanted.model_name}
+    runs = service.runs.listed(wanted.model_copy(update={"limit": RUNS_PER_PAGE}))
+    names = {each.name for each in service.uploads.models(limit=200).items} | {wanted.model_name}
     model_names = sorted(filter(None, names), key=str.lower)
     return page(request, "runs.html", runs=runs, wanted=wanted, model_names=model_names)
 
@@ -47,10 +47,12 @@ def show_comparison(
     if not (ids := sorted(set(run or ()) - {0})):  # what "Add a run" sends when it is left alone
         return page(request, "nothing_to_compare.html")
     check_count(len(ids), fewest=1)
-    runs = {f"Run {each}": service.run(each) for each in ids}
-    results = {name: service.result(each.id) for name, each in runs.items()}
+    runs = {f"Run {each}": service.runs.get(each) for each in ids}
+    results = {name: service.runs.result(each.id) for name, each in runs.items()}
     contest = Contest(results, variant or (), size)
-    newest = service.runs(RunQuery(status=["succeeded"])).items if len(ids) < MOST_RUNS else ()
+    newest = (
+        service.runs.listed(RunQuery(status=["succeeded"])).items if len(ids) < MOST_RUNS else ()
+    )
     return page(
         request,
         "compare.html",

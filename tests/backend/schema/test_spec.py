@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from quantbench.errors import BadSpec
 from quantbench.schema.options.steps import PRESETS
-from quantbench.schema.spec_reader import decode_spec, parse_spec, read_spec
-from quantbench.schema.spec_schema import spec_schema
+from quantbench.schema.spec_reader import decode_spec, parse_spec, read_spec, spec_schema
 
 EXAMPLE = """
 variants:

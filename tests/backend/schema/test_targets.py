@@ -5,8 +5,7 @@ import pytest
 
 from quantbench.errors import BadSpec
 from quantbench.planning.dag import plan
-from quantbench.schema.spec_reader import parse_spec, read_spec
-from quantbench.schema.spec_schema import spec_schema
+from quantbench.schema.spec_reader import parse_spec, read_spec, spec_schema
 
 
 def with_options(runtime, variants=("fp32",), **options):

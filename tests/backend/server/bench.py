@@ -14,7 +14,8 @@ from quantbench.schema.spec_reader import parse_spec
 from quantbench.server.db.tables import JobRow
 from quantbench.server.installation import Installation
 from quantbench.server.queue.leases import Lease
-from quantbench.server.service import Received, Service
+from quantbench.server.service import Service
+from quantbench.server.uploads import Received
 
 LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 _ROWS = (TensorInfo(name="x", dtype="float32", shape=("batch", 4)),)
@@ -41,19 +42,19 @@ class Bench:
         path = self._folder / uuid.uuid4().hex
         self.last_upload = path.name.encode()
         path.write_bytes(self.last_upload)
-        return self.service.add_model(Received(path, name, "net.onnx"))
+        return self.service.uploads.add_model(Received(path, name, "net.onnx"))
 
     def start_run(self, *variants: str, **options) -> int:
         """Any name will do for a variant."""
         named = [{"name": name, "steps": [{"quantize": {}}]} for name in variants]
         spec = parse_spec({"variants": named})
-        return self.service.start_run(spec, self.add_model().id, **options).id
+        return self.service.runs.start(spec, self.add_model().id, **options).id
 
     def statuses(self, run_id: int) -> dict[str, str]:
-        return {job.title: job.status for job in self.service.run(run_id).jobs}
+        return {job.title: job.status for job in self.service.runs.get(run_id).jobs}
 
     def job_id(self, run_id: int, title: str) -> int:
-        return next(job.id for job in self.service.run(run_id).jobs if job.title == title)
+        return next(job.id for job in self.service.runs.get(run_id).jobs if job.title == title)
 
     def claim(self, run_id: int, title: str, worker: str = "a") -> Lease:
         lease = self.leases.claim(self.job_id(run_id, title), worker)

@@ -60,7 +60,7 @@ class Nights:
 
     @property
     def run_count(self):
-        return len(self.service.runs(RunQuery(limit=1000, schedule_id=self.id)).items)
+        return len(self.service.runs.listed(RunQuery(limit=1000, schedule_id=self.id)).items)
 
     def _outcome(self, lease):
         manifest = lease.request.model.manifest

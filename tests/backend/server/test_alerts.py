@@ -31,7 +31,7 @@ def test_a_slower_version_is_named_once_from_the_second_run_and_resolves_itself(
     (alert,) = nights.alerts
     assert alert.message == "Version 2 of net is 25% slower."
     assert (alert.run_id, alert.regressions[0].good_run_id) == (seen, good)
-    assert nights.service.run(alert.confirming_run_id).labels == {"confirms run": str(seen)}
+    assert nights.service.runs.get(alert.confirming_run_id).labels == {"confirms run": str(seen)}
     assert len(alert.regressions) == 2  # one for each batch size
     assert alert.changes == ("model version 1 → 2",)
     assert alert.layers == ("head: +3.75 ms",)
@@ -180,7 +180,7 @@ def test_the_history_marks_what_changed_and_outlives_a_deleted_run(nights):
     first = nights.run()
     nights.runtime = "1.1"
     nights.run(2)
-    nights.service.delete_run(first + 2)
+    nights.service.runs.delete(first + 2)
     nights.run()
 
     newest = nights.service.schedules.history(nights.id, None, 2)
@@ -229,7 +229,7 @@ def test_a_confirming_run_that_fails_is_told_and_a_retry_that_succeeds_ends_its_
 
     failed = nights.run()
     nights.failure = None
-    nights.service.retry_run(failed)
+    nights.service.runs.retry(failed)
     nights.settle()
 
     assert states(nights) == [("failure", "resolved")] * 2 + [("model", "open")]

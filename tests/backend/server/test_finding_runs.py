@@ -22,7 +22,7 @@ PLAIN = parse_spec({"variants": []})
 
 
 def finish(bench, model, int8_ms=None, **labels):
-    run = bench.service.start_run(PLAIN, bench.add_model(model).id, tags=Tags(labels=labels)).id
+    run = bench.service.runs.start(PLAIN, bench.add_model(model).id, tags=Tags(labels=labels)).id
     if int8_ms:
         made = Concluded(result=result(variant("fp32", 10), variant("int8", int8_ms)))
         for title, output in [("Measure on onnxruntime-cpu", Measured()), ("Conclude", made)]:
@@ -34,7 +34,7 @@ def listed(bench, **wanted):
     """Two at a time."""
     ids, cursor = [], None
     while True:
-        page = bench.service.runs(RunQuery(limit=2, cursor=cursor, **wanted))
+        page = bench.service.runs.listed(RunQuery(limit=2, cursor=cursor, **wanted))
         ids += [each.id for each in page.items]
         if (cursor := page.next) is None:
             return ids
@@ -46,7 +46,7 @@ def test_runs_are_searched_filtered_and_sorted_across_pages(bench):
     finish(bench, "Cnet", None, steam="Équipe")
     finish(bench, "b_net", 5)
     finish(bench, "bxnet", 8)
-    bench.service.annotate_run(5, Annotations(note="Slow\non\tteam=vision\tMonday"))
+    bench.service.runs.annotate(5, Annotations(note="Slow\non\tteam=vision\tMonday"))
 
     assert listed(bench, sort="oldest") == [1, 2, 3, 4, 5]
     assert listed(bench, sort="speedup") == [2, 4, 1, 5, 3]
@@ -57,21 +57,21 @@ def test_runs_are_searched_filtered_and_sorted_across_pages(bench):
     ]
     assert [listed(bench, label=[x]) for x in ("team=vision", "team", "tea")] == [[1], [2, 1], []]
     assert listed(bench, status=["queued", "failed"]) == [3]
-    assert [each.name for each in bench.service.models(q="CNET").items] == ["Cnet"]
+    assert [each.name for each in bench.service.uploads.models(q="CNET").items] == ["Cnet"]
     with pytest.raises(NotFound, match="run 9, which is gone"):
-        bench.service.runs(RunQuery(sort="model", cursor=9))
+        bench.service.runs.listed(RunQuery(sort="model", cursor=9))
 
 
 def test_labels_and_a_note_change_apart_and_only_for_the_owner(bench):
     run = finish(bench, "net", 5, old="1")
-    bench.service.annotate_run(run, Annotations(note="Kept."))
-    changed = bench.service.annotate_run(run, Annotations(labels={"new": "2"}))
+    bench.service.runs.annotate(run, Annotations(note="Kept."))
+    changed = bench.service.runs.annotate(run, Annotations(labels={"new": "2"}))
 
     assert (changed.note, changed.labels) == ("Kept.", {"new": "2"})
-    assert bench.service.result(run).labels == {"new": "2"}
+    assert bench.service.runs.result(run).labels == {"new": "2"}
     assert (listed(bench, label=["old"]), listed(bench, label=["new"], q="kept")) == ([], [run])
     with pytest.raises(Forbidden):
-        bench.service.annotate_run(run, Annotations(note=""), Caller(name="bob", role="member"))
+        bench.service.runs.annotate(run, Annotations(note=""), Caller(name="bob", role="member"))
 
 
 def test_the_migration_fills_in_what_older_runs_are_found_and_sorted_by(bench):
@@ -90,7 +90,7 @@ def test_the_migration_fills_in_what_older_runs_are_found_and_sorted_by(bench):
 
 def test_an_estimate_learns_from_earlier_runs_and_grows_with_the_work(bench):
     def middle(spec, name):
-        guess = bench.service.estimate(spec, 0, name)
+        guess = bench.service.runs.estimate(spec, 0, name)
         return guess.basis, round((guess.low_seconds * guess.high_seconds) ** 0.5)
 
     assert middle(PLAIN, "net")[0] == "rule"
@@ -108,14 +108,14 @@ def test_a_build_from_the_cache_teaches_an_estimate_nothing(bench):
     spec, draft = parse_spec({"variants": ["int8"]}), Manifest(entry="x", files={})
 
     def after_a_run(seconds, from_cache):
-        run = bench.service.start_run(spec, bench.add_model().id).id
+        run = bench.service.runs.start(spec, bench.add_model().id).id
         made = Built(draft=draft, steps=(), from_cache=from_cache)
         bench.leases.finish(bench.claim(run, "Build int8"), Outcome(output=made))
         with bench.installation.database.writing() as session:
             times = {"started_at": LONG_AGO, "ended_at": LONG_AGO + timedelta(seconds=seconds)}
             session.execute(update(JobRow).filter_by(run_id=run).values(times))
             session.execute(update(RunRow).values(status="succeeded"))
-        return bench.service.estimate(spec, 0, "net")
+        return bench.service.runs.estimate(spec, 0, "net")
 
     built = after_a_run(1000, from_cache=False)
 

@@ -35,7 +35,7 @@ class OneRun(RuleBasedStateMachine):
 
     @property
     def run(self):
-        return self.bench.service.run(self.run_id)
+        return self.bench.service.runs.get(self.run_id)
 
     def some_lease(self, pick):
         lease = self.issued[pick % len(self.issued)]
@@ -90,7 +90,7 @@ class OneRun(RuleBasedStateMachine):
     @rule()
     def the_user_cancels(self):
         with suppress(Conflict):
-            self.bench.service.cancel_run(self.run_id)
+            self.bench.service.runs.cancel(self.run_id)
         assert self.run.has_ended
         self.held.clear()
 

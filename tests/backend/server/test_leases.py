@@ -14,14 +14,14 @@ DONE = Outcome()
 
 def test_a_job_is_queued_once_all_before_it_have_ended_however_they_ended(bench):
     run = bench.start_run("int8", "sparse")
-    assert bench.service.run(run).status == "queued"
+    assert bench.service.runs.get(run).status == "queued"
     assert bench.leases.claim(bench.job_id(run, MEASURE), "a") is None
 
     bench.leases.finish(bench.claim(run, "Build int8"), DONE)
     assert bench.statuses(run)[MEASURE] == "waiting"
     bench.leases.finish(bench.claim(run, "Build sparse"), Outcome(failure="It crashed."))
 
-    assert bench.service.run(run).status == "running"
+    assert bench.service.runs.get(run).status == "running"
     assert bench.statuses(run) == {
         "Build int8": "succeeded",
         "Build sparse": "failed",
@@ -67,7 +67,7 @@ def test_a_heartbeat_keeps_the_lease_and_carries_the_progress(bench):
     assert bench.leases.renew(lease, halfway)
     bench.leases.revoke_expired()
 
-    job = bench.service.run(run).jobs[0]
+    job = bench.service.runs.get(run).jobs[0]
     assert (job.status, job.worker, job.progress) == ("running", "a", halfway)
 
 
@@ -83,7 +83,7 @@ def test_a_stale_attempt_can_change_nothing(bench):
     bench.leases.hand_back(frozen)
     assert bench.leases.finish(fresh, DONE)
 
-    job = bench.service.run(run).jobs[0]
+    job = bench.service.runs.get(run).jobs[0]
     assert (job.status, job.worker, job.attempt, job.failure) == ("succeeded", "fresh", 2, None)
 
 
@@ -93,7 +93,7 @@ def test_a_job_that_keeps_losing_its_worker_fails_and_the_run_goes_on(bench):
         bench.let_time_pass(bench.claim(run, "Build int8", "box:7").job_id)
         bench.leases.revoke_expired()
 
-    build, measure, _ = bench.service.run(run).jobs
+    build, measure, _ = bench.service.runs.get(run).jobs
     assert (build.status, measure.status) == ("failed", "queued")
     assert "lost its worker 10 times, most recently box:7" in build.failure
 
@@ -141,19 +141,19 @@ def test_a_run_fails_with_the_reason_why_it_could_not_conclude(bench):
     bench.leases.finish(bench.claim(run, MEASURE), DONE)
     bench.leases.finish(bench.claim(run, "Conclude"), Outcome(failure="Last output: \0"))
 
-    ended = bench.service.run(run)
+    ended = bench.service.runs.get(run)
     assert (ended.status, ended.failure, ended.has_result) == ("failed", "Last output: �", False)
     with pytest.raises(Conflict, match="Last output"):
-        bench.service.result(run)
+        bench.service.runs.result(run)
     with pytest.raises(Conflict, match="already failed"):
-        bench.service.cancel_run(run)
+        bench.service.runs.cancel(run)
 
 
 def test_cancelling_stops_the_running_job_and_starts_no_other(bench):
     run = bench.start_run("int8", "sparse")
     lease = bench.claim(run, "Build int8")
 
-    assert bench.service.cancel_run(run) == bench.service.cancel_run(run)
+    assert bench.service.runs.cancel(run) == bench.service.runs.cancel(run)
 
     assert not bench.leases.renew(lease, None)
     assert not bench.leases.finish(lease, DONE)

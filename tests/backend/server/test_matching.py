@@ -20,14 +20,14 @@ ON_A_CPU = {"tensorrt": RuntimeReport(available=False, reason="There is no NVIDI
 def start(bench):
     def start(**spec):
         spec = parse_spec({"variants": ["fp32"], "runtimes": ["tensorrt"]} | spec)
-        return bench.service.start_run(spec, bench.add_model().id).id
+        return bench.service.runs.start(spec, bench.add_model().id).id
 
     return start
 
 
 def first_job(bench, run_id):
     bench.leases.end_unclaimable(timedelta(hours=12))
-    return bench.service.run(run_id).jobs[0]
+    return bench.service.runs.get(run_id).jobs[0]
 
 
 def why_skipped(bench, run_id):
@@ -49,7 +49,7 @@ def test_what_no_known_worker_has_is_skipped_once_all_have_reported(bench, start
     registry.check_in(database, "first", "cpu", ON_A_CPU)
     registry.check_in(database, "second", "cpu", None)
     assert first_job(bench, run_id).status == "queued"
-    assert [each.name for each in bench.service.workers().items] == ["first"]
+    assert [each.name for each in bench.service.fleet.workers().items] == ["first"]
 
     registry.check_in(database, "second", "cpu", ON_A_CPU)
     assert (

@@ -100,5 +100,7 @@ def test_a_silent_worker_shows_as_offline_and_is_forgotten_after_a_day(bench):
 
     reconcile(bench.installation)
 
-    listed = {each.name: (each.online, each.job_title) for each in bench.service.workers().items}
+    listed = {
+        each.name: (each.online, each.job_title) for each in bench.service.fleet.workers().items
+    }
     assert listed == {"here": (True, MEASURE), "away": (False, None)}

@@ -115,7 +115,7 @@ def test_a_new_version_waits_its_turn_and_the_newest_is_run(bench):
     nights.settle()
     tick(nights, overdue=False)
 
-    assert [each.model_version for each in bench.service.runs().items] == [4, 2]
+    assert [each.model_version for each in bench.service.runs.listed().items] == [4, 2]
 
 
 def test_a_change_keeps_the_rest_and_a_paused_one_only_runs_when_asked(bench):
@@ -141,7 +141,7 @@ def test_a_change_keeps_the_rest_and_a_paused_one_only_runs_when_asked(bench):
     with pytest.raises(Forbidden):
         schedules.remove(nights.id, Caller(name="bob", role="member"))
     schedules.remove(nights.id)
-    assert len(bench.service.runs().items) == 1
+    assert len(bench.service.runs.listed().items) == 1
 
 
 def test_a_model_that_is_missing_is_refused_at_first_and_an_alert_later(bench):
@@ -149,7 +149,7 @@ def test_a_model_that_is_missing_is_refused_at_first_and_an_alert_later(bench):
     with pytest.raises(NotFound, match="No model is named 'nett'"):
         bench.service.schedules.add(ScheduleSettings(name="x", cron="@daily", model_name="nett"))
 
-    bench.service.delete_model(1)
+    bench.service.uploads.delete_model(1)
     tick(nights), tick(nights)
 
     assert [each.message for each in nights.alerts] == ["nightly could not start."]
@@ -170,7 +170,7 @@ def test_the_hub_gives_a_new_version_only_when_it_has_moved_on(bench, monkeypatc
     monkeypatch.setattr(TrustingInspector, "hub_model", hub_model, raising=False)
     schedule = schedules.add(ScheduleSettings(name="x", cron="@daily", hub="hf:a/b@main"))
 
-    runs = [bench.service.cancel_run(schedules.trigger(schedule.id)) for _ in range(3)]
+    runs = [bench.service.runs.cancel(schedules.trigger(schedule.id)) for _ in range(3)]
 
     assert [(each.model_name, each.model_version) for each in runs] == [
         ("b", 1),

@@ -27,7 +27,7 @@ def survey_on(machine):
 
 
 def surveyed(bench, machine="Xeon", **tune):
-    run = bench.service.start_run(
+    run = bench.service.runs.start(
         parse_spec({"variants": [], "tune": tune}), bench.add_model().id
     ).id
     survey = survey_on(machine)
@@ -86,26 +86,26 @@ def test_a_lost_worker_leaves_its_trials_and_can_add_none_later(bench):
 
     assert not bench.leases.renew(lost, None, trials=trials(1))
     assert (again.job.assignment.trials, list(again.briefing.own)) == (6, stored)
-    assert bench.service.run(run).tuning[0].trials == 4
+    assert bench.service.runs.get(run).tuning[0].trials == 4
 
 
 def test_records_outlast_a_cancel_and_their_run_and_serve_only_their_machine(bench):
     a, run = worker(bench, "a"), surveyed(bench, minutes=5)
     bench.leases.renew(a(), None, trials=(stored := trials(3)))
-    bench.service.cancel_run(run)
-    lines = bench.service.tuning_records(run).splitlines()
+    bench.service.runs.cancel(run)
+    lines = bench.service.runs.tuning_records(run).splitlines()
     assert [json.loads(line)["key"] for line in lines] == [each.key for each in stored]
-    bench.service.retry_run(run)
+    bench.service.runs.retry(run)
     assert list(a().briefing.own) == stored
-    bench.service.cancel_run(run)
-    bench.service.delete_run(run)
+    bench.service.runs.cancel(run)
+    bench.service.runs.delete(run)
 
     surveyed(bench, trials=5), surveyed(bench, "EPYC", trials=5)
 
     assert list(a().briefing.earlier) == stored
     assert worker(bench, "b", "EPYC")().briefing.earlier == ()
     with pytest.raises(NotFound, match="no tuning records"):
-        bench.service.tuning_records(bench.start_run())
+        bench.service.runs.tuning_records(bench.start_run())
 
 
 def test_runs_that_tune_take_turns(bench):
@@ -138,4 +138,4 @@ def test_a_slice_that_fails_ends_the_tuning_and_not_the_run(bench):
     a, run = worker(bench, "a"), surveyed(bench, trials=100)
     bench.leases.finish(a(), Outcome(failure="No."), trials=trials(2))
 
-    assert (a().job.title, bench.service.run(run).tuning[0].trials) == (TUNED, 2)
+    assert (a().job.title, bench.service.runs.get(run).tuning[0].trials) == (TUNED, 2)

@@ -67,22 +67,22 @@ def test_files_go_only_when_the_last_thing_that_uses_them_has_gone(bench, new_fi
     made, _never_used = artifacts.keep(new_file()), artifacts.keep(new_file())
     built = Built(draft=Manifest(entry="made", files={"made": made}), steps=())
     bench.leases.finish(bench.claim(run, "Build a"), Outcome(output=built))
-    model_id = bench.service.run(run).model_id
+    model_id = bench.service.runs.get(run).model_id
 
     assert artifacts.clean_up().files == 0  # a job may be about to refer to it
     assert artifacts.clean_up(AT_ONCE).size_bytes == 1000
     assert stored(bench) == {model, made}
     with pytest.raises(Conflict, match=f"used by runs: {run}"):
-        bench.service.delete_model(model_id)
+        bench.service.uploads.delete_model(model_id)
     with pytest.raises(Conflict, match="Cancel it first"):
-        bench.service.delete_run(run)
+        bench.service.runs.delete(run)
 
-    bench.service.cancel_run(run)
-    bench.service.delete_run(run)
+    bench.service.runs.cancel(run)
+    bench.service.runs.delete(run)
     artifacts.clean_up(AT_ONCE)
     assert stored(bench) == {model}
 
-    bench.service.delete_model(model_id)
+    bench.service.uploads.delete_model(model_id)
     artifacts.clean_up(AT_ONCE)
     assert stored(bench) == set()
     assert bench.start_run() > run  # an old link never leads to a new run

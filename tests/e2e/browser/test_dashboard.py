@@ -15,7 +15,7 @@ from quantbench.schema.evidence import Built, Measured
 from quantbench.schema.result import StepReport
 from quantbench.schema.spec_reader import parse_spec, read_spec
 from quantbench.schema.tags import Annotations, Tags
-from quantbench.server.service import Received
+from quantbench.server.uploads import Received
 from quantbench_cli.service.startup import open_installation
 from tests.backend.analysis.runs import FILE, score, seen, timed
 from tests.backend.server.bench import Bench
@@ -52,16 +52,16 @@ class Crew:
 
     def start(self, spec):
         (path := self.bench._folder / "upload").write_text(NAME)
-        model = self.service.add_model(Received(path, NAME, f"-{NAME}.onnx"))
+        model = self.service.uploads.add_model(Received(path, NAME, f"-{NAME}.onnx"))
         tags = Tags(commit=NAME, labels={"<b>": NAME})
-        return self.service.start_run(parse_spec(spec), model.id, tags=tags).id
+        return self.service.runs.start(parse_spec(spec), model.id, tags=tags).id
 
     def do(self, run_id, title):
         lease = self.bench.claim(run_id, title)
         self.bench.leases.finish(lease, Outcome(output=self._output(lease)))
 
     def finish(self, run_id):
-        for job in self.service.run(run_id).jobs:
+        for job in self.service.runs.get(run_id).jobs:
             if not job.ended_at:
                 self.do(run_id, job.title)
         return run_id
@@ -97,7 +97,7 @@ def crew(stack):
         nights = Nights(crew.bench, f"{NAME} nightly")
         nights.run(), nights.upload(12.5), nights.run()
         assert [crew.finish(crew.start(each)) for each in (TWO_TARGETS, LARGEST)] == [4, 5]
-        crew.service.annotate_run(4, Annotations(note=NAME))
+        crew.service.runs.annotate(4, Annotations(note=NAME))
         yield crew
 
 
@@ -119,7 +119,7 @@ def test_the_home_page_says_what_is_running_what_regressed_and_what_finished(pag
     crew.finish(run_id)
     expect(section(page, "Running")).to_contain_text("Nothing is running.")
     expect(section(page, "Finished").locator("li").first).to_contain_text(
-        crew.service.run(run_id).recommendation.why
+        crew.service.runs.get(run_id).recommendation.why
     )
 
 
@@ -169,9 +169,9 @@ def test_a_run_is_done_again_with_changes_by_way_of_yaml(page, url, crew):
     press_start(page)
 
     changes = {"sweep": {"batch_sizes": [3, 4, 8, 16, 32, 64, 128]}, "max_drop": 2.5, "seed": 7}
-    again = crew.service.cancel_run(run_id_of(page))
-    assert crew.service.spec_of(again.id) == parse_spec(LARGEST | changes)
-    assert again.model_id == crew.service.run(5).model_id
+    again = crew.service.runs.cancel(run_id_of(page))
+    assert crew.service.runs.spec_of(again.id) == parse_spec(LARGEST | changes)
+    assert again.model_id == crew.service.runs.get(5).model_id
 
 
 def test_an_upload_shows_its_progress(page, url, tmp_path):
@@ -263,9 +263,9 @@ def test_what_reproduces_a_run_does_so_whatever_its_names(page, url, crew, tmp_p
 
     words = shell(f'quantbench() {{ printf "%s\\n" "$@"; }}\n{command}').splitlines()
     assert words == ["run", f"./-{NAME}.onnx", "--config", "run-5.yaml", "--out", "run-5"]
-    again = crew.service.cancel_run(json.loads(shell(call))["id"]).id
+    again = crew.service.runs.cancel(json.loads(shell(call))["id"]).id
     written = read_spec((tmp_path / "run-5.yaml").read_bytes())
-    assert written == crew.service.spec_of(again) == crew.service.spec_of(5)
+    assert written == crew.service.runs.spec_of(again) == crew.service.runs.spec_of(5)
 
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     press(page, "Copy: The command")

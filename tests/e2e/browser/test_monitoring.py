@@ -37,7 +37,7 @@ def url(stack, nights):
 def test_a_run_is_watched_with_a_click_and_then_edited_paused_and_started(
     page, url, nights, console_errors
 ):
-    nights.bench.service.cancel_run(plain := nights.bench.start_run("mine"))
+    nights.bench.service.runs.cancel(plain := nights.bench.start_run("mine"))
     page.goto(f"{url}/schedules?run={plain}")
     page.get_by_label("Time zone").fill("Berlin")
     press(page, "Make the schedule")
@@ -56,8 +56,8 @@ def test_a_run_is_watched_with_a_click_and_then_edited_paused_and_started(
     press(page, "Run now")
     expect(page.locator("#live").get_by_text("queued")).to_be_visible()
 
-    started = nights.service.runs().items[0]
-    assert nights.service.spec_of(started.id) == nights.service.spec_of(plain)
+    started = nights.service.runs.listed().items[0]
+    assert nights.service.runs.spec_of(started.id) == nights.service.runs.spec_of(plain)
 
 
 def test_the_history_marks_a_version_and_a_click_opens_the_run(page, url, nights):

@@ -22,7 +22,7 @@ def test_an_admin_signs_in_makes_a_token_and_a_member_and_deletes_a_run(
     with open_installation(own_stack.settings) as there:
         there.accounts.add_user("ada", PASSWORD, "admin")
         bench = Bench(there, tmp_path)
-        bench.service.cancel_run(run := bench.start_run(owner="ada"))
+        bench.service.runs.cancel(run := bench.start_run(owner="ada"))
         url = own_stack.start_server("--workers=0", login="required").url
         page.on("dialog", lambda question: question.accept())
 
@@ -58,4 +58,4 @@ def test_an_admin_signs_in_makes_a_token_and_a_member_and_deletes_a_run(
             expect(page.get_by_role("button", name="Delete")).to_have_count(buttons)
         press(page, "Delete")
         page.wait_for_url(f"{url}/")
-        assert bench.service.runs().items == ()
+        assert bench.service.runs.listed().items == ()

@@ -232,12 +232,12 @@ def _shuffled(kinds: list, chance: random.Random) -> Iterator:
 def _see_through(bench: Bench, causes: Faults, run_id: int, audit: Audit) -> None:
     def ended():
         causes.keep_programs_running()
-        return (run := bench.service.run(run_id)).has_ended and run
+        return (run := bench.service.runs.get(run_id)).has_ended and run
 
     if failures := [job.failure for job in wait_for(ended, 180).jobs if job.failure]:
         assert all(any(x in failure for x in _TRUE_REASONS) for failure in failures), failures
         audit.failed_truly += len(failures)
-        bench.service.retry_run(run_id)
+        bench.service.runs.retry(run_id)
         wait_for(ended)
 
 

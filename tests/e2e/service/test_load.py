@@ -13,7 +13,12 @@ def test_more_runs_take_no_more_queries_and_a_list_reads_no_result(bench):
 
         statements = []
         event.listen(Engine, "before_cursor_execute", note)
-        bench.service.runs(), bench.service.run(1), bench.service.workers(), bench.service.queue()
+        (
+            bench.service.runs.listed(),
+            bench.service.runs.get(1),
+            bench.service.fleet.workers(),
+            bench.service.fleet.queue(),
+        )
         event.remove(Engine, "before_cursor_execute", note)
         return statements
 
@@ -23,7 +28,7 @@ def test_more_runs_take_no_more_queries_and_a_list_reads_no_result(bench):
 
     assert queries() == few
     assert not any("runs.result" in each or "jobs.outcome" in each for each in few)
-    assert sum(len(each.measurements) for each in bench.service.result(62).variants) == 100
+    assert sum(len(each.measurements) for each in bench.service.runs.result(62).variants) == 100
 
 
 @pytest.mark.parametrize("stack", ["fleet"], indirect=True)

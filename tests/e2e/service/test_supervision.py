@@ -36,10 +36,10 @@ def build(bench, worker):
 
     def build(variant):
         run = bench.start_run(variant)
-        job = wait_for(lambda: (job := bench.service.run(run).jobs[0]).ended_at and job)
-        if not bench.service.run(run).has_ended:
-            bench.service.cancel_run(run)
-        return job, bench.service.job_log(run, job.id)
+        job = wait_for(lambda: (job := bench.service.runs.get(run).jobs[0]).ended_at and job)
+        if not bench.service.runs.get(run).has_ended:
+            bench.service.runs.cancel(run)
+        return job, bench.service.runs.job_log(run, job.id)
 
     return build
 
@@ -82,7 +82,7 @@ def test_cancelling_ends_a_grandchild_that_has_left_the_process_group(bench, wor
     run = bench.start_run("forever")
     (grandchild,) = wait_for(grandchildren)
 
-    bench.service.cancel_run(run)
+    bench.service.runs.cancel(run)
 
     worker.wait_to_say(rf"Run {run}, Build forever .*Stopped")  # and so not by its deadline
     wait_for(lambda: not is_alive(grandchild), seconds=5)

@@ -15,7 +15,7 @@ from quantbench.errors import BadSpec
 from quantbench_workers.compress.draft import Draft
 from quantbench_workers.compress.export import block_float
 from quantbench_workers.compress.export.materialize import export
-from quantbench_workers.compress.float_plan import FloatPlan
+from quantbench_workers.compress.plans import FloatPlan
 from quantbench_workers.graph.editing import Inserter
 from quantbench_workers.graph.passes.prepare import tidy
 from quantbench_workers.runtimes.forms import CPU_WITHOUT_VNNI, TENSORRT

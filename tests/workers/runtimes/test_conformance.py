@@ -7,8 +7,7 @@ import pytest
 
 from quantbench.schema.options.targets import device_kinds
 from quantbench_workers.devices.discovery import every_card
-from quantbench_workers.jobs.conformance import conform
-from quantbench_workers.jobs.self_test import self_test
+from quantbench_workers.jobs.conformance import conform, self_test
 from quantbench_workers.process.child import Child
 from quantbench_workers.runtimes.base import Engine, Staged
 from quantbench_workers.runtimes.onnxruntime.cpu import OnnxRuntimeCpu

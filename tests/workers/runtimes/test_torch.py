@@ -19,7 +19,7 @@ from quantbench.schema.result import Point
 from quantbench.schema.spec import Generation
 from quantbench_frontend.exports.report import render_report
 from quantbench_workers.compress.export.floats import write_floats
-from quantbench_workers.compress.float_plan import FloatPlan
+from quantbench_workers.compress.plans import FloatPlan
 from quantbench_workers.models.check import inspect_model
 from quantbench_workers.runtimes.forms import TORCH
 from quantbench_workers.runtimes.profiling import profile_file

@@ -33,7 +33,6 @@ from quantbench_workers.devices.lock import device_lock
 from quantbench_workers.graph.io import load_model
 from quantbench_workers.graph.passes.prepare import prepare
 from quantbench_workers.process import progress
-from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
 from quantbench_workers.workspace import Workspace
 
 # A rule of thumb: most answers that change were close calls, and many were wrong before.
@@ -89,7 +88,7 @@ class Builder:
             tunes=any(step.tunes for step in steps),
             gaudi=next(request.spec.sweep.options.targets("torch-hpu")).options,
         )
-        self._rig = Rig(self._context.scratch)
+        self._rig = self._context.runner()
 
     @contextmanager
     def holding_the_device(self) -> Iterator[None]:

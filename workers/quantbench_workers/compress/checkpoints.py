@@ -3,7 +3,6 @@
 import hashlib
 import json
 import shutil
-import uuid
 import zipfile
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from quantbench.atomic import atomic_path
 from quantbench.record import Record
 from quantbench_workers.arrays import Array, Tensors
 
@@ -37,23 +37,16 @@ class Checkpoints:
     folder: Path
 
     def save(self, name: str, arrays: Tensors) -> None:
-        partial = self.folder / f"{uuid.uuid4().hex}.partial"
         with suppress(FileNotFoundError):
             self.folder.mkdir(parents=True, exist_ok=True)
-            with partial.open("wb") as file:
+            with atomic_path(self._path(name)) as partial, partial.open("wb") as file:
                 np.savez(file, allow_pickle=False, **arrays)
-            partial.replace(self._path(name))
 
     def load(self, name: str) -> Tensors | None:
         try:
             with np.load(self._path(name)) as arrays:
                 return dict(arrays)
-        except (
-            OSError,
-            EOFError,
-            ValueError,
-            zipfile.BadZipFile,
-        ):  # absent, or cut by a power loss
+        except (OSError, EOFError, ValueError, zipfile.BadZipFile):  # absent, or cut short
             return None
 
     def clear(self) -> None:

@@ -7,11 +7,14 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from quantbench.schema.options.steps import Device
 from quantbench.schema.options.targets import RuntimeOptions
 from quantbench.schema.result import Limits
 from quantbench_workers.compress.checkpoints import Checkpoints
+from quantbench_workers.compress.own_device import inference_device
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.runtimes.base import Options
+from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
 
 _ONE_IN = 10  # samples is set aside to judge tuning
 _MOST_SET_ASIDE = 128
@@ -31,6 +34,9 @@ class Context:
     gaudi: Options = field(
         default_factory=lambda: next(RuntimeOptions().targets("torch-hpu")).options
     )
+
+    def runner(self, device: Device = "cpu", *, literal: bool = False) -> Rig:
+        return Rig(self.scratch, inference_device(device), literal)
 
     @property
     def samples(self) -> Samples:

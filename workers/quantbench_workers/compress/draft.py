@@ -10,8 +10,7 @@ import onnx_ir as ir
 
 from quantbench.record import Record
 from quantbench.schema.result import StepReport
-from quantbench_workers.compress.float_plan import FloatPlan
-from quantbench_workers.compress.plans import IntegerPlan, Rounding, Roundings
+from quantbench_workers.compress.plans import FloatPlan, IntegerPlan, Rounding, Roundings
 from quantbench_workers.graph.io import load_model, save_with_weights_apart
 from quantbench_workers.graph.layers import Layer
 

@@ -1,10 +1,10 @@
-"""What quantization has decided, before any target has had its say."""
+"""What quantizing and casting have decided, before any target has had its say."""
 
 from collections.abc import Collection
 from typing import Literal, NamedTuple, Self
 
 from quantbench.record import Record
-from quantbench.schema.options.steps import ActivationType
+from quantbench.schema.options.steps import ActivationType, FloatFormat
 from quantbench_workers.arrays import Array
 
 # How a layer's activations become integers: by a calibrated range, by the range of each call, or
@@ -42,3 +42,8 @@ class IntegerPlan(Record):
         if mode is None:
             return self.only(self.modes.keys() - {layer})
         return self.model_copy(update={"modes": self.modes | {layer: mode}})
+
+
+class FloatPlan(Record):
+    format: FloatFormat
+    nodes: dict[str, tuple[int, ...]]  # by name: the inputs to narrow. Its first output follows

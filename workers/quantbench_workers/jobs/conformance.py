@@ -17,13 +17,18 @@ from quantbench.errors import QuantbenchError
 from quantbench.planning.request import RunRequest
 from quantbench.record import Record
 from quantbench.schema.assets import Model
+from quantbench.schema.options.targets import PlannedTarget
 from quantbench.schema.result import Kernel, LayerTime, Point
 from quantbench.schema.spec_reader import parse_spec
 from quantbench_workers.arrays import Array
 from quantbench_workers.compress.build import Builder
 from quantbench_workers.compress.export.files import file_from_draft
 from quantbench_workers.data.splits import open_samples
+from quantbench_workers.devices.cpu import usable_cores
+from quantbench_workers.devices.lock import holding
+from quantbench_workers.measure.runtime_context import venue_for
 from quantbench_workers.models.onnx_file import inspect_onnx
+from quantbench_workers.process.child import Child
 from quantbench_workers.runtimes.base import Available, Engine, Runtime, Setup, Shapes
 from quantbench_workers.runtimes.profiling import profile_file
 from quantbench_workers.workspace import Workspace
@@ -213,3 +218,14 @@ def _decibels(wanted: Array, got: Array) -> float:
     if wanted.shape != got.shape:
         return 0.0
     return sqnr_db(float(np.square(wanted).sum()), float(np.square(wanted - got).sum()))
+
+
+def self_test(planned: PlannedTarget, found: Available, workspace: Workspace) -> list[Check]:
+    venue = venue_for(planned, workspace)
+    setup = replace(venue.common, threads=usable_cores())
+    uuids = [card.uuid for card in venue.cards]
+    try:
+        with holding(workspace.lock_dir, uuids, to_time=True), Child(env=venue.env) as child:
+            return child.call(conform, venue.runtime, found, setup, not venue.cards, workspace)
+    except QuantbenchError as error:
+        return [Check(name="it runs", status="failed", detail=str(error))]

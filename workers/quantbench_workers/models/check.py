@@ -7,8 +7,8 @@ from quantbench.errors import BadModel
 from quantbench.files.archives import Files, files_of, is_collection
 from quantbench.files.kinds import TO_SAFETENSORS, checked_kind
 from quantbench.files.onnx_files import EXPORT
-from quantbench.inputs.labels import listed
 from quantbench.schema.assets import Inspected, ModelSummary
+from quantbench.text import listed
 from quantbench_workers.models.companions import CONFIG, with_companions
 from quantbench_workers.models.onnx_file import inspect_onnx
 from quantbench_workers.models.pipelines import INDEX, inspect_pipeline

@@ -135,3 +135,7 @@ def _size(size: Any) -> tuple[int, ...] | None:
             else _size(size.get("shortest_edge"))
         )
     return (size,) if isinstance(size, int) else tuple(size) if size else None
+
+
+# Settings, vocabularies and safetensors: nothing that can hold code, or names another model.
+SOURCE_FILE = re.compile(r"(?!adapter_)[^/]+\.(json|txt|model|safetensors)|\d+_\w+/config\.json")

@@ -16,15 +16,16 @@ from quantbench.client.torch_export import Inputs, export_checked
 from quantbench.errors import BadModel
 from quantbench.extras import needing
 from quantbench.files.archives import Files
-from quantbench.inputs.labels import listed
 from quantbench.inputs.pictures import picture_plan
 from quantbench.inputs.tables import TOKEN_INPUTS
 from quantbench.schema.assets import TOKENIZER, Inspected, ModelSummary
 from quantbench.schema.options.preprocessing import Pictures
+from quantbench.text import listed
 from quantbench_workers.data.formats import pictures
 from quantbench_workers.models.companions import (
     CONFIG,
     PROCESSOR,
+    SOURCE_FILE,
     pictures_of,
     refuse_other_files,
     settings_in,
@@ -32,7 +33,6 @@ from quantbench_workers.models.companions import (
     without_risky_keys,
 )
 from quantbench_workers.models.heads import has_kept_head, refuse_other_heads, refuse_unused_weights
-from quantbench_workers.models.hub import SOURCE_FILE
 from quantbench_workers.models.onnx_file import inspect_onnx
 from quantbench_workers.process import progress
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from quantbench.errors import BadModel
-from quantbench.inputs.labels import listed
+from quantbench.text import listed
 
 _KEPT = re.compile("Classification|ForQuestionAnswering")
 _ANY = re.compile("(For|With)[A-Z]|Head")  # as in BertForMaskedLM and GPT2LMHeadModel

@@ -12,12 +12,9 @@ from quantbench.files.archives import MAX_UNPACKED_BYTES, Files
 from quantbench.schema.assets import Inspected, ModelSummary, Origin
 from quantbench.schema.hub import HubReference
 from quantbench_workers.models.check import inspect_model_files, only_graph, why_no_model
-from quantbench_workers.models.companions import CONFIG
+from quantbench_workers.models.companions import CONFIG, SOURCE_FILE
 from quantbench_workers.models.pipelines import INDEX, pipeline_files
 from quantbench_workers.process import progress
-
-# Settings, vocabularies and safetensors: nothing that can hold code, or names another model.
-SOURCE_FILE = re.compile(r"(?!adapter_)[^/]+\.(json|txt|model|safetensors)|\d+_\w+/config\.json")
 
 
 def download_model(reference: str) -> tuple[Files, Origin]:

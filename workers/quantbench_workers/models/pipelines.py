@@ -12,8 +12,8 @@ from quantbench.errors import BadModel
 from quantbench.extras import needing
 from quantbench.files.archives import Files
 from quantbench.files.kinds import TO_SAFETENSORS
-from quantbench.inputs.labels import listed
 from quantbench.schema.assets import TOKENIZER, Inspected, ModelSummary, TensorInfo
+from quantbench.text import listed
 from quantbench_workers.models.companions import refuse_other_files, settings_in, without_risky_keys
 
 INDEX = "model_index.json"

@@ -9,6 +9,7 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from quantbench.errors import BadInput
+from quantbench.text import decode
 from quantbench.vendors.tensorrt_reports import (
     Layer,
     SparsityLog,
@@ -149,7 +150,7 @@ class TrtexecRun:
 
 def runs_in(files: Mapping[str, bytes]) -> list[TrtexecRun]:
     """An export goes to the log that names it, else to one of its stem, else to the only log."""
-    texts = {name: _text(content) for name, content in files.items()}
+    texts = {name: _COLOUR.sub("", decode(content)) for name, content in files.items()}
     exports = {x: text for x, text in texts.items() if re.match(r"\s*(\{|\[\s*[{\]])", text)}
     runs = [run for name in texts if name not in exports for run in _logs(name, texts[name])]
     logs = list(runs)
@@ -171,12 +172,6 @@ def runs_in(files: Mapping[str, bytes]) -> list[TrtexecRun]:
         run.files.append(name)
         vars(run).update(part)
     return runs
-
-
-def _text(content: bytes) -> str:
-    """PowerShell redirects into UTF-16, and a terminal adds colours."""
-    text = content.decode(json.detect_encoding(content), errors="replace").removeprefix("\ufeff")
-    return _COLOUR.sub("", re.sub(r"\r\n?", "\n", text))
 
 
 def base_name(path: str) -> str:

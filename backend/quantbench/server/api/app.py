@@ -4,7 +4,7 @@ from threading import Event
 
 from fastapi import APIRouter, FastAPI
 
-from quantbench.schema.spec_schema import spec_schema
+from quantbench.schema.spec_reader import spec_schema
 from quantbench.server.api import problems
 from quantbench.server.api.guard import Guard
 from quantbench.server.api.metrics import Recorder, new_registry

@@ -14,7 +14,8 @@ from pydantic import BaseModel, ValidationError
 
 from quantbench.errors import BadInput, TooLarge, suggest
 from quantbench.schema.spec_reader import MAX_SPEC_BYTES
-from quantbench.server.service import Received, Service
+from quantbench.server.service import Service
+from quantbench.server.uploads import Received
 
 T = TypeVar("T")
 ModelT = TypeVar("ModelT", bound=BaseModel)
@@ -93,7 +94,7 @@ async def receive_upload(
     body = chunks(request, limit, "QUANTBENCH_MAX_UPLOAD_GB sets it on the server.")
     cleanup = ExitStack()
     try:
-        path = cleanup.enter_context(service.temporary_folder()) / "upload"
+        path = cleanup.enter_context(service.uploads.temporary_folder()) / "upload"
         file = Received(path, name, filename, await _save(body, path), request.state.caller.name)
         return await to_thread.run_sync(keep, file, limiter=CHECKS_AT_ONCE)
     finally:

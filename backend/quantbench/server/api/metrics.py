@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from quantbench.protocol.resources import ENDED
 from quantbench.server.db.engine import Database
 from quantbench.server.db.tables import JobRow, RunRow
-from quantbench.server.queue.matching import Fleet
+from quantbench.server.queue.matching import KnownWorkers
 
 log = logging.getLogger("quantbench.requests")
 
@@ -35,7 +35,7 @@ class _FleetGauges(Collector):
 
     def collect(self) -> Iterator[Metric]:
         with self._database.reading() as session:
-            fleet, is_queued = Fleet.read(session), JobRow.status == "queued"
+            fleet, is_queued = KnownWorkers.read(session), JobRow.status == "queued"
             by_status = select(RunRow.status, func.count()).group_by(RunRow.status)
             runs = dict.fromkeys(("queued", "running", *ENDED), 0)
             runs.update((status, count) for status, count in session.execute(by_status))

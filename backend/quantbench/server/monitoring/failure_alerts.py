@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from quantbench.schema.result import Measurement, VariantResult
 from quantbench.server.db.tables import CheckRow, JobRow, RunRow, ScheduleRow
 from quantbench.server.monitoring.alerts import active_alerts, raise_once, resolve
-from quantbench.server.queue.matching import Fleet
+from quantbench.server.queue.matching import KnownWorkers
 from quantbench.settings import Settings
 
 
@@ -34,7 +34,7 @@ def judge_troubles(session: Session, schedule: ScheduleRow, run: RunRow) -> None
 def why_unattended(
     session: Session, check: CheckRow, run: RunRow, settings: Settings
 ) -> str | None:
-    fleet, schedule = Fleet.read(session), session.get_one(ScheduleRow, check.schedule_id)
+    fleet, schedule = KnownWorkers.read(session), session.get_one(ScheduleRow, check.schedule_id)
     for job in session.scalars(select(JobRow).filter_by(run_id=run.id, status="queued")):
         waited = fleet.now - (job.send_at or fleet.now)
         is_late = schedule.skipped or waited >= timedelta(minutes=settings.alert_minutes)

@@ -12,7 +12,7 @@ from quantbench.errors import Unreachable
 from quantbench.server.db.engine import DATABASE_AWAY, Database
 from quantbench.server.db.tables import JobRow
 from quantbench.server.queue.broker import Broker
-from quantbench.server.queue.matching import Fleet
+from quantbench.server.queue.matching import KnownWorkers
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def announce_if_possible(database: Database, broker: Broker) -> None:
 def wake_idle_workers(database: Database, broker: Broker) -> None:
     """A worker that is idle beside a job that it could do has missed a message."""
     with database.reading() as session:
-        fleet = Fleet.read(session)
+        fleet = KnownWorkers.read(session)
         busy = set(session.scalars(select(JobRow.worker).filter_by(status="running")))
         queued = select(JobRow.need, func.min(JobRow.id), func.count()).group_by(JobRow.need)
         messages = [

@@ -17,7 +17,7 @@ from quantbench.server.db.tables import JobRow, RunRow
 from quantbench.server.queue import tuning_trials
 from quantbench.server.queue.fair_share import next_job_id
 from quantbench.server.queue.lifecycle import end_job, extend_run, note, queue_job
-from quantbench.server.queue.matching import Fleet
+from quantbench.server.queue.matching import KnownWorkers
 
 MAX_LOST_ATTEMPTS = 10
 MAX_CRASHES = 3
@@ -124,7 +124,7 @@ class Leases:
     def end_unclaimable(self, patience: timedelta) -> None:
         """Stop waiting for a worker that nobody knows of, or that stays away."""
         with self._database.reading() as session:
-            fleet = Fleet.read(session)
+            fleet = KnownWorkers.read(session)
             queued = select(JobRow.id, JobRow.need, JobRow.send_at).filter_by(status="queued")
             needs = session.scalars(queued.with_only_columns(JobRow.need).distinct())
             unmet = [need for need in needs if need and not fleet.online_with(need)]

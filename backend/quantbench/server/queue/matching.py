@@ -26,7 +26,7 @@ def offers_of(device: str, runtimes: Mapping[str, RuntimeReport]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Fleet:
+class KnownWorkers:
     """All the workers that were heard from lately, at one moment."""
 
     workers: tuple[WorkerRow, ...]

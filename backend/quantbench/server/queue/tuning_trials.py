@@ -16,7 +16,7 @@ from quantbench.planning.tuning_budget import Campaign, Slice
 from quantbench.schema.kernel_tuning import Activity, Briefing, Survey, Trial
 from quantbench.server.db.engine import clock, lock_name
 from quantbench.server.db.tables import JobRow, RunRow, TrialRow
-from quantbench.server.queue.matching import Fleet
+from quantbench.server.queue.matching import KnownWorkers
 
 Columns = TypeVarTuple("Columns")
 
@@ -120,4 +120,4 @@ def _activity_of(row: JobRow) -> Activity:
 
 
 def _workers_for(session: Session, row: JobRow) -> int:
-    return max(len(Fleet.read(session).online_with(row.need)), 1)
+    return max(len(KnownWorkers.read(session).online_with(row.need)), 1)

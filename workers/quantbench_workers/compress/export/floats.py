@@ -4,7 +4,7 @@ import onnx
 import onnx_ir as ir
 
 from quantbench_workers.compress.export import block_float
-from quantbench_workers.compress.float_plan import FloatPlan
+from quantbench_workers.compress.plans import FloatPlan
 from quantbench_workers.graph.editing import Inserter, constant, graph_of, hand_over, name_of
 from quantbench_workers.graph.skeleton import raise_opset
 

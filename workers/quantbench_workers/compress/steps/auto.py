@@ -22,7 +22,6 @@ from quantbench_workers.graph.layers import find_layers
 from quantbench_workers.metrics.accumulator import Tally
 from quantbench_workers.process import progress
 from quantbench_workers.runtimes.base import seconds_for_a_call
-from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
 from quantbench_workers.runtimes.onnxruntime.profile import profile_session
 from quantbench_workers.runtimes.onnxruntime.session import Session
 from quantbench_workers.runtimes.profiling import by_layer
@@ -90,7 +89,7 @@ class _Search:
     def __init__(self, draft: Draft, config: Auto, context: Context) -> None:
         self._draft, self._config, self._context = draft, config, context
         self._deadline = time.monotonic() + config.seconds
-        self._rig = Rig(context.scratch)
+        self._rig = context.runner()
         self._float = self._rig.load(draft.model)
         self.candidates: list[_Candidate] = []
         self.out_of_time = False

@@ -12,7 +12,7 @@ from quantbench.schema.options.steps import Cast
 from quantbench.schema.result import StepReport
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft, weight_share
-from quantbench_workers.compress.float_plan import FloatPlan
+from quantbench_workers.compress.plans import FloatPlan
 from quantbench_workers.graph.editing import constant, is_constant, name_of, operator
 from quantbench_workers.graph.layers import excluded, find_layers
 from quantbench_workers.graph.skeleton import element_types
@@ -49,7 +49,7 @@ def cast(draft: Draft, config: Cast, context: Context) -> Draft:
             node: slots for node, slots in possible.items() if slots and operator(node) in _DELICATE
         }
         overflowing = _overflowing(
-            model, chosen | delicate, Rig(context.scratch, config.device), context, notes
+            model, chosen | delicate, context.runner(config.device), context, notes
         )
         skipped |= _unfit_for_fp16(chosen, overflowing)
     nodes = {name_of(node): slots for node, slots in chosen.items() if node.name not in skipped}

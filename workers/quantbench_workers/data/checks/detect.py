@@ -9,8 +9,8 @@ from quantbench.files.archives import Files
 from quantbench.files.kinds import checked_kind, holds_files
 from quantbench.files.picture_lists import PICTURE, files_beside, listed_in, lists_pictures
 from quantbench.files.tables import TABLE_SUFFIXES, Grid, open_grid
-from quantbench.inputs.labels import listed
 from quantbench.schema.assets import LABELS, DataSummary, Inspected
+from quantbench.text import listed
 from quantbench_workers.data.checks.arrays import inspect_npy, inspect_npz, inspect_safetensors
 from quantbench_workers.data.checks.files import (
     ARRAY_SUFFIXES,
@@ -19,8 +19,8 @@ from quantbench_workers.data.checks.files import (
     inspect_test_sets,
 )
 from quantbench_workers.data.checks.labels import from_table, labels_for
+from quantbench_workers.data.checks.pictures import inspect_pictures
 from quantbench_workers.data.checks.table import inspect_table
-from quantbench_workers.data.formats.pictures import inspect_pictures
 
 _BRING = "Bring a folder or zip of pictures, a table, or arrays as .npz, .npy or safetensors."
 _WELCOME = ("json", "npy", "gzip", "parquet", "xlsx", "safetensors")

@@ -9,8 +9,9 @@ from quantbench.errors import BadData
 from quantbench.files.archives import Files
 from quantbench.files.picture_lists import listed_in
 from quantbench.files.tables import TABLE_SUFFIXES, Grid, open_grid
-from quantbench.inputs.labels import listed, plain_name
+from quantbench.inputs.labels import plain_name
 from quantbench.inputs.tables import LABEL_COLUMNS
+from quantbench.text import listed
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "calibration", "evaluation"}
 

@@ -3,60 +3,25 @@
 import base64
 import io
 import warnings
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from quantbench.errors import BadData, TooLarge
-from quantbench.files.archives import Files
-from quantbench.inputs.labels import listed
+from quantbench.errors import TooLarge
 from quantbench.inputs.pictures import PicturePlan
-from quantbench.schema.assets import DataSummary, Inspected
 from quantbench_workers.arrays import Array
-from quantbench_workers.data.checks.labels import Labels
-from quantbench_workers.data.formats.pack import Entry, PackWriter
 
 MAX_PIXELS = 120_000_000
-_MAX_FILE_BYTES = 2**30
 # Not all that Pillow knows: for some formats it would start another program.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _THUMBNAIL_SIDE = 96
 
 Image.MAX_IMAGE_PIXELS = None  # `_opened` has the limit
 
 
-def inspect_pictures(
-    files: Files, labels: Labels, notes: list[str], filename: str, scratch: Path
-) -> Inspected[DataSummary]:
-    pack, unreadable = PackWriter(scratch), []
-    for name, path in files.items():
-        try:
-            if path.stat().st_size > _MAX_FILE_BYTES:
-                raise TooLarge(f"'{name}' is over 1 GiB.", "Make it smaller, or leave it out.")
-            content = path.read_bytes()
-            _as_seen(_opened(content, name), side=1)
-        except TooLarge:
-            raise
-        except Exception:  # decoders raise all kinds
-            unreadable.append(name)
-        else:
-            with pack.add(Entry(name, labels[name])) as member:
-                member.write(content)
-    if not pack.entries:
-        raise BadData(
-            f"No picture in '{filename}' can be read: {listed(unreadable)}.",
-            f"Save them as one of {', '.join(_FORMATS)}.",
-        )
-    if unreadable:
-        count = f"{len(unreadable):,} of the {len(files):,} pictures"
-        notes = [f"{count} cannot be read, and were left out: {listed(unreadable, 20)}.", *notes]
-    return pack.finish(notes, kind="pictures", arrays=())
-
-
 def framed(content: bytes, plan: PicturePlan) -> Image.Image:
     """Resized and cropped, but not yet normalised."""
-    picture = _as_seen(_opened(content, ""), side=4 * max(plan.resize))
+    picture = decoded(content, "", side=4 * max(plan.resize))
     picture = picture.convert("L" if plan.channels == "grey" else "RGB")
     sizes = np.array(picture.size[::-1])
     resized = (
@@ -95,7 +60,7 @@ def shown(made: Array) -> str:
 
 
 def _opened(content: bytes, name: str) -> Image.Image:
-    picture = Image.open(io.BytesIO(content), formats=_FORMATS)
+    picture = Image.open(io.BytesIO(content), formats=FORMATS)
     if picture.width * picture.height > MAX_PIXELS:
         raise TooLarge(
             f"'{name}' is {picture.width}×{picture.height}, over the limit of "
@@ -105,8 +70,9 @@ def _opened(content: bytes, name: str) -> Image.Image:
     return picture
 
 
-def _as_seen(picture: Image.Image, side: int) -> Image.Image:
+def decoded(content: bytes, name: str, side: int) -> Image.Image:
     """As a viewer shows it: upright, in 8 bits, and on white. A JPEG may shrink towards `side`."""
+    picture = _opened(content, name)
     picture.draft(None, (side, side))
     with warnings.catch_warnings(action="ignore"):  # about odd EXIF
         picture = ImageOps.exif_transpose(picture)

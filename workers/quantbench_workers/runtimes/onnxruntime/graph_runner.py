@@ -10,7 +10,6 @@ import onnx_ir as ir
 from quantbench.errors import Unsupported
 from quantbench.schema.options.steps import Device
 from quantbench_workers.arrays import Tensors
-from quantbench_workers.compress.own_device import inference_device
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.devices.cpu import usable_cores
 from quantbench_workers.graph.io import SMALL_TENSOR_BYTES, stored_tensors
@@ -30,7 +29,7 @@ _PROVIDERS: dict[Device, Providers] = {
 @dataclass(frozen=True)
 class Rig:
     folder: Path
-    device: Device = "cpu"
+    device: Device = "cpu"  # never auto
     literal: bool = False  # whether Quantize and Dequantize nodes run as written, and are not fused
 
     def pin(self, model: ir.Model) -> None:
@@ -43,7 +42,7 @@ class Rig:
         self._move_weights(model, f"{name}.bin")
         ir.save(model, self.folder / f"{name}.onnx")
         try:
-            providers = _PROVIDERS[inference_device(self.device)]
+            providers = _PROVIDERS[self.device]
             path = self.folder / f"{name}.onnx"
             options = OPTIONS | {"session.disable_quant_qdq": str(int(self.literal))}
             return Session(path, usable_cores(), options, providers, profile_into)

@@ -16,22 +16,24 @@ async def upload_dataset(
     request: Request, service: TheService, name: str = "", filename: str = ""
 ) -> StoredDataset:
     """The name defaults to the filename's stem. A name used again makes a new version."""
-    return await receive_upload(request, service, name, filename or "data.npz", service.add_dataset)
+    return await receive_upload(
+        request, service, name, filename or "data.npz", service.uploads.add_dataset
+    )
 
 
 @router.get("")
 def list_datasets(
     service: TheService, cursor: Cursor = None, limit: Limit = PAGE_SIZE, q: Search = ""
 ) -> Page[StoredDataset]:
-    return service.datasets(cursor, limit, q)
+    return service.uploads.datasets(cursor, limit, q)
 
 
 @router.get("/{dataset_id}")
 def get_dataset(service: TheService, dataset_id: int) -> StoredDataset:
-    return service.dataset(dataset_id)
+    return service.uploads.dataset(dataset_id)
 
 
 @router.delete("/{dataset_id}", status_code=HTTPStatus.NO_CONTENT)
 def delete_dataset(service: TheService, caller: TheCaller, dataset_id: int) -> None:
     """Answers 409 while a run uses it."""
-    service.delete_dataset(dataset_id, caller)
+    service.uploads.delete_dataset(dataset_id, caller)

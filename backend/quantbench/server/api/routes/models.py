@@ -18,7 +18,9 @@ async def upload_model(
     request: Request, service: TheService, name: str = "", filename: str = ""
 ) -> StoredModel:
     """The name defaults to the filename's stem. A name used again makes a new version."""
-    return await receive_upload(request, service, name, filename or "model.onnx", service.add_model)
+    return await receive_upload(
+        request, service, name, filename or "model.onnx", service.uploads.add_model
+    )
 
 
 @router.post("/hub", status_code=HTTPStatus.CREATED)
@@ -29,7 +31,7 @@ async def fetch_model(
     reference = checked("reference", reference.strip())
     name = checked("name", name.strip() or HubReference.parse(reference).name)
     return await to_thread.run_sync(
-        service.add_hub_model, reference, name, caller.name, limiter=CHECKS_AT_ONCE
+        service.uploads.add_hub_model, reference, name, caller.name, limiter=CHECKS_AT_ONCE
     )
 
 
@@ -37,15 +39,15 @@ async def fetch_model(
 def list_models(
     service: TheService, cursor: Cursor = None, limit: Limit = PAGE_SIZE, q: Search = ""
 ) -> Page[StoredModel]:
-    return service.models(cursor, limit, q)
+    return service.uploads.models(cursor, limit, q)
 
 
 @router.get("/{model_id}")
 def get_model(service: TheService, model_id: int) -> StoredModel:
-    return service.model(model_id)
+    return service.uploads.model(model_id)
 
 
 @router.delete("/{model_id}", status_code=HTTPStatus.NO_CONTENT)
 def delete_model(service: TheService, caller: TheCaller, model_id: int) -> None:
     """Answers 409 while a run uses it."""
-    service.delete_model(model_id, caller)
+    service.uploads.delete_model(model_id, caller)

@@ -48,7 +48,7 @@ def start_run(
 ) -> Run:
     """A request that repeats an `Idempotency-Key` gets the run that the first one started."""
     ids = new.model_id, new.data_id, new.calibration_id
-    return service.start_run(
+    return service.runs.start(
         parse_spec(new.spec),
         *ids,
         owner=caller.name,
@@ -65,17 +65,19 @@ async def preview_run(
     if new.data_id is None:
         raise BadInput("There is no data to preview.", "Give a data_id.")
     arguments = parse_spec(new.spec), new.model_id, new.data_id
-    return await anyio.to_thread.run_sync(service.preview, *arguments, limiter=CHECKS_AT_ONCE)
+    return await anyio.to_thread.run_sync(
+        service.uploads.preview, *arguments, limiter=CHECKS_AT_ONCE
+    )
 
 
 @router.get("")
 def list_runs(service: TheService, wanted: Annotated[RunQuery, Query()]) -> Page[RunSummary]:
-    return service.runs(wanted)
+    return service.runs.listed(wanted)
 
 
 @router.get("/{run_id}")
 def get_run(service: TheService, run_id: int) -> Run:
-    return service.run(run_id)
+    return service.runs.get(run_id)
 
 
 @router.patch("/{run_id}", openapi_extra=json_body(Annotations))
@@ -84,7 +86,7 @@ async def annotate_run(
 ) -> Run:
     """Change its labels or its note."""
     changes = await read_json(request, Annotations)
-    return await anyio.to_thread.run_sync(service.annotate_run, run_id, changes, caller)
+    return await anyio.to_thread.run_sync(service.runs.annotate, run_id, changes, caller)
 
 
 @router.get("/{run_id}/events", response_class=EventSourceResponse)
@@ -96,7 +98,7 @@ async def follow_run(
     while not (run.has_ended or request.app.state.stopping.is_set()):
         await anyio.sleep(_SECONDS_BETWEEN_LOOKS)
         try:
-            before, run = run, await anyio.to_thread.run_sync(service.run, run.id)
+            before, run = run, await anyio.to_thread.run_sync(service.runs.get, run.id)
         except (QuantbenchError, *DATABASE_AWAY):  # as when it is deleted. The client asks again
             return
         if run != before:
@@ -105,7 +107,7 @@ async def follow_run(
 
 @router.post("/{run_id}/cancel")
 def cancel_run(service: TheService, caller: TheCaller, run_id: int) -> Run:
-    return service.cancel_run(run_id, caller)
+    return service.runs.cancel(run_id, caller)
 
 
 @router.post("/{run_id}/retry")
@@ -116,44 +118,44 @@ def retry_run(
     job: Annotated[list[int] | None, Query()] = None,
 ) -> Run:
     """Do again what failed, was skipped or was cancelled; or else each `job` that is named."""
-    return service.retry_run(run_id, job or (), caller)
+    return service.runs.retry(run_id, job or (), caller)
 
 
 @router.delete("/{run_id}", status_code=HTTPStatus.NO_CONTENT)
 def delete_run(service: TheService, caller: TheCaller, run_id: int) -> None:
-    service.delete_run(run_id, caller)
+    service.runs.delete(run_id, caller)
 
 
 @router.get("/{run_id}/jobs/{job_id}/log", response_class=PlainTextResponse)
 def get_log(service: TheService, run_id: int, job_id: int) -> str:
     """Of all its attempts. Times are in UTC."""
-    return service.job_log(run_id, job_id)
+    return service.runs.job_log(run_id, job_id)
 
 
 @router.get("/{run_id}/result")
 def get_result(service: TheService, run_id: int) -> Result:
     """Answers 409 until there is one."""
-    return service.result(run_id)
+    return service.runs.result(run_id)
 
 
 @router.get("/{run_id}/result-so-far")
 def get_result_so_far(service: TheService, run_id: int) -> Result:
     """Of the jobs that have ended. The targets that are still to come count as skipped."""
-    return service.result_so_far(run_id)
+    return service.runs.result_so_far(run_id)
 
 
 @router.get("/{run_id}/tuning-records", response_class=PlainTextResponse)
 def download_tuning_records(service: TheService, run_id: int) -> PlainTextResponse:
     """JSON Lines: every trial of the run's tasks, from this run or from any other."""
     headers = {"Content-Disposition": 'attachment; filename="tuning-records.jsonl"'}
-    return PlainTextResponse(service.tuning_records(run_id), headers=headers)
+    return PlainTextResponse(service.runs.tuning_records(run_id), headers=headers)
 
 
 @router.get("/{run_id}/variants/{filename:path}", response_class=FileResponse)
 def download_variant(service: TheService, run_id: int, filename: str) -> FileResponse:
     """Each `file` in a result is relative to its run's URL, and leads here."""
     return FileResponse(
-        service.result_file(run_id, f"variants/{filename}"),
+        service.runs.result_file(run_id, f"variants/{filename}"),
         media_type="application/octet-stream",
         filename=PurePosixPath(filename).name,
     )

@@ -12,7 +12,7 @@ router = APIRouter(tags=["workers"])
 def list_workers(
     service: TheService, cursor: Cursor = None, limit: Limit = PAGE_SIZE
 ) -> Page[Worker]:
-    return service.workers(cursor, limit)
+    return service.fleet.workers(cursor, limit)
 
 
 @router.get("/queue")
@@ -20,4 +20,4 @@ def list_queued_jobs(
     service: TheService, cursor: Cursor = None, limit: Limit = PAGE_SIZE
 ) -> Page[QueuedJob]:
     """Oldest first. Users take turns, so that need not be the order in which they start."""
-    return service.queue(cursor, limit)
+    return service.fleet.queue(cursor, limit)

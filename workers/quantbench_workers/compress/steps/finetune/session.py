@@ -25,7 +25,6 @@ from quantbench_workers.devices.cpu import usable_cores
 from quantbench_workers.graph.blocks import Block, find_blocks
 from quantbench_workers.graph.editing import name_of, operator
 from quantbench_workers.graph.layers import Layer
-from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
 from quantbench_workers.runtimes.torch.devices import open_device
 from quantbench_workers.runtimes.torch.onnx_module.calls import to_torch
 from quantbench_workers.runtimes.torch.onnx_module.module import OPERATORS, Bridge
@@ -56,7 +55,7 @@ class Classroom:
         config = config.model_copy(update={"training_device": self.device.name})
         self.draft, self.config, self.context, self.widths = draft, config, context, widths
         self.seed = context.seed if config.seed is None else config.seed
-        self.rig = Rig(context.scratch, config.device, literal=True)
+        self.rig = context.runner(config.device, literal=True)
         self.allowance = Allowance(context.scratch)
         # Quantizing may rescale inner tensors, so only its own float graph can tell what they
         # should be. Before that, the original can.

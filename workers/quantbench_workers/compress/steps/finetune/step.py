@@ -23,7 +23,6 @@ from quantbench_workers.graph.editing import name_of
 from quantbench_workers.graph.layers import Kind, Layer, excluded, find_layers
 from quantbench_workers.graph.passes.prepare import tidy
 from quantbench_workers.process import progress
-from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
 from quantbench_workers.runtimes.registry import RUNTIMES
 
 if TYPE_CHECKING:
@@ -51,7 +50,7 @@ def tune(draft: Draft, config: Tuning, context: Context) -> Draft:
     tuned = _train(draft, config, context, [x for x in layers if x.name in names])
     tidy(tuned.draft.model)
     progress.report("Checking on set-aside samples")
-    fidelity = Fidelity(context.open_original(), context.set_aside, Rig(context.scratch))
+    fidelity = Fidelity(context.open_original(), context.set_aside, context.runner())
     before, after = fidelity.of(draft), fidelity.of(tuned.draft)
     count = context.set_aside.count
     verdict = f"On {count} set-aside samples it went from {before:.1f} to {after:.1f} dB"

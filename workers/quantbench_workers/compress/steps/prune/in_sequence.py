@@ -20,7 +20,6 @@ from quantbench_workers.compress.time_budget import Pace
 from quantbench_workers.graph.editing import graph_of, is_constant, name_of, only_reader, operator
 from quantbench_workers.graph.layers import Layer, find_layers
 from quantbench_workers.process import progress
-from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
 
 _EFFORT = Effort(widest_block=4608, patches_per_column=24, fewest_patches=32768)
 _SAMPLES_AT_ONCE = 8
@@ -50,7 +49,7 @@ def prune_in_sequence(
         and not is_constant(layer.input)
     ]
     pace = Pace("Pruning", [each.size + _TYPICAL_SIZE for each in reachable], config.seconds)
-    rig, allowance = Rig(context.scratch, config.device), Allowance(context.scratch)
+    rig, allowance = context.runner(config.device), Allowance(context.scratch)
     samples = context.samples.at_most(_ENOUGH_SAMPLES, context.seed)
     at_once = most_at_once(rig.load(dense), samples, _SAMPLES_AT_ONCE)
     lessons = Lessons(samples, at_once, allowance, seed=context.seed, augment=config.augment)

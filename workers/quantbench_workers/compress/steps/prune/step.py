@@ -55,7 +55,7 @@ def prune(draft: Draft, config: Prune, context: Context) -> Draft:
             layer.set_rows(two_of_four.by_magnitude(layer.rows(), layer.kernel_area))
     elif dense:
         skipped |= _prune_with_correction(
-            draft.model, dense, Rig(context.scratch, config.device), context
+            draft.model, dense, context.runner(config.device), context
         )
     tidy(model)
     changed = tuple(layer.name for layer in chosen if layer.name not in skipped)

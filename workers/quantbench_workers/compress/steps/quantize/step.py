@@ -35,7 +35,7 @@ MOST_USES_TUNED = 2
 
 
 def quantize(draft: Draft, config: Quantize, context: Context) -> Draft:
-    model, rig = draft.model.clone(), Rig(context.scratch, config.device)
+    model, rig = draft.model.clone(), context.runner(config.device)
     everything = find_layers(model)
     skipped = _skipped(model, everything, config)
     layers = [layer for layer in everything if layer.name not in skipped]
@@ -61,7 +61,7 @@ def quantize(draft: Draft, config: Quantize, context: Context) -> Draft:
     result = replace(draft, model=model, roundings=found.roundings)
     if set_aside and set_aside.count:
         rig.pin(model)
-        fidelity = Fidelity(model, set_aside, Rig(context.scratch))
+        fidelity = Fidelity(model, set_aside, context.runner())
         checked = self_check(result, plan, {layer.name: layer for layer in layers}, fidelity)
         plan, why = checked.plan, why | checked.changes
         notes.append(f"It reached {checked.sqnr_db:.1f} dB on {set_aside.count} set-aside samples.")

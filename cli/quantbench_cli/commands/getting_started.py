@@ -1,12 +1,15 @@
-"""quantbench doctor"""
+"""quantbench doctor, example and schema"""
 
 import json
+import sys
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from quantbench.errors import QuantbenchError
+from quantbench.errors import BadInput, QuantbenchError
 from quantbench_cli import options
 
 if TYPE_CHECKING:
@@ -85,7 +88,7 @@ def _probes() -> dict[str, "Available | Unavailable"]:
 def _checks(runtime: str, found: "Available") -> list[dict[str, Any]]:
     from quantbench.schema.options.targets import RuntimeOptions
     from quantbench_cli.local.runner import local_workspace
-    from quantbench_workers.jobs.self_test import self_test
+    from quantbench_workers.jobs.conformance import self_test
 
     with local_workspace() as workspace:
         checks = self_test(next(RuntimeOptions().targets(runtime)), found, workspace)
@@ -108,3 +111,33 @@ def _print_runtime(runtime: Mapping[str, Any]) -> None:
     print(f"{runtime['name']:<{_NAME_WIDTH}} {state}", flush=True)
     for check in runtime.get("checks", ()):
         print("  {status:<8} {name}: {detail}".format(**check), flush=True)
+
+
+def example(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+    """Train a small model that reads digits, and write it with samples to try things on."""
+    from quantbench_cli.local.runner import check_writable, write_together
+    from quantbench_workers.example import as_pictures, write_example
+
+    check_writable(folder)
+    for path in (folder / name for name in ("model.onnx", "samples.npz", "pictures")):
+        if path.exists():
+            raise BadInput(f"'{path}' is there already.", "Choose another folder.")
+    print("Training the example's model…", file=sys.stderr)
+    with tempfile.TemporaryDirectory() as name:
+        write_example(made := Path(name))
+        pictures = as_pictures(made / "evaluation.npz", made)
+        write_together(
+            {
+                folder / "model.onnx": made / "model.onnx",
+                folder / "samples.npz": made / "evaluation.npz",
+                **{folder / "pictures" / each.name: each for each in pictures},
+            }
+        )
+    print(f"Wrote model.onnx, samples.npz and pictures/ to {folder}", file=sys.stderr)
+
+
+def schema() -> None:
+    """Print the JSON Schema of a spec, for an editor to complete and check with."""
+    from quantbench.schema.spec_reader import spec_schema
+
+    print(json.dumps(spec_schema(), indent=1))

@@ -1,0 +1,183 @@
+"""Models and data sets: check, keep, list and delete them."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from sqlalchemy import ColumnElement, func, or_, select
+from sqlalchemy.orm import Session
+
+from quantbench.errors import Conflict
+from quantbench.planning.request import RunRequest
+from quantbench.protocol.inspection import Inspector
+from quantbench.protocol.resources import (
+    ANYONE_HERE,
+    PAGE_SIZE,
+    Caller,
+    Page,
+    Preview,
+    StoredDataset,
+    StoredModel,
+)
+from quantbench.schema.assets import TOKENIZER, Inspected, Manifest, ModelSummary, SummaryT
+from quantbench.schema.spec import Spec
+from quantbench.server.artifacts import digests_in
+from quantbench.server.db.engine import clock, lock_name
+from quantbench.server.db.queries import find, newest_model, page
+from quantbench.server.db.search import holding
+from quantbench.server.db.tables import DatasetRow, ModelRow, RunRow, ScheduleRow, UploadRow
+from quantbench.server.installation import Installation
+from quantbench.server.queue.starting import stored_dataset, stored_model
+from quantbench.storage.local import Store
+
+UploadRowT = TypeVar("UploadRowT", bound=UploadRow)
+
+
+@dataclass(frozen=True)
+class Received:
+    """A file that has arrived whole, is not yet checked, and will not be changed."""
+
+    path: Path
+    name: str
+    filename: str
+    digest: str | None = None  # if it was hashed on its way in
+    owner: str | None = None
+
+
+class Uploads:
+    def __init__(self, installation: Installation, inspector: Inspector, scratch: Path) -> None:
+        self._database, self._artifacts = installation.database, installation.artifacts
+        self._inspector, self._scratch = inspector, scratch
+
+    @contextmanager
+    def temporary_folder(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+            yield Path(folder)
+
+    def add_model(self, file: Received) -> StoredModel:
+        manifest, summary = self._check_and_store(file, self._inspector.model)
+        return self._add_model(manifest, summary, file.name, file.filename, file.owner)
+
+    def add_hub_model(self, reference: str, name: str, owner: str | None = None) -> StoredModel:
+        with self.temporary_folder() as scratch:
+            inspected = self._inspector.hub_model(reference, scratch)
+            manifest = inspected.stored(self._artifacts.keep)
+        return self._add_model(manifest, inspected.summary, name, reference, owner)
+
+    def add_dataset(self, file: Received) -> StoredDataset:
+        manifest, summary = self._check_and_store(file, self._inspector.data)
+        with self._database.writing() as session:
+            row = DatasetRow(manifest=manifest, summary=summary, owner=file.owner)
+            return _as_dataset(_add_version(session, row, file.name, file.filename))
+
+    def preview(self, spec: Spec, model_id: int, data_id: int) -> Preview:
+        with self._database.reading() as session:
+            model, data = stored_model(session, model_id), stored_dataset(session, data_id)
+        request = RunRequest(spec=spec, model=model, data=data)
+        tokenizer = (digest for x, digest in model.manifest.companions.items() if x == TOKENIZER)
+        with self.temporary_folder() as folder:
+            self._artifacts.lend([*digests_in(data), *tokenizer], Store(folder))
+            return self._inspector.preview(request, Store(folder))
+
+    def model(self, model_id: int) -> StoredModel:
+        with self._database.reading() as session:
+            return _as_model(find(session, ModelRow, model_id))
+
+    def dataset(self, dataset_id: int) -> StoredDataset:
+        with self._database.reading() as session:
+            return _as_dataset(find(session, DatasetRow, dataset_id))
+
+    def models(
+        self, cursor: int | None = None, limit: int = PAGE_SIZE, q: str = ""
+    ) -> Page[StoredModel]:
+        with self._database.reading() as session:
+            query = select(ModelRow).where(
+                holding(q, ModelRow.name, ModelRow.filename, ModelRow.owner)
+            )
+            return page(session, ModelRow, query, _as_model, cursor, limit)
+
+    def datasets(
+        self, cursor: int | None = None, limit: int = PAGE_SIZE, q: str = ""
+    ) -> Page[StoredDataset]:
+        with self._database.reading() as session:
+            columns = DatasetRow.name, DatasetRow.filename, DatasetRow.owner
+            query = select(DatasetRow).where(holding(q, *columns))
+            return page(session, DatasetRow, query, _as_dataset, cursor, limit)
+
+    def delete_model(self, model_id: int, caller: Caller = ANYONE_HERE) -> None:
+        with self._database.writing() as session:
+            row = find(session, ModelRow, model_id, lock=True)
+            _delete_upload(session, row, RunRow.model_id == model_id, caller)
+
+    def delete_dataset(self, dataset_id: int, caller: Caller = ANYONE_HERE) -> None:
+        with self._database.writing() as session:
+            row = find(session, DatasetRow, dataset_id, lock=True)
+            uses = or_(RunRow.data_id == dataset_id, RunRow.calibration_id == dataset_id)
+            feeds = or_(ScheduleRow.data_id == dataset_id, ScheduleRow.calibration_id == dataset_id)
+            if schedule := session.scalar(select(ScheduleRow.name).where(feeds).limit(1)):
+                raise Conflict(
+                    f"The schedule '{schedule}' uses it.", "Change or delete that first."
+                )
+            _delete_upload(session, row, uses, caller)
+
+    def follow_hub(self, reference: str, name: str, owner: str | None) -> None:
+        """Add a version only if the hub has moved on."""
+        with self.temporary_folder() as scratch:
+            found = self._inspector.hub_model(reference, scratch)
+            manifest = found.stored(self._artifacts.keep)
+        with self._database.writing() as session:
+            lock_name(session.connection(), f"{ModelRow.__tablename__}/{name}")
+            newest = newest_model(session, name)
+            if newest is None or newest.summary.origin != found.summary.origin:
+                row = ModelRow(manifest=manifest, summary=found.summary, owner=owner)
+                _add_version(session, row, name, reference)
+
+    def _add_model(
+        self, manifest: Manifest, summary: ModelSummary, name: str, filename: str, owner: str | None
+    ) -> StoredModel:
+        with self._database.writing() as session:
+            row = ModelRow(manifest=manifest, summary=summary, owner=owner)
+            return _as_model(_add_version(session, row, name, filename))
+
+    def _check_and_store(
+        self, file: Received, inspect: Callable[[Path, str, Path], Inspected[SummaryT]]
+    ) -> tuple[Manifest, SummaryT]:
+        with self.temporary_folder() as unpacked:
+            inspected = inspect(file.path, file.filename, unpacked)
+            known = {file.path: file.digest}
+            manifest = inspected.stored(lambda path: self._artifacts.keep(path, known.get(path)))
+        return manifest, inspected.summary
+
+
+def _add_version(session: Session, row: UploadRowT, name: str, filename: str) -> UploadRowT:
+    table = type(row)
+    lock_name(session.connection(), f"{table.__tablename__}/{name}")
+    newest = session.scalar(select(func.max(table.version)).where(table.name == name))
+    row.name, row.version, row.filename = name, (newest or 0) + 1, filename
+    row.created_at = clock(session)
+    session.add(row)
+    session.flush()
+    return row
+
+
+def _delete_upload(
+    session: Session, row: UploadRow, used_by: ColumnElement[bool], caller: Caller
+) -> None:
+    """Its files stay until a clean-up, since others may have the same."""
+    what = f"'{row.name}' v{row.version}"
+    caller.require_to_own(row.owner, what)
+    if runs := session.scalars(select(RunRow.id).where(used_by).order_by(RunRow.id).limit(6)).all():
+        listed = ", ".join(map(str, runs[:5])) + (", …" if len(runs) > 5 else "")
+        raise Conflict(f"{what} is used by runs: {listed}.", "Delete those first.")
+    session.delete(row)
+
+
+def _as_model(row: ModelRow) -> StoredModel:
+    return StoredModel.model_validate(row, from_attributes=True)
+
+
+def _as_dataset(row: DatasetRow) -> StoredDataset:
+    return StoredDataset.model_validate(row, from_attributes=True)

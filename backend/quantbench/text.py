@@ -1,0 +1,35 @@
+"""Users' bytes as text, and names in messages."""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+MARKDOWN_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
+
+# Unicode, and the code pages that Windows saves in.
+_ENCODINGS = [
+    *(f"utf-{x}" for x in ("8", "8-sig", "16", "16-le", "16-be", "32", "32-le", "32-be")),
+    *(f"cp{page}" for page in (1252, 1250, 1251, 1253, 1254, 1255, 1256, 1257, 932, 949, 950)),
+    "gb18030",
+]
+_BEYOND_ASCII = re.compile(rb"[^\x01-\x7f]")
+_LINES_SAMPLED = 200
+
+
+def encoding_of(lines: Iterable[bytes]) -> str:
+    import chardet
+
+    # Lines of plain ASCII tell nothing, and a large file may start with millions.
+    sample = b"".join(islice(filter(_BEYOND_ASCII.search, lines), _LINES_SAMPLED))
+    found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)
+    return found["encoding"] or "utf-8"
+
+
+def decode(content: bytes) -> str:
+    text = content.decode(encoding_of(content.splitlines(keepends=True)), errors="replace")
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(f"'{name:.100}'" for name in names[:most]) + more

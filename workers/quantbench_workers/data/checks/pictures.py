@@ -1,0 +1,41 @@
+"""Check that pictures can be decoded, and pack them."""
+
+from pathlib import Path
+
+from quantbench.errors import BadData, TooLarge
+from quantbench.files.archives import Files
+from quantbench.schema.assets import DataSummary, Inspected
+from quantbench.text import listed
+from quantbench_workers.data.checks.labels import Labels
+from quantbench_workers.data.formats.pack import Entry, PackWriter
+from quantbench_workers.data.formats.pictures import FORMATS, decoded
+
+_MAX_FILE_BYTES = 2**30
+
+
+def inspect_pictures(
+    files: Files, labels: Labels, notes: list[str], filename: str, scratch: Path
+) -> Inspected[DataSummary]:
+    pack, unreadable = PackWriter(scratch), []
+    for name, path in files.items():
+        try:
+            if path.stat().st_size > _MAX_FILE_BYTES:
+                raise TooLarge(f"'{name}' is over 1 GiB.", "Make it smaller, or leave it out.")
+            content = path.read_bytes()
+            decoded(content, name, side=1)
+        except TooLarge:
+            raise
+        except Exception:  # decoders raise all kinds
+            unreadable.append(name)
+        else:
+            with pack.add(Entry(name, labels[name])) as member:
+                member.write(content)
+    if not pack.entries:
+        raise BadData(
+            f"No picture in '{filename}' can be read: {listed(unreadable)}.",
+            f"Save them as one of {', '.join(FORMATS)}.",
+        )
+    if unreadable:
+        count = f"{len(unreadable):,} of the {len(files):,} pictures"
+        notes = [f"{count} cannot be read, and were left out: {listed(unreadable, 20)}.", *notes]
+    return pack.finish(notes, kind="pictures", arrays=())
