@@ -28,8 +28,8 @@ from quantbench.analysis.speed import measurement_of
 from quantbench.schema.result import Measurement, Point
 from quantbench.schema.spec import Timing
 from quantbench_workers.data.random_inputs import random_samples
-from quantbench_workers.measure.runtime_context import Subject, Venue
-from quantbench_workers.measure.timed_variant import Contestant
+from quantbench_workers.measure.runtime_context import ModelToLoad, RuntimeContext
+from quantbench_workers.measure.timed_variant import TimedVariant
 from quantbench_workers.measure.timing import time_variants
 from quantbench_workers.models.check import inspect_model
 from quantbench_workers.runtimes.onnxruntime.cpu import OPTIONS, OnnxRuntimeCpu
@@ -57,10 +57,11 @@ def ours(files: list[Path], threads: int, seconds: float, seed: int) -> list[Mea
     samples = random_samples(model, 32, seed, files[0].with_suffix(".npz"))
     point = Point(batch_size=1, threads=threads, concurrency=1)
     everyone = [
-        Contestant(Venue(OnnxRuntimeCpu()), {point: Subject(file)}, samples) for file in files
+        TimedVariant(RuntimeContext(OnnxRuntimeCpu()), {point: ModelToLoad(file)}, samples)
+        for file in files
     ]
     time_variants(everyone, [point], Timing(seconds=seconds), seed)
-    series = [contestant.series(point) for contestant in everyone]
+    series = [variant.series(point) for variant in everyone]
     return [measurement_of(each, series[0], "", "", None) for each in series]
 
 

@@ -20,7 +20,7 @@ import psutil
 from common import print_table
 from quantbench.planning.dag import Job, Outcome, tuning_slice
 from quantbench.planning.request import RunRequest
-from quantbench.schema.kernel_tuning import Survey
+from quantbench.schema.kernel_tuning import ExtractedTasks
 from quantbench.schema.spec_reader import parse_spec
 from quantbench_cli.local.kernel_tuning import LocalTuning
 from quantbench_cli.local.runner import local_workspace, read_request
@@ -66,7 +66,7 @@ def row(name: str, tune: Callable[[], tuple[int, float]]) -> list[object]:
     ]
 
 
-def surveyed(request: RunRequest, workspace: Workspace) -> Survey:
+def surveyed(request: RunRequest, workspace: Workspace) -> ExtractedTasks:
     """Only the convolution, without the transposes around it."""
     survey = execute(Job(kind="survey", subject="tvm-cpu"), request, {}, workspace).output
     return survey.model_copy(
@@ -74,17 +74,17 @@ def surveyed(request: RunRequest, workspace: Workspace) -> Survey:
     )
 
 
-def ours(survey: Survey, request: RunRequest, workspace: Workspace) -> tuple[int, float]:
+def ours(survey: ExtractedTasks, request: RunRequest, workspace: Workspace) -> tuple[int, float]:
     tuning = LocalTuning("tvm-cpu", request.spec.tune, survey, workspace.new_folder())
     job = tuning.start(tuning_slice("tvm-cpu", survey, 1))
     with progress.listening(tuning.note):
         outcomes = {job.after[0]: Outcome(output=survey)}
-        execute(job, request, outcomes, workspace, briefing=tuning.briefing())
-    standing = tuning.campaign().standing()
+        execute(job, request, outcomes, workspace, history=tuning.history())
+    standing = tuning.budget().status()
     return standing.trials, standing.tasks[0].best_ms
 
 
-def theirs(survey: Survey, trials: int, workspace: Workspace) -> tuple[int, float]:
+def theirs(survey: ExtractedTasks, trials: int, workspace: Workspace) -> tuple[int, float]:
     kernel = workspace.store.path(survey.kernels.files[survey.tasks[0].key])
     cores = len(os.sched_getaffinity(0))
     command = [sys.executable, "-c", PEER, kernel, workspace.new_folder(), trials, cores]

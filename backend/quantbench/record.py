@@ -38,7 +38,7 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Written(BaseModel):
+class ConfigModel(BaseModel):
     """Immutable, and typed by a person, so an unknown key is a mistake worth reporting.
 
     Keys and choices may be in any letter case, and a list may be one value, or text with commas.

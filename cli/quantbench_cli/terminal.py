@@ -13,7 +13,7 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from quantbench.planning.dag import Progress
-from quantbench.schema.kernel_tuning import Standing
+from quantbench.schema.kernel_tuning import TuningStatus
 from quantbench.schema.result import Finding, Result, StepReport
 from quantbench_frontend import wording
 from quantbench_frontend.views import kernel_tuning
@@ -71,13 +71,13 @@ class JobBars:
         curve = in_characters(progress.losses) if self._console.is_terminal else ""
         self._show(title, progress.stage, progress.done, total, f"{curve} {left}".strip())
 
-    def show_tuning(self, standing: Standing) -> None:
-        title = f"Tuning {standing.runtime}: {kernel_tuning.overall(standing)}"
-        lines = [title, *kernel_tuning.estimates(standing), *kernel_tuning.workers(standing)]
-        active = [each for each in standing.tasks if kernel_tuning.is_active(each)]
+    def show_tuning(self, status: TuningStatus) -> None:
+        title = f"Tuning {status.runtime}: {kernel_tuning.overall(status)}"
+        lines = [title, *kernel_tuning.estimates(status), *kernel_tuning.workers(status)]
+        active = [each for each in status.tasks if kernel_tuning.is_active(each)]
         if self._console.is_terminal:
-            shown = {*standing.tasks[:_TASKS_SHOWN], *active}
-            rows = [[*map(Cell, kernel_tuning.task_cells(x))] for x in standing.tasks if x in shown]
+            shown = {*status.tasks[:_TASKS_SHOWN], *active}
+            rows = [[*map(Cell, kernel_tuning.task_cells(x))] for x in status.tasks if x in shown]
             self._bars.beneath = (*map(Text, lines), _drawn("", kernel_tuning.TASK_HEADERS, rows))
         elif time.monotonic() > self._printed.get("tuning", 0) + _SECONDS_BETWEEN_TUNING_LINES:
             self._printed["tuning"] = time.monotonic()

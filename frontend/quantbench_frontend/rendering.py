@@ -7,6 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.spec_reader import as_yaml
+from quantbench.schema.workloads import workload_named
 from quantbench_frontend import wording
 from quantbench_frontend.figures.charts import charts, layer_charts, time_charts
 from quantbench_frontend.palette import look_of_name, looks
@@ -49,6 +50,7 @@ _environment.globals.update(
     tuning=kernel_tuning,
     variant_tables=variant_tables,
     wording=wording,
+    workload_named=workload_named,
     zip=zip,
 )
 _environment.filters["yaml"] = as_yaml

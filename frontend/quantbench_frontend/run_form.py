@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from quantbench.errors import BadInput
 from quantbench.importers.quark.recipe import import_quark
 from quantbench.protocol.resources import Worker
-from quantbench.schema.options.steps import PRESETS, Preset, Tuning
+from quantbench.schema.options.steps import PRESETS, Finetune, Preset
 from quantbench.schema.options.targets import is_torch
 from quantbench.schema.spec import Spec
 from quantbench.schema.spec_reader import as_typed, as_yaml, parse_spec, read_spec
@@ -47,7 +47,7 @@ def offer_of(workers: Sequence[Worker]) -> Offer:
 
 
 def _trains(preset: Preset) -> bool:
-    return any(isinstance(x.config, Tuning) and not x.config.optional for x in preset.steps)
+    return any(isinstance(x.config, Finetune) and not x.config.optional for x in preset.steps)
 
 
 def _number(text: str) -> float | str:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from quantbench.protocol.resources import Estimate, RunSummary
 from quantbench.schema.result import ERRORS, EXACT_DB, METRIC_NAMES, Interval, Result
+from quantbench.schema.workloads import workload_named
 
 
 def number(value: float) -> str:
@@ -43,7 +44,7 @@ def score(name: str, value: float) -> str:
 
 
 def rate_unit(result: Result) -> str:
-    return "images/s" if result.workload == "generation" else "samples/s"
+    return f"{workload_named(result.workload).unit}/s"
 
 
 def decibels(value: float) -> str:

@@ -7,7 +7,7 @@ from quantbench.schema.spec import MAX_VARIANTS
 from quantbench_frontend.figures.accuracy import accuracy_against_latency, frontier_of
 from quantbench_frontend.figures.batch import latency_by_batch_size, throughput_by_batch_size
 from quantbench_frontend.figures.charts import charts
-from quantbench_frontend.figures.compare_targets import Contest
+from quantbench_frontend.figures.compare_targets import TargetComparison
 from quantbench_frontend.figures.entries import entries_on
 from quantbench_frontend.figures.spread import latency_spread
 from quantbench_frontend.palette import look_of_name, looks
@@ -155,7 +155,7 @@ def test_whiskers_end_at_the_highest_percentile_that_all_have():
 
 def test_runs_are_compared_at_a_batch_size_that_they_share():
     runs = {"a": typical(batch_sizes=(1, 8)), "b": typical(batch_sizes=(4, 8))}
-    contest = Contest(runs, (), "batch size 4")
+    contest = TargetComparison(runs, (), "batch size 4")
     accuracy, speedup = contest.charts(comparable=True)
 
     assert {name: trace.x for name, trace in traces(accuracy.figure).items()} == {
@@ -174,14 +174,14 @@ def test_runs_are_compared_at_a_length_that_they_share():
         points = (changed(timed("fp32", each), axes={"sequence": each}) for each in lengths)
         return result(changed(variant("fp32", 10), measurements=tuple(points)))
 
-    contest = Contest({"a": swept(32, 128), "b": swept(128, 512)})
+    contest = TargetComparison({"a": swept(32, 128), "b": swept(128, 512)})
 
     assert contest.sizes == ["batch size 1, sequence 128"]
     assert [each.timed.latency_ms.p50 for each in contest.entries] == [128, 128]
 
 
 def test_runs_with_different_metrics_are_drawn_by_sqnr_with_no_limit():
-    contest = Contest({"a": typical(), "b": typical(labels=False)})
+    contest = TargetComparison({"a": typical(), "b": typical(labels=False)})
     figure = contest.charts(comparable=False)[0].figure
 
     assert figure.layout.yaxis.title.text == "SQNR against fp32 (dB)"

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from quantbench import Result, Spec
-from quantbench.schema.kernel_tuning import Trial
+from quantbench.schema.kernel_tuning import KernelTrial
 from tests.e2e.service.stacks import open_stack, wait_for
 from tests.migrations.stored_home import PASSWORD, USER, answer
 from tests.release.breaks import within
@@ -68,6 +68,6 @@ def test_its_local_tuning_records_are_read(release, tmp_path):
     [records] = tmp_path.glob("tuning/*.jsonl")
 
     stored = [json.loads(line) for line in records.read_text().split("\n") if line]
-    read = [Trial.model_validate(each).model_dump(mode="json") for each in stored]
+    read = [KernelTrial.model_validate(each).model_dump(mode="json") for each in stored]
     assert len(stored) == 4
     assert within(read, stored) == stored

@@ -10,20 +10,21 @@ import onnx
 import onnx_ir as ir
 from onnx import numpy_helper
 
+from quantbench.planning.request import RunRequest
+from quantbench.schema.assets import Dataset, Model
 from quantbench.schema.result import StepReport
 from quantbench.schema.spec_reader import parse_spec
-from quantbench_workers.compress.build import STEPS
-from quantbench_workers.compress.checkpoints import Checkpoints
-from quantbench_workers.compress.context import Context
-from quantbench_workers.compress.draft import Draft
-from quantbench_workers.compress.export.materialize import export
+from quantbench.settings import Settings
+from quantbench.storage.local import Store
+from quantbench_workers.compress.build import Builder
+from quantbench_workers.compress.export.files import file_from_draft
 from quantbench_workers.data.checks.detect import inspect_data
 from quantbench_workers.data.samples import Samples
-from quantbench_workers.graph.io import load_model, save_model
 from quantbench_workers.graph.passes.prepare import prepare
 from quantbench_workers.models.check import inspect_model
 from quantbench_workers.runtimes.onnxruntime.cpu import processor_form
 from quantbench_workers.runtimes.onnxruntime.session import Session
+from quantbench_workers.workspace import open_workspace
 
 FLOAT_PRODUCTS = {"Conv", "FusedConv", "Gemm", "FusedGemm", "MatMul", "FusedMatMul"}
 
@@ -94,7 +95,7 @@ class Compressed:
         return [node for node in all_nodes(self.model.graph) if node.op_type == op_type]
 
 
-def compress(model, data, recipe="int8", form=None, checkpoints=None, **spec):
+def compress(model, data, recipe="int8", form=None, cache=None, **spec):
     """`recipe` is a preset's name or a list of steps. Every result is checked for validity."""
     variant = recipe if isinstance(recipe, str) else {"name": "tried", "steps": recipe}
     parsed = parse_spec({"variants": [variant], **spec})
@@ -102,31 +103,28 @@ def compress(model, data, recipe="int8", form=None, checkpoints=None, **spec):
         folder = Path(name)
         samples = samples_of(model, data, folder)
         source = folder / "model.onnx" if isinstance(model, onnx.ModelProto) else model
-        original, steps = prepare(load_model(source)), parsed.variants[-1].steps
-        draft = Draft(original)
-        for number, step in enumerate(steps):
-            context = Context(
-                open_samples=lambda: samples,
-                open_original=lambda: original,
-                random_samples=False,
-                scratch=folder,
-                seed=parsed.seed,
-                limits=parsed.limits,
-                checkpoints=Checkpoints((checkpoints or folder) / f"step{number}"),
-                tunes=any(each.tunes for each in steps),
-            )
-            draft = STEPS[step.name].apply(draft, step.config, context)
-        (folder / "draft").mkdir()
-        draft.save(folder / "draft")
-        built = folder / "built.onnx"
-        save_model(export(Draft.load(folder / "draft"), form or processor_form()), built, "weights")
+        home = Settings(home=cache or folder, lock_dir=folder)
+        (folder / "store").mkdir()
+        with open_workspace(home, Store(folder / "store")) as workspace:
+            request = _request(parsed, source, samples, workspace)
+            made = Builder(parsed.variants[-1].steps, request, workspace, lambda: samples).build()
+            file = file_from_draft(made.draft, form or processor_form(), workspace)
+            built = workspace.store.checkout(file.manifest, folder / "built")
         onnx.checker.check_model(built, full_check=True)
         assert _interface(inspect_model(built, "built", folder).summary) == _interface(
             samples.model
         )
         wanted, got = (_outputs(path, samples) for path in (source, built))
         worst = min(map(sqnr_db, wanted, got))
-        return Compressed(onnx.load(built), draft.reports[-1], worst, wanted, got)
+        return Compressed(onnx.load(built, "protobuf"), made.steps[-1], worst, wanted, got)
+
+
+def _request(spec, source, samples, workspace):
+    found = inspect_model(source, "model.onnx", workspace.new_folder())
+    model = Model(name="net", manifest=found.stored(workspace.store.borrow), summary=found.summary)
+    stored = workspace.store.add_all("data.npz", {"data.npz": samples.source.path})
+    data = Dataset(name="data", manifest=stored, summary=samples.data)
+    return RunRequest(spec=spec, model=model, calibration=data)
 
 
 def sqnr_db(wanted, got):

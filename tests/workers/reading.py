@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from quantbench.inputs.plan import reading_of
+from quantbench.inputs.plan import plan_dataset
 from quantbench.schema.assets import Dataset, Manifest, ModelSummary, TensorInfo
 from quantbench.schema.spec_reader import parse_spec
 from quantbench_workers.data.checks.detect import inspect_data
@@ -32,14 +32,12 @@ class Read:
         dataset = Dataset(
             name=path.name, manifest=Manifest(entry="", files={}), summary=found.summary
         )
-        self.reading = reading_of(model, dataset, parse_spec(spec), scored=True)
-        self.samples = Samples.all_of(
-            Source(found.files[found.entry], model, self.reading, tokenizer)
-        )
+        self.plan = plan_dataset(model, dataset, parse_spec(spec), scored=True)
+        self.samples = Samples.all_of(Source(found.files[found.entry], model, self.plan, tokenizer))
         batches = list(self.samples.batches())
         self.rows = [next(iter(each.feeds.values()))[0] for each in batches]
         self.labels = [None if x.labels is None else x.labels[0].tolist() for x in batches]
-        self.notes = " ".join(self.reading.notes)
+        self.notes = " ".join(self.plan.notes)
 
     @property
     def values(self):

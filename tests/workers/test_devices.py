@@ -15,7 +15,7 @@ from quantbench_workers.compress import own_device
 from quantbench_workers.devices import amd, discovery, nvidia
 from quantbench_workers.devices.discovery import cards_of, every_card, gauges_of, own_cards, pin_to
 from quantbench_workers.devices.lock import holding
-from quantbench_workers.devices.monitor import Watch
+from quantbench_workers.devices.monitor import CardMonitor
 from quantbench_workers.runtimes.registry import RUNTIMES, probe
 from quantbench_workers.tasks.probe import _probe
 
@@ -51,7 +51,7 @@ def nvml(monkeypatch, own_environment):
 def test_a_watch_keeps_clocks_throttling_and_the_memory_that_a_variant_added(nvml, monkeypatch):
     monkeypatch.setattr("quantbench_workers.devices.monitor._SECONDS_BETWEEN_READINGS", 0)
     [card] = cards_of("cuda")
-    watch = Watch(card)
+    watch = CardMonitor(card)
     watch.before_loading()
     watch.after_a_turn()
     assert (card.capability, watch.state(0).throttled) == ((7, 5), ())
@@ -132,7 +132,7 @@ def test_a_crew_has_one_worker_on_each_card(two_gpus, monkeypatch, tmp_path):
     started = []
     monkeypatch.setattr(worker_pool, "_keep_one_worker", lambda device, *_: started.append(device))
     for size in (0, 1):
-        with worker_pool.crew(size, tmp_path):
+        with worker_pool.worker_pool(size, tmp_path):
             pass
     assert sorted(started) == sorted(["cpu", *(card.uuid for card in every_card().values())])
     assert len(started) >= 3

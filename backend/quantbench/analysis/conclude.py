@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from quantbench.analysis.findings.registry import Case, findings_for
+from quantbench.analysis.findings.case import Case
+from quantbench.analysis.findings.registry import findings_for
 from quantbench.analysis.notes import notes_on, notes_on_rationing
 from quantbench.analysis.profiles import scaled
 from quantbench.analysis.quality import quality_of
@@ -13,6 +14,7 @@ from quantbench.analysis.speed import measurement_of, speedup_of
 from quantbench.analysis.throughput import best_throughput
 from quantbench.planning.dag import Job, Outcome
 from quantbench.planning.request import RunRequest
+from quantbench.planning.splits import data_use
 from quantbench.schema.assets import Manifest
 from quantbench.schema.evidence import Built, Measured, Observed, Series
 from quantbench.schema.options.steps import BASELINE
@@ -51,7 +53,7 @@ def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
     measured = [x.output for x in outcomes.values() if isinstance(x.output, Measured)]
     baseline = next(filter(None, (site.observed[BASELINE].score for site in sites)), None)
     overlap = max((each.also_calibrated for each in measured), default=0)
-    data, notes = request.data_use(), list(notes_on(request, baseline, overlap))
+    data, notes = data_use(request), list(notes_on(request, baseline, overlap))
     notes += (x for site in sites for x in notes_on_rationing(site.target.label, site.observed))
     broken = (x.failure for key, x in outcomes.items() if key.startswith("tune:") and x.failure)
     notes += (f"Tuning ended early. {failure}" for failure in dict.fromkeys(broken))
@@ -74,9 +76,9 @@ def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
         recommendation=recommend(variants, targets, spec.limits, random_inputs=data.random),
         best_throughput=most,
         files=files,
-        classes=request.reading(source).classes if (source := request.scoring_source) else (),
+        classes=request.plan_for(source).classes if (source := request.scoring_source) else (),
         samples={row: sample for each in measured for row, sample in each.samples.items()},
-        workload=request.workload,
+        workload=request.workload.name,
         tuning=tuple({x.tuning.runtime: x.tuning for x in measured if x.tuning}.values()),
         **dict(request.tags),
     )
@@ -166,7 +168,7 @@ def _explained(
             observed_of_baseline=site.observed[BASELINE],
             quality=quality,
             spec=request.spec,
-            random_inputs=request.data_use().random,
+            random_inputs=data_use(request).random,
         )
         for site in sites
         if (quality := variant.quality_on(site.target.id))

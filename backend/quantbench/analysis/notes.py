@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from quantbench.inputs.plan import Reading
+from quantbench.inputs.plan import DatasetPlan
 from quantbench.planning.request import RunRequest
+from quantbench.planning.splits import data_use, shares_one_dataset
 from quantbench.schema.assets import LABELS
 from quantbench.schema.evidence import Observed, Score
 from quantbench.schema.options.steps import BASELINE
@@ -14,17 +15,10 @@ _FEWEST_TO_TELL = 20  # labelled samples
 
 
 def notes_on(request: RunRequest, baseline: Score | None, also_calibrated: int) -> Iterator[str]:
-    data, source = request.data_use(), request.scoring_source
-    if request.workload == "training":
-        yield (
-            "A call is one training step: forward, backward, clipping and AdamW. The quality "
-            "figures are those of the forward pass, before any step."
-        )
-    if request.workload == "generation":
-        yield (
-            f"A call makes one batch of images in {request.generation.steps} steps. Each is "
-            "compared with fp32's from the same prompt and noise."
-        )
+    data, source = data_use(request), request.scoring_source
+    if note := request.workload.note:
+        yield note
+    if request.workload.prompts:
         return
     if source is None:
         yield (
@@ -32,21 +26,21 @@ def notes_on(request: RunRequest, baseline: Score | None, also_calibrated: int) 
             "and calibrated variants are fit for timing only. Bring real samples."
         )
         return
-    reading = request.reading(source)
+    plan = request.plan_for(source)
     if baseline:
-        yield from _on_the_baseline(baseline, reading, data.scored)
+        yield from _on_the_baseline(baseline, plan, data.scored)
     if also_calibrated:
         yield (
             f"{also_calibrated} of the {data.scored} scored samples overlap with the calibration "
             "samples, which flatters the variants. Take them out of one of the two."
         )
-    if request.shares_one_dataset:
+    if shares_one_dataset(request):
         yield (
             f"{data.calibrated} of the {source.summary.samples} samples were set aside to "
             f"calibrate, and the other {data.scored} were scored."
         )
-    yield from reading.notes
-    if (other := request.calibration) and data.calibrated and not request.shares_one_dataset:
+    yield from plan.notes
+    if (other := request.calibration) and data.calibrated and not shares_one_dataset(request):
         yield from (f"In the calibration data: {note}" for note in other.summary.notes)
 
 
@@ -61,7 +55,7 @@ def notes_on_rationing(target: str, observed: Mapping[str, Observed]) -> Iterato
         )
 
 
-def _on_the_baseline(score: Score, reading: Reading, scored: int) -> Iterator[str]:
+def _on_the_baseline(score: Score, plan: DatasetPlan, scored: int) -> Iterator[str]:
     if score.labelled >= _FEWEST_TO_TELL and score.classes:
         chance, share = 1 / score.classes, score.correct / score.labelled
         if share < chance + _NEAR_CHANCE * (1 - chance):
@@ -76,7 +70,7 @@ def _on_the_baseline(score: Score, reading: Reading, scored: int) -> Iterator[st
         yield f"{score.samples - score.labelled} samples have no label, or a negative one."
     if score.metric in ("top5", "recall") and score.metric not in score.figures:
         yield f"The {METRIC_NAMES[score.metric]} was not used: too few classes or samples."
-    has_labels = any(array.name == LABELS for array in reading.data.arrays)
-    is_for_labels = reading.judging.task in ("classes", "regression")
+    has_labels = any(array.name == LABELS for array in plan.data.arrays)
+    is_for_labels = plan.task_spec.task in ("classes", "regression")
     if has_labels and is_for_labels and not (score.labelled or score.figures):
         yield "The labels were not used: they are not one class number for each answer."

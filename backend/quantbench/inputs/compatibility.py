@@ -8,7 +8,7 @@ from quantbench.schema.assets import LABELS, DataSummary, ModelSummary, TensorIn
 
 
 @dataclass(frozen=True)
-class Feeding:
+class InputBinding:
     """How rows of a data set become one call of the model."""
 
     arrays: dict[str, str]  # model input: the array that feeds it
@@ -20,7 +20,7 @@ class Feeding:
         return self.fixed_batch or 1
 
 
-def feeding(model: ModelSummary, data: DataSummary) -> Feeding:
+def binding(model: ModelSummary, data: DataSummary) -> InputBinding:
     arrays = {wanted.name: _array_for(wanted, model, data) for wanted in model.inputs}
     whole, fixed_sizes = set(), set()
     for wanted in model.inputs:
@@ -45,7 +45,7 @@ def feeding(model: ModelSummary, data: DataSummary) -> Feeding:
             "Give them all one size, or export the model with a free batch axis.",
         )
     names = {name: array.name for name, array in arrays.items()}
-    return Feeding(names, frozenset(whole), min(fixed_sizes, default=None))
+    return InputBinding(names, frozenset(whole), min(fixed_sizes, default=None))
 
 
 def check_axes(model: ModelSummary, names: Iterable[str]) -> None:

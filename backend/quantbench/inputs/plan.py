@@ -4,32 +4,32 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from quantbench.errors import BadData
-from quantbench.inputs.compatibility import check_labels, feeding
+from quantbench.inputs.compatibility import binding, check_labels
 from quantbench.inputs.labels import class_numbers, label_range
 from quantbench.inputs.numbers import number_in
 from quantbench.inputs.pictures import PicturePlan, picture_plan
 from quantbench.inputs.tables import TablePlan, table_plan
-from quantbench.inputs.task import Judging, judging_of, stated_task
+from quantbench.inputs.task import TaskSpec, infer_task, stated_task
 from quantbench.schema.assets import LABELS, Dataset, DataSummary, ModelSummary, TensorInfo
 from quantbench.schema.spec import Spec
 
 
 @dataclass(frozen=True)
-class Reading:
+class DatasetPlan:
     data: DataSummary  # of the arrays that the samples become
     classes: tuple[str, ...] = ()
     label_numbers: Mapping[str, float] = field(default_factory=dict)  # for labels written as text
     pictures: PicturePlan | None = None
     table: TablePlan | None = None
-    judging: Judging = field(default_factory=Judging)
+    task_spec: TaskSpec = field(default_factory=TaskSpec)
     notes: tuple[str, ...] = ()
 
 
-def reading_of(model: ModelSummary, dataset: Dataset, spec: Spec, *, scored: bool) -> Reading:
+def plan_dataset(model: ModelSummary, dataset: Dataset, spec: Spec, *, scored: bool) -> DatasetPlan:
     """Raises BadInput if they do not fit. Labels that are not scored need not."""
     try:
         reading = _inputs(model, dataset.summary, spec, scored)
-        feeding(model, reading.data)
+        binding(model, reading.data)
         try:
             reading = _with_labels(reading, model, spec)
         except BadData:
@@ -39,11 +39,11 @@ def reading_of(model: ModelSummary, dataset: Dataset, spec: Spec, *, scored: boo
     except BadData as error:
         cause = f"'{dataset.name}' does not fit the model: {error.cause}"
         raise BadData(cause, error.remedy) from error
-    return replace(reading, judging=judging_of(model, reading.data, spec.metric, insist=scored))
+    return replace(reading, task_spec=infer_task(model, reading.data, spec.metric, insist=scored))
 
 
-def _inputs(model: ModelSummary, data: DataSummary, spec: Spec, scored: bool) -> Reading:
-    reading = Reading(data, classes=spec.classes or model.classes, notes=data.notes)
+def _inputs(model: ModelSummary, data: DataSummary, spec: Spec, scored: bool) -> DatasetPlan:
+    reading = DatasetPlan(data, classes=spec.classes or model.classes, notes=data.notes)
     if data.kind == "pictures":
         pictures = picture_plan(model, spec.pictures)
         data = _with_arrays(data, pictures.arrays, labelled=bool(data.label_names))
@@ -66,7 +66,7 @@ def _with_arrays(data: DataSummary, rows: tuple[TensorInfo, ...], *, labelled: b
     return data.model_copy(update={"arrays": tuple(arrays)})
 
 
-def _with_labels(reading: Reading, model: ModelSummary, spec: Spec) -> Reading:
+def _with_labels(reading: DatasetPlan, model: ModelSummary, spec: Spec) -> DatasetPlan:
     task, names = stated_task(model, spec.metric), reading.data.label_names
     if task in ("embedding", "other"):
         return replace(reading, data=_unlabelled(reading.data))
@@ -95,7 +95,7 @@ def _with_labels(reading: Reading, model: ModelSummary, spec: Spec) -> Reading:
     return reading
 
 
-def _with_classes(reading: Reading, model: ModelSummary) -> Reading:
+def _with_classes(reading: DatasetPlan, model: ModelSummary) -> DatasetPlan:
     numbers, notes = class_numbers(reading.data.label_names, reading.classes, model.class_count)
     data = reading.data.model_copy(update={"label_range": label_range(numbers)})
     classes = reading.classes

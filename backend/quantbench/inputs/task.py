@@ -28,7 +28,7 @@ _PIXEL_CLASSES = range(5, 256)  # fewer channels are a picture, and more are a m
 
 
 @dataclass(frozen=True)
-class Judging:
+class TaskSpec:
     task: Task = "classes"
     metric: Metric | None = "top1"
     threshold: float | None = None  # above which a classifier's single score means class 1
@@ -38,9 +38,9 @@ def stated_task(model: ModelSummary, asked: str | None) -> Task | None:
     return _TASKS[asked] if asked else model.task
 
 
-def judging_of(
+def infer_task(
     model: ModelSummary, data: DataSummary, asked: str | None, *, insist: bool
-) -> Judging:
+) -> TaskSpec:
     has_labels = any(array.name == LABELS for array in data.arrays)
     task = stated_task(model, asked) or _inferred(model, data, has_labels)
     lacks_labels = {"classes": data.label_range is None, "regression": not has_labels}
@@ -51,7 +51,7 @@ def judging_of(
         )
     metric = next((each for each in get_args(Metric) if each == asked), _USUAL.get(task))
     is_binary = task == "classes" and model.values_for_each_sample == 1 and data.label_range
-    return Judging(task, metric, _THRESHOLDS.get(model.ends_in, 0.5) if is_binary else None)
+    return TaskSpec(task, metric, _THRESHOLDS.get(model.ends_in, 0.5) if is_binary else None)
 
 
 def _inferred(model: ModelSummary, data: DataSummary, has_labels: bool) -> Task:

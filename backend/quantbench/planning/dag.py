@@ -10,7 +10,7 @@ from pydantic import Field
 
 from quantbench.record import Record
 from quantbench.schema.evidence import Built, Measured
-from quantbench.schema.kernel_tuning import Activity, Assignment, Survey, Trial
+from quantbench.schema.kernel_tuning import Activity, Assignment, ExtractedTasks, KernelTrial
 from quantbench.schema.options.targets import device_kinds, need_of_machine
 from quantbench.schema.result import Result
 from quantbench.schema.spec import Spec, Variant
@@ -65,7 +65,7 @@ class Progress(Record):
     seconds_left: float | None = None
     losses: tuple[float, ...] = ()  # of the training that is under way, oldest first
     activity: Activity | None = None  # of a slice of tuning
-    trials: tuple[Trial, ...] = ()  # that have just finished. They are stored apart
+    trials: tuple[KernelTrial, ...] = ()  # that have just finished. They are stored apart
 
 
 class Concluded(Record):
@@ -73,7 +73,9 @@ class Concluded(Record):
     result: Result
 
 
-_Output = Annotated[Built | Survey | Activity | Measured | Concluded, Field(discriminator="kind")]
+_Output = Annotated[
+    Built | ExtractedTasks | Activity | Measured | Concluded, Field(discriminator="kind")
+]
 
 
 class Outcome(Record):
@@ -110,7 +112,7 @@ def plan(spec: Spec, *, with_builds: bool = True) -> list[Job]:
     return [*builds, *surveys.values(), *measures, Job(kind="conclude")]
 
 
-def tuning_slice(runtime: str, survey: Survey, number: int) -> Job:
+def tuning_slice(runtime: str, survey: ExtractedTasks, number: int) -> Job:
     return Job(
         kind="tune",
         subject=runtime,

@@ -14,12 +14,12 @@ from quantbench.schema.kernel_tuning import (
     BUCKETS,
     Activity,
     Assignment,
-    Estimate,
-    Standing,
-    Survey,
-    Task,
-    TaskStanding,
-    WorkerStanding,
+    ExtractedTasks,
+    KernelTask,
+    TaskStatus,
+    TuningEstimate,
+    TuningStatus,
+    WorkerStatus,
 )
 from quantbench.schema.options.kernel_tuning import MAX_TRIALS, Tune
 
@@ -42,10 +42,10 @@ class Slice(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Campaign:
+class TuningBudget:
     runtime: str
     settings: Tune | None  # None if it only uses earlier records
-    survey: Survey
+    survey: ExtractedTasks
     earlier: Sequence[Tried]
     own: Sequence[Tried]
     slices: Sequence[Slice]
@@ -79,7 +79,7 @@ class Campaign:
         minutes = self.settings and self.settings.minutes
         return minutes * 60 - self._seconds if minutes else math.inf
 
-    def standing(self) -> Standing:
+    def status(self) -> TuningStatus:
         scores, spent = self._scores, self._seconds
         done = max(
             len(self.own) / max(len(self.own) + self.trials_left, 1),
@@ -87,8 +87,8 @@ class Campaign:
         )
         by_trials = spent / len(self.own) * self.trials_left if self.own else math.inf
         left = max(min(by_trials, self.seconds_left), 0)
-        tasks = map(self._task_standing, self.survey.tasks)
-        return Standing(
+        tasks = map(self._task_status, self.survey.tasks)
+        return TuningStatus(
             runtime=self.runtime,
             target=self.survey.target,
             trials=len(self.own),
@@ -98,7 +98,7 @@ class Campaign:
             seconds_left=left if self._running and left < math.inf else None,
             done=min(done, 1),
             estimates=tuple(
-                Estimate(
+                TuningEstimate(
                     subject=subject,
                     untuned_ms=sum(
                         x.calls.get(subject, 0) * x.untuned_ms for x in self.survey.tasks
@@ -108,7 +108,7 @@ class Campaign:
                 for subject in self.survey.subjects
             ),
             tasks=tuple(sorted(tasks, key=lambda each: -each.share)),
-            workers=tuple(map(self._worker_standing, dict.fromkeys(x.worker for x in self.slices))),
+            workers=tuple(map(self._worker_status, dict.fromkeys(x.worker for x in self.slices))),
         )
 
     @cached_property
@@ -146,11 +146,11 @@ class Campaign:
             total += (counted_until - start).total_seconds()
         return total
 
-    def _task_standing(self, task: Task) -> TaskStanding:
+    def _task_status(self, task: KernelTask) -> TaskStatus:
         score = self._scores[task.key]
         phases = (each.activity.phases.get(task.key) for each in self._running)
         is_open = task.key in self._open_tasks
-        return TaskStanding(
+        return TaskStatus(
             name=task.name,
             phase=next(filter(None, phases), "waiting" if is_open else "stopped"),
             trials=score.trials,
@@ -161,9 +161,9 @@ class Campaign:
             share=self._shares[task.key],
         )
 
-    def _worker_standing(self, name: str) -> WorkerStanding:
+    def _worker_status(self, name: str) -> WorkerStatus:
         own, whole = [each for each in self.slices if each.worker == name], self._seconds or 1
-        return WorkerStanding(
+        return WorkerStatus(
             name=name,
             trials=sum(each.trials for each in own),
             busy=min(sum(each.activity.busy_seconds for each in own) / whole, 1),

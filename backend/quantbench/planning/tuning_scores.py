@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
-from quantbench.schema.kernel_tuning import Survey, Task
+from quantbench.schema.kernel_tuning import ExtractedTasks, KernelTask
 
 _REAL_GAIN = 0.99  # a smaller one is noise, and does not renew a task's patience
 _HEAD_START = 8  # trials that each task counts as having had, so that trivial ones can wait
@@ -27,7 +27,9 @@ class TaskScore:
 
 
 class Scores:
-    def __init__(self, survey: Survey, earlier: Iterable[Tried], own: Iterable[Tried]) -> None:
+    def __init__(
+        self, survey: ExtractedTasks, earlier: Iterable[Tried], own: Iterable[Tried]
+    ) -> None:
         self._survey = survey
         self._scores = {task.key: TaskScore(task.untuned_ms) for task in survey.tasks}
         for trial in earlier:
@@ -60,11 +62,13 @@ class Scores:
             for task in self._survey.tasks
         }
 
-    def most_deserving(self, tasks: Iterable[Task], under_way: dict[str, int]) -> Task | None:
+    def most_deserving(
+        self, tasks: Iterable[KernelTask], under_way: dict[str, int]
+    ) -> KernelTask | None:
         """In the long run, each task's trials are in proportion to its share of the time."""
         shares = self.shares()
 
-        def claim(task: Task) -> float:
+        def claim(task: KernelTask) -> float:
             had = self[task.key].earlier + self[task.key].trials + under_way.get(task.key, 0)
             return shares[task.key] / (_HEAD_START + had)
 

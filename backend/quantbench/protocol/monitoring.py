@@ -8,7 +8,7 @@ from pydantic import Field
 from quantbench.analysis.regressions.detect import Cause, Regression
 from quantbench.analysis.regressions.judge import AlertState
 from quantbench.analysis.regressions.series import Snapshot
-from quantbench.record import Record, Written
+from quantbench.record import ConfigModel, Record
 from quantbench.schema.tags import Line
 
 AlertCause = Cause | Literal["failure", "unattended"]
@@ -17,7 +17,7 @@ DeliveryState = Literal["pending", "delivered", "failed"]
 Event = Literal["raised", "resolved"]
 
 
-class ScheduleSettings(Written):
+class ScheduleSettings(ConfigModel):
     name: Line
     cron: Line
     timezone: Line = "UTC"
@@ -102,7 +102,7 @@ class Alert(Explanation):
         return {title: lines for title, lines in every.items() if lines}
 
 
-class NewDestination(Written):
+class NewDestination(ConfigModel):
     kind: Channel = "webhook"
     address: str = Field(max_length=2000, description="A URL, or an e-mail address.")
 

@@ -9,7 +9,7 @@ from quantbench.errors import Forbidden
 from quantbench.planning.dag import Progress
 from quantbench.record import Record
 from quantbench.schema.assets import DataSummary, ModelSummary
-from quantbench.schema.kernel_tuning import Standing
+from quantbench.schema.kernel_tuning import TuningStatus
 from quantbench.schema.result import Recommendation, Sample
 
 RunStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -127,7 +127,7 @@ class RunJob(Record):
 
 class Run(RunSummary):
     jobs: tuple[RunJob, ...]
-    tuning: tuple[Standing, ...] = ()
+    tuning: tuple[TuningStatus, ...] = ()
 
 
 class QueuedJob(RunJob):

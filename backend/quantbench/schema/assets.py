@@ -49,7 +49,7 @@ class Origin(Record):
     revision: str  # the commit
 
 
-class Makeup(Record):
+class ModelStats(Record):
     """What there is to compress."""
 
     multiply_adds: int | None  # for one sample. None if random inputs could not run it
@@ -76,7 +76,7 @@ class ModelSummary(Record):
     tokenizing: Tokenizing | None = None
     notes: tuple[str, ...] = ()  # where `pictures` falls short of its image processor
     origin: Origin | None = None
-    makeup: Makeup | None = None  # only worked out for the model's page
+    makeup: ModelStats | None = None  # only worked out for the model's page
 
     @property
     def values_for_each_sample(self) -> int | None:

@@ -7,7 +7,7 @@ from pydantic import JsonValue
 
 from quantbench.record import Record
 from quantbench.schema.assets import Manifest
-from quantbench.schema.kernel_tuning import Standing
+from quantbench.schema.kernel_tuning import TuningStatus
 from quantbench.schema.options.steps import FloatFormat
 from quantbench.schema.result import (
     Change,
@@ -158,4 +158,4 @@ class Measured(Record):
     reference: tuple[Series, ...] = ()  # of the fixed workload, in the same rounds
     samples: dict[int, Sample] = {}
     also_calibrated: int = 0  # scored samples that are among those that calibrate
-    tuning: Standing | None = None
+    tuning: TuningStatus | None = None

@@ -14,7 +14,7 @@ Decisions = tuple[tuple[int, ...], ...]  # for each knob of a sketch: tile sizes
 BUCKETS = 64
 
 
-class Task(Record):
+class KernelTask(Record):
     """A kernel, which any number of layers, variants and models may share."""
 
     key: str  # the hash of what it computes
@@ -25,14 +25,14 @@ class Task(Record):
     calls: dict[str, int]  # by subject, such as "int8 at batch size 1"
 
 
-class Survey(Record):
+class ExtractedTasks(Record):
     """What there is to tune in one run, on one kind of machine."""
 
     kind: Literal["survey"] = "survey"
     machine: str
     threads: int
     subjects: dict[str, float]  # each with how much it counts
-    tasks: tuple[Task, ...]
+    tasks: tuple[KernelTask, ...]
     kernels: Manifest  # a file for each task, by its key
 
     @property
@@ -41,7 +41,7 @@ class Survey(Record):
         return f"{self.machine}, threads {self.threads}"
 
 
-class Trial(Record):
+class KernelTrial(Record):
     """One candidate schedule for a task, built and measured."""
 
     task: str
@@ -73,7 +73,7 @@ class Activity(Record):
     exhausted: tuple[str, ...] = ()  # or in any
 
 
-class TaskStanding(Record):
+class TaskStatus(Record):
     name: str
     phase: Open[Phase]
     trials: int  # of this run, like `failures`
@@ -84,7 +84,7 @@ class TaskStanding(Record):
     share: float  # of the time that is left to win
 
 
-class WorkerStanding(Record):
+class WorkerStatus(Record):
     """Shares of the time for which the tuning has run."""
 
     name: str
@@ -93,7 +93,7 @@ class WorkerStanding(Record):
     measuring: float  # its device
 
 
-class Estimate(Record):
+class TuningEstimate(Record):
     """A variant's latency as the sum of its kernels' own, each timed alone."""
 
     subject: str
@@ -101,7 +101,7 @@ class Estimate(Record):
     best_ms: float
 
 
-class Standing(Record):
+class TuningStatus(Record):
     """How far one run's tuning on one runtime has come."""
 
     runtime: str
@@ -112,25 +112,25 @@ class Standing(Record):
     seconds: float
     seconds_left: float | None
     done: float  # the share of the budget
-    estimates: tuple[Estimate, ...]
-    tasks: tuple[TaskStanding, ...]  # those with the most time first
-    workers: tuple[WorkerStanding, ...]
+    estimates: tuple[TuningEstimate, ...]
+    tasks: tuple[TaskStatus, ...]  # those with the most time first
+    workers: tuple[WorkerStatus, ...]
 
 
-class Briefing(Record):
+class TuningHistory(Record):
     """What a job is told of the tuning so far."""
 
-    standing: Standing
-    earlier: tuple[Trial, ...]
-    own: tuple[Trial, ...]
+    status: TuningStatus
+    earlier: tuple[KernelTrial, ...]
+    own: tuple[KernelTrial, ...]
     exhausted: tuple[str, ...] = ()
 
 
-def records_file(briefings: Iterable[Briefing]) -> str:
+def records_file(histories: Iterable[TuningHistory]) -> str:
     lines = (
-        {"target": briefing.standing.target, **trial.model_dump(mode="json")}
+        {"target": history.status.target, **trial.model_dump(mode="json")}
         | {"trace": trial.trace and json.loads(trial.trace)}
-        for briefing in briefings
-        for trial in (*briefing.earlier, *briefing.own)
+        for history in histories
+        for trial in (*history.earlier, *history.own)
     )
     return "".join(json.dumps(line) + "\n" for line in lines)

@@ -9,7 +9,7 @@ from pydantic import JsonValue
 
 from quantbench.record import Open, Record
 from quantbench.schema.assets import ModelSummary
-from quantbench.schema.kernel_tuning import Standing
+from quantbench.schema.kernel_tuning import TuningStatus
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.options.targets import label_of
 
@@ -17,7 +17,7 @@ Status = Literal["ok", "failed", "skipped"]
 Verdict = Literal["faster", "slower", "same", "unsure"]
 Work = Literal["integer", "float", "conversion", "other"]
 Metric = Literal["top1", "top5", "f1", "rmse", "mae", "cosine", "recall"]
-Workload = Literal["inference", "training", "generation"]
+WorkloadName = Literal["inference", "training", "generation"]
 # Of a kernel on a target that has 2:4 kernels: whether it is one, could have been, or could not.
 SparseUse = Literal["chosen", "eligible", "ineligible"]
 Ending = Literal["finished", "stopped early", "out of time", "diverged"]
@@ -264,7 +264,7 @@ class LayerError(Record):
     alone_db: float | None  # of the model's output, with only this layer changed
 
 
-class Trial(Record):
+class SearchTrial(Record):
     """A candidate that a search tried, on calibration samples and with a brief timing."""
 
     description: str
@@ -276,7 +276,7 @@ class Trial(Record):
     chosen: bool
 
 
-class TunedPart(Record):
+class FinetunedPart(Record):
     """Layers that were trained together. SQNRs are of their output, on set-aside samples."""
 
     layers: tuple[str, ...]
@@ -303,8 +303,8 @@ class StepReport(Record):
     notes: tuple[str, ...] = ()
     errors: tuple[LayerError, ...] = ()  # of the changed layers, in the order in which they run
     overflowing: dict[str, float] = {}  # tensor too large for fp16: the largest value seen
-    trials: tuple[Trial, ...] = ()
-    parts: tuple[TunedPart, ...] = ()
+    trials: tuple[SearchTrial, ...] = ()
+    parts: tuple[FinetunedPart, ...] = ()
     quality: tuple[Quality, ...] = ()  # of the model as it stood after this step, by target
 
 
@@ -384,11 +384,11 @@ class Result(Record):
     files: dict[str, str] = {}  # every file under variants/, with its SHA-256
     classes: tuple[str, ...] = ()
     samples: dict[int, Sample] = {}  # those whose answer some variant changed, or the prompts
-    workload: Open[Workload] = "inference"
+    workload: Open[WorkloadName] = "inference"
     imported_from: str | None = None  # the tool that measured it, if quantbench did not
     commit: str | None = None  # of the user's own code, like `labels` as the user gave it
     labels: dict[str, str] = {}
-    tuning: tuple[Standing, ...] = ()
+    tuning: tuple[TuningStatus, ...] = ()
 
     def target(self, target_id: str) -> Target:
         return {target.id: target for target in self.targets}[target_id]

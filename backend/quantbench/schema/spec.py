@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from quantbench.errors import suggest
-from quantbench.record import Distinct, Written, plain_key, without_repeats
+from quantbench.record import ConfigModel, Distinct, plain_key, without_repeats
 from quantbench.schema.options.kernel_tuning import Tune
 from quantbench.schema.options.preprocessing import Pictures, Table
 from quantbench.schema.options.steps import BASELINE, PRESETS, Cast, Step, in_running_order
@@ -36,7 +36,7 @@ AxisSize = Annotated[int, Field(ge=1, le=2**24)]
 ThreadCount = Annotated[int, Field(ge=1, le=1024)]
 
 
-class Variant(Written):
+class Variant(ConfigModel):
     """A named recipe, or a file made elsewhere. A preset's name alone stands for its recipe."""
 
     name: str
@@ -64,7 +64,7 @@ class Variant(Written):
     @property
     def number_format(self) -> tuple[Step, ...]:
         """The step that chooses it, if any does."""
-        return tuple(step for step in self.steps if not (step.prune or step.tunes))
+        return tuple(step for step in self.steps if not (step.prune or step.finetunes))
 
     @property
     def plain_precision(self) -> str | None:
@@ -102,7 +102,7 @@ class Variant(Written):
     @field_validator("steps")
     @classmethod
     def _one_number_format(cls, steps: tuple[Step, ...]) -> tuple[Step, ...]:
-        if len(formats := [step.name for step in steps if not (step.prune or step.tunes)]) > 1:
+        if len(formats := [step.name for step in steps if not (step.prune or step.finetunes)]) > 1:
             raise ValueError(
                 f"{' and '.join(formats)} each choose the number format. Keep one of them."
             )
@@ -110,12 +110,12 @@ class Variant(Written):
 
     @field_validator("steps")
     @classmethod
-    def _something_to_tune(cls, steps: tuple[Step, ...]) -> tuple[Step, ...]:
+    def _something_to_finetune(cls, steps: tuple[Step, ...]) -> tuple[Step, ...]:
         ordered = in_running_order(steps)
         for index, step in enumerate(ordered):
             if step.adaround and not any(each.quantize or each.auto for each in ordered[:index]):
                 raise ValueError("adaround has no rounding to learn. Put quantize before it.")
-            if step.tunes and not index:
+            if step.finetunes and not index:
                 raise ValueError(
                     f"{step.name} has no loss to win back. Put prune, quantize or cast before it."
                 )
@@ -131,7 +131,7 @@ class Variant(Written):
         return self
 
 
-class Sweep(Written):
+class Sweep(ConfigModel):
     """Every combination is timed. The recommendation goes by the first value of each."""
 
     batch_sizes: Distinct[BatchSize] = (1, 8)
@@ -179,7 +179,7 @@ def _names_in(key: str) -> list[str]:
     return [name.strip() for name in key.split(",")]
 
 
-class Timing(Written):
+class Timing(ConfigModel):
     """How long to time each variant at each point of the sweep."""
 
     loads: int = Field(default=3, ge=1, le=20)  # the fewest
@@ -192,7 +192,7 @@ Prompt = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$")]
 Side = Annotated[int, Field(ge=8, le=4096)]
 
 
-class Generation(Written):
+class Generation(ConfigModel):
     """What a diffusers pipeline is asked for. What is left unset is the pipeline's own."""
 
     prompts: tuple[Prompt, ...] = Field(
@@ -227,7 +227,7 @@ class Generation(Written):
         return self
 
 
-class Spec(Written):
+class Spec(ConfigModel):
     """The settings of one run."""
 
     variants: tuple[Variant, ...] = Field(

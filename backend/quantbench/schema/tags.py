@@ -4,18 +4,18 @@ from typing import Annotated
 
 from pydantic import Field
 
-from quantbench.record import Written
+from quantbench.record import ConfigModel
 
 Line = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
 Labels = Annotated[dict[Line, Line], Field(max_length=20)]
 
 
-class Tags(Written):
+class Tags(ConfigModel):
     commit: Line | None = None
     labels: Labels = {}
 
 
-class Annotations(Written):
+class Annotations(ConfigModel):
     """What is left out stays as it is. `labels` replaces all of them."""
 
     labels: Labels | None = None

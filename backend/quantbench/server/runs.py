@@ -40,7 +40,7 @@ from quantbench.server.queue.dispatch import announce_if_possible
 from quantbench.server.queue.estimate import estimate
 from quantbench.server.queue.matching import KnownWorkers
 from quantbench.server.queue.starting import add_run, checked_request
-from quantbench.server.queue.tuning_trials import briefing_for, campaigns_of
+from quantbench.server.queue.tuning_trials import budgets_of, tuning_history
 
 
 class Runs:
@@ -181,12 +181,12 @@ class Runs:
         with self._database.reading() as session:
             run = find(session, RunRow, run_id)
             runtimes = run.request.spec.all_runtimes
-            briefings = [each for x in runtimes if (each := briefing_for(session, run, x))]
-        if not briefings:
+            histories = [each for x in runtimes if (each := tuning_history(session, run, x))]
+        if not histories:
             raise NotFound(
                 f"Run {run_id} has no tuning records.", "A run with 'tune' in its spec makes them."
             )
-        return records_file(briefings)
+        return records_file(histories)
 
     def _announce(self) -> None:
         announce_if_possible(self._database, self._broker)
@@ -236,7 +236,7 @@ def _as_run(row: RunRow) -> Run:
     return Run(
         **dict(_as_run_summary(row)),
         jobs=tuple(as_job(each, fleet) for each in jobs),
-        tuning=tuple(each.standing() for each in campaigns_of(session, row)) if session else (),
+        tuning=tuple(each.status() for each in budgets_of(session, row)) if session else (),
     )
 
 

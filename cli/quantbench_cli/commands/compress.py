@@ -48,7 +48,7 @@ def compress(
     from quantbench_cli.local import runner
     from quantbench_cli.terminal import JobBars, print_steps
     from quantbench_workers.devices.discovery import pin_to
-    from quantbench_workers.jobs.standalone import compress_alone
+    from quantbench_workers.jobs.standalone import compress_standalone
     from quantbench_workers.process import progress
     from quantbench_workers.process.child import Child
 
@@ -61,11 +61,11 @@ def compress(
         Child(imports=["quantbench_workers.compress.build", "onnxruntime"]) as child,
     ):
         request = runner.read_request(spec, model, None, calibration, workspace, scored=False)
-        if request.workload == "generation":
+        if request.model.summary.kind == "diffusers":
             raise BadInput("A diffusers pipeline has no ONNX file to compress.", "Use 'run'.")
         title = f"Build {chosen.name}"
         with JobBars() as bars, progress.listening(partial(bars.update, title)):
-            made = child.call(compress_alone, chosen.name, request, workspace)
+            made = child.call(compress_standalone, chosen.name, request, workspace)
             bars.finish(title, None)
         places = {name: output.with_name(name) for name in made.file.files} | {
             made.file.entry: output

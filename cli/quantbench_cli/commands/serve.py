@@ -53,7 +53,7 @@ def worker(
         bool,
         typer.Option("--check", help="Start none. Exit with 1 unless this host has one online."),
     ] = False,
-    crew: Annotated[
+    worker_pool: Annotated[
         bool, typer.Option("--crew", hidden=True, help="Started by another, and ends with it.")
     ] = False,
 ) -> None:
@@ -72,7 +72,7 @@ def worker(
     from quantbench_workers.tasks.worker import Worker
 
     begin_service(settings := load_settings(home))
-    if crew:
+    if worker_pool:
         leave_with_server()
     with open_installation(settings) as installation:
         if pinned:

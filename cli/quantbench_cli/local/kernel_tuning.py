@@ -10,28 +10,37 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from quantbench.planning.dag import Job, Progress
-from quantbench.planning.tuning_budget import Campaign, Slice
-from quantbench.schema.kernel_tuning import BUCKETS, Activity, Assignment, Briefing, Survey, Trial
+from quantbench.planning.tuning_budget import Slice, TuningBudget
+from quantbench.schema.kernel_tuning import (
+    BUCKETS,
+    Activity,
+    Assignment,
+    ExtractedTasks,
+    KernelTrial,
+    TuningHistory,
+)
 from quantbench.schema.options.kernel_tuning import Tune
 
 
 class LocalTuning:
     """With one worker, the whole budget is one slice."""
 
-    def __init__(self, runtime: str, settings: Tune | None, survey: Survey, home: Path) -> None:
+    def __init__(
+        self, runtime: str, settings: Tune | None, survey: ExtractedTasks, home: Path
+    ) -> None:
         self._runtime, self._settings, self._survey = runtime, settings, survey
         name = hashlib.sha256(survey.target.encode()).hexdigest()[:16]
         self._file = home / "tuning" / f"{name}.jsonl"
         tasks = {task.key for task in survey.tasks}
         self._earlier = [each for each in self._stored() if each.task in tasks]
-        self._own: list[Trial] = []
+        self._own: list[KernelTrial] = []
         self._slices: list[Slice] = []
 
     def start(self, job: Job) -> Job:
-        campaign = self.campaign()
+        budget = self.budget()
         assignment = Assignment(
-            trials=campaign.trials_left,
-            seconds=campaign.seconds_left,
+            trials=budget.trials_left,
+            seconds=budget.seconds_left,
             buckets=tuple(range(BUCKETS)),
         )
         self._slices = [Slice("this machine", assignment, Activity(), 0, datetime.now(UTC))]
@@ -48,21 +57,21 @@ class LocalTuning:
     def end(self) -> None:
         self._slices = [self._slices[0]._replace(ended_at=datetime.now(UTC))]
 
-    def campaign(self) -> Campaign:
+    def budget(self) -> TuningBudget:
         known = self._survey, self._earlier, self._own, self._slices
-        return Campaign(self._runtime, self._settings, *known, datetime.now(UTC))
+        return TuningBudget(self._runtime, self._settings, *known, datetime.now(UTC))
 
-    def briefing(self) -> Briefing:
-        standing = self.campaign().standing()
-        return Briefing(standing=standing, earlier=tuple(self._earlier), own=tuple(self._own))
+    def history(self) -> TuningHistory:
+        status = self.budget().status()
+        return TuningHistory(status=status, earlier=tuple(self._earlier), own=tuple(self._own))
 
-    def _stored(self) -> Iterator[Trial]:
+    def _stored(self) -> Iterator[KernelTrial]:
         with suppress(FileNotFoundError), self._file.open("rb") as lines:
             for line in lines:
                 with suppress(ValidationError):  # what a crash or a full disk left of one
-                    yield Trial.model_validate_json(line)
+                    yield KernelTrial.model_validate_json(line)
 
-    def _store(self, trials: Sequence[Trial]) -> None:
+    def _store(self, trials: Sequence[KernelTrial]) -> None:
         if trials:
             self._file.parent.mkdir(exist_ok=True)
             with self._file.open("a", encoding="utf-8") as lines:

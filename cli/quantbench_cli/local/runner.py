@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 from quantbench.atomic import atomic_path
 from quantbench.errors import BadInput, BadSpec, QuantbenchError
+from quantbench.planning.builds import needs_builds
 from quantbench.planning.dag import Concluded, Job, Outcome, plan, ready
 from quantbench.planning.request import RunRequest
+from quantbench.planning.validation import check_request
 from quantbench.schema.assets import Dataset, Model
 from quantbench.schema.hub import HubReference, is_on_hub
-from quantbench.schema.kernel_tuning import Survey, records_file
+from quantbench.schema.kernel_tuning import ExtractedTasks, records_file
 from quantbench.schema.result import Result
 from quantbench.schema.spec import Spec
 from quantbench.settings import load_settings
@@ -62,9 +64,9 @@ def read_request(
         brought={name: _read_model(path, workspace) for name, path in brought.items()},
     )
     if scored:
-        request.check()
+        check_request(request)
     elif request.calibration:
-        request.reading(request.calibration)
+        request.plan_for(request.calibration)
     return request
 
 
@@ -74,7 +76,7 @@ class Finished(NamedTuple):
 
 
 def run_jobs(request: RunRequest, workspace: Workspace) -> Finished:
-    jobs = plan(request.spec, with_builds=request.needs_builds)
+    jobs = plan(request.spec, with_builds=needs_builds(request))
     outcomes: dict[str, Outcome] = {}
     tunings: dict[str | None, LocalTuning] = {}  # by runtime
     do = partial(execute, request=request, outcomes=outcomes, workspace=workspace)
@@ -86,25 +88,25 @@ def run_jobs(request: RunRequest, workspace: Workspace) -> Finished:
             else:
                 with progress.listening(partial(bars.update, job.title)):
                     progress.report("Starting")
-                    outcome = do(job, briefing=tuning.briefing() if tuning else None)
+                    outcome = do(job, history=tuning.history() if tuning else None)
             bars.finish(job.title, outcome.failure)
             outcomes[job.key] = outcome
             jobs += outcome.adds
-            if isinstance(survey := outcome.output, Survey):
+            if isinstance(survey := outcome.output, ExtractedTasks):
                 home = load_settings().home
                 tunings[job.subject] = LocalTuning(job.subject, request.spec.tune, survey, home)
     if not isinstance(outcome.output, Concluded):
         raise QuantbenchError(outcome.failure or "The run came to no result.")
-    return Finished(outcome.output.result, records_file(x.briefing() for x in tunings.values()))
+    return Finished(outcome.output.result, records_file(x.history() for x in tunings.values()))
 
 
 def _tune(job: Job, tuning: LocalTuning, do: Callable[..., Outcome], bars: JobBars) -> Outcome:
     def tick() -> None:
-        bars.show_tuning(tuning.campaign().standing())
+        bars.show_tuning(tuning.budget().status())
 
     try:
         with progress.listening(tuning.note):
-            return do(tuning.start(job), on_tick=tick, briefing=tuning.briefing())
+            return do(tuning.start(job), on_tick=tick, history=tuning.history())
     except KeyboardInterrupt:
         print("The trials so far are kept, and the next run continues from them.", file=sys.stderr)
         raise

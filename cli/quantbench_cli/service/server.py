@@ -21,7 +21,7 @@ from quantbench.server.service import Service
 from quantbench.settings import Settings
 from quantbench_cli.service.example import offer_example
 from quantbench_cli.service.startup import open_installation
-from quantbench_cli.service.worker_pool import crew
+from quantbench_cli.service.worker_pool import worker_pool
 from quantbench_frontend.pages import mount_pages
 from quantbench_frontend.pages.home import Example
 from quantbench_workers.jobs.inspector import ChildInspector
@@ -44,11 +44,11 @@ def run_server(settings: Settings, host: str, port: int, workers: int, example: 
             )
         listener = stack.enter_context(_listen(host, port))
         scratch = stack.enter_context(scratch_folder(settings))
-        service = Service(installation, ChildInspector(with_makeup=True), scratch)
+        service = Service(installation, ChildInspector(with_stats=True), scratch)
         app = create_app(service, stopping, needs_login=needs_login)
         mount_pages(app, service, shown := Example())
 
-        stack.enter_context(crew(workers, settings.home))
+        stack.enter_context(worker_pool(workers, settings.home))
         stack.enter_context(_beside(partial(reconcile_until, stopping, installation), stopping))
         for duty in duties(service):
             stack.enter_context(_beside(partial(repeat_until, stopping, duty), stopping))

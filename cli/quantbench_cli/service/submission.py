@@ -31,8 +31,8 @@ def follow_run(client: Client, run_id: int) -> Run:
     with JobBars() as bars:
         for run in client.watch(run_id):
             if any(job.kind == "tune" and job.status == "running" for job in run.jobs):
-                for standing in run.tuning:
-                    bars.show_tuning(standing)
+                for status in run.tuning:
+                    bars.show_tuning(status)
             for job in run.jobs:
                 if job.kind == "tune" and job.status != "failed":
                     continue  # there are many, and all of them together are shown above

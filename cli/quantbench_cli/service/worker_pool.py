@@ -21,7 +21,7 @@ _SECONDS_TO_START = 10  # the pauses grow only while workers die sooner than thi
 
 
 @contextmanager
-def crew(size: int, home: Path) -> Iterator[None]:
+def worker_pool(size: int, home: Path) -> Iterator[None]:
     """Run workers until the block ends, and replace any that dies.
 
     `size` are on the CPU. Unless that is none, each accelerator gets one as well.
@@ -43,7 +43,7 @@ def keep_until_stopped(home: Path) -> None:
     stopping = Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())
-    with crew(1, home):
+    with worker_pool(1, home):
         stopping.wait()
 
 

@@ -13,7 +13,7 @@ from quantbench_frontend.figures.entries import Entry
 from quantbench_frontend.views.sweep import describe_setting
 from quantbench_frontend.wording import rate_unit
 
-Reading = Callable[[Measurement], Interval | None]
+DatasetPlan = Callable[[Measurement], Interval | None]
 Line = dict[int, Interval]  # by batch size
 
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash", "longdashdot")
@@ -41,7 +41,7 @@ def _throughput_of(measurement: Measurement) -> Interval | None:
     return parts.around(measurement.throughput, measurement.throughput_interval)
 
 
-def _by_batch_size(entries: Sequence[Entry], read: Reading, title: str, unit: str) -> go.Figure:
+def _by_batch_size(entries: Sequence[Entry], read: DatasetPlan, title: str, unit: str) -> go.Figure:
     lines = [(x, setting, line) for x in entries for setting, line in _lines(x, read).items()]
     settings = {setting for _, setting, _ in lines}
     kinds = dict.fromkeys((entry.letter, setting) for entry, setting, _ in lines)
@@ -82,7 +82,7 @@ def _by_batch_size(entries: Sequence[Entry], read: Reading, title: str, unit: st
     return figure
 
 
-def _lines(entry: Entry, read: Reading) -> dict[str, Line]:
+def _lines(entry: Entry, read: DatasetPlan) -> dict[str, Line]:
     """One line for each setting of threads and concurrency, in the order of the sweep."""
     lines: dict[str, Line] = defaultdict(dict)
     for measurement in entry.measurements:

@@ -17,7 +17,7 @@ from quantbench_frontend.views.sweep import headline, measurements_on, sizes_in_
 _READABLE_ENTRIES = 12
 
 
-class Site(NamedTuple):
+class ComparedTarget(NamedTuple):
     letter: str
     run: str
     result: Result
@@ -25,7 +25,7 @@ class Site(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Contest:
+class TargetComparison:
     """What is wanted and is not there gives way to the default."""
 
     runs: Mapping[str, Result]  # by what to call each
@@ -38,8 +38,11 @@ class Contest:
         return [each for each in every if each[2].status == "ok"]
 
     @cached_property
-    def sites(self) -> list[Site]:
-        return [Site(x, *each) for x, each in zip(ascii_uppercase, self._measured, strict=False)]
+    def sites(self) -> list[ComparedTarget]:
+        return [
+            ComparedTarget(x, *each)
+            for x, each in zip(ascii_uppercase, self._measured, strict=False)
+        ]
 
     @property
     def sites_left_out(self) -> int:
@@ -124,11 +127,11 @@ class Contest:
         ]
         return [chart for chart in every if chart.figure.data]
 
-    def _at(self, variant: VariantResult, site: Site) -> Measurement | None:
+    def _at(self, variant: VariantResult, site: ComparedTarget) -> Measurement | None:
         if self.size is None:
             return headline(site.result, variant, site.target.id)
         return next((x for x in _timed_on(variant, site) if x.describe_size() == self.size), None)
 
 
-def _timed_on(variant: VariantResult, site: Site) -> list[Measurement]:
+def _timed_on(variant: VariantResult, site: ComparedTarget) -> list[Measurement]:
     return [each for each in measurements_on(variant, site.target.id) if each.latency_ms]

@@ -20,7 +20,7 @@ from quantbench_frontend.run_form import blaming, fields_of, offer_of, spec_of
 router = APIRouter()
 
 
-class Draft(Record):
+class FormCheck(Record):
     """The form as it stands: its fields or, while it is switched to that, its YAML."""
 
     fields: dict[str, str | list[str]] = {}
@@ -32,10 +32,10 @@ class Draft(Record):
 @router.post("/draft")
 async def read_draft(request: Request, service: TheService) -> dict[str, Any]:
     """Give it in all its forms. A mistake is no failure, since this is asked as the user types."""
-    return await to_thread.run_sync(_read_draft, service, await read_json(request, Draft))
+    return await to_thread.run_sync(_read_draft, service, await read_json(request, FormCheck))
 
 
-def _read_draft(service: Service, draft: Draft) -> dict[str, Any]:
+def _read_draft(service: Service, draft: FormCheck) -> dict[str, Any]:
     try:
         if draft.yaml is None:
             spec = spec_of(draft.fields)

@@ -8,7 +8,7 @@ from pydantic import model_validator
 
 from quantbench.protocol.resources import RunQuery
 from quantbench.server.api.parameters import TheService
-from quantbench_frontend.figures.compare_targets import Contest
+from quantbench_frontend.figures.compare_targets import TargetComparison
 from quantbench_frontend.pages.response import page
 from quantbench_frontend.views.compare_runs import MOST_RUNS, check_count, compare_runs
 
@@ -49,7 +49,7 @@ def show_comparison(
     check_count(len(ids), fewest=1)
     runs = {f"Run {each}": service.runs.get(each) for each in ids}
     results = {name: service.runs.result(each.id) for name, each in runs.items()}
-    contest = Contest(results, variant or (), size)
+    comparison = TargetComparison(results, variant or (), size)
     newest = (
         service.runs.listed(RunQuery(status=["succeeded"])).items if len(ids) < MOST_RUNS else ()
     )
@@ -58,6 +58,6 @@ def show_comparison(
         "compare.html",
         runs=runs,
         others=[each for each in newest if each.id not in ids],
-        contest=contest,
-        compared=compare_runs(results, contest.variants),
+        comparison=comparison,
+        compared=compare_runs(results, comparison.variants),
     )

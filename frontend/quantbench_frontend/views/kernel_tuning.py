@@ -1,37 +1,37 @@
 """How far tuning has come, in words and cells, for the page and the terminal alike."""
 
-from quantbench.schema.kernel_tuning import Standing, TaskStanding
+from quantbench.schema.kernel_tuning import TaskStatus, TuningStatus
 from quantbench_frontend import wording
 
 TASK_HEADERS = ("Task", "Phase", "Trials", "Failures", "Untuned", "Best", "GFLOPS", "Share")
 _LONGEST_NAME = 56
 
 
-def overall(standing: Standing) -> str:
-    parts = [f"{wording.plural(standing.trials, 'trial')}, {standing.failures} failed"]
-    if standing.earlier_trials:
-        parts.append(f"{wording.count(standing.earlier_trials)} from earlier runs")
-    if standing.seconds_left:
-        parts.append(wording.time_left(standing.seconds_left))
+def overall(status: TuningStatus) -> str:
+    parts = [f"{wording.plural(status.trials, 'trial')}, {status.failures} failed"]
+    if status.earlier_trials:
+        parts.append(f"{wording.count(status.earlier_trials)} from earlier runs")
+    if status.seconds_left:
+        parts.append(wording.time_left(status.seconds_left))
     return ", ".join(parts)
 
 
-def estimates(standing: Standing) -> list[str]:
+def estimates(status: TuningStatus) -> list[str]:
     return [
         f"{each.subject}: {wording.milliseconds(each.best_ms)}, "
         f"from {wording.milliseconds(each.untuned_ms)}"
-        for each in standing.estimates
+        for each in status.estimates
     ]
 
 
-def workers(standing: Standing) -> list[str]:
+def workers(status: TuningStatus) -> list[str]:
     return [
         f"{each.name}: cores {each.busy:.0%} busy, device measuring {each.measuring:.0%}"
-        for each in standing.workers
+        for each in status.workers
     ]
 
 
-def task_cells(task: TaskStanding) -> tuple[str, ...]:
+def task_cells(task: TaskStatus) -> tuple[str, ...]:
     return (
         task.name if len(task.name) <= _LONGEST_NAME else f"{task.name[: _LONGEST_NAME - 1]}…",
         task.phase,
@@ -44,5 +44,5 @@ def task_cells(task: TaskStanding) -> tuple[str, ...]:
     )
 
 
-def is_active(task: TaskStanding) -> bool:
+def is_active(task: TaskStatus) -> bool:
     return task.phase not in ("waiting", "stopped")

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from quantbench.schema.options.targets import is_torch
 from quantbench.schema.result import Measurement, Result, Target, VariantResult
 from quantbench.schema.spec_reader import parse_spec
+from quantbench.schema.workloads import workload_named
 
 _LEVELS = {"all": "ENABLE_ALL", "extended": "ENABLE_EXTENDED", "basic": "ENABLE_BASIC"}
 
@@ -13,7 +14,11 @@ _LEVELS = {"all": "ENABLE_ALL", "extended": "ENABLE_EXTENDED", "basic": "ENABLE_
 def snippet(result: Result, variant: VariantResult, timed: Measurement) -> str | None:
     """None where only quantbench can run it that way: untuned on TVM, or as a graph in torch."""
     target = result.target(timed.target)
-    if timed.status != "ok" or result.imported_from or result.workload != "inference":
+    if (
+        timed.status != "ok"
+        or result.imported_from
+        or not workload_named(result.workload).runs_graph
+    ):
         return None
     if is_torch(target.runtime):
         is_plain = target.options.get("autocast") and target.runtime != "torch-hpu"
@@ -68,8 +73,8 @@ def _providers(target: Target, timed: Measurement) -> dict[str, dict[str, str]]:
             own["trt_builder_optimization_level"] = str(target.options.get("optimization_level"))
             return {"TensorrtExecutionProvider": own, **cuda}
         case "onnxruntime-migraphx":
-            tunes = {"migraphx_exhaustive_tune": flag("exhaustive_tune")}
-            return {"MIGraphXExecutionProvider": tunes}
+            options = {"migraphx_exhaustive_tune": flag("exhaustive_tune")}
+            return {"MIGraphXExecutionProvider": options}
     return {"CPUExecutionProvider": {}}
 
 

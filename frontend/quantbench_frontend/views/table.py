@@ -15,6 +15,7 @@ from quantbench.schema.result import (
     VariantResult,
     Verdict,
 )
+from quantbench.schema.workloads import workload_named
 from quantbench_frontend import wording
 from quantbench_frontend.views.sweep import (
     describe_point,
@@ -23,8 +24,7 @@ from quantbench_frontend.views.sweep import (
     measurements_on,
 )
 
-_RATES = {"training": "Samples/s", "generation": "Images/s"}  # by the workloads that go by one
-_BEFORE_METRICS = ("Variant", "Latency", *_RATES.values(), "Speed-up")
+_BEFORE_METRICS = ("Variant", "Latency", "Samples/s", "Images/s", "Speed-up")
 _AFTER_METRICS = ("Drop", "Agreement", "SQNR", "Size")
 
 
@@ -100,9 +100,10 @@ def _by_point(result: Result, target: Target) -> list[Table]:
 
 def _table(result: Result, target: Target, point: str, timed: Timed) -> Table:
     cells = [_cells(variant, measurement, target) for variant, measurement in timed]
+    runs_graph = workload_named(result.workload).runs_graph
     for by_header, (_, measurement) in zip(cells, timed, strict=True):
-        if result.workload in _RATES and measurement and (rate := measurement.throughput_interval):
-            by_header[_RATES[result.workload]] = Cell(
+        if not runs_graph and measurement and (rate := measurement.throughput_interval):
+            by_header[wording.rate_unit(result).capitalize()] = Cell(
                 wording.number(rate.value), wording.bounds(rate)
             )
     headers = in_order(header for row in cells for header in row)

@@ -6,6 +6,8 @@ from quantbench.analysis.quality import paired_drop
 from quantbench.errors import BadSpec
 from quantbench.planning.dag import Job, plan, ready
 from quantbench.planning.request import RunRequest
+from quantbench.planning.splits import data_use
+from quantbench.planning.validation import check_request
 from quantbench.schema.assets import Manifest
 from quantbench.schema.evidence import Measured, Observed
 from quantbench.schema.spec_reader import parse_spec
@@ -112,7 +114,7 @@ def test_jobs_wait_for_builds_and_conclude_waits_for_added_ones():
 )
 def test_samples_that_calibrate_never_score(variant, data, calibration, scored, calibrated):
     spec = parse_spec({"variants": [variant]})
-    use = RunRequest(spec=spec, model=MODEL, data=data, calibration=calibration).data_use()
+    use = data_use(RunRequest(spec=spec, model=MODEL, data=data, calibration=calibration))
     assert (use.scored, use.calibrated) == (scored, calibrated)
 
 
@@ -157,7 +159,7 @@ def test_the_best_throughput_keeps_the_latency_limit_and_the_accuracy(limit, bes
 @pytest.mark.parametrize(("axis", "words"), [("batch", "batch_sizes"), ("length", "no such")])
 def test_a_sweep_of_an_axis_that_the_model_lacks_is_refused(axis, words):
     with pytest.raises(BadSpec, match=words):
-        RunRequest(spec=parse_spec({"sweep": {"axes": {axis: [4]}}}), model=MODEL).check()
+        check_request(RunRequest(spec=parse_spec({"sweep": {"axes": {axis: [4]}}}), model=MODEL))
 
 
 def test_staying_with_fp32_is_unconfirmed_while_an_accurate_variant_may_be_faster():

@@ -14,7 +14,7 @@ from quantbench.protocol.monitoring import ScheduleChange, ScheduleSettings
 from quantbench.protocol.resources import Caller
 from quantbench.schema.assets import Origin
 from quantbench.server.db.tables import ScheduleRow
-from quantbench.server.monitoring.cron import Timetable, checked_cron, checked_zone
+from quantbench.server.monitoring.cron import CronSchedule, checked_cron, checked_zone
 from tests.backend.server.bench import LONG_AGO, TrustingInspector
 from tests.backend.server.nights import Nights
 from tests.frontend.results import changed
@@ -36,7 +36,7 @@ def tick(nights, *, overdue=True):
     ("start", "hours"), [(SPRING, ["01:00", "00:30"]), (AUTUMN, ["00:30", "01:30"])]
 )
 def test_a_time_that_daylight_saving_skips_or_repeats_comes_once(start, hours):
-    times = islice(Timetable("30 2 * * *", "Europe/Berlin").after(start), 2)
+    times = islice(CronSchedule("30 2 * * *", "Europe/Berlin").after(start), 2)
 
     assert [f"{each:%H:%M}" for each in times] == hours
 
@@ -47,7 +47,7 @@ def test_a_time_that_daylight_saving_skips_or_repeats_comes_once(start, hours):
     st.integers(600, 1000),
 )
 def test_the_times_ahead_are_the_same_from_whichever_moment_one_looks(cron, start, minutes):
-    timetable, now = Timetable(cron, "Europe/Berlin"), start + timedelta(minutes=minutes)
+    timetable, now = CronSchedule(cron, "Europe/Berlin"), start + timedelta(minutes=minutes)
     walked = takewhile(lambda each: each < start + timedelta(days=4), timetable.after(start))
 
     assert list(islice(timetable.after(now), 2)) == [each for each in walked if each > now][:2]
@@ -63,7 +63,7 @@ def test_a_cron_line_that_cannot_work_is_refused(cron):
 
 def test_zones_and_lines_may_be_typed_loosely():
     assert checked_zone(" america/new york") == "America/New_York"
-    assert Timetable(checked_cron(" @Daily "), "UTC").in_words == "At 00:00 every day"
+    assert CronSchedule(checked_cron(" @Daily "), "UTC").in_words == "At 00:00 every day"
     with pytest.raises(BadInput, match="Europe/Berlin"):
         checked_zone("berlin")
 
@@ -81,7 +81,9 @@ def test_zones_and_lines_may_be_typed_loosely():
     ],
 )
 def test_each_of_crons_shorthands_comes_due_when_it_does_there(shorthand, first):
-    times = Timetable(checked_cron(shorthand), "UTC").after(datetime(2026, 3, 4, 5, 6, tzinfo=UTC))
+    times = CronSchedule(checked_cron(shorthand), "UTC").after(
+        datetime(2026, 3, 4, 5, 6, tzinfo=UTC)
+    )
 
     assert f"{next(times):%F %R}" == first
 

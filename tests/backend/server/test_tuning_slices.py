@@ -9,7 +9,13 @@ from quantbench.errors import NotFound
 from quantbench.planning.dag import Outcome, tuning_slice
 from quantbench.protocol.resources import RuntimeReport
 from quantbench.schema.assets import Manifest
-from quantbench.schema.kernel_tuning import BUCKETS, Activity, Survey, Task, Trial
+from quantbench.schema.kernel_tuning import (
+    BUCKETS,
+    Activity,
+    ExtractedTasks,
+    KernelTask,
+    KernelTrial,
+)
 from quantbench.schema.spec_reader import parse_spec
 from quantbench.server.queue import registry
 from quantbench.server.queue.matching import offers_of
@@ -19,11 +25,13 @@ TUNED = "Measure on tvm-cpu (tuned: on)"
 
 def survey_on(machine):
     tasks = tuple(
-        Task(key=x, name=x, flops=1e6, untuned_ms=ms, some_outputs=(), calls={"fp32": 1})
+        KernelTask(key=x, name=x, flops=1e6, untuned_ms=ms, some_outputs=(), calls={"fp32": 1})
         for x, ms in (("heavy", 9), ("light", 1))
     )
     kernels = Manifest(entry="heavy", files={"heavy": "0" * 64})
-    return Survey(machine=machine, threads=2, subjects={"fp32": 1}, tasks=tasks, kernels=kernels)
+    return ExtractedTasks(
+        machine=machine, threads=2, subjects={"fp32": 1}, tasks=tasks, kernels=kernels
+    )
 
 
 def surveyed(bench, machine="Xeon", **tune):
@@ -45,7 +53,7 @@ def worker(bench, name, machine="Xeon"):
 
 def trials(count, ms=5.0, task="heavy"):
     return [
-        Trial(task=task, key=uuid.uuid4().hex, sketch="s", decisions=(), ms=ms)
+        KernelTrial(task=task, key=uuid.uuid4().hex, sketch="s", decisions=(), ms=ms)
         for _ in range(count)
     ]
 
@@ -70,9 +78,9 @@ def test_workers_of_one_kind_share_the_budget_and_then_one_of_them_measures(benc
 
     assert other() is None
     measuring = b()
-    standing = measuring.briefing.standing
-    assert (measuring.job.title, standing.trials, standing.estimates[0].best_ms) == (TUNED, 9, 3.0)
-    assert [(each.name, each.trials) for each in standing.workers] == [("a", 6), ("b", 3)]
+    status = measuring.history.status
+    assert (measuring.job.title, status.trials, status.estimates[0].best_ms) == (TUNED, 9, 3.0)
+    assert [(each.name, each.trials) for each in status.workers] == [("a", 6), ("b", 3)]
 
 
 def test_a_lost_worker_leaves_its_trials_and_can_add_none_later(bench):
@@ -85,7 +93,7 @@ def test_a_lost_worker_leaves_its_trials_and_can_add_none_later(bench):
     again = a()
 
     assert not bench.leases.renew(lost, None, trials=trials(1))
-    assert (again.job.assignment.trials, list(again.briefing.own)) == (6, stored)
+    assert (again.job.assignment.trials, list(again.history.own)) == (6, stored)
     assert bench.service.runs.get(run).tuning[0].trials == 4
 
 
@@ -96,14 +104,14 @@ def test_records_outlast_a_cancel_and_their_run_and_serve_only_their_machine(ben
     lines = bench.service.runs.tuning_records(run).splitlines()
     assert [json.loads(line)["key"] for line in lines] == [each.key for each in stored]
     bench.service.runs.retry(run)
-    assert list(a().briefing.own) == stored
+    assert list(a().history.own) == stored
     bench.service.runs.cancel(run)
     bench.service.runs.delete(run)
 
     surveyed(bench, trials=5), surveyed(bench, "EPYC", trials=5)
 
-    assert list(a().briefing.earlier) == stored
-    assert worker(bench, "b", "EPYC")().briefing.earlier == ()
+    assert list(a().history.earlier) == stored
+    assert worker(bench, "b", "EPYC")().history.earlier == ()
     with pytest.raises(NotFound, match="no tuning records"):
         bench.service.runs.tuning_records(bench.start_run())
 
@@ -123,7 +131,7 @@ def test_tuning_ends_early_once_no_task_improves_or_has_candidates(bench):
     finish(bench, a(), trials(3), exhausted=("light",))  # the first is a gain
     finish(bench, lease := a(), trials(1))
 
-    assert (lease.briefing.exhausted, a().job.title) == (("light",), TUNED)
+    assert (lease.history.exhausted, a().job.title) == (("light",), TUNED)
 
 
 def test_slices_that_find_nothing_to_try_do_not_go_on_for_ever(bench):

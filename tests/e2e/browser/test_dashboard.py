@@ -41,7 +41,7 @@ LARGEST = {
 }
 
 
-class Crew:
+class WorkerPool:
     """fp32 takes 20, 40 and 60 ms a sample on three targets.
 
     Each variant takes one less than the last, but on the third, where it converts for five more.
@@ -90,19 +90,22 @@ def stack(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def crew(stack):
+def worker_pool(stack):
     """Runs 1 to 3 are of a schedule with an alert; 4 has two targets, and 5 is the largest."""
     with open_installation(stack.settings) as installation:
-        crew = Crew(Bench(installation, stack.folder))
-        nights = Nights(crew.bench, f"{NAME} nightly")
+        worker_pool = WorkerPool(Bench(installation, stack.folder))
+        nights = Nights(worker_pool.bench, f"{NAME} nightly")
         nights.run(), nights.upload(12.5), nights.run()
-        assert [crew.finish(crew.start(each)) for each in (TWO_TARGETS, LARGEST)] == [4, 5]
-        crew.service.runs.annotate(4, Annotations(note=NAME))
-        yield crew
+        assert [worker_pool.finish(worker_pool.start(each)) for each in (TWO_TARGETS, LARGEST)] == [
+            4,
+            5,
+        ]
+        worker_pool.service.runs.annotate(4, Annotations(note=NAME))
+        yield worker_pool
 
 
 @pytest.fixture(scope="module")
-def url(stack, crew):
+def url(stack, worker_pool):
     return stack.start_server("--workers=0").url
 
 
@@ -110,26 +113,28 @@ def section(page, name):
     return page.get_by_role("region", name=name).first
 
 
-def test_the_home_page_says_what_is_running_what_regressed_and_what_finished(page, url, crew):
-    run_id = crew.start(TWO_TARGETS)
+def test_the_home_page_says_what_is_running_what_regressed_and_what_finished(
+    page, url, worker_pool
+):
+    run_id = worker_pool.start(TWO_TARGETS)
     page.goto(url)
 
     expect(section(page, "Running")).to_contain_text("Build int8: waits for a worker")
     expect(section(page, "Regressed")).to_contain_text("25%")
-    crew.finish(run_id)
+    worker_pool.finish(run_id)
     expect(section(page, "Running")).to_contain_text("Nothing is running.")
     expect(section(page, "Finished").locator("li").first).to_contain_text(
-        crew.service.runs.get(run_id).recommendation.why
+        worker_pool.service.runs.get(run_id).recommendation.why
     )
 
 
-def test_results_appear_as_they_arrive_and_a_drawn_chart_is_left_alone(page, url, crew):
-    run_id = crew.start(TWO_TARGETS)
+def test_results_appear_as_they_arrive_and_a_drawn_chart_is_left_alone(page, url, worker_pool):
+    run_id = worker_pool.start(TWO_TARGETS)
     page.goto(f"{url}/runs/{run_id}")
 
-    crew.do(run_id, "Build int8")
+    worker_pool.do(run_id, "Build int8")
     expect(section(page, "Built so far")).to_contain_text("quantize changed 1 layer")
-    crew.do(run_id, "Measure on onnxruntime-cpu")
+    worker_pool.do(run_id, "Measure on onnxruntime-cpu")
     expect(section(page, "Best so far")).to_be_visible()
     expect(section(page, "Variants")).to_contain_text("It is still to come.")
     assert drawn(page, "latency-t1")["int8"] == (["1", "8"], [19, 152])
@@ -141,13 +146,13 @@ def test_results_appear_as_they_arrive_and_a_drawn_chart_is_left_alone(page, url
     assert "data-figure" not in poll.text()
     assert page.evaluate("document.getElementById('latency-t1').isOld")
 
-    crew.finish(run_id)
+    worker_pool.finish(run_id)
     expect(section(page, "Recommendation")).to_be_visible()
     page.get_by_role("link", name="openvino-cpu").click()
     assert drawn(page, "latency-t2")["int8"] == (["1", "8"], [39, 312])
 
 
-def test_a_run_is_done_again_with_changes_by_way_of_yaml(page, url, crew):
+def test_a_run_is_done_again_with_changes_by_way_of_yaml(page, url, worker_pool):
     page.goto(f"{url}/runs/5")
     page.get_by_role("link", name="Run again with changes").click()
     expect(page.locator("#estimate")).to_contain_text("this model's earlier runs")
@@ -169,9 +174,9 @@ def test_a_run_is_done_again_with_changes_by_way_of_yaml(page, url, crew):
     press_start(page)
 
     changes = {"sweep": {"batch_sizes": [3, 4, 8, 16, 32, 64, 128]}, "max_drop": 2.5, "seed": 7}
-    again = crew.service.runs.cancel(run_id_of(page))
-    assert crew.service.runs.spec_of(again.id) == parse_spec(LARGEST | changes)
-    assert again.model_id == crew.service.runs.get(5).model_id
+    again = worker_pool.service.runs.cancel(run_id_of(page))
+    assert worker_pool.service.runs.spec_of(again.id) == parse_spec(LARGEST | changes)
+    assert again.model_id == worker_pool.service.runs.get(5).model_id
 
 
 def test_an_upload_shows_its_progress(page, url, tmp_path):
@@ -245,7 +250,7 @@ def test_the_largest_run_shows_one_target_at_a_time_and_folds_its_findings(page,
     expect(page.locator(".finding").first).to_be_visible()
 
 
-def test_what_reproduces_a_run_does_so_whatever_its_names(page, url, crew, tmp_path):
+def test_what_reproduces_a_run_does_so_whatever_its_names(page, url, worker_pool, tmp_path):
     page.goto(f"{url}/runs/5")
     command, call = (
         page.get_by_label(x, exact=True).text_content() for x in ("The command", "The API call")
@@ -263,9 +268,9 @@ def test_what_reproduces_a_run_does_so_whatever_its_names(page, url, crew, tmp_p
 
     words = shell(f'quantbench() {{ printf "%s\\n" "$@"; }}\n{command}').splitlines()
     assert words == ["run", f"./-{NAME}.onnx", "--config", "run-5.yaml", "--out", "run-5"]
-    again = crew.service.runs.cancel(json.loads(shell(call))["id"]).id
+    again = worker_pool.service.runs.cancel(json.loads(shell(call))["id"]).id
     written = read_spec((tmp_path / "run-5.yaml").read_bytes())
-    assert written == crew.service.runs.spec_of(again) == crew.service.runs.spec_of(5)
+    assert written == worker_pool.service.runs.spec_of(again) == worker_pool.service.runs.spec_of(5)
 
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     press(page, "Copy: The command")

@@ -14,8 +14,8 @@ from quantbench.schema.result import (
     LayerTime,
     Profile,
     Result,
+    SearchTrial,
     StepReport,
-    Trial,
 )
 from quantbench_frontend.exports.report import render_report
 from quantbench_frontend.figures.parts import literal
@@ -228,7 +228,7 @@ def test_time_and_error_are_shown_layer_by_layer(page, tmp_path):
     errors = [
         LayerError(layer=name, so_far_db=db, alone_db=db + 5) for name, db in [("a", 40), ("b", 20)]
     ]
-    trial = Trial(
+    trial = SearchTrial(
         description="mse", speedup=2, drop=0.5, agreement=95, sqnr_db=25, kept=True, chosen=True
     )
     int8 = changed(

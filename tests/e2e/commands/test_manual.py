@@ -10,9 +10,9 @@ import typer
 import yaml
 
 from quantbench import Client, Result
+from quantbench.analysis.findings.registry import KINDS
 from quantbench.schema.spec_reader import read_spec
 from quantbench_cli.main import app
-from quantbench_frontend.views.findings import title_of
 from tests.e2e.commands.manual import (
     HASTY,
     PAGES,
@@ -118,10 +118,7 @@ def test_each_command_has_an_example_of_itself_in_its_help():
         assert parse(command.epilog.removeprefix("Example: ")).epilog == command.epilog
 
 
-def test_each_finding_is_in_the_manual_and_has_a_title():
-    sources = "".join(each.read_text() for each in (ROOT / "backend").rglob("*.py"))
-    codes = set(re.findall(r'finding\(\s*"([\w-]+)"', sources))
+def test_each_finding_is_in_the_manual():
     listed = set(re.findall(r"^\| `([\w-]+)`", (DOCS / "findings.md").read_text(), re.MULTILINE))
 
-    assert codes == listed
-    assert [code for code in listed if title_of(code) == code] == []
+    assert listed == KINDS.keys()

@@ -50,9 +50,9 @@ def test_tuning_compares_three_targets_and_leaves_records_and_a_library_that_run
         *("onnxruntime-cpu", "tvm-cpu (tuned: off)", "tvm-cpu (tuned: on)")
     ]
     assert re.search(r"Tuning tvm-cpu: \d+ trials?, 0 failed.*cores \d+% busy", done.stderr)
-    fp32, [standing] = result.variant("fp32"), result.tuning
+    fp32, [status] = result.variant("fp32"), result.tuning
     _, untuned, tuned = fp32.measurements
-    assert (standing.trials, standing.tasks[0].name) == (TRIALS, "only, fp32")
+    assert (status.trials, status.tasks[0].name) == (TRIALS, "only, fp32")
     assert "untuned-kernels" in codes(fp32, untuned.target)
     assert untuned.observed["tuned_kernels"] == 0 < tuned.observed["tuned_kernels"]
     lines = (out / "tuning-records.jsonl").read_text().splitlines()

@@ -17,7 +17,7 @@ def content_of(model_digest: str, variant: str) -> bytes:
     return f"{model_digest} {variant}\n".encode() * 1000
 
 
-def perform(job, request, outcomes, workspace, briefing=None) -> Outcome:
+def perform(job, request, outcomes, workspace, history=None) -> Outcome:
     match job.subject:
         case "crash":
             print("about to crash", flush=True)
@@ -47,7 +47,7 @@ def main() -> None:
     from quantbench_workers.tasks import attempt, presence
     from tests.e2e.service import sleeper  # under the name by which a child imports it
 
-    def without_a_child(job, request, outcomes, workspace, on_tick, _on_output, briefing):
+    def without_a_child(job, request, outcomes, workspace, on_tick, _on_output, history):
         ends = time.monotonic() + float(os.environ["SLEEPER_ITSELF"])
         while (left := ends - time.monotonic()) > 0:
             on_tick()

@@ -26,6 +26,7 @@ def test_more_runs_take_no_more_queries_and_a_list_reads_no_result(bench):
     few = queries()
     add_finished_runs(bench, 60)
 
+    assert any("FROM runs" in each for each in few)
     assert queries() == few
     assert not any("runs.result" in each or "jobs.outcome" in each for each in few)
     assert sum(len(each.measurements) for each in bench.service.runs.result(62).variants) == 100

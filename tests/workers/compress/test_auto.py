@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from quantbench_workers.compress.steps import auto
+from quantbench_workers.runtimes.base import Staged
+from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 from tests.builders import Net, run_model
 from tests.workers.harness import compress
 
@@ -65,8 +67,24 @@ def test_the_time_budget_ends_the_search():
     report = compress(*close_race(), [{"auto": {"seconds": 0.001}}], max_drop=20).report
 
     assert len(report.trials) == 1
-    assert report.trials[0].speedup > 0
     assert "The time budget ended the search." in report.notes
+
+
+def test_a_candidate_whose_calls_take_a_quarter_of_the_time_is_four_times_as_fast(monkeypatch):
+    loaded, load = [], GraphRunner.load
+
+    def load_with_scripted_times(self, model, *arguments):
+        session = load(self, model, *arguments)
+        is_quantized = any("Quantize" in node.op_type for node in model.graph)
+        session.stage = lambda _: Staged(lambda: 1.0 if is_quantized else 4.0)
+        loaded.append(is_quantized)
+        return session
+
+    monkeypatch.setattr(GraphRunner, "load", load_with_scripted_times)
+    report = compress(*close_race(), [{"auto": {"seconds": 0.001}}], max_drop=20).report
+
+    assert set(loaded) == {False, True}
+    assert [(trial.speedup, trial.chosen) for trial in report.trials] == [(4, True)]
 
 
 def test_a_layer_that_int8_makes_slower_is_left_in_float(monkeypatch):

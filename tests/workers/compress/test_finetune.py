@@ -137,18 +137,18 @@ def test_the_same_seed_gives_the_same_file_whether_or_not_activations_go_to_disk
 
 def test_a_spool_holds_no_more_than_its_allowance(monkeypatch, tmp_path):
     monkeypatch.setattr(activation_cache, "MEMORY_BYTES", 1000)
-    allowance, arrays = (
-        activation_cache.Allowance(tmp_path),
+    memory, arrays = (
+        activation_cache.MemoryBudget(tmp_path),
         [np.full(100, n) for n in range(3)] + [np.array(1.5), np.zeros((0, 2))],
     )
-    kept = activation_cache.Spool(allowance)
+    kept = activation_cache.ActivationCache(memory)
     for array in arrays * 40:
         kept.append(array)
-    assert allowance.taken_bytes <= 1000
+    assert memory.taken_bytes <= 1000
     for call, array in enumerate(arrays * 40):
         assert_array_equal(kept[call], array, strict=True)
     del kept
-    assert allowance.taken_bytes == 0
+    assert memory.taken_bytes == 0
 
 
 class Killed(Exception):
@@ -176,9 +176,9 @@ def test_a_killed_build_resumes_and_gives_the_same_file(monkeypatch, tmp_path, r
     with progress.listening(whole.append):
         wanted = compress(classifier(), DATA, recipe)
     with progress.listening(die), pytest.raises(Killed):
-        compress(classifier(), DATA, recipe, checkpoints=tmp_path)
+        compress(classifier(), DATA, recipe, cache=tmp_path)
     with progress.listening(resumed.append):
-        got = compress(classifier(), DATA, recipe, checkpoints=tmp_path)
+        got = compress(classifier(), DATA, recipe, cache=tmp_path)
 
     assert (got.model, got.report) == (wanted.model, wanted.report)
     assert len(resumed) < 0.75 * len(whole)

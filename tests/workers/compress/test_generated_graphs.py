@@ -8,11 +8,11 @@ from numpy.testing import assert_allclose
 
 from quantbench.schema.options.steps import Quantize
 from quantbench_workers.compress.calibration.patches import PatchSampler
-from quantbench_workers.compress.steps.quantize.equalize import equalize
+from quantbench_workers.compress.steps.quantize.smoothquant import equalize
 from quantbench_workers.graph.layers import find_layers
 from quantbench_workers.graph.passes.prepare import prepare, tidy
 from quantbench_workers.runtimes.forms import CPU_WITHOUT_VNNI, TENSORRT
-from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
+from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 from tests.builders import Net, run_model
 from tests.workers.harness import compress, prepared, samples_of, sqnr_db
 
@@ -84,7 +84,7 @@ def test_equalizing_changes_no_output(tmp_path, graph, scales):
     evened = prepare(ir.load(tmp_path / "model.onnx"))
     layers = [layer for layer in find_layers(evened) if layer.is_linear]
 
-    equalize(evened, layers, Quantize(weight_scales=scales), Rig(tmp_path), samples)
+    equalize(evened, layers, Quantize(weight_scales=scales), GraphRunner(tmp_path), samples)
 
     tidy(evened)
     assert_same_function(model, ir.to_proto(evened), data)

@@ -191,7 +191,7 @@ def test_arrays_read_alike_in_every_container(tmp_path, save):
     save(tmp_path)
     read = Read(tmp_path, summary({"x": ("batch", 3)}))
     assert_array_equal(read.values, ROWS, strict=True)
-    assert read.samples.feeding.fixed_batch is None
+    assert read.samples.binding.fixed_batch is None
 
 
 def test_samples_of_different_sizes_are_scored_whole_and_timed_at_a_middling_size(tmp_path):

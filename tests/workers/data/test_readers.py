@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from quantbench.errors import BadData, BadModel
-from quantbench.inputs.plan import reading_of
+from quantbench.inputs.plan import plan_dataset
 from quantbench.schema.assets import Dataset, Manifest
 from quantbench.schema.spec import Spec
 from quantbench_workers.data.checks.detect import inspect_data
@@ -126,7 +126,7 @@ def test_data_that_does_not_fit_the_model_is_told_how_to(tmp_path, arrays, messa
     samples = samples_of(classifier(), arrays, tmp_path)
     dataset = Dataset(name="mine", manifest=Manifest(entry="", files={}), summary=samples.data)
     with pytest.raises(BadData, match=message):
-        reading_of(samples.model, dataset, Spec(), scored=True)
+        plan_dataset(samples.model, dataset, Spec(), scored=True)
 
 
 PICTURES, LABELS = images(5), np.arange(5)

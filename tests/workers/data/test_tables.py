@@ -115,7 +115,7 @@ def test_a_model_with_one_output_takes_its_labels_as_quantities(tmp_path):
     result = read(
         tmp_path, "a,b,target\n1,2,0.5\n3,,1\n5,6,7\n", summary({"x": ("n", 2)}, ("n", 1))
     )
-    assert (result.labels, result.reading.judging.metric) == ([0.5, 7], "rmse")
+    assert (result.labels, result.plan.task_spec.metric) == ([0.5, 7], "rmse")
 
 
 def test_a_metric_that_needs_labels_is_refused_without_them(tmp_path):
@@ -137,7 +137,7 @@ def test_a_metric_that_needs_labels_is_refused_without_them(tmp_path):
 )
 def test_the_task_is_inferred_from_the_first_output(tmp_path, output, name, task):
     model = summary({"x": ("n", 2)}, output, name)
-    assert read(tmp_path, "a,b\n1,2\n", model).reading.judging.task == task
+    assert read(tmp_path, "a,b\n1,2\n", model).plan.task_spec.task == task
 
 
 def test_tab_separated_text_may_hold_stray_quotes(tmp_path):
@@ -200,11 +200,11 @@ def test_y_between_x_and_z_is_a_feature(tmp_path):
     [("Sigmoid", ("top1", 0.5)), ("Gemm", ("top1", 0)), ("", ("rmse", None))],
 )
 def test_one_output_with_labels_of_0_and_1_is_cut_where_its_last_operator_says(
-    tmp_path, ends_in, judging
+    tmp_path, ends_in, task_spec
 ):
     model = summary({"x": ("n", 2)}, ("n", 1), ends_in=ends_in)
-    found = read(tmp_path, "a,b,label\n1,2,0\n3,4,1\n", model).reading.judging
-    assert (found.metric, found.threshold) == judging
+    found = read(tmp_path, "a,b,label\n1,2,0\n3,4,1\n", model).plan.task_spec
+    assert (found.metric, found.threshold) == task_spec
 
 
 def test_a_string_input_gets_the_cells_as_they_are(tmp_path):

@@ -1,11 +1,11 @@
-"""A workshop whose candidates go wrong, each in the way that its turn says."""
+"""A builder whose candidates go wrong, each in the way that its turn says."""
 
 import os
 import signal
 import time
 
 from quantbench.schema.kernel_tuning import Decisions
-from quantbench_workers.kernel_tuning.builder_runner import Workshop
+from quantbench_workers.kernel_tuning.builder_runner import BuilderRunner
 from quantbench_workers.kernel_tuning.sketch import Candidate, Timed
 
 FAULTS = {
@@ -16,7 +16,7 @@ FAULTS = {
 }
 
 
-class FaultyWorkshop(Workshop):
+class FaultyBuilderRunner(BuilderRunner):
     def settle(self, candidate: Candidate) -> Decisions | None:
         self._fault("settle")
         return super().settle(candidate)

@@ -1,4 +1,4 @@
-"""The search, and a lane whose candidates crash, hang and lie."""
+"""The search, and a tuner whose candidates crash, hang and lie."""
 
 import math
 from itertools import islice
@@ -8,18 +8,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from quantbench.planning.dag import Job, Outcome, tuning_slice
-from quantbench.schema.kernel_tuning import BUCKETS, Trial
+from quantbench.schema.kernel_tuning import BUCKETS, KernelTrial
 from quantbench.schema.spec_reader import parse_spec
 from quantbench_cli.local.kernel_tuning import LocalTuning
 from quantbench_cli.local.runner import local_workspace, read_request
 from quantbench_workers.kernel_tuning import slice as slices
 from quantbench_workers.kernel_tuning import trials, tuner_process
+from quantbench_workers.kernel_tuning.extract import extract_tasks
 from quantbench_workers.kernel_tuning.search import Search
 from quantbench_workers.kernel_tuning.sketch import Knob, Sketch
-from quantbench_workers.kernel_tuning.survey import survey_tasks
 from quantbench_workers.process import progress
 from tests.builders import Net
-from tests.workers.kernel_tuning.faulty_builder import FaultyWorkshop
+from tests.workers.kernel_tuning.faulty_builder import FaultyBuilderRunner
 from tests.workers.runtimes.loading import saved
 
 EVERY_BUCKET = range(BUCKETS)
@@ -30,7 +30,7 @@ def tile(size, parts=4):
 
 
 def tried(candidate, ms):
-    return Trial(key=candidate.key, ms=ms, **candidate._asdict())
+    return KernelTrial(key=candidate.key, ms=ms, **candidate._asdict())
 
 
 def synthetic_ms(decisions):
@@ -85,19 +85,19 @@ def test_a_candidate_that_crashes_hangs_or_lies_costs_one_trial(
     spec = parse_spec({"variants": [], "sweep": {"batch_sizes": [16]}, "tune": {"trials": 10}})
     with local_workspace() as workspace:
         request = read_request(spec, model, None, None, workspace)
-        survey = survey_tasks("tvm-cpu", request, {}, workspace)
+        survey = extract_tasks("tvm-cpu", request, {}, workspace)
         monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath), prepend=":")
         for module in (tuner_process, trials):
-            monkeypatch.setattr(module, "Workshop", FaultyWorkshop)
+            monkeypatch.setattr(module, "BuilderRunner", FaultyBuilderRunner)
         monkeypatch.setattr(trials, "RUN_SECONDS", 3)
         monkeypatch.setattr(slices, "usable_cores", lambda: 1)
         tuning = LocalTuning("tvm-cpu", spec.tune, survey, tmp_path)
         job = tuning.start(tuning_slice("tvm-cpu", survey, 1))
         outcomes = {Job(kind="survey", subject="tvm-cpu").key: Outcome(output=survey)}
         with progress.listening(tuning.note):
-            slices.tune_slice(job, request, outcomes, workspace, tuning.briefing())
+            slices.tune_slice(job, request, outcomes, workspace, tuning.history())
 
-    made = tuning.briefing().own
+    made = tuning.history().own
     *crashed, hung, lied = (each.failure for each in made if each.ms is None)
     assert ["SIGSEGV" in each for each in crashed] == [True, True]
     assert (hung, lied) == ("It was stopped after 3 s.", "It gave other outputs.")
@@ -106,6 +106,6 @@ def test_a_candidate_that_crashes_hangs_or_lies_costs_one_trial(
     # The file outlasts the command, and a line that a crash left unfinished.
     [file] = (tmp_path / "tuning").iterdir()
     file.write_text(file.read_text()[:-20])
-    assert LocalTuning("tvm-cpu", None, survey, tmp_path).briefing().earlier == made[:-1]
+    assert LocalTuning("tvm-cpu", None, survey, tmp_path).history().earlier == made[:-1]
     elsewhere = survey.model_copy(update={"machine": "another"})
-    assert LocalTuning("tvm-cpu", None, elsewhere, tmp_path).briefing().earlier == ()
+    assert LocalTuning("tvm-cpu", None, elsewhere, tmp_path).history().earlier == ()

@@ -1,4 +1,4 @@
-"""How rounds and loads are dealt, with contestants whose times are scripted."""
+"""How rounds and loads are dealt, with variants whose times are scripted."""
 
 from itertools import cycle, repeat
 
@@ -9,8 +9,8 @@ from quantbench.schema.result import Noise, Point
 from quantbench.schema.spec import Timing
 from quantbench_workers.measure import timing
 from quantbench_workers.measure.hosted import HostedVariant, WarmedUp
-from quantbench_workers.measure.runtime_context import Subject, Venue
-from quantbench_workers.measure.timed_variant import Contestant
+from quantbench_workers.measure.runtime_context import ModelToLoad, RuntimeContext
+from quantbench_workers.measure.timed_variant import TimedVariant
 from quantbench_workers.runtimes.onnxruntime.cpu import OnnxRuntimeCpu
 
 POINT = Point(batch_size=1, threads=1, concurrency=1)
@@ -41,7 +41,9 @@ class ScriptedChild:
 
 
 def scripted(start):
-    return type("Scripted", (Venue,), {"start_host": staticmethod(start)})(OnnxRuntimeCpu())
+    return type("Scripted", (RuntimeContext,), {"start_host": staticmethod(start)})(
+        OnnxRuntimeCpu()
+    )
 
 
 @pytest.fixture
@@ -51,7 +53,9 @@ def time_against_a_steady_baseline(monkeypatch):
     def time(ms_by_load, waiting=(0,), **settings):
         loads, waits = cycle(ms_by_load), cycle(waiting)
         starts = lambda: ScriptedChild(10, repeat(0)), lambda: ScriptedChild(next(loads), waits)
-        everyone = [Contestant(scripted(start), {POINT: Subject("file")}, None) for start in starts]
+        everyone = [
+            TimedVariant(scripted(start), {POINT: ModelToLoad("file")}, None) for start in starts
+        ]
         timing.time_variants(everyone, [POINT], Timing(**settings), seed=0)
         return everyone[1].series(POINT)
 
@@ -78,4 +82,5 @@ def test_a_disturbed_round_is_repeated_and_does_not_count(time_against_a_steady_
 
 def test_a_machine_that_is_never_calm_still_gives_figures(time_against_a_steady_baseline):
     series = time_against_a_steady_baseline([5], waiting=[0] + [0.5] * 60)
-    assert all(len(load) >= 5 for load in series.loads)
+    assert series.status == "ok"
+    assert min(map(len, series.loads)) >= 5

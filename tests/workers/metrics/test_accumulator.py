@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from quantbench.analysis.quality import judge, quality_of
-from quantbench.inputs.task import Judging
+from quantbench.inputs.task import TaskSpec
 from quantbench.schema.spec import Spec
 from quantbench_workers.data.samples import Batch
-from quantbench_workers.metrics.accumulator import Tally
+from quantbench_workers.metrics.accumulator import MetricAccumulator
 from quantbench_workers.metrics.classification import answers
 
 
-def scored(wanted, got, labels=None, size=None, judging=None):
+def scored(wanted, got, labels=None, size=None, task_spec=None):
     wanted, got = np.array(wanted, float), np.array(got, float)
     labels = None if labels is None else np.array(labels)
     batch = Batch(
@@ -21,9 +21,9 @@ def scored(wanted, got, labels=None, size=None, judging=None):
         size is not None,
         tuple(range(size or len(wanted))),
     )
-    tally = Tally(judging or Judging())
-    tally.add(batch, {"y": wanted}, {"y": got})
-    return tally.score(batch.size)
+    accumulator = MetricAccumulator(task_spec or TaskSpec())
+    accumulator.add(batch, {"y": wanted}, {"y": got})
+    return accumulator.score(batch.size)
 
 
 WANTED = [[1, 0], [1, 0], [1, 0], [0, 1]]
@@ -62,10 +62,12 @@ def test_what_is_not_finite_in_fp32_too_is_no_fault():
 
 
 def test_a_large_output_cannot_hide_a_ruined_small_one():
-    tally, boxes = Tally(Judging()), np.full((1, 4), 500.0)
+    accumulator, boxes = MetricAccumulator(TaskSpec()), np.full((1, 4), 500.0)
     batch = Batch({"x": boxes}, None, 1, padded=False)
-    tally.add(batch, {"a": boxes, "b": np.ones((1, 1))}, {"a": boxes + 1, "b": np.zeros((1, 1))})
-    assert (tally.score(1).signal, tally.score(1).noise) == (1, 1)
+    accumulator.add(
+        batch, {"a": boxes, "b": np.ones((1, 1))}, {"a": boxes + 1, "b": np.zeros((1, 1))}
+    )
+    assert (accumulator.score(1).signal, accumulator.score(1).noise) == (1, 1)
 
 
 @pytest.mark.parametrize(
@@ -81,8 +83,8 @@ def test_a_single_value_names_no_class(shape):
     assert answers(np.zeros(shape)) is None
 
 
-def quality(wanted, got, labels, *judging):
-    return quality_of(scored(wanted, got, labels, judging=Judging(*judging)), "t1", "cpu")
+def quality(wanted, got, labels, *task_spec):
+    return quality_of(scored(wanted, got, labels, task_spec=TaskSpec(*task_spec)), "t1", "cpu")
 
 
 def test_changed_answers_are_listed_with_their_labels():

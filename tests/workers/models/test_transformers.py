@@ -15,7 +15,7 @@ from PIL import Image
 from quantbench import export_module
 from quantbench.errors import BadModel
 from quantbench.schema.assets import TOKENIZER
-from quantbench_workers.jobs.model_stats import makeup_of
+from quantbench_workers.jobs.model_stats import model_stats
 from quantbench_workers.models.check import inspect_model
 from quantbench_workers.models.companions import pictures_of
 from quantbench_workers.models.hub import download_model, inspect_download
@@ -234,7 +234,7 @@ def test_a_models_makeup(tmp_path, recipe, changed):
     (path := tmp_path / "m.onnx").write_bytes(
         compress(classifier(), {"image": images(16)}, recipe).model.SerializeToString()
     )
-    makeup = makeup_of(path, inspected(path).summary, tmp_path)
+    makeup = model_stats(path, inspected(path).summary, tmp_path)
     stem, block, head = 8 * 8 * 16 * 27, 2 * 4 * 4 * 16 * 144, 640
     assert makeup.multiply_adds == stem + block + head
     assert getattr(makeup, changed)[-3:] == ("inner", "outer", "head")

@@ -1,4 +1,4 @@
-"""The torch bridge gives what onnxruntime gives."""
+"""A graph as a torch module gives what onnxruntime gives."""
 
 import numpy as np
 import onnx_ir as ir
@@ -11,15 +11,15 @@ from onnx import TensorProto, numpy_helper
 
 from quantbench_workers.runtimes.onnxruntime.session import Session
 from quantbench_workers.runtimes.torch.onnx_module.calls import to_numpy, to_torch
-from quantbench_workers.runtimes.torch.onnx_module.module import OPERATORS, Bridge
+from quantbench_workers.runtimes.torch.onnx_module.module import OPERATORS, OnnxModule
 from tests.builders import Net, classifier, images, run_model
 
 
-def bridge_of(model):
+def module_of(model):
     def load(piece):
         return Session(ir.to_proto(piece).SerializeToString(), 1, {})
 
-    return Bridge(ir.from_proto(model), load)
+    return OnnxModule(ir.from_proto(model), load)
 
 
 def check(op_type, x, *others, opset=21, outputs=1, **attributes):
@@ -28,9 +28,9 @@ def check(op_type, x, *others, opset=21, outputs=1, **attributes):
     names = [result, *(f"more{number}" for number in range(1, outputs))]
     net.nodes[-1].output[:] = names
     model = net.model(*names)
-    bridge = bridge_of(model)
-    results = bridge({"x": to_torch(x)})
-    assert not bridge.lacking
+    module = module_of(model)
+    results = module({"x": to_torch(x)})
+    assert not module.lacking
     for got, wanted in zip(
         map(to_numpy, results.values()), run_model(model, {"x": x}), strict=True
     ):
@@ -246,11 +246,11 @@ def test_resizing(mode, coordinates, nearest, scale, by_size):
 
 def test_a_weight_that_stands_in_gets_the_gradient_that_finite_differences_show():
     model, feeds = classifier(), {"image": to_torch(images(4))}
-    bridge, direction = bridge_of(model), to_torch(random(16, 16, 3, 3, seed=3))
+    module, direction = module_of(model), to_torch(random(16, 16, 3, 3, seed=3))
     weight = to_torch(random(16, 16, 3, 3) / 10).requires_grad_()
 
     def total(weight):
-        return sum(bridge(feeds, {"inner": {1: weight}}).values()).sum()
+        return sum(module(feeds, {"inner": {1: weight}}).values()).sum()
 
     total(weight).backward()
     slope = (total(weight + 1e-4 * direction) - total(weight - 1e-4 * direction)) / 2e-4
@@ -266,7 +266,7 @@ def test_a_trip_through_integers_rounds_but_passes_the_gradient_where_it_does_no
     )
     x = torch.tensor([0.3, -1.1, 100], requires_grad=True)
 
-    (rounded,) = bridge_of(model)({"x": x}).values()
+    (rounded,) = module_of(model)({"x": x}).values()
     rounded.sum().backward()
 
     assert (rounded.tolist(), x.grad.tolist()) == ([0.5, -1, 63.5], [1, 1, 0])
@@ -276,9 +276,9 @@ def test_what_it_lacks_runs_in_onnxruntime_and_is_named():
     net = Net()
     x = net.op("LRN", net.input("x", *X.shape), size=3, name="norm")
     model = net.model(net.op("Resize", x, "", np.array([1, 1, 2, 2], F32), mode="cubic", name="up"))
-    bridge = bridge_of(model)
+    module = module_of(model)
 
-    (got,) = bridge({"x": to_torch(X)}).values()
+    (got,) = module({"x": to_torch(X)}).values()
 
     assert_allclose(to_numpy(got), run_model(model, {"x": X})[0])
-    assert bridge.lacking == {"norm": "LRN", "up": "Resize with mode=cubic"}
+    assert module.lacking == {"norm": "LRN", "up": "Resize with mode=cubic"}

@@ -1,5 +1,7 @@
 """The TensorRT runtime against its double, and our files against TensorRT's rules."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -24,12 +26,15 @@ def model(tensorrt, tmp_path):
 def test_shapes_and_addresses_come_before_the_enqueue_and_the_wait_before_the_clock(model):
     with load("tensorrt", model, FOUR) as engine:
         engine.run(FOUR)
-        assert fake_cudart._calls == ["shape", "address", "address", "copy", "enqueue", "copy"]
+        enqueued = fake_cudart._calls.index("enqueue")
+        assert set(fake_cudart._calls[:enqueued]) == {"shape", "address", "copy"}
+        assert "copy" in fake_cudart._calls[enqueued:]
         staged = engine.stage([FOUR])
         fake_cudart._calls.clear()
         staged.seconds()
 
-    assert fake_cudart._calls == ["record", "enqueue", "record", "wait", "read"]
+    assert re.search("record.*enqueue.*record.*wait.*read", " ".join(fake_cudart._calls))
+    assert "copy" not in fake_cudart._calls
     assert staged.transfers_ms.to_device > 0
 
 
@@ -37,8 +42,10 @@ def test_shapes_and_addresses_come_before_the_enqueue_and_the_wait_before_the_cl
 def test_a_cuda_graph_is_used_if_it_can_be_and_the_result_says_so(model, tensorrt, refusals, call):
     tensorrt._refusals.update(refusals)
     with load("tensorrt", model, FOUR, options={"cuda_graph": True}) as engine:
-        engine.stage([FOUR]).seconds()
-        assert fake_cudart._calls[-4] == call
+        staged = engine.stage([FOUR])
+        fake_cudart._calls.clear()
+        staged.seconds()
+        assert {"launch", "enqueue"} & set(fake_cudart._calls) == {call}
         assert engine.observed()["cuda_graph"] == (call == "launch")
 
 

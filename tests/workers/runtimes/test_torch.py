@@ -17,6 +17,7 @@ from quantbench import Result
 from quantbench.errors import BadModel, Unsupported
 from quantbench.schema.result import Point
 from quantbench.schema.spec import Generation
+from quantbench.schema.workloads import Training
 from quantbench_frontend.exports.report import render_report
 from quantbench_workers.compress.export.floats import write_floats
 from quantbench_workers.compress.plans import FloatPlan
@@ -131,7 +132,7 @@ def test_the_clock_is_read_only_after_the_device_was_waited_for(monkeypatch, tmp
 
 def weights_after_steps(path, devices, precision="fp32"):
     setup = setup_for(
-        CPU, FIRST, options={"devices": devices}, workload="training", precision=precision
+        CPU, FIRST, options={"devices": devices}, workload=Training(), precision=precision
     )
     with ExitStack() as closing:
         engine = TrainingEngine(path, Device(setup.options), setup, closing)

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
-from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +21,7 @@ from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import ENTRY, Draft, read_plans
 from quantbench_workers.compress.steps.auto import auto
 from quantbench_workers.compress.steps.cast import cast, cast_only
-from quantbench_workers.compress.steps.finetune.step import tune
+from quantbench_workers.compress.steps.finetune.step import finetune, finetuning_depends_on
 from quantbench_workers.compress.steps.prune.step import prune, pruned_only
 from quantbench_workers.compress.steps.quantize.step import quantize, quantized_only
 from quantbench_workers.data.samples import Samples
@@ -42,16 +40,18 @@ _CHANGED_ANSWERS_PER_LOST = 3
 class StepKind(NamedTuple):
     apply: Callable[[Draft, Any, Context], Draft]
     restrict: sensitivity.Restriction | None = None  # None: it adds no error of its own
+    # What its result depends on, besides its settings, the Draft, the samples and the seed.
+    depends_on: Callable[[Context], object] = lambda _: None
 
 
 STEPS = {
     "prune": StepKind(prune, pruned_only),
     "quantize": StepKind(quantize, quantized_only),
     "cast": StepKind(cast, cast_only),
-    "auto": StepKind(auto, quantized_only),
-    "adaround": StepKind(tune),
-    "adaquant": StepKind(tune),
-    "distill": StepKind(tune),
+    "auto": StepKind(auto, quantized_only, lambda context: context.limits.model_dump()),
+    "adaround": StepKind(finetune, depends_on=finetuning_depends_on),
+    "adaquant": StepKind(finetune, depends_on=finetuning_depends_on),
+    "distill": StepKind(finetune, depends_on=finetuning_depends_on),
 }
 
 
@@ -85,10 +85,10 @@ class Builder:
             seed=request.spec.seed,
             limits=_limits_for_searches(request),
             checkpoints=Checkpoints(workspace.new_folder()),
-            tunes=any(step.tunes for step in steps),
-            gaudi=next(request.spec.sweep.options.targets("torch-hpu")).options,
+            finetunes=any(step.finetunes for step in steps),
+            runtime_options=request.spec.sweep.options,
         )
-        self._rig = self._context.runner()
+        self._runner = self._context.runner()
 
     @contextmanager
     def holding_the_device(self) -> Iterator[None]:
@@ -148,7 +148,7 @@ class Builder:
         # A copy, because the store has hard links to these files, which ONNX readers refuse.
         copy = shutil.copytree(self._folder(count), self._workspace.new_folder() / "draft")
         draft = Draft.load(copy)
-        self._rig.pin(draft.model)
+        self._runner.pin(draft.model)
         return draft
 
     @cached_property
@@ -157,7 +157,7 @@ class Builder:
         workspace = self._workspace
         path = workspace.store.checkout(self._request.model.manifest, workspace.new_folder())
         model = prepare(load_model(path))
-        self._rig.pin(model)
+        self._runner.pin(model)
         return Draft(model)
 
     def _write_errors(self, count: int, folder: Path) -> None:
@@ -171,7 +171,7 @@ class Builder:
             samples = self._context.samples.at_most(sensitivity.SAMPLES, self._context.seed)
             if restrict:
                 errors = sensitivity.layer_errors(
-                    before, after, restrict, samples, self._rig, one_by_one=alone
+                    before, after, restrict, samples, self._runner, one_by_one=alone
                 )
                 report = report.model_copy(update={"errors": tuple(errors)})
         (folder / "report.json").write_text(report.model_dump_json(), encoding="utf-8")
@@ -183,11 +183,9 @@ class Builder:
             self._request.model.manifest.files,
             [step.model_dump(mode="json") for step in steps],
             any(step.config.uses_samples for step in steps) and self._samples_key(),
-            any(step.auto for step in steps) and self._context.limits.model_dump(),
-            any(step.tunes for step in steps) and find_spec("torch") and version("torch"),
-            self._context.tunes,
+            [STEPS[step.name].depends_on(self._context) for step in steps],
+            self._context.finetunes,
             [card.model for card in own_cards()[:1]],
-            any(step.tunes for step in steps) and self._context.gaudi,
             spec.seed,
         )
 
@@ -200,7 +198,7 @@ class Builder:
         return [
             self._source.manifest.files,
             self._context.samples.count,
-            repr(source.reading),
+            repr(source.plan),
             tokenizer,
         ]
 
@@ -208,7 +206,7 @@ class Builder:
 def _limits_for_searches(request: RunRequest) -> Limits:
     """If the run is judged by labels that the calibration samples lack, agreement stands in."""
     limits = request.spec.limits
-    if request.data is None or request.reading(request.data).data.label_range is None:
+    if request.data is None or request.plan_for(request.data).data.label_range is None:
         return limits
     least = max(limits.min_agreement, 100 - _CHANGED_ANSWERS_PER_LOST * limits.max_drop)
     return limits.model_copy(update={"min_agreement": least})

@@ -1,23 +1,20 @@
 """What a step may use, besides its Draft and its settings."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import onnx_ir as ir
 
+from quantbench.planning.splits import TO_VALIDATE_FINETUNING
 from quantbench.schema.options.steps import Device
 from quantbench.schema.options.targets import RuntimeOptions
 from quantbench.schema.result import Limits
 from quantbench_workers.compress.checkpoints import Checkpoints
 from quantbench_workers.compress.own_device import inference_device
 from quantbench_workers.data.samples import Samples
-from quantbench_workers.runtimes.base import Options
-from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
-
-_ONE_IN = 10  # samples is set aside to judge tuning
-_MOST_SET_ASIDE = 128
+from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 
 
 @dataclass
@@ -29,14 +26,12 @@ class Context:
     seed: int
     limits: Limits
     checkpoints: Checkpoints
-    # Whether any step of the recipe tunes. Then no step may learn from the samples that judge it.
-    tunes: bool
-    gaudi: Options = field(
-        default_factory=lambda: next(RuntimeOptions().targets("torch-hpu")).options
-    )
+    # Whether any step of the recipe fine-tunes. Then none may learn from the samples that judge it.
+    finetunes: bool
+    runtime_options: RuntimeOptions
 
-    def runner(self, device: Device = "cpu", *, literal: bool = False) -> Rig:
-        return Rig(self.scratch, inference_device(device), literal)
+    def runner(self, device: Device = "cpu", *, literal: bool = False) -> GraphRunner:
+        return GraphRunner(self.scratch, inference_device(device), literal)
 
     @property
     def samples(self) -> Samples:
@@ -50,5 +45,5 @@ class Context:
     @cached_property
     def _parts(self) -> tuple[Samples, Samples]:
         samples = self.open_samples()  # late, since some steps need none
-        count = min(max(samples.count // _ONE_IN, 1), _MOST_SET_ASIDE, samples.count - 1)
-        return samples.split(count if self.tunes else 0, self.seed)
+        count = min(TO_VALIDATE_FINETUNING.of(samples.count), samples.count - 1)
+        return samples.split(count if self.finetunes else 0, self.seed)

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from quantbench.record import Record
 from quantbench.schema.result import StepReport
-from quantbench_workers.compress.plans import FloatPlan, IntegerPlan, Rounding, Roundings
+from quantbench_workers.compress.plans import FloatPlan, IntegerPlan, QuantizedWeight, Roundings
 from quantbench_workers.graph.io import load_model, save_with_weights_apart
 from quantbench_workers.graph.layers import Layer
 
@@ -58,8 +58,8 @@ class Draft:
         roundings: Roundings = {}
         with (folder / "roundings.bin").open("rb") as file:
             for name, bits in plans.roundings:
-                arrays = (np.load(file) for _ in Rounding._fields)
-                roundings.setdefault(name, {})[bits] = Rounding(*arrays)
+                arrays = (np.load(file) for _ in QuantizedWeight._fields)
+                roundings.setdefault(name, {})[bits] = QuantizedWeight(*arrays)
         return cls(
             load_model(folder / ENTRY), plans.integers, roundings, plans.floats, plans.reports
         )

@@ -7,25 +7,25 @@ import onnx_ir as ir
 from quantbench.schema.result import EXACT_DB
 from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.compress.draft import Draft
-from quantbench_workers.compress.export.materialize import realise
+from quantbench_workers.compress.export.materialize import materialize
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.metrics.sqnr import OutputNoise
 from quantbench_workers.runtimes.onnxruntime.cpu import processor_form
-from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
+from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 
 _MOST_REFERENCE_BYTES = 2**27
 
 
 def as_on_this_processor(draft: Draft) -> ir.Model:
-    return realise(draft, processor_form().emulating())
+    return materialize(draft, processor_form().emulating())
 
 
 class Fidelity:
-    def __init__(self, reference: ir.Model, samples: Samples, rig: Rig) -> None:
-        self._rig = rig
+    def __init__(self, reference: ir.Model, samples: Samples, runner: GraphRunner) -> None:
+        self._runner = runner
         self._feeds: list[Tensors] = []
         self._wanted: list[Tensors] = []
-        session, held = rig.load(reference), 0
+        session, held = runner.load(reference), 0
         for batch in samples.batches():
             self._feeds.append(batch.feeds)
             self._wanted.append(session.run(batch.feeds))
@@ -37,12 +37,12 @@ class Fidelity:
 
     def of(self, draft: Draft, most_calls: int | None = None) -> float:
         """The SQNR, in dB, of the output that fares worst."""
-        session = self._rig.load(as_on_this_processor(draft))
+        session = self._runner.load(as_on_this_processor(draft))
         return self._sqnr(self._wanted, [session.run(feeds) for feeds in self._feeds[:most_calls]])
 
     def put_worst_first(self, draft: Draft) -> None:
         """So that a few calls show the error, even if most samples do not have it."""
-        session = self._rig.load(as_on_this_processor(draft))
+        session = self._runner.load(as_on_this_processor(draft))
         calls = sorted(
             zip(self._feeds, self._wanted, strict=True),
             key=lambda call: self._sqnr([call[1]], [session.run(call[0])]),

@@ -13,7 +13,7 @@ Mode = Literal["static", "dynamic", "float"]
 Range = tuple[float, float]
 
 
-class Rounding(NamedTuple):
+class QuantizedWeight(NamedTuple):
     integers: Array  # int8, one row for each output channel
     scales: Array  # one for each row, or a single one
     bias_shift: Array  # takes out the mean of the rounding error; empty if it is unknown
@@ -24,7 +24,7 @@ class Rounding(NamedTuple):
         return rows
 
 
-Roundings = dict[str, dict[int, Rounding]]  # by layer, then by bits
+Roundings = dict[str, dict[int, QuantizedWeight]]  # by layer, then by bits
 
 
 class IntegerPlan(Record):

@@ -1,8 +1,9 @@
 """Where the accuracy went: each layer's error, and how much the model's output feels it."""
 
+import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 import numpy as np
@@ -16,7 +17,7 @@ from quantbench_workers.graph.editing import name_of, only_reader, operator
 from quantbench_workers.graph.layers import find_layers
 from quantbench_workers.metrics.sqnr import OutputNoise
 from quantbench_workers.process import progress
-from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
+from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 
 SAMPLES = 8
 _SECONDS = 60  # for trying layers one at a time; in a huge model the likeliest go first
@@ -25,12 +26,21 @@ _SECONDS = 60  # for trying layers one at a time; in a huge model the likeliest 
 Restriction = Callable[[Draft, Draft, Sequence[str]], Draft]
 
 
+def layer_sensitivity(
+    names: Collection[str], sqnr_alone: Callable[[str], float], deadline: float = math.inf
+) -> dict[str, float]:
+    """The output's SQNR with only that layer changed, worst first, for as many as time allows."""
+    tracked = progress.track("Finding the layers that lose accuracy", names, len(names))
+    alone = {name: sqnr_alone(name) for name in tracked if time.monotonic() < deadline}
+    return dict(sorted(alone.items(), key=lambda item: item[1]))
+
+
 def layer_errors(
     before: Draft,
     after: Draft,
     restrict: Restriction,
     samples: Samples,
-    rig: Rig,
+    runner: GraphRunner,
     *,
     one_by_one: bool = True,
 ) -> list[LayerError]:
@@ -38,15 +48,15 @@ def layer_errors(
     changed, untouched = after.reports[-1].changed, restrict(before, after, [])
     if not changed:
         return []
-    so_far = _errors_so_far(untouched, after, samples, rig)
+    so_far = _errors_so_far(untouched, after, samples, runner)
     levels = [so_far.get(name, 0.0) for name in changed]
     falls = dict(zip(changed, np.diff(levels, prepend=max(levels)), strict=True))
-    fidelity = Fidelity(untouched.model, samples, rig)
-    deadline, alone = time.monotonic() + _SECONDS, {}
-    likeliest_first = sorted(changed, key=falls.__getitem__)
-    for name in progress.track("Weighing each layer's error", likeliest_first, len(changed)):
-        if one_by_one and time.monotonic() < deadline:
-            alone[name] = fidelity.of(restrict(before, after, [name]))
+    fidelity = Fidelity(untouched.model, samples, runner)
+    alone = layer_sensitivity(
+        sorted(changed, key=falls.__getitem__) if one_by_one else [],
+        lambda name: fidelity.of(restrict(before, after, [name])),
+        time.monotonic() + _SECONDS,
+    )
     return [
         LayerError(layer=name, so_far_db=so_far.get(name), alone_db=alone.get(name))
         for name in changed
@@ -54,13 +64,13 @@ def layer_errors(
 
 
 def _errors_so_far(
-    untouched: Draft, changed: Draft, samples: Samples, rig: Rig
+    untouched: Draft, changed: Draft, samples: Samples, runner: GraphRunner
 ) -> dict[str, float]:
     outputs = {
         layer.name: name_of(_as_passed_on(layer.output)) for layer in find_layers(untouched.model)
     }
     streams = (
-        rig.watch(model, filter(None, outputs.values()), samples, "Comparing layers")
+        runner.watch(model, filter(None, outputs.values()), samples, "Comparing layers")
         for model in (untouched.model, as_on_this_processor(changed))
     )
     noises = defaultdict[str, OutputNoise](partial(OutputNoise, by_channel=False))

@@ -9,7 +9,7 @@ from quantbench_workers.process import progress
 _SECONDS_BETWEEN_REPORTS = 0.5
 
 
-class Pace:
+class TimeBudget:
     """A step's parts, each weighted by the time that it is expected to take."""
 
     def __init__(self, verb: str, weights: Sequence[float], seconds: float) -> None:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from quantbench.inputs.plan import Reading
-from quantbench.inputs.task import Judging
+from quantbench.inputs.plan import DatasetPlan
+from quantbench.inputs.task import TaskSpec
 from quantbench.schema.assets import DataSummary, ModelSummary
 from quantbench.schema.spec import Generation
 from quantbench_workers.data.samples import Samples
@@ -21,4 +21,6 @@ def prompt_samples(model: ModelSummary, asked: Generation, seed: int, path: Path
     np.savez(path, allow_pickle=False, **arrays)
     described = tuple(each.model_copy(update={"shape": (asked.images,)}) for each in model.inputs)
     summary = DataSummary(samples=asked.images, arrays=described, size_bytes=path.stat().st_size)
-    return Samples.all_of(Source(path, model, Reading(summary, judging=Judging("other", None))))
+    return Samples.all_of(
+        Source(path, model, DatasetPlan(summary, task_spec=TaskSpec("other", None)))
+    )

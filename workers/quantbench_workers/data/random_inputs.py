@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from quantbench.errors import BadData
-from quantbench.inputs.plan import Reading
-from quantbench.inputs.task import judging_of
+from quantbench.inputs.plan import DatasetPlan
+from quantbench.inputs.task import infer_task
 from quantbench.schema.assets import Axis, DataSummary, ModelSummary, TensorInfo
 from quantbench_workers.arrays import Array
 from quantbench_workers.data.samples import Samples
@@ -28,8 +28,8 @@ def random_samples(model: ModelSummary, count: int, seed: int, path: Path) -> Sa
         for each in model.inputs
     )
     summary = DataSummary(samples=count, arrays=tuple(described), size_bytes=path.stat().st_size)
-    reading = Reading(summary, judging=judging_of(model, summary, None, insist=False))
-    return Samples.all_of(Source(path, model, reading))
+    plan = DatasetPlan(summary, task_spec=infer_task(model, summary, None, insist=False))
+    return Samples.all_of(Source(path, model, plan))
 
 
 def _draw(wanted: TensorInfo, count: int, whole: bool, rng: np.random.Generator) -> Array:

@@ -11,9 +11,9 @@ from typing import Self
 import numpy as np
 
 from quantbench.errors import BadData
-from quantbench.inputs.compatibility import Feeding, feeding
-from quantbench.inputs.plan import Reading
-from quantbench.inputs.task import Judging
+from quantbench.inputs.compatibility import InputBinding, binding
+from quantbench.inputs.plan import DatasetPlan
+from quantbench.inputs.task import TaskSpec
 from quantbench.schema.assets import LABELS, DataSummary, ModelSummary, TensorInfo
 from quantbench.schema.result import Sample
 from quantbench_workers.arrays import Array, Tensors
@@ -41,12 +41,12 @@ class Samples:
 
     @classmethod
     def all_of(cls, source: Source) -> Self:
-        return cls(source, np.ones(source.reading.data.samples, bool))
+        return cls(source, np.ones(source.plan.data.samples, bool))
 
     @classmethod
     def of(cls, path: Path, model: ModelSummary, data: DataSummary) -> Self:
         """For arrays that need no settings to be read."""
-        return cls.all_of(Source(path, model, Reading(data)))
+        return cls.all_of(Source(path, model, DatasetPlan(data)))
 
     @property
     def model(self) -> ModelSummary:
@@ -54,15 +54,15 @@ class Samples:
 
     @property
     def data(self) -> DataSummary:
-        return self.source.reading.data
+        return self.source.plan.data
 
     @property
-    def judging(self) -> Judging:
-        return self.source.reading.judging
+    def task_spec(self) -> TaskSpec:
+        return self.source.plan.task_spec
 
     @property
-    def feeding(self) -> Feeding:
-        return feeding(self.model, self.data)
+    def binding(self) -> InputBinding:
+        return binding(self.model, self.data)
 
     @property
     def count(self) -> int:
@@ -71,7 +71,7 @@ class Samples:
     @property
     def calls(self) -> int:
         """How many batches `batches` yields, at most."""
-        return math.ceil(self.count / self.feeding.natural_batch)
+        return math.ceil(self.count / self.binding.natural_batch)
 
     def split(self, count: int, seed: int) -> tuple[Self, Self]:
         """Give `count` rows and the rest. At random, because files are often sorted by class."""
@@ -85,7 +85,7 @@ class Samples:
 
     def batches(self) -> Iterator[Batch]:
         """Yield every row once, in the smallest batch that the model takes."""
-        how, rows = self.feeding, self._rows()
+        how, rows = self.binding, self._rows()
         while group := list(islice(rows, how.natural_batch)):
             filled = list(islice(cycle(group), how.natural_batch))
             labels = np.stack([row.arrays[LABELS] for row in group]) if self._labelled else None
@@ -102,7 +102,7 @@ class Samples:
 
     def fingerprints(self) -> Iterator[bytes]:
         """Equal for rows that feed the model alike."""
-        how = self.feeding
+        how = self.binding
         for row in self._rows():
             feeds = self._join([row.arrays], how).values()
             content = (
@@ -114,7 +114,7 @@ class Samples:
         self, batch_size: int, axes: Mapping[str, int] | None = None, most: int = 4
     ) -> list[Tensors]:
         """Give a few full batches. Rows and swept axes are cut or repeated to fit."""
-        how, rows, batches = self.feeding, cycle(self._of_one_size()), list[Tensors]()
+        how, rows, batches = self.binding, cycle(self._of_one_size()), list[Tensors]()
         while len(batches) < min(most, max(self.count // batch_size, 1)):
             feeds = self._join(list(islice(rows, batch_size)), how)
             batches.append(
@@ -127,16 +127,16 @@ class Samples:
     @property
     def _labelled(self) -> bool:
         is_there = any(array.name == LABELS for array in self.data.arrays)
-        is_usable = self.data.label_range is not None or self.judging.task == "regression"
-        return is_there and is_usable and LABELS not in self.feeding.arrays.values()
+        is_usable = self.data.label_range is not None or self.task_spec.task == "regression"
+        return is_there and is_usable and LABELS not in self.binding.arrays.values()
 
     @property
     def _names(self) -> list[str]:
-        return [*self.feeding.arrays.values(), *([LABELS] if self._labelled else [])]
+        return [*self.binding.arrays.values(), *([LABELS] if self._labelled else [])]
 
     def _of_one_size(self) -> Iterator[Tensors]:
         """Where samples differ in size, all are cut or repeated to the size of a middling one."""
-        inputs = list(self.feeding.arrays.values())
+        inputs = list(self.binding.arrays.values())
         rows = ({name: row.arrays[name] for name in inputs} for row in self._rows())
         if not any(None in (array.shape or ()) for array in self.data.arrays):
             yield from rows
@@ -150,7 +150,7 @@ class Samples:
             yield {name: _fitted(x, dict(enumerate(middling[name]))) for name, x in row.items()}
 
     def _rows(self) -> Iterator[Row]:
-        inputs, usable = self.feeding.arrays.values(), 0
+        inputs, usable = self.binding.arrays.values(), 0
         for row in self.source.rows(self._names, self.chosen):
             if _all_finite(row.arrays[name] for name in inputs):
                 usable += 1
@@ -158,7 +158,7 @@ class Samples:
         if self.count and not usable:
             raise BadData("Every sample holds NaN or infinity.", "Check your preprocessing.")
 
-    def _join(self, rows: Sequence[Tensors], how: Feeding) -> Tensors:
+    def _join(self, rows: Sequence[Tensors], how: InputBinding) -> Tensors:
         feeds = {}
         for wanted in self.model.inputs:
             parts = [row[how.arrays[wanted.name]] for row in rows]

@@ -13,7 +13,7 @@ import numpy as np
 
 from quantbench.extras import needing
 from quantbench.inputs.numbers import number_in
-from quantbench.inputs.plan import Reading
+from quantbench.inputs.plan import DatasetPlan
 from quantbench.inputs.tables import TOKEN_INPUTS, TablePlan
 from quantbench.schema.assets import LABELS, ModelSummary
 from quantbench.schema.result import Sample
@@ -34,16 +34,16 @@ class Row(NamedTuple):
 class Source:
     path: Path
     model: ModelSummary
-    reading: Reading
+    plan: DatasetPlan
     tokenizer: Path | None = None
 
     def rows(self, names: list[str], chosen: Array) -> Iterator[Row]:
         """Of the rows marked in `chosen`, at least the named arrays."""
         numbers = np.flatnonzero(chosen).tolist()
         chosen = chosen[: max(numbers, default=-1) + 1]
-        if self.reading.table:
-            return self._of_table(self.reading.table, numbers, chosen)
-        if self.reading.data.kind == "arrays":
+        if self.plan.table:
+            return self._of_table(self.plan.table, numbers, chosen)
+        if self.plan.data.kind == "arrays":
             return self._of_arrays(names, numbers, chosen)
         return self._of_pack(numbers)
 
@@ -52,7 +52,7 @@ class Source:
         rows = compress(islice(zip(*columns, strict=True), len(chosen)), chosen)
         for number, values in zip(numbers, rows, strict=False):
             arrays = dict(zip(names, values, strict=True))
-            if LABELS in arrays and self.reading.label_numbers:
+            if LABELS in arrays and self.plan.label_numbers:
                 arrays[LABELS] = np.vectorize(self._number_of)(
                     np.asarray(arrays[LABELS]).astype(str)
                 )
@@ -63,7 +63,7 @@ class Source:
             for number in numbers:
                 (name, label), content = pack.entries[number], pack.read(number)
                 shown: Callable[[], Sample] = partial(Sample, name=name, label=label)
-                if plan := self.reading.pictures:
+                if plan := self.plan.pictures:
                     from quantbench_workers.data.formats import (
                         pictures,  # only then is Pillow loaded
                     )
@@ -74,7 +74,7 @@ class Source:
                 else:
                     stream = io.BytesIO(content)
                     arrays = {str(key): np.load(stream) for key in np.load(stream)}
-                if self.reading.label_numbers:
+                if self.plan.label_numbers:
                     arrays[LABELS] = self._number_of(label)
                 yield Row(number, arrays, shown)
 
@@ -84,7 +84,7 @@ class Source:
             for number, record in zip(numbers, compress(file, chosen), strict=False):
                 line, cells = json.loads(record)
                 arrays, label = convert(cells), None if plan.label is None else cells[plan.label]
-                if self.reading.label_numbers:
+                if self.plan.label_numbers:
                     arrays[LABELS] = self._number_of(label)
                 elif plan.label in plan.decimals:
                     arrays[LABELS] = np.array(number_in(label or "", plan.decimals[plan.label]))
@@ -115,8 +115,8 @@ class Source:
 
     def _number_of(self, label: str | None) -> Array:
         """-1, or for a quantity NaN, if the label does not count."""
-        unknown = np.nan if self.reading.data.label_range is None else -1
-        return np.array(self.reading.label_numbers.get(label or "", unknown))
+        unknown = np.nan if self.plan.data.label_range is None else -1
+        return np.array(self.plan.label_numbers.get(label or "", unknown))
 
 
 def _features(plan: TablePlan, cells: list[str]) -> Tensors:

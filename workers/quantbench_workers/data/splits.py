@@ -1,6 +1,8 @@
 """Which of a run's samples calibrate, and which score. No sample does both."""
 
-from quantbench.planning.request import RANDOM_SAMPLES, RunRequest
+from quantbench.planning.builds import needs_calibration
+from quantbench.planning.request import RunRequest
+from quantbench.planning.splits import RANDOM_SAMPLES, data_use, shares_one_dataset
 from quantbench.schema.assets import TOKENIZER, Dataset
 from quantbench.storage.local import Store
 from quantbench_workers.data.prompts import prompt_samples
@@ -12,12 +14,12 @@ from quantbench_workers.workspace import Workspace
 
 def calibration_samples(request: RunRequest, workspace: Workspace) -> Samples:
     samples = open_samples(request.calibration or request.data, request, workspace, salt=1)
-    return _split(samples, request)[0] if request.shares_one_dataset else samples
+    return _split(samples, request)[0] if shares_one_dataset(request) else samples
 
 
 def scoring_samples(request: RunRequest, workspace: Workspace) -> Samples:
     samples = open_samples(request.scoring_source, request, workspace)
-    return _split(samples, request)[1] if request.shares_one_dataset else samples
+    return _split(samples, request)[1] if shares_one_dataset(request) else samples
 
 
 def open_samples(
@@ -25,8 +27,8 @@ def open_samples(
 ) -> Samples:
     """Give the whole data set or, for None, random inputs, which differ with `salt`."""
     model, folder = request.model.summary, workspace.new_folder()
-    if request.workload == "generation":
-        return prompt_samples(model, request.generation, request.spec.seed, folder / "data.npz")
+    if prompts := request.workload.prompts:
+        return prompt_samples(model, prompts, request.spec.seed, folder / "data.npz")
     if dataset is None:
         return random_samples(model, RANDOM_SAMPLES, request.spec.seed + salt, folder / "data.npz")
     return stored_samples(dataset, request, workspace.store)
@@ -37,7 +39,7 @@ def stored_samples(dataset: Dataset, request: RunRequest, store: Store) -> Sampl
     source = Source(
         path=store.path(manifest.files[manifest.entry]),
         model=request.model.summary,
-        reading=request.reading(dataset),
+        plan=request.plan_for(dataset),
         tokenizer=store.path(tokenizer) if tokenizer else None,
     )
     return Samples.all_of(source)
@@ -45,11 +47,11 @@ def stored_samples(dataset: Dataset, request: RunRequest, store: Store) -> Sampl
 
 def count_overlap(request: RunRequest, workspace: Workspace) -> int:
     """How many of the scored samples are also among those that calibrate."""
-    if not (request.scoring_source and request.needs_calibration):
+    if not (request.scoring_source and needs_calibration(request)):
         return 0
     calibrating = set(calibration_samples(request, workspace).fingerprints())
     return sum(each in calibrating for each in scoring_samples(request, workspace).fingerprints())
 
 
 def _split(samples: Samples, request: RunRequest) -> tuple[Samples, Samples]:
-    return samples.split(request.data_use().calibrated, request.spec.seed)
+    return samples.split(data_use(request).calibrated, request.spec.seed)

@@ -8,7 +8,7 @@ from quantbench_workers.devices.discovery import Card, Gauges, gauges_of
 _SECONDS_BETWEEN_READINGS = 0.5  # some drivers take a tenth of a second to answer
 
 
-class Watch:
+class CardMonitor:
     def __init__(self, card: Card) -> None:
         self._card = card
         self._readings: list[Gauges] = []

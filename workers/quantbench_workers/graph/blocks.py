@@ -1,4 +1,4 @@
-"""Cut a network into the parts that are tuned one at a time."""
+"""Cut a network into the parts that are fine-tuned one at a time."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass

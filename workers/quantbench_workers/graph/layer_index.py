@@ -20,7 +20,7 @@ _PRODUCTS = {
 _QUANTIZING = ("QuantizeLinear", "DynamicQuantizeLinear")
 
 
-class Anatomy:
+class LayerIndex:
     """Every node must have a name. A layer here is a convolution or matrix product of any type."""
 
     def __init__(self, model: ir.Model) -> None:

@@ -1,4 +1,7 @@
-"""Cut a run of nodes out of a graph, as a model of its own."""
+"""Cut a run of nodes out of a graph, as a model of its own.
+
+onnx-ir's `extract` must be told the inputs, which here are what has to be found.
+"""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 

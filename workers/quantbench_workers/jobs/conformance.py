@@ -26,7 +26,7 @@ from quantbench_workers.compress.export.files import file_from_draft
 from quantbench_workers.data.splits import open_samples
 from quantbench_workers.devices.cpu import usable_cores
 from quantbench_workers.devices.lock import holding
-from quantbench_workers.measure.runtime_context import venue_for
+from quantbench_workers.measure.runtime_context import context_for
 from quantbench_workers.models.onnx_file import inspect_onnx
 from quantbench_workers.process.child import Child
 from quantbench_workers.runtimes.base import Available, Engine, Runtime, Setup, Shapes
@@ -221,11 +221,11 @@ def _decibels(wanted: Array, got: Array) -> float:
 
 
 def self_test(planned: PlannedTarget, found: Available, workspace: Workspace) -> list[Check]:
-    venue = venue_for(planned, workspace)
-    setup = replace(venue.common, threads=usable_cores())
-    uuids = [card.uuid for card in venue.cards]
+    context = context_for(planned, workspace)
+    setup = replace(context.common, threads=usable_cores())
+    uuids = [card.uuid for card in context.cards]
     try:
-        with holding(workspace.lock_dir, uuids, to_time=True), Child(env=venue.env) as child:
-            return child.call(conform, venue.runtime, found, setup, not venue.cards, workspace)
+        with holding(workspace.lock_dir, uuids, to_time=True), Child(env=context.env) as child:
+            return child.call(conform, context.runtime, found, setup, not context.cards, workspace)
     except QuantbenchError as error:
         return [Check(name="it runs", status="failed", detail=str(error))]

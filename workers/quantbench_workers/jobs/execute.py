@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from quantbench.errors import Crashed, QuantbenchError
 from quantbench.planning.dag import Concluded, Job, Outcome, tuning_slice
 from quantbench.planning.request import RunRequest
-from quantbench.schema.kernel_tuning import Briefing
+from quantbench.schema.kernel_tuning import TuningHistory
 from quantbench_workers.devices.lock import device_lock
 from quantbench_workers.process.child import Child
 from quantbench_workers.workspace import Workspace
@@ -21,7 +21,7 @@ def execute(
     workspace: Workspace,
     on_tick: Callable[[], None] = lambda: None,
     on_output: Callable[[str], None] = lambda _: None,
-    briefing: Briefing | None = None,
+    history: TuningHistory | None = None,
 ) -> Outcome:
     """Run the job in a child process, given the outcomes of those that have ended, by key.
 
@@ -35,7 +35,7 @@ def execute(
 
     with Child(on_tick=tick) as child:
         try:
-            outcome = child.call(_perform, job, request, dict(outcomes), workspace, briefing)
+            outcome = child.call(_perform, job, request, dict(outcomes), workspace, history)
         except QuantbenchError as error:
             log.debug("%s failed", job.title, exc_info=error)
             on_output("".join(getattr(error, "__notes__", [])))  # the trace of an unforeseen one
@@ -49,7 +49,7 @@ def _perform(
     request: RunRequest,
     outcomes: dict[str, Outcome],
     workspace: Workspace,
-    briefing: Briefing | None,
+    history: TuningHistory | None,
 ) -> Outcome:
     # Imported here, so that each child loads only what its job needs.
     match job.kind:
@@ -58,19 +58,19 @@ def _perform(
 
             return Outcome(output=build_variant(job.subject, request, workspace))
         case "survey":
-            from quantbench_workers.kernel_tuning.survey import survey_tasks
+            from quantbench_workers.kernel_tuning.extract import extract_tasks
 
-            survey = survey_tasks(job.subject, request, outcomes, workspace)
+            survey = extract_tasks(job.subject, request, outcomes, workspace)
             first = [tuning_slice(job.subject, survey, 1)] if request.spec.tune else []
             return Outcome(output=survey, adds=tuple(first))
         case "tune":
             from quantbench_workers.kernel_tuning.slice import tune_slice
 
-            return Outcome(output=tune_slice(job, request, outcomes, workspace, briefing))
+            return Outcome(output=tune_slice(job, request, outcomes, workspace, history))
         case "measure":
             from quantbench_workers.measure.job import measure_target
 
-            measured = measure_target(job.subject, request, outcomes, workspace, briefing)
+            measured = measure_target(job.subject, request, outcomes, workspace, history)
             return Outcome(output=measured)
         case "conclude":
             from quantbench.analysis.conclude import conclude

@@ -11,7 +11,7 @@ from pathlib import Path
 from quantbench.errors import BadData, BadInput, BadModel, QuantbenchError
 from quantbench.planning.request import RunRequest
 from quantbench.protocol.resources import Preview
-from quantbench.schema.assets import DataSummary, Inspected, Makeup, ModelSummary, Origin
+from quantbench.schema.assets import DataSummary, Inspected, ModelStats, ModelSummary, Origin
 from quantbench.storage.local import Store
 from quantbench_workers.process.child import Child
 from quantbench_workers.process.environment import hub_credentials
@@ -25,7 +25,7 @@ _SAMPLES_PREVIEWED = 8
 class ChildInspector:
     """The `Inspector` that the command line uses, and hands to the API."""
 
-    with_makeup: bool = False  # it takes a run of the model, and only a model's page shows it
+    with_stats: bool = False  # it takes a run of the model, and only a model's page shows it
 
     def model(self, path: Path, filename: str, scratch: Path) -> Inspected[ModelSummary]:
         with _under_limits(BadModel, filename) as child:
@@ -46,16 +46,16 @@ class ChildInspector:
 
     def preview(self, request: RunRequest, store: Store) -> Preview:
         assert request.data is not None
-        notes = request.reading(request.data, scored=True).notes
+        notes = request.plan_for(request.data, scored=True).notes
         with _under_limits(BadData, request.data.name) as child:
             return child.call(_preview, request, store).model_copy(update={"notes": notes})
 
     def _described(
         self, found: Inspected[ModelSummary], child: Child, scratch: Path
     ) -> Inspected[ModelSummary]:
-        if self.with_makeup and found.summary.kind != "diffusers":
+        if self.with_stats and found.summary.kind != "diffusers":
             with suppress(QuantbenchError):  # a run will say what is wrong with such a model
-                makeup = child.call(_makeup, found.files[found.entry], found.summary, scratch)
+                makeup = child.call(_model_stats, found.files[found.entry], found.summary, scratch)
                 summary = found.summary.model_copy(update={"makeup": makeup})
                 return found.model_copy(update={"summary": summary})
         return found
@@ -119,10 +119,10 @@ def _inspect_download(
     return inspect_download(files, origin, reference, scratch)
 
 
-def _makeup(path: Path, summary: ModelSummary, scratch: Path) -> Makeup:
-    from quantbench_workers.jobs.model_stats import makeup_of
+def _model_stats(path: Path, summary: ModelSummary, scratch: Path) -> ModelStats:
+    from quantbench_workers.jobs.model_stats import model_stats
 
-    return makeup_of(path, summary, scratch)
+    return model_stats(path, summary, scratch)
 
 
 def _preview(request: RunRequest, store: Store) -> Preview:

@@ -7,36 +7,36 @@ from pathlib import Path
 import onnx_ir as ir
 
 from quantbench.errors import QuantbenchError
-from quantbench.schema.assets import Makeup, ModelSummary
+from quantbench.schema.assets import ModelStats, ModelSummary
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.compress.steps.prune.eligibility import obstacle_to_pruning
 from quantbench_workers.data.random_inputs import random_samples
 from quantbench_workers.graph.editing import Inserter, name_of
 from quantbench_workers.graph.io import load_model
-from quantbench_workers.graph.layer_index import Anatomy, is_layer
+from quantbench_workers.graph.layer_index import LayerIndex, is_layer
 from quantbench_workers.graph.layers import find_layers
 from quantbench_workers.graph.passes.name_everything import name_everything
 from quantbench_workers.graph.passes.prepare import flatten_and_name, lift_constants
-from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
+from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 
 Shape = list[int]
 
 
-def makeup_of(path: Path, summary: ModelSummary, scratch: Path) -> Makeup:
+def model_stats(path: Path, summary: ModelSummary, scratch: Path) -> ModelStats:
     model = load_model(path)
     flatten_and_name(model)
     lift_constants(model)
-    anatomy, layers = Anatomy(model), find_layers(model)
-    kinds = {name_of(x): anatomy.weights_of(x) for x in model.graph.all_nodes() if is_layer(x)}
+    layer_index, layers = LayerIndex(model), find_layers(model)
+    kinds = {name_of(x): layer_index.weights_of(x) for x in model.graph.all_nodes() if is_layer(x)}
     prunable = {layer.name: layer.size for layer in layers if not obstacle_to_pruning(layer)}
     work, shapes = dict[str, int](), dict[str, tuple[int, ...]]()
     with suppress(QuantbenchError):
         samples = random_samples(summary, 1, 0, scratch / "random.npz")
         feeds = next(samples.batches()).feeds
-        work = _multiply_adds(model, feeds, Rig(scratch), samples.feeding.natural_batch)
+        work = _multiply_adds(model, feeds, GraphRunner(scratch), samples.binding.natural_batch)
         shapes = {name: array.shape for name, array in feeds.items()}
     total = sum(work.values())
-    return Makeup(
+    return ModelStats(
         multiply_adds=total if shapes else None,
         counted_at=shapes,
         prunable_weights=sum(prunable.values())
@@ -50,7 +50,9 @@ def makeup_of(path: Path, summary: ModelSummary, scratch: Path) -> Makeup:
     )
 
 
-def _multiply_adds(model: ir.Model, feeds: Tensors, rig: Rig, batch: int) -> dict[str, int]:
+def _multiply_adds(
+    model: ir.Model, feeds: Tensors, runner: GraphRunner, batch: int
+) -> dict[str, int]:
     """By layer, for one sample. The model runs once, as inference of shapes often gives up."""
     watched = {}
     for node in [
@@ -67,7 +69,7 @@ def _multiply_adds(model: ir.Model, feeds: Tensors, rig: Rig, batch: int) -> dic
                 shape.name, shape.dtype = f"{node.name}/shape of {role}", ir.DataType.INT64
             model.graph.outputs.extend(watched[node])
     name_everything(model)
-    seen = rig.load(model).run(feeds)
+    seen = runner.load(model).run(feeds)
     return {
         name_of(node): _of_layer(node, *(seen[name_of(x)].tolist() for x in shapes)) // batch
         for node, shapes in watched.items()

@@ -18,7 +18,7 @@ class Compressed(Record):
     notes: tuple[str, ...] = ()
 
 
-def compress_alone(name: str, request: RunRequest, workspace: Workspace) -> Compressed:
+def compress_standalone(name: str, request: RunRequest, workspace: Workspace) -> Compressed:
     # Imported here, in the child, since the command that names this function needs none of it.
     from quantbench_workers.compress.build import Builder
     from quantbench_workers.data.splits import open_samples

@@ -1,4 +1,4 @@
-"""Find each kernel's fastest schedule. Candidates are built and run in lanes, one to a core."""
+"""Find each kernel's fastest schedule. Candidates are built and run by one tuner a core."""
 
 from quantbench.extras import needing
 

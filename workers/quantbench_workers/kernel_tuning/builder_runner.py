@@ -1,4 +1,4 @@
-"""What a lane's process does: build candidates, keep them, and time them when it is told to."""
+"""What a tuner's process does: build candidates, keep them, and time them when it is told to."""
 
 import statistics
 import time
@@ -27,7 +27,7 @@ _HOPELESS = 3  # times the best so far, beyond which one call tells enough
 _OUTPUTS_KEPT = 32
 
 
-class Workshop:
+class BuilderRunner:
     def __init__(self, runtime: str, threads: int, folder: Path) -> None:
         """`folder` has a file for each task."""
         self._machine, self._folder = Machine.here(runtime, threads), folder

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quantbench.schema.kernel_tuning import Decisions, Trial
+from quantbench.schema.kernel_tuning import Decisions, KernelTrial
 from quantbench_workers.arrays import Array
 from quantbench_workers.kernel_tuning.sketch import Candidate, Sketch, family_of
 
@@ -29,7 +29,7 @@ _BOOSTING_ROUNDS = 40
 _Rank = Callable[[Sequence[Decisions]], Sequence[float]]
 
 
-class _Lesson(NamedTuple):
+class _Batch(NamedTuple):
     decisions: Decisions
     speed: float  # as a share of its task's best
     weight: float
@@ -38,15 +38,17 @@ class _Lesson(NamedTuple):
 class Search:
     """For all of a slice's tasks, since what suits one kernel often suits its siblings."""
 
-    def __init__(self, trials: Iterable[Trial], buckets: Collection[int], *, learns: bool) -> None:
+    def __init__(
+        self, trials: Iterable[KernelTrial], buckets: Collection[int], *, learns: bool
+    ) -> None:
         self._buckets, self._learns = frozenset(buckets), learns
-        self._trials: dict[str, list[Trial]] = defaultdict(list)  # by task
+        self._trials: dict[str, list[KernelTrial]] = defaultdict(list)  # by task
         self._taken: set[str] = set()
         self._lock = Lock()
         for trial in trials:
             self.learn(trial)
 
-    def learn(self, trial: Trial) -> None:
+    def learn(self, trial: KernelTrial) -> None:
         with self._lock:
             self._trials[trial.task].append(trial)
             self._taken.add(trial.key)
@@ -86,7 +88,7 @@ class Search:
     def _evolved(self, task: str, sketches: Sequence[Sketch], rng: Random) -> list[Candidate]:
         promise: dict[Candidate, float] = {}
         for sketch in sketches:
-            known = self._lessons(task, sketch)
+            known = self._batches(task, sketch)
             if len(known) < _FEWEST_TO_LEARN_FROM:
                 continue
             rank = _ranking(known)
@@ -104,20 +106,20 @@ class Search:
         # The trees give many neighbours one score. A little noise spreads a batch over more kinds.
         return sorted(promise, key=lambda each: -promise[each] * rng.uniform(0.9, 1.1))
 
-    def _lessons(self, task: str, sketch: Sketch) -> list[_Lesson]:
+    def _batches(self, task: str, sketch: Sketch) -> list[_Batch]:
         with self._lock:
             by_task = {key: list(trials) for key, trials in self._trials.items()}
-        lessons = []
+        batches = []
         for key in sorted(by_task, key=lambda key: key != task):
             best_ms = min((each.ms for each in by_task[key] if each.ms), default=0.0)
             # The best of a few trials may still be bad, so siblings count by how far they are.
             weight = 1.0 if key == task else _OF_A_SIBLING * min(len(by_task[key]) / _MATURE, 1)
-            lessons += [
-                _Lesson(each.decisions, best_ms / (each.ms or math.inf), weight)
+            batches += [
+                _Batch(each.decisions, best_ms / (each.ms or math.inf), weight)
                 for each in reversed(by_task[key])
                 if family_of(each.sketch) == family_of(sketch.name)
             ]
-        return lessons[:_MOST_TO_LEARN_FROM]
+        return batches[:_MOST_TO_LEARN_FROM]
 
 
 def _at_random(task: str, sketches: Sequence[Sketch], rng: Random) -> Iterator[Candidate]:
@@ -142,10 +144,10 @@ def _mutated(sketch: Sketch, decisions: Decisions, rng: Random) -> Decisions:
     return tuple(changed)
 
 
-def _ranking(lessons: Sequence[_Lesson]) -> _Rank:
+def _ranking(batches: Sequence[_Batch]) -> _Rank:
     import xgboost
 
-    decisions, speeds, weights = zip(*lessons, strict=True)
+    decisions, speeds, weights = zip(*batches, strict=True)
     known = xgboost.DMatrix(_features(decisions), speeds, weight=weights, nthread=1)
     trees = xgboost.train(_BOOSTING, known, _BOOSTING_ROUNDS)
     return lambda population: trees.inplace_predict(_features(population)).tolist()

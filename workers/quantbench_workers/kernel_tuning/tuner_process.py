@@ -10,8 +10,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from quantbench.errors import Crashed, Unsupported
 from quantbench.planning.request import RunRequest
 from quantbench_workers.devices.lock import holding
-from quantbench_workers.kernel_tuning.builder_runner import Workshop
-from quantbench_workers.measure.runtime_context import Venue, venue_for
+from quantbench_workers.kernel_tuning.builder_runner import BuilderRunner
+from quantbench_workers.measure.runtime_context import RuntimeContext, context_for
 from quantbench_workers.process.child import Child, Helper
 from quantbench_workers.runtimes.registry import Available, Unavailable, probe
 from quantbench_workers.workspace import Workspace
@@ -20,19 +20,19 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class Lane(Helper):
+class TunerProcess(Helper):
     """Keep it on one thread, with which its process dies."""
 
     def __init__(
-        self, runtime: str, venue: Venue, threads: int, kernels: Path, lock_dir: Path
+        self, runtime: str, context: RuntimeContext, threads: int, kernels: Path, lock_dir: Path
     ) -> None:
-        self._workshop = runtime, threads, kernels
-        super().__init__({**venue.env, "TVM_NUM_THREADS": str(threads)})
-        self._lock_dir, self._cards = lock_dir, [card.uuid for card in venue.cards]
+        self._builder = runtime, threads, kernels
+        super().__init__({**context.env, "TVM_NUM_THREADS": str(threads)})
+        self._lock_dir, self._cards = lock_dir, [card.uuid for card in context.cards]
         self._started = self._limit = math.inf
 
     def beside_others(self) -> AbstractContextManager[None]:
-        """For building. It leaves a GPU free, so another lane can measure there meanwhile."""
+        """For building. It leaves a GPU free, so another tuner can measure there."""
         return holding(self._lock_dir, [], to_time=False)
 
     def alone(self) -> AbstractContextManager[None]:
@@ -57,22 +57,22 @@ class Lane(Helper):
     def _start(self) -> None:
         self._limit = math.inf
         self._child = Child(env=self._env, on_tick=self._check_the_time)
-        self._child.host(Workshop, *self._workshop)
+        self._child.host(BuilderRunner, *self._builder)
 
     def _check_the_time(self) -> None:
         if time.monotonic() - self._started > self._limit:
             raise Crashed(f"It was stopped after {self._limit:.0f} s.")
 
 
-def tuning_venue(
+def tuning_context(
     runtime: str, request: RunRequest, workspace: Workspace
-) -> tuple[Venue, Available]:
+) -> tuple[RuntimeContext, Available]:
     planned = next(each for each in request.spec.targets if each.runtime == runtime)
-    if objection := request.objection_to(planned):
+    if objection := request.workload.objection_to(planned):
         raise Unsupported(objection)
-    venue = venue_for(planned, workspace)
-    with Helper(venue.env) as helper:  # only a lane may keep a GPU open
-        found = helper.call(probe, runtime) if venue.cards else probe(runtime)
+    context = context_for(planned, workspace)
+    with Helper(context.env) as helper:  # only a tuner may keep a GPU open
+        found = helper.call(probe, runtime) if context.cards else probe(runtime)
     if isinstance(found, Unavailable):
         raise Unsupported(found.reason)
-    return venue, found
+    return context, found

@@ -28,7 +28,7 @@ _CALLS_JOINED = 3
 def copy_for_any_batch(
     path: Path, samples: Samples, workspace: Workspace, *, rounded: bool
 ) -> FixedBatch:
-    size = samples.feeding.natural_batch
+    size = samples.binding.natural_batch
     calls = list(islice(cycle(samples.for_timing(size, most=_CALLS_JOINED)), _CALLS_JOINED))
     if not _all_have_rows(calls[0], size):
         return FixedBatch(size=size, obstacle="its inputs do not all start with the batch axis")

@@ -11,10 +11,11 @@ from onnx import TensorProto, helper, numpy_helper
 from quantbench.planning.request import EarlierFile
 from quantbench.schema.assets import DataSummary, ModelSummary, TensorInfo
 from quantbench.schema.result import Point
+from quantbench.schema.workloads import Inference
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.data.samples import Samples
-from quantbench_workers.measure.runtime_context import Subject, Venue
-from quantbench_workers.measure.timed_variant import Contestant
+from quantbench_workers.measure.runtime_context import ModelToLoad, RuntimeContext
+from quantbench_workers.measure.timed_variant import TimedVariant
 from quantbench_workers.workspace import Workspace
 
 # Every stored history is relative to this work, so it must never change.
@@ -27,26 +28,28 @@ class _AlwaysTheSame(Samples):
         return [{"x0": np.random.default_rng(0).random(_SHAPE, np.float32)}]
 
 
-def reference_workload(venue: Venue, points: Sequence[Point], workspace: Workspace) -> Contestant:
+def reference_workload(
+    context: RuntimeContext, points: Sequence[Point], workspace: Workspace
+) -> TimedVariant:
     """A few convolutions. Of each point it takes the threads and concurrency, but not the size."""
     path = workspace.new_folder() / "reference.onnx"
     summary = _write_reference(path)
     samples = _AlwaysTheSame.of(path, summary, DataSummary(samples=1, arrays=(), size_bytes=0))
-    inference = replace(venue, common=replace(venue.common, workload="inference"))
-    return Contestant(inference, dict.fromkeys(points, Subject(path)), samples)
+    inference = replace(context, common=replace(context.common, workload=Inference()))
+    return TimedVariant(inference, dict.fromkeys(points, ModelToLoad(path)), samples)
 
 
 def earlier_files(
-    files: Sequence[EarlierFile], venue: Venue, samples: Samples, workspace: Workspace
-) -> Mapping[str, Contestant]:
+    files: Sequence[EarlierFile], context: RuntimeContext, samples: Samples, workspace: Workspace
+) -> Mapping[str, TimedVariant]:
     """By variant."""
-    subjects: dict[str, dict[Point, Subject]] = {each.variant: {} for each in files}
+    models: dict[str, dict[Point, ModelToLoad]] = {each.variant: {} for each in files}
     paths: dict[str, Path] = {}
     for each in files:
         if (name := str(each.manifest)) not in paths:
             paths[name] = workspace.store.checkout(each.manifest, workspace.new_folder())
-        subjects[each.variant][each.point] = Subject(paths[name])
-    return {variant: Contestant(venue, own, samples) for variant, own in subjects.items()}
+        models[each.variant][each.point] = ModelToLoad(paths[name])
+    return {variant: TimedVariant(context, own, samples) for variant, own in models.items()}
 
 
 def _write_reference(path: Path) -> ModelSummary:

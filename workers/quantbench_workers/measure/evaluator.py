@@ -19,7 +19,7 @@ from quantbench_workers.compress.export.files import file_as_brought, file_from_
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.devices.cpu import usable_cores
 from quantbench_workers.measure.hosted import HostedVariant
-from quantbench_workers.measure.runtime_context import Subject, Venue
+from quantbench_workers.measure.runtime_context import ModelToLoad, RuntimeContext
 from quantbench_workers.models.companions import CONFIG
 from quantbench_workers.process import progress
 from quantbench_workers.process.child import Child, Helper
@@ -29,31 +29,33 @@ from quantbench_workers.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Examined:
+class Evaluated:
     observed: Observed
-    files: dict[Point, Subject]  # for the points at which it can be timed
+    files: dict[Point, ModelToLoad]  # for the points at which it can be timed
     why_untimed: str | None  # at the others
 
 
-class Examiner:
+class Evaluator:
     """fp32 must come first: the others are scored against its outputs."""
 
     def __init__(
         self,
-        venue: Venue,
+        context: RuntimeContext,
         found: Available,
         request: RunRequest,
         samples: Samples,
         workspace: Workspace,
         helper: Helper,
     ) -> None:
-        self._venue, self._found, self._request = venue, found, request
+        self._context, self._found, self._request = context, found, request
         self._samples, self._workspace, self._helper = samples, workspace, helper
         self._reference = workspace.new_folder() / "outputs"
         self._of_baseline: FixedBatch | None = None
         self._scores: dict[str, Score] = {}  # by file
 
-    def examine(self, variant: Variant, built: Built | None, points: Collection[Point]) -> Examined:
+    def evaluate(
+        self, variant: Variant, built: Built | None, points: Collection[Point]
+    ) -> Evaluated:
         """The variant's own file."""
         form, name, at = self._found.form, variant.name, (self._workspace, self._helper)
         if built:
@@ -61,7 +63,7 @@ class Examiner:
             file = file_from_draft(built.draft, form, *at)
         else:
             file = file_as_brought(self._request.brought.get(name, self._request.model), *at)
-        subject = Subject(self._checkout(file.manifest))
+        to_load = ModelToLoad(self._checkout(file.manifest))
         earlier = tuple(self._score_step(name, each) for each in (built.earlier if built else ()))
         observed = Observed(file=file.manifest, size_bytes=file.size_bytes, earlier_scores=earlier)
         if built and built.float_format not in (None, *form.float_formats):
@@ -70,26 +72,28 @@ class Examiner:
                 "its accuracy is real, but a timing would not be its speed."
             )
             score = self._score_draft(name, built.draft)
-            return Examined(observed.model_copy(update={"score": score}), {}, why)
-        score, takes_any_batch = self._try(name, subject, points)
+            return Evaluated(observed.model_copy(update={"score": score}), {}, why)
+        score, takes_any_batch = self._try(name, to_load, points)
         self._scores[str(file.manifest)] = score
         observed = observed.model_copy(update={"score": score})
         if (exact := self._found.against_saturation) and self._may_saturate(variant):
-            with suppress(QuantbenchError), self._hosting(subject, exact) as child:  # a diagnosis
+            with suppress(QuantbenchError), self._hosting(to_load, exact) as child:  # a diagnosis
                 retrial = Retrial(options=exact, score=self._score(name, child))
                 observed = observed.model_copy(update={"without_saturation": retrial})
-        return self._for_each_point(name, subject, observed, points, takes_any_batch)
+        return self._for_each_point(name, to_load, observed, points, takes_any_batch)
 
-    def examine_as_it_came(self, name: str, precision: str, points: Collection[Point]) -> Examined:
+    def evaluate_as_it_came(
+        self, name: str, precision: str, points: Collection[Point]
+    ) -> Evaluated:
         """The model itself, which the runtime gives that precision. No file stands for that."""
         model, observed = self._request.model, Observed()
         if name == BASELINE and model.summary.kind != "diffusers":
             file = file_as_brought(model, self._workspace, self._helper)
             observed = Observed(file=file.manifest, size_bytes=file.size_bytes)
-        subject = Subject(self._source, model.summary.kind, precision)
-        score, takes_any_batch = self._try(name, subject, points)
+        to_load = ModelToLoad(self._source, model.summary.kind, precision)
+        score, takes_any_batch = self._try(name, to_load, points)
         observed = observed.model_copy(update={"score": score})
-        return self._for_each_point(name, subject, observed, points, takes_any_batch)
+        return self._for_each_point(name, to_load, observed, points, takes_any_batch)
 
     @cached_property
     def _source(self) -> Path:
@@ -98,50 +102,54 @@ class Examiner:
             manifest = Manifest(entry=CONFIG, files=manifest.companions)
         return self._checkout(manifest)
 
-    def _try(self, name: str, subject: Subject, points: Collection[Point]) -> tuple[Score, bool]:
+    def _try(
+        self, name: str, to_load: ModelToLoad, points: Collection[Point]
+    ) -> tuple[Score, bool]:
         """Its score, and whether it takes the other batch sizes that are asked for."""
-        own_size = self._samples.feeding.natural_batch
+        own_size = self._samples.binding.natural_batch
         others_asked = any(point.batch_size != own_size for point in points)
-        with self._hosting(subject) as child:
+        with self._hosting(to_load) as child:
             score = self._score(name, child)
-            if not self._venue.runtime.fixes_shapes:
+            if not self._context.runtime.fixes_shapes:
                 return score, others_asked and _takes_any_batch(child)
         if name == BASELINE and score.rationed:
             # So that the faster variants are scored on all. Its outputs were held against these.
-            with self._hosting(subject, venue=Venue(RUNTIMES["onnxruntime-cpu"])) as child:
+            with self._hosting(
+                to_load, context=RuntimeContext(RUNTIMES["onnxruntime-cpu"])
+            ) as child:
                 self._score(name, child)
-        return score, others_asked and (subject.kind != "onnx" or self._model_takes_any_batch)
+        return score, others_asked and (to_load.kind != "onnx" or self._model_takes_any_batch)
 
     @cached_property
     def _model_takes_any_batch(self) -> bool:
         """By onnxruntime on the CPU, where another size does not cost another build."""
-        subject = Subject(self._checkout(self._request.model.manifest))
-        venue = Venue(RUNTIMES["onnxruntime-cpu"])
-        with suppress(QuantbenchError), self._hosting(subject, venue=venue) as child:
+        to_load = ModelToLoad(self._checkout(self._request.model.manifest))
+        context = RuntimeContext(RUNTIMES["onnxruntime-cpu"])
+        with suppress(QuantbenchError), self._hosting(to_load, context=context) as child:
             return _takes_any_batch(child)
-        return not self._samples.feeding.fixed_batch
+        return not self._samples.binding.fixed_batch
 
     def _for_each_point(
         self,
         name: str,
-        subject: Subject,
+        to_load: ModelToLoad,
         observed: Observed,
         points: Collection[Point],
         takes_any_batch: bool,
-    ) -> Examined:
-        own_size = self._samples.feeding.natural_batch
-        files = {x: subject for x in points if takes_any_batch or x.batch_size == own_size}
+    ) -> Evaluated:
+        own_size = self._samples.binding.natural_batch
+        files = {x: to_load for x in points if takes_any_batch or x.batch_size == own_size}
         if len(files) == len(points):
-            return Examined(observed, files, None)
+            return Evaluated(observed, files, None)
         fixed = self._of_baseline if observed.file is None else None
         if fixed is None:
-            fixed = self._free_the_batch(name, subject.path)
+            fixed = self._free_the_batch(name, to_load.path)
             observed = observed.model_copy(update={"fixed_batch": fixed})
         if fixed.copy_file:
-            copy = subject._replace(path=self._checkout(fixed.copy_file))
+            copy = to_load._replace(path=self._checkout(fixed.copy_file))
             files = dict.fromkeys(points, copy) | files
         why = f"It only takes a batch of {own_size}, and {fixed.obstacle}."
-        return Examined(observed, files, why)
+        return Evaluated(observed, files, why)
 
     def _score_step(self, name: str, draft: Manifest) -> Score | None:
         with suppress(QuantbenchError):  # the variant itself may still be sound
@@ -153,7 +161,7 @@ class Examiner:
         form = self._found.form.emulating()
         file = file_from_draft(draft, form, self._workspace, self._helper).manifest
         if str(file) not in self._scores:
-            with self._hosting(Subject(self._checkout(file))) as child:
+            with self._hosting(ModelToLoad(self._checkout(file))) as child:
                 self._scores[str(file)] = self._score(name, child)
         return self._scores[str(file)]
 
@@ -170,12 +178,15 @@ class Examiner:
 
     @contextmanager
     def _hosting(
-        self, subject: Subject, config: Mapping[str, str] | None = None, venue: Venue | None = None
+        self,
+        to_load: ModelToLoad,
+        config: Mapping[str, str] | None = None,
+        context: RuntimeContext | None = None,
     ) -> Iterator[Child]:
-        venue = venue or self._venue
-        setup = replace(venue.setup(subject, usable_cores(), self._calls), config=config or {})
-        with venue.start_host() as child:
-            child.host(HostedVariant, venue.runtime, subject.path, setup, self._samples)
+        context = context or self._context
+        setup = replace(context.setup(to_load, usable_cores(), self._calls), config=config or {})
+        with context.start_host() as child:
+            child.host(HostedVariant, context.runtime, to_load.path, setup, self._samples)
             yield child
 
     def _calls(self) -> Iterable[Tensors]:
@@ -201,7 +212,7 @@ class Examiner:
             )
         except QuantbenchError as error:
             obstacle = f"rewriting it failed: {error.cause.rstrip('.')}"
-            fixed = FixedBatch(size=self._samples.feeding.natural_batch, obstacle=obstacle)
+            fixed = FixedBatch(size=self._samples.binding.natural_batch, obstacle=obstacle)
         if name == BASELINE:
             self._of_baseline = fixed
         return fixed

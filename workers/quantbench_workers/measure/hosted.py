@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,10 +20,11 @@ from quantbench.schema.evidence import Score, Turn
 from quantbench.schema.result import Point, Transfers
 from quantbench_workers.data.samples import Batch, Samples
 from quantbench_workers.measure import process_stats
-from quantbench_workers.metrics.accumulator import Tally
+from quantbench_workers.metrics.accumulator import MetricAccumulator
 from quantbench_workers.process import progress
 from quantbench_workers.runtimes.accelerated import Accelerated
 from quantbench_workers.runtimes.base import Runtime, Setup, Staged
+from quantbench_workers.runtimes.rounds import calls_in
 
 _MOST_CALLS_KEPT = 100  # of a turn; it bounds the raw timings of a very small model
 _STILL_FALLING = 0.98
@@ -60,7 +62,7 @@ class HostedVariant:
 
     def record_outputs(self, reference: Path, stage: str, seconds: float = math.inf) -> Score:
         """Write this variant's outputs for the others to be compared with, and score it."""
-        tally, known = self._new_tally(), [x.name for x in self._samples.model.outputs]
+        accumulator, known = self._new_accumulator(), [x.name for x in self._samples.model.outputs]
         with reference.open("wb") as file:
             for batch in (batches := self._rationed(stage, seconds)):
                 given = self._engine.run(batch.feeds)
@@ -68,20 +70,20 @@ class HostedVariant:
                 np.save(file, list(outputs))
                 for output in outputs.values():
                     np.save(file, output.astype(str) if output.dtype == object else output)
-                tally.add(batch, outputs, outputs)
-        return self._score(tally, batches)
+                accumulator.add(batch, outputs, outputs)
+        return self._score(accumulator, batches)
 
     def compare_outputs(self, reference: Path, stage: str, seconds: float = math.inf) -> Score:
-        tally = self._new_tally()
+        accumulator = self._new_accumulator()
         with reference.open("rb") as file:
             for batch in (batches := self._rationed(stage, seconds)):
                 wanted = {str(name): np.load(file) for name in np.load(file)}
-                tally.add(batch, wanted, self._engine.run(batch.feeds))
-        return self._score(tally, batches)
+                accumulator.add(batch, wanted, self._engine.run(batch.feeds))
+        return self._score(accumulator, batches)
 
     def takes_other_batch_sizes(self) -> bool:
         """Try one, since a model may declare a free batch and still have the size written in."""
-        if self._samples.feeding.fixed_batch:
+        if self._samples.binding.fixed_batch:
             return False
         process_stats.keep_within_free_memory()
         try:
@@ -105,7 +107,7 @@ class HostedVariant:
         }
         del outputs
         self._staged = [self._engine.stage(batches) for _ in range(self._setup.concurrency)]
-        if self._setup.workload == "training":  # `run` was only the forward pass
+        if self._setup.workload.trains:  # `run` was only the forward pass
             first_call_ms = self._staged[0].seconds() * 1e3
             self._ranks = psutil.Process().children()
         best, steady_turns = first_call_ms / 1e3, 0
@@ -134,7 +136,7 @@ class HostedVariant:
     def take_turn(self, seconds: float) -> Turn:
         # The previous variant has pushed this one out of the processor's caches.
         if self._last_call_seconds < seconds:
-            _stream(self._staged[0], seconds / 10)
+            calls_in(seconds / 10, self._staged[0])
         before, started = process_stats.Clocks.read(self._ranks), time.perf_counter()
         calls = self._streams(seconds)
         elapsed = time.perf_counter() - started
@@ -151,19 +153,21 @@ class HostedVariant:
         batches = progress.track(stage, self._samples.batches(), self._samples.calls)
         return _Ration(batches, seconds if self._may_be_very_slow else math.inf)
 
-    def _score(self, tally: Tally, batches: "_Ration") -> Score:
-        score = tally.score(self._samples.count)
+    def _score(self, accumulator: MetricAccumulator, batches: "_Ration") -> Score:
+        score = accumulator.score(self._samples.count)
         return (
             score.model_copy(update={"rationed": True, "unusable": 0}) if batches.ran_out else score
         )
 
-    def _new_tally(self) -> Tally:
-        return Tally(self._samples.judging, keeps_pictures=self._setup.workload == "generation")
+    def _new_accumulator(self) -> MetricAccumulator:
+        return MetricAccumulator(
+            self._samples.task_spec, keeps_pictures=self._setup.workload.makes_images
+        )
 
     def _streams(self, seconds: float) -> list[float]:
         if len(self._staged) == 1:
-            return _stream(self._staged[0], seconds)
-        streams = self._callers.map(_stream, self._staged, [seconds] * len(self._staged))
+            return calls_in(seconds, self._staged[0])
+        streams = self._callers.map(partial(calls_in, seconds), self._staged)
         return [call for stream in streams for call in stream]
 
 
@@ -185,11 +189,3 @@ class _Ration:
                 self.ran_out = True
                 return
             yield batch
-
-
-def _stream(staged: Staged, seconds: float) -> list[float]:
-    deadline = time.perf_counter() + seconds
-    calls = [staged.seconds()]
-    while time.perf_counter() < deadline:
-        calls.append(staged.seconds())
-    return calls

@@ -9,10 +9,11 @@ from functools import partial
 from quantbench.analysis.profiles import worth_explaining
 from quantbench.analysis.speed import measurement_of
 from quantbench.errors import QuantbenchError, Unsupported
+from quantbench.planning.builds import autocasts, runs_files
 from quantbench.planning.dag import Job, Outcome
 from quantbench.planning.request import RunRequest
 from quantbench.schema.evidence import BatchScan, Built, Measured, Observed, Series
-from quantbench.schema.kernel_tuning import Briefing, Survey
+from quantbench.schema.kernel_tuning import ExtractedTasks, TuningHistory
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.options.targets import PlannedTarget, is_torch
 from quantbench.schema.result import Point, Profile, Sample
@@ -22,15 +23,15 @@ from quantbench_workers.devices.cpu import usable_cores
 from quantbench_workers.devices.discovery import gauges_of
 from quantbench_workers.devices.lock import holding
 from quantbench_workers.measure.controls import earlier_files, reference_workload
-from quantbench_workers.measure.evaluator import Examined, Examiner
-from quantbench_workers.measure.runtime_context import Venue, venue_for
-from quantbench_workers.measure.timed_variant import Contestant
+from quantbench_workers.measure.evaluator import Evaluated, Evaluator
+from quantbench_workers.measure.runtime_context import RuntimeContext, context_for
+from quantbench_workers.measure.timed_variant import TimedVariant
 from quantbench_workers.measure.timing import time_variants
 from quantbench_workers.metrics.accumulator import PICTURES_KEPT
 from quantbench_workers.process import progress
 from quantbench_workers.process.child import Helper
 from quantbench_workers.runtimes.profiling import profile_file, scan_batch_sizes
-from quantbench_workers.runtimes.registry import RUNTIMES, Available, Unavailable, probe
+from quantbench_workers.runtimes.registry import Available, Unavailable, probe
 from quantbench_workers.workspace import Workspace
 
 _SHORT_CALL_MS = 2.0  # in a longer one, a fixed cost of the runtime cannot be the most
@@ -43,32 +44,29 @@ def measure_target(
     request: RunRequest,
     outcomes: Mapping[str, Outcome],
     workspace: Workspace,
-    tuning: Briefing | None = None,
+    tuning: TuningHistory | None = None,
 ) -> Measured:
     planned = next(each for each in request.spec.targets if each.label == label)
-    if objection := request.objection_to(planned):
+    if objection := request.workload.objection_to(planned):
         return Measured(unavailable=objection)
-    if planned.runtime not in RUNTIMES:
-        return Measured(unavailable=f"This version of quantbench cannot measure on {label}.")
-    venue = _venue_for(planned, request, workspace)
+    context = _context_for(planned, request, workspace)
     if tuning:
-        schedules = _best_schedules(tuning, outcomes)
-        venue = replace(venue, common=replace(venue.common, schedules=schedules))
-    hold = partial(holding, workspace.lock_dir, [card.uuid for card in venue.cards])
-    with Helper(venue.env) as helper:
-        with hold(to_time=False), venue.briefly(helper) as prober:
+        context = replace(context, runtime=context.runtime.tuned(_best_schedules(tuning, outcomes)))
+    hold = partial(holding, workspace.lock_dir, [card.uuid for card in context.cards])
+    with Helper(context.env) as helper:
+        with hold(to_time=False), context.briefly(helper) as prober:
             found = prober.call(probe, planned.runtime)
         if isinstance(found, Unavailable):
             return Measured(unavailable=found.reason)
         if planned.is_tuned and not tuning:
             why = outcomes.get(Job(kind="survey", subject=planned.runtime).key, Outcome()).failure
             return Measured(unavailable=f"It could not be tuned. {why or ''}".strip())
-        if 0 < len(venue.cards) < planned.devices:
+        if 0 < len(context.cards) < planned.devices:
             return Measured(
-                unavailable=f"It needs {planned.devices} devices, and has {len(venue.cards)}."
+                unavailable=f"It needs {planned.devices} devices, and has {len(context.cards)}."
             )
         with hold(to_time=True):
-            bench = _Bench(venue, request, workspace, helper, planned)
+            bench = _Bench(context, request, workspace, helper, planned)
             variants = bench.observe(found, outcomes)
             samples, overlap = {}, 0
             with suppress(QuantbenchError):  # the variants' own failures say what is wrong
@@ -78,19 +76,21 @@ def measure_target(
     return Measured(
         device=found.device,
         form=found.form.name,
-        options={**found.options, **venue.common.options},
+        options={**found.options, **context.common.options},
         environment=found.environment | ({"sparse_kernels": False} if is_off else {}),
         variants=variants,
         reference=bench.reference,
         samples=samples,
         also_calibrated=overlap,
-        tuning=tuning and tuning.standing,
+        tuning=tuning and tuning.status,
     )
 
 
-def _best_schedules(tuning: Briefing, outcomes: Mapping[str, Outcome]) -> dict[str, str | None]:
-    survey = outcomes[Job(kind="survey", subject=tuning.standing.runtime).key].output
-    assert isinstance(survey, Survey)
+def _best_schedules(
+    tuning: TuningHistory, outcomes: Mapping[str, Outcome]
+) -> dict[str, str | None]:
+    survey = outcomes[Job(kind="survey", subject=tuning.status.runtime).key].output
+    assert isinstance(survey, ExtractedTasks)
     best_ms = {task.key: task.untuned_ms for task in survey.tasks}
     schedules: dict[str, str | None] = {}
     for trial in (*tuning.earlier, *tuning.own):
@@ -101,20 +101,21 @@ def _best_schedules(tuning: Briefing, outcomes: Mapping[str, Outcome]) -> dict[s
     return schedules
 
 
-def _venue_for(planned: PlannedTarget, request: RunRequest, workspace: Workspace) -> Venue:
+def _context_for(
+    planned: PlannedTarget, request: RunRequest, workspace: Workspace
+) -> RuntimeContext:
     if is_torch(planned.runtime):
-        options = planned.options | {"autocast": request.autocasts(planned)}
+        options = planned.options | {"autocast": autocasts(request, planned)}
         planned = planned.model_copy(update={"options": options})
-    venue = venue_for(planned, workspace)
-    common = replace(venue.common, workload=request.workload, generation=request.generation)
-    return replace(venue, common=common)
+    context = context_for(planned, workspace)
+    return replace(context, common=replace(context.common, workload=request.workload))
 
 
 def _samples_to_show(
     variants: Mapping[str, Observed], request: RunRequest, workspace: Workspace
 ) -> dict[int, Sample]:
-    if request.workload == "generation":
-        asked, seed = request.generation, request.spec.seed
+    if asked := request.workload.prompts:
+        seed = request.spec.seed
         return {
             row: Sample(
                 name=f"seed {seed + row}", text=asked.prompts[row // asked.images_per_prompt]
@@ -128,31 +129,31 @@ def _samples_to_show(
 class _Bench:
     def __init__(
         self,
-        venue: Venue,
+        context: RuntimeContext,
         request: RunRequest,
         workspace: Workspace,
         helper: Helper,
         planned: PlannedTarget,
     ) -> None:
-        self._venue, self._request, self._label = venue, request, planned.label
-        self._runs_files = request.runs_files(planned)
+        self._context, self._request, self._label = context, request, planned.label
+        self._runs_files = runs_files(request, planned)
         self.reference: tuple[Series, ...] = ()
         self._workspace, self._helper = workspace, helper
         self._samples = scoring_samples(request, workspace)
         self._points = request.spec.sweep.points(usable_cores())
         # A model that takes none of the sizes asked for is also timed at its own.
-        fixed, sweep = self._samples.feeding.fixed_batch, request.spec.sweep
+        fixed, sweep = self._samples.binding.fixed_batch, request.spec.sweep
         if fixed and fixed not in sweep.batch_sizes:
             own = sweep.model_copy(update={"batch_sizes": (fixed,)})
             self._points += own.points(usable_cores())
 
     def observe(self, found: Available, outcomes: Mapping[str, Outcome]) -> dict[str, Observed]:
         # Before ours start: in a container, their ids cannot be told from anyone else's.
-        others = gauges_of(self._venue.cards[0]).processes if self._venue.cards else None
-        examiner = Examiner(
-            self._venue, found, self._request, self._samples, self._workspace, self._helper
+        others = gauges_of(self._context.cards[0]).processes if self._context.cards else None
+        evaluator = Evaluator(
+            self._context, found, self._request, self._samples, self._workspace, self._helper
         )
-        examined: dict[str, Examined] = {}
+        evaluated: dict[str, Evaluated] = {}
         observed: dict[str, Observed] = {}
         for variant in self._request.spec.variants:
             name, precision = variant.name, variant.plain_precision
@@ -161,97 +162,100 @@ class _Bench:
                     raise Unsupported(f"There is nothing to compare it with: {BASELINE} failed.")
                 if self._runs_files:
                     built = built_of(variant, outcomes)
-                    examined[name] = examiner.examine(variant, built, self._points)
+                    evaluated[name] = evaluator.evaluate(variant, built, self._points)
                 elif precision:
-                    examined[name] = examiner.examine_as_it_came(name, precision, self._points)
+                    evaluated[name] = evaluator.evaluate_as_it_came(name, precision, self._points)
                 else:
                     observed[name] = Observed(status="skipped", reason=self._why_only_plain())
             except QuantbenchError as error:
                 observed[name] = Observed(status="failed", reason=str(error))
-        if BASELINE not in examined:
+        if BASELINE not in evaluated:
             return observed
-        series, earlier = self._time(examined, others)
+        series, earlier = self._time(evaluated, others)
         for name, points in _worth_profiling(series).items():
-            seen = {"series": series[name], "profiles": self._profile(name, examined[name], points)}
+            seen = {
+                "series": series[name],
+                "profiles": self._profile(name, evaluated[name], points),
+            }
             seen["earlier_series"] = earlier.get(name, ())
-            observed[name] = examined[name].observed.model_copy(update=seen)
-        scan = self._scan(examined[BASELINE], series[BASELINE])
+            observed[name] = evaluated[name].observed.model_copy(update=seen)
+        scan = self._scan(evaluated[BASELINE], series[BASELINE])
         observed[BASELINE] = observed[BASELINE].model_copy(update={"scan": scan})
         return observed
 
     def _why_only_plain(self) -> str:
-        if self._request.workload == "inference":
+        if self._request.workload.runs_graph:
             return "Autocast gives only fp16 and bf16. Set autocast: false to run its own file."
-        return f"For {self._request.workload}, the variants are {BASELINE}, fp16 and bf16."
+        return f"For {self._request.workload.name}, the variants are {BASELINE}, fp16 and bf16."
 
     def _time(
-        self, examined: Mapping[str, Examined], other_processes: int | None
+        self, evaluated: Mapping[str, Evaluated], other_processes: int | None
     ) -> tuple[_ByVariant, _ByVariant]:
         """Their series, and those of their earlier files."""
         spec, controls = self._request.spec, self._request.controls
-        contestants = {
-            name: Contestant(self._venue, each.files, self._samples)
-            for name, each in examined.items()
+        timed_variants = {
+            name: TimedVariant(self._context, each.files, self._samples)
+            for name, each in evaluated.items()
         }
-        timed = list(examined[BASELINE].files)
-        fixed = [reference_workload(self._venue, timed, self._workspace)] if controls else []
+        timed = list(evaluated[BASELINE].files)
+        fixed = [reference_workload(self._context, timed, self._workspace)] if controls else []
         wanted = [
             each
             for each in (controls.earlier if controls and self._runs_files else ())
             if each.target == self._label and each.point in timed
         ]
-        earlier = earlier_files(wanted, self._venue, self._samples, self._workspace)
-        everyone = [*contestants.values(), *fixed, *earlier.values()]
+        earlier = earlier_files(wanted, self._context, self._samples, self._workspace)
+        everyone = [*timed_variants.values(), *fixed, *earlier.values()]
         time_variants(everyone, self._points, spec.timing, spec.seed)
         self.reference = tuple(each.series(point) for each in fixed for point in timed)
         own = {
             name: tuple(
-                self._series(contestants[name], point, other_processes)
+                self._series(timed_variants[name], point, other_processes)
                 if point in each.files
                 else Series(point=point, status="skipped", reason=each.why_untimed)
                 for point in self._points
             )
-            for name, each in examined.items()
+            for name, each in evaluated.items()
         }
         return own, {name: tuple(map(each.series, each.points)) for name, each in earlier.items()}
 
-    def _series(self, contestant: Contestant, point: Point, others: int | None) -> Series:
-        series = contestant.series(point, others)
-        if series.status != "ok" or not (path := contestant.library(point)):
+    def _series(self, variant: TimedVariant, point: Point, others: int | None) -> Series:
+        series = variant.series(point, others)
+        if series.status != "ok" or not (path := variant.library(point)):
             return series
         kept = self._workspace.store.add_all(path.name, {path.name: path})
         return series.model_copy(update={"library": kept})
 
-    def _profile(self, name: str, examined: Examined, points: list[Point]) -> tuple[Profile, ...]:
-        profiles, runtime = [], self._venue.runtime
-        for point in points if runtime.has_profiler(self._venue.common) else ():
+    def _profile(self, name: str, evaluated: Evaluated, points: list[Point]) -> tuple[Profile, ...]:
+        profiles, runtime = [], self._context.runtime
+        for point in points if runtime.has_profiler(self._context.common) else ():
             progress.report(f"Profiling {name}")
-            subject, scratch = examined.files[point], self._workspace.new_folder()
-            setup = self._venue.setup_at(point, subject, self._samples)
+            model, scratch = evaluated.files[point], self._workspace.new_folder()
+            setup = self._context.setup_at(point, model, self._samples)
             # The timings stand without it.
-            with suppress(QuantbenchError), self._venue.briefly(self._helper) as helper:
-                arguments = subject.path, setup, point, self._samples, scratch
+            with suppress(QuantbenchError), self._context.briefly(self._helper) as helper:
+                arguments = model.path, setup, point, self._samples, scratch
                 profiles.append(helper.call(profile_file, runtime, *arguments))
         return tuple(profiles)
 
-    def _scan(self, examined: Examined, series: tuple[Series, ...]) -> BatchScan | None:
+    def _scan(self, evaluated: Evaluated, series: tuple[Series, ...]) -> BatchScan | None:
         timed = {
             each.point: statistics.median(each.loads[0][0].calls_ms)
             for each in series
             if each.status == "ok"
         }
-        if self._venue.runtime.fixes_shapes:
+        if self._context.runtime.fixes_shapes:
             return BatchScan.of_sweep(timed.items())
         smallest = min(timed, key=lambda point: point.batch_size, default=None)
         if smallest is None or timed[smallest] > _SHORT_CALL_MS:
             return None
-        own_size = self._samples.feeding.natural_batch
+        own_size = self._samples.binding.natural_batch
         # If the batch was freed, that copy is the file of every other size.
-        file = examined.files[min(examined.files, key=lambda point: point.batch_size == own_size)]
-        setup = self._venue.setup_at(smallest, file, self._samples)
+        file = evaluated.files[min(evaluated.files, key=lambda point: point.batch_size == own_size)]
+        setup = self._context.setup_at(smallest, file, self._samples)
         with suppress(QuantbenchError):
             return self._helper.call(
-                scan_batch_sizes, self._venue.runtime, file.path, setup, smallest, self._samples
+                scan_batch_sizes, self._context.runtime, file.path, setup, smallest, self._samples
             )
         return None
 

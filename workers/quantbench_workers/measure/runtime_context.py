@@ -20,7 +20,7 @@ from quantbench_workers.runtimes.registry import RUNTIMES
 from quantbench_workers.workspace import Workspace
 
 
-class Subject(NamedTuple):
+class ModelToLoad(NamedTuple):
     """What is loaded to run a variant: its own file, or the model as it came, in some precision."""
 
     path: Path
@@ -29,7 +29,7 @@ class Subject(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Venue:
+class RuntimeContext:
     runtime: Runtime
     common: Setup = field(default_factory=lambda: Setup(threads=1))
     env: Mapping[str, str] = field(default_factory=dict)
@@ -41,18 +41,16 @@ class Venue:
         return Child(env=self.env, imports=imports)
 
     def setup(
-        self, subject: Subject, threads: int, calls: Callable[[], Iterable[Tensors]]
+        self, model: ModelToLoad, threads: int, calls: Callable[[], Iterable[Tensors]]
     ) -> Setup:
-        setup = replace(
-            self.common, threads=threads, kind=subject.kind, precision=subject.precision
-        )
+        setup = replace(self.common, threads=threads, kind=model.kind, precision=model.precision)
         return (
             replace(setup, shapes=Shapes.spanning(calls())) if self.runtime.fixes_shapes else setup
         )
 
-    def setup_at(self, point: Point, subject: Subject, samples: Samples) -> Setup:
+    def setup_at(self, point: Point, model: ModelToLoad, samples: Samples) -> Setup:
         setup = self.setup(
-            subject, point.threads or 1, lambda: samples.for_timing(point.batch_size, point.axes, 1)
+            model, point.threads or 1, lambda: samples.for_timing(point.batch_size, point.axes, 1)
         )
         return replace(setup, concurrency=point.concurrency)
 
@@ -66,11 +64,11 @@ class Venue:
             yield own
 
 
-def venue_for(planned: PlannedTarget, workspace: Workspace) -> Venue:
+def context_for(planned: PlannedTarget, workspace: Workspace) -> RuntimeContext:
     """On the first of the cards that this process sees, which for a worker are its own."""
     runtime, kinds, cards = RUNTIMES[planned.runtime], device_kinds(planned.runtime), []
     with suppress(Unsupported):  # the probe will say what is missing
         cards = [] if kinds == ("cpu",) else cards_of(*kinds)[: planned.devices]
     common = Setup(threads=1, options=planned.options, cache=workspace.cache)
     env = pins(cards) | runtime.environment(planned.options, workspace.new_folder())
-    return Venue(runtime, common, env, tuple(cards))
+    return RuntimeContext(runtime, common, env, tuple(cards))

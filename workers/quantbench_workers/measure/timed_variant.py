@@ -9,17 +9,19 @@ from quantbench.errors import Crashed, OutOfMemory, QuantbenchError
 from quantbench.schema.evidence import Series, Turn
 from quantbench.schema.result import Noise, Point
 from quantbench_workers.data.samples import Samples
-from quantbench_workers.devices.monitor import Watch
+from quantbench_workers.devices.monitor import CardMonitor
 from quantbench_workers.measure.hosted import HostedVariant, WarmedUp
-from quantbench_workers.measure.runtime_context import Subject, Venue
+from quantbench_workers.measure.runtime_context import ModelToLoad, RuntimeContext
 from quantbench_workers.process.child import Child
 from quantbench_workers.runtimes.base import Setup
 
 
-class Contestant:
-    def __init__(self, venue: Venue, files: Mapping[Point, Subject], samples: Samples) -> None:
+class TimedVariant:
+    def __init__(
+        self, context: RuntimeContext, files: Mapping[Point, ModelToLoad], samples: Samples
+    ) -> None:
         """`files` holds the points to time it at, each with the file that can take it."""
-        self._venue, self._files, self._samples = venue, files, samples
+        self._context, self._files, self._samples = context, files, samples
         self._child: Child | None = None
         self._meant_for: tuple[Path, Setup] | None = None
         self._is_loaded = False
@@ -27,12 +29,12 @@ class Contestant:
         self._warmed_up: dict[Point, list[WarmedUp]] = {point: [] for point in files}
         self._loads: dict[Point, list[tuple[Turn, ...]]] = {point: [] for point in files}
         self._noise: dict[Point, list[Noise]] = {point: [] for point in files}
-        self._watches = {point: Watch(venue.cards[0]) for point in files if venue.cards}
+        self._watches = {point: CardMonitor(context.cards[0]) for point in files if context.cards}
         self.turns: list[Turn] = []  # since the last warm-up
 
     @property
     def shares_device(self) -> bool:
-        return self._venue.runtime.shares_device
+        return self._context.runtime.shares_device
 
     @property
     def points(self) -> list[Point]:
@@ -43,7 +45,7 @@ class Contestant:
 
     def call_seconds(self, point: Point) -> float:
         """As far as is known, on a runtime whose calls are rationed. Zero on any other."""
-        if not self._venue.runtime.may_be_very_slow:
+        if not self._context.runtime.may_be_very_slow:
             return 0.0
         alike = (x for x in self._files if self._warmed_up[x] and x.threads == point.threads)
         nearest = max(alike, key=lambda x: (x == point, x.elements), default=None)
@@ -64,11 +66,11 @@ class Contestant:
 
     def start(self, point: Point) -> None:
         """Start a process, unless the present one suits the point too."""
-        subject = self._files[point]
-        wanted = subject.path, self._venue.setup_at(point, subject, self._samples)
+        model = self._files[point]
+        wanted = model.path, self._context.setup_at(point, model, self._samples)
         if wanted != self._meant_for:
             self.unload()
-            self._child, self._meant_for = self._venue.start_host(), wanted
+            self._child, self._meant_for = self._context.start_host(), wanted
 
     def wait_until_started(self, point: Point) -> None:
         with self._failing_alone(point):
@@ -82,7 +84,7 @@ class Contestant:
                 if watch := self._watches.get(point):
                     watch.before_loading()
                 if not self._is_loaded:
-                    runtime = self._venue.runtime
+                    runtime = self._context.runtime
                     self._child.host(HostedVariant, runtime, *self._meant_for, self._samples)
                     self._is_loaded = True
                 warmed_up = self._child.call_hosted(HostedVariant.warm_up, point, turn_seconds)

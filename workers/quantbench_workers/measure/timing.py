@@ -1,18 +1,17 @@
-"""Time all variants side by side: short turns in random order, over several fresh loads.
-
-Whatever disturbs the machine then hits every variant of a round alike, and cancels in the ratio.
-"""
+"""Time all variants side by side, over several fresh loads."""
 
 import random
 import time
 from collections.abc import Sequence
+from functools import partial
 from itertools import count
 
 from quantbench.analysis.speed import median_interval, relative_margin, round_medians, speedup_of
 from quantbench.schema.result import Point
 from quantbench.schema.spec import Timing
-from quantbench_workers.measure.timed_variant import Contestant
+from quantbench_workers.measure.timed_variant import TimedVariant
 from quantbench_workers.process import progress
+from quantbench_workers.runtimes.rounds import deal_rounds
 
 _TURN_SECONDS = 0.04
 _MOST_SECONDS_A_LOAD = 2.0
@@ -22,9 +21,9 @@ _DISTURBED = 0.1  # of a turn, lost on top of what the same variant's calmest tu
 
 
 def time_variants(
-    everyone: Sequence[Contestant], points: Sequence[Point], timing: Timing, seed: int
+    everyone: Sequence[TimedVariant], points: Sequence[Point], timing: Timing, seed: int
 ) -> None:
-    """The first contestant is the baseline."""
+    """The first variant is the baseline."""
     order = random.Random(seed)
     # The fewest loads take a third of the budget, which leaves room for loading, and for more.
     seconds_each = min(timing.seconds / timing.loads / 3, _MOST_SECONDS_A_LOAD)
@@ -37,17 +36,17 @@ def time_variants(
                 progress.report(
                     f"Timing {point.describe_size()}, load {load}", done, len(open_points)
                 )
-                for contestant in _runners(everyone, point):
-                    contestant.skip_if_slower_than(timing.seconds, point)
+                for variant in _runners(everyone, point):
+                    variant.skip_if_slower_than(timing.seconds, point)
                 started, runners = time.monotonic(), _runners(everyone, point)
                 if everyone[0].shares_device:
-                    _deal_rounds(runners, point, seconds_each, timing.seconds, order)
+                    _interleaved(runners, point, seconds_each, timing.seconds, order)
                 else:
                     _one_after_another(runners, point, seconds_each, order)
                 spent[point] += (time.monotonic() - started) / max(len(runners), 1)
         finally:
-            for contestant in everyone:
-                contestant.unload()
+            for variant in everyone:
+                variant.unload()
         open_points = [
             point
             for point in open_points
@@ -58,23 +57,23 @@ def time_variants(
             return
 
 
-def _slowest_call(everyone: Sequence[Contestant], point: Point) -> float:
+def _slowest_call(everyone: Sequence[TimedVariant], point: Point) -> float:
     return max((each.call_seconds(point) for each in _runners(everyone, point)), default=0.0)
 
 
 def _another_load_fits(
-    everyone: Sequence[Contestant], point: Point, budget: float, loads: int
+    everyone: Sequence[TimedVariant], point: Point, budget: float, loads: int
 ) -> bool:
     return _slowest_call(everyone, point) * _FEWEST_ROUNDS * (loads + 1) <= budget
 
 
-def _runners(everyone: Sequence[Contestant], point: Point) -> list[Contestant]:
-    return [contestant for contestant in everyone if contestant.runs_at(point)]
+def _runners(everyone: Sequence[TimedVariant], point: Point) -> list[TimedVariant]:
+    return [variant for variant in everyone if variant.runs_at(point)]
 
 
-def _is_tight(everyone: Sequence[Contestant], point: Point, percent: float) -> bool:
+def _is_tight(everyone: Sequence[TimedVariant], point: Point, percent: float) -> bool:
     """Whether every speed-up or, where there is none, every latency is known that well."""
-    series = [contestant.series(point) for contestant in _runners(everyone, point)]
+    series = [variant.series(point) for variant in _runners(everyone, point)]
     if series and not percent:
         return False
     if len(series) > 1 and everyone[0].runs_at(point):
@@ -84,58 +83,54 @@ def _is_tight(everyone: Sequence[Contestant], point: Point, percent: float) -> b
     return all(100 * relative_margin(interval) <= percent for interval in intervals)
 
 
-def _deal_rounds(
-    runners: list[Contestant],
+def _interleaved(
+    runners: list[TimedVariant],
     point: Point,
     seconds_each: float,
     budget: float,
     order: random.Random,
 ) -> None:
     turn_seconds = min(_TURN_SECONDS, seconds_each / _FEWEST_ROUNDS)
-    for contestant in runners:
-        contestant.start(point)
-    for contestant in runners:  # so that no one's start falls into another's load time
-        contestant.wait_until_started(point)
-    for contestant in order.sample(runners, len(runners)):
-        contestant.warm_up(point, turn_seconds)
+    for variant in runners:
+        variant.start(point)
+    for variant in runners:  # so that no one's start falls into another's load time
+        variant.wait_until_started(point)
+    for variant in order.sample(runners, len(runners)):
+        variant.warm_up(point, turn_seconds)
 
-    def deal() -> None:
-        for contestant in order.sample(runners, len(runners)):
-            contestant.take_turn(point, turn_seconds)
-
+    deal = partial(deal_rounds, runners, lambda each: each.take_turn(point, turn_seconds), order)
     is_very_slow = _slowest_call(runners, point) * _FEWEST_ROUNDS > budget
     fewest = _FEWEST_IF_VERY_SLOW if is_very_slow else _FEWEST_ROUNDS
-    deadline, wanted = time.monotonic() + seconds_each * len(runners), 0
-    while wanted < fewest or (wanted < seconds_each / turn_seconds and time.monotonic() < deadline):
-        deal()
-        wanted += 1
+    wanted = deal(
+        fewest=fewest, most=seconds_each / turn_seconds, seconds=seconds_each * len(runners)
+    )
     repeats = 0 if is_very_slow else wanted
     for _ in range(repeats):  # a disturbed round is repeated, but not for ever
         if len(_rounds_that_count(_runners(runners, point), fewest=0)) >= wanted:
             break
         deal()
     counting = _rounds_that_count(_runners(runners, point), fewest)
-    for contestant in _runners(runners, point):
-        contestant.keep(point, counting)
+    for variant in _runners(runners, point):
+        variant.keep(point, counting)
 
 
 def _one_after_another(
-    runners: list[Contestant], point: Point, seconds_each: float, order: random.Random
+    runners: list[TimedVariant], point: Point, seconds_each: float, order: random.Random
 ) -> None:
     """For a device that one process holds at a time. Only the loads are then interleaved."""
     turn_seconds = seconds_each / _FEWEST_ROUNDS
-    for contestant in order.sample(runners, len(runners)):
-        contestant.start(point)
-        contestant.wait_until_started(point)
-        contestant.warm_up(point, min(turn_seconds, _TURN_SECONDS))
+    for variant in order.sample(runners, len(runners)):
+        variant.start(point)
+        variant.wait_until_started(point)
+        variant.warm_up(point, min(turn_seconds, _TURN_SECONDS))
         for _ in range(_FEWEST_ROUNDS):
-            contestant.take_turn(point, turn_seconds)
-        if contestant.runs_at(point):
-            contestant.keep(point, range(_FEWEST_ROUNDS))
-        contestant.unload()
+            variant.take_turn(point, turn_seconds)
+        if variant.runs_at(point):
+            variant.keep(point, range(_FEWEST_ROUNDS))
+        variant.unload()
 
 
-def _rounds_that_count(runners: Sequence[Contestant], fewest: int) -> list[int]:
+def _rounds_that_count(runners: Sequence[TimedVariant], fewest: int) -> list[int]:
     """The calm ones, or else the least disturbed. Counters decide, never the timings."""
     lost = [[turn.noise.waiting + turn.noise.stolen for turn in each.turns] for each in runners]
     beyond_the_least = ([share - min(shares) for share in shares] for shares in lost)

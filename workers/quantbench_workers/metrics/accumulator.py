@@ -4,31 +4,31 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from quantbench.inputs.task import Judging
+from quantbench.inputs.task import TaskSpec
 from quantbench.schema.evidence import Score
 from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.data.samples import Batch
-from quantbench_workers.metrics.classification import ClassTally
-from quantbench_workers.metrics.regression import EmbeddingTally, RegressionTally
+from quantbench_workers.metrics.classification import ClassAccumulator
+from quantbench_workers.metrics.regression import EmbeddingAccumulator, RegressionAccumulator
 from quantbench_workers.metrics.sqnr import OutputNoise
 
 PICTURES_KEPT = 8
 
 
-class Tally:
+class MetricAccumulator:
     """Running sums, so that memory does not grow with the samples."""
 
-    def __init__(self, judging: Judging, *, keeps_pictures: bool = False) -> None:
+    def __init__(self, task_spec: TaskSpec, *, keeps_pictures: bool = False) -> None:
         self._room_for_pictures = PICTURES_KEPT if keeps_pictures else 0
         self._pictures: list[str] = []
-        self._judging = judging
-        self._classes = ClassTally(judging.threshold)
-        by_task: dict[str, ClassTally | RegressionTally | EmbeddingTally] = {
+        self._task_spec = task_spec
+        self._classes = ClassAccumulator(task_spec.threshold)
+        by_task: dict[str, ClassAccumulator | RegressionAccumulator | EmbeddingAccumulator] = {
             "classes": self._classes,
-            "regression": RegressionTally(),
-            "embedding": EmbeddingTally(),
+            "regression": RegressionAccumulator(),
+            "embedding": EmbeddingAccumulator(),
         }
-        self._task = by_task.get(judging.task)
+        self._task = by_task.get(task_spec.task)
         self._noises: dict[str, OutputNoise] = {}
         self._broken = False
 
@@ -61,7 +61,7 @@ class Tally:
             signal=signal,
             noise=noise,
             broken=self._broken,
-            metric=self._judging.metric,
+            metric=self._task_spec.metric,
             figures=self._task.figures() if self._task else {},
             outputs_db={name: each.sqnr_db for name, each in self._noises.items()},
             changed=tuple(self._classes.changed),
@@ -77,7 +77,7 @@ class Tally:
             self._broken = True
             return
         # The scores of classes, or the axes of an embedding, are all of one kind.
-        by_channel = self._judging.task in ("regression", "other")
+        by_channel = self._task_spec.task in ("regression", "other")
         self._noises.setdefault(name, OutputNoise(by_channel=by_channel)).add(wanted, got)
 
 

@@ -15,7 +15,7 @@ _TOP = 5
 _RESAMPLES = 400
 
 
-class ClassTally:
+class ClassAccumulator:
     def __init__(self, threshold: float | None) -> None:
         self._threshold = threshold
         self.counts: Counter[str] = Counter()  # named as in a Score

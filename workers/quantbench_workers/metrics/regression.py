@@ -40,7 +40,7 @@ class _Means:
         return Z_95 * math.sqrt(variance / max(self.count - 1, 1))
 
 
-class RegressionTally:
+class RegressionAccumulator:
     def __init__(self) -> None:
         self._errors: dict[Metric, _Means] = {"rmse": _Means(2), "mae": _Means(2)}
 
@@ -78,7 +78,7 @@ def _growth(errors: _Means, power: float) -> Figure:
     )
 
 
-class EmbeddingTally:
+class EmbeddingAccumulator:
     def __init__(self) -> None:
         self._cosines = _Means(1)
         self._kept: list[Array] = []  # for each sample: fp32's direction, and the variant's

@@ -17,14 +17,16 @@ from quantbench.record import Record
 from quantbench.schema.assets import ModelKind
 from quantbench.schema.kernels import Executed
 from quantbench.schema.options.steps import BASELINE
-from quantbench.schema.result import Transfers, Workload
-from quantbench.schema.spec import Generation
+from quantbench.schema.result import Transfers
+from quantbench.schema.workloads import Inference, Workload
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.cache import Cache
 from quantbench_workers.runtimes.forms import Form
 
 Options = Mapping[str, Any]  # one value for each of the runtime's options in `quantbench.targets`
 Shape = tuple[int, ...]
+# By kernel, the best schedule that tuning found. None where none beat the default.
+Schedules = Mapping[str, str | None]
 
 
 class Available(Record):
@@ -71,13 +73,10 @@ class Setup:
     config: Mapping[str, str] = field(default_factory=dict)  # in the vendor's words, to diagnose
     shapes: Shapes = field(default_factory=lambda: Shapes({}, {}))  # if the runtime `fixes_shapes`
     cache: Cache | None = None  # for what it compiles
-    # By kernel, the best schedule that tuning found. None where none beat the default.
-    schedules: Mapping[str, str | None] = field(default_factory=dict)
-    # The rest is for the torch runtimes, which also take a model as it came.
+    workload: Workload = field(default_factory=Inference)
+    # What is loaded, where that is the model as it came and not a variant's own file.
     kind: ModelKind = "onnx"
     precision: str = BASELINE  # to give a float32 model
-    workload: Workload = "inference"
-    generation: Generation | None = None
 
     @property
     def all_threads(self) -> int:
@@ -130,6 +129,10 @@ class Runtime(ABC):
     @abstractmethod
     def load(self, model: Path, setup: Setup) -> AbstractContextManager[Engine]:
         """Load for exactly this runtime and device, or raise; never substitute another."""
+
+    def tuned(self, schedules: Schedules) -> "Runtime":
+        """The same runtime, compiling with these."""
+        raise Unsupported("This runtime cannot be tuned.")
 
     def has_profiler(self, setup: Setup) -> bool:
         return True

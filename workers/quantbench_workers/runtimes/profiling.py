@@ -15,7 +15,7 @@ from quantbench.schema.result import Kernel, LayerTime, Point, Profile, Work
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.editing import name_of
 from quantbench_workers.graph.io import load_model, save_model
-from quantbench_workers.graph.layer_index import Anatomy, is_layer, why_unfolded
+from quantbench_workers.graph.layer_index import LayerIndex, is_layer, why_unfolded
 from quantbench_workers.graph.passes.prepare import flatten_and_name
 from quantbench_workers.runtimes.base import Runtime, Setup, seconds_for_a_call
 
@@ -45,18 +45,18 @@ def profile_file(
 
 def by_layer(executed: Sequence[Executed], model: ir.Model, point: Point) -> Profile:
     """Map a runtime's kernels back, through its fusions, to the layers of the file."""
-    anatomy, batch_norms = Anatomy(model), {}
+    layer_index, batch_norms = LayerIndex(model), {}
     kernels: dict[ir.Node | None, list[Kernel]] = defaultdict(list)
     layer = None
     for each in executed:
-        nodes = [anatomy.by_name[name] for name in each.names if name in anatomy.by_name]
+        nodes = [layer_index.by_name[name] for name in each.names if name in layer_index.by_name]
         node = next(iter(nodes), None)
         if node and each.role == "product":
-            node = layer = next(filter(is_layer, nodes), anatomy.layer_before(node))
+            node = layer = next(filter(is_layer, nodes), layer_index.layer_before(node))
         elif node:
-            layer = anatomy.layer_served(node)
+            layer = layer_index.layer_served(node)
         # Otherwise the runtime added it, and it counts with the kernel before.
-        work = _work(each, node, anatomy)
+        work = _work(each, node, layer_index)
         norm = next((x for x in nodes if x.op_type == "BatchNormalization"), None)
         if norm and work == "other":
             node, batch_norms[name_of(norm)] = norm, why_unfolded(norm)
@@ -64,7 +64,7 @@ def by_layer(executed: Sequence[Executed], model: ir.Model, point: Point) -> Pro
     layers = []
     for layer in [None, *model.graph.all_nodes()]:
         if layer in kernels:
-            weights, sparse = anatomy.weights_of(layer) if layer else (None, False)
+            weights, sparse = layer_index.weights_of(layer) if layer else (None, False)
             name = _RENAMED.sub("", name_of(layer)) if layer else BEFORE_ANY_LAYER
             layers.append(
                 LayerTime(layer=name, weights=weights, sparse=sparse, kernels=tuple(kernels[layer]))
@@ -72,13 +72,13 @@ def by_layer(executed: Sequence[Executed], model: ir.Model, point: Point) -> Pro
     return Profile(layers=tuple(layers), batch_norms=batch_norms, **dict(point))
 
 
-def _work(executed: Executed, node: ir.Node | None, anatomy: Anatomy) -> Work:
+def _work(executed: Executed, node: ir.Node | None, layer_index: LayerIndex) -> Work:
     if executed.role == "product":
         return executed.work
     changes_layout = executed.operator == "Transpose" and not (node and node.op_type == "Transpose")
     # torch computes these in several steps, none of which is named for it.
     is_quantizer = node and node.op_type in _QUANTIZERS and executed.operator.islower()
-    prepares = node and anatomy.prepares_weights(node)
+    prepares = node and layer_index.prepares_weights(node)
     if executed.role == "conversion" or changes_layout or is_quantizer or prepares:
         return "conversion"
     return "other"

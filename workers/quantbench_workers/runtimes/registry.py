@@ -32,8 +32,6 @@ RUNTIMES: dict[str, Runtime] = {
 
 
 def probe(name: str) -> Available | Unavailable:
-    if name not in RUNTIMES:
-        return Unavailable(reason=f"This version of quantbench cannot measure on {name}.")
     return RUNTIMES[name].probe()
 
 

@@ -57,7 +57,7 @@ def _work(installation: Installation, lease: Lease, supervisor: Supervisor) -> O
             supervisor.patiently("Fetching its files", partial(artifacts.lend, needed, Store(root)))
             watching = supervisor.tick, supervisor.write
             outcome = execute(
-                job, lease.request, lease.outcomes, workspace, *watching, briefing=lease.briefing
+                job, lease.request, lease.outcomes, workspace, *watching, history=lease.history
             )
             if made := set(digests_in(outcome if has_files else [])) - needed:
                 supervisor.patiently(

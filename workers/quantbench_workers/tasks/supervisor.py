@@ -12,7 +12,7 @@ import psutil
 
 from quantbench.errors import QuantbenchError, Unreachable
 from quantbench.planning.dag import Progress
-from quantbench.schema.kernel_tuning import Trial
+from quantbench.schema.kernel_tuning import KernelTrial
 from quantbench.server.db.engine import DATABASE_AWAY, gist_of
 from quantbench.server.queue.leases import Lease, Leases
 from quantbench.server.queue.lifecycle import log_line
@@ -52,7 +52,7 @@ class Supervisor:
         self._sent: Progress | None = None
         self._room = _MOST_LOGGED
         self.unsent_log = ""
-        self.unsent_trials: list[Trial] = []
+        self.unsent_trials: list[KernelTrial] = []
 
     def note(self, latest: Progress) -> None:
         if not self._progress or latest.stage != self._progress.stage:

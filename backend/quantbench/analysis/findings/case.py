@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from pydantic import JsonValue
 
@@ -12,6 +13,12 @@ from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.options.targets import device_kinds
 from quantbench.schema.result import Finding, Measurement, Profile, Quality, Target, VariantResult
 from quantbench.schema.spec import Spec
+
+
+class FindingKind(NamedTuple):
+    code: str
+    title: str
+    is_cause: bool  # whether it can be why one variant is no faster than another
 
 
 @dataclass(frozen=True)
@@ -74,7 +81,7 @@ class Case:
 
     def finding(
         self,
-        code: str,
+        kind: FindingKind,
         message: str,
         remedy: str,
         evidence: dict[str, JsonValue],
@@ -86,7 +93,7 @@ class Case:
             threads = f", threads {self.focus.threads}" if self.is_on_cpu else ""
             message += f" This is at {self.focus.describe_size()}{threads}."
         return Finding(
-            code=code,
+            code=kind.code,
             target=self.target.id,
             message=message,
             evidence=evidence,

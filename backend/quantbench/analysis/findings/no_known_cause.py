@@ -1,13 +1,15 @@
-"""no-known-cause: the variant is not faster, and no other rule can say why."""
+"""The variant is not faster, and no other rule can say why."""
 
-from quantbench.analysis.findings.case import Case, named
+from quantbench.analysis.findings.case import Case, FindingKind, named
 from quantbench.analysis.findings.remedies import with_settings
 from quantbench.analysis.profiles import slower_layers
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import Finding
 
+KIND = FindingKind("no-known-cause", "No cause was found", is_cause=True)
 
-def no_known_cause(case: Case) -> Finding | None:
+
+def find(case: Case) -> Finding | None:
     focus = case.focus
     if case.variant.name == BASELINE or not focus or not focus.speedup or focus.verdict == "faster":
         return None
@@ -22,7 +24,7 @@ def no_known_cause(case: Case) -> Finding | None:
         remedy = "Time it for longer."
         spec = with_settings(case, "timing", seconds=min(4 * case.spec.timing.seconds, 3600))
     return case.finding(
-        "no-known-cause",
+        KIND,
         message,
         remedy,
         {

@@ -59,14 +59,14 @@ class Judge:
 
     def is_over(self, alert: Raised, now: Snapshot, again: Snapshot | None) -> bool:
         """Whether all of it that this run measured is well again."""
-        standing = {(x.series, x.quantity) for x in self.confirmed(now, again)} if again else set()
+        status = {(x.series, x.quantity) for x in self.confirmed(now, again)} if again else set()
         then = next((each for each in self.history if each.run_id == alert.run_id), None)
 
         def is_well(regression: Regression) -> bool:
             key, quantity = regression.series, regression.quantity
             # Without a change, such a cause cannot have gone: a good figure would be luck.
             is_lasting = regression.cause in _OF_THE_FILE
-            if (key, quantity) in standing or (
+            if (key, quantity) in status or (
                 is_lasting and then and not self._differs(then, now, key)
             ):
                 return False

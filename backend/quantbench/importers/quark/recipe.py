@@ -149,7 +149,7 @@ class _Translation:
         device = self._device(
             extra.take("ExecutionProviders", keys.take("execution_providers", []))
         )
-        tunes, common = (
+        finetunes, common = (
             keys.flag("include_fast_ft"),
             {"device": device, "exclude": self._excluded()},
         )
@@ -163,13 +163,13 @@ class _Translation:
         if dtype in _FLOATS.values():
             steps = [_step(Cast, common | self._cast(dtype, extra))]
         else:
-            steps = [_step(Quantize, common | self._quantize(dtype, extra, tunes))]
+            steps = [_step(Quantize, common | self._quantize(dtype, extra, finetunes))]
         if keys.is_untouched and keys.count:
             raise BadSpec("None of its keys is one of Quark's.", "Is it the right file?")
         fine = extra.within("FastFinetune")
-        if tunes:
+        if finetunes:
             steps += self._tuning(fine, common, rounds=dtype not in _FLOATS.values())
-        fine.refuse_the_rest(*([] if tunes else ["include_fast_ft is not set"]))
+        fine.refuse_the_rest(*([] if finetunes else ["include_fast_ft is not set"]))
         extra.refuse_the_rest()
         keys.refuse_the_rest()
         return Imported(
@@ -215,7 +215,7 @@ class _Translation:
         block.refuse_the_rest()
         return {"format": dtype}
 
-    def _quantize(self, dtype: str, extra: _Keys, tunes: bool) -> Settings:
+    def _quantize(self, dtype: str, extra: _Keys, finetunes: bool) -> Settings:
         keys, is_for_npu = self._keys, extra.flag("EnableNPUCnn", self._keys.flag("enable_npu_cnn"))
         method = _chosen("calibrate_method", keys.take("calibrate_method", "MinMax"), _CALIBRATORS)
         weights = keys.take("weight_type", "QInt8")
@@ -249,8 +249,8 @@ class _Translation:
             "symmetric": symmetric or one_grid,
             "weight_bits": 7 if keys.flag("reduce_range") and bits == 8 else bits,
             "weight_scales": "channel" if per_channel and not one_grid else "tensor",
-            "rounding": "compensated" if tunes else "nearest",  # the start for what is learned
-            "bias_correction": extra.flag("BiasCorrection", tunes),
+            "rounding": "compensated" if finetunes else "nearest",  # the start for what is learned
+            "bias_correction": extra.flag("BiasCorrection", finetunes),
             "equalize": keys.flag("include_cle", not dynamic),
             "smooth": keys.flag("include_sq"),
             "self_check": False,

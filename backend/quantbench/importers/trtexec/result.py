@@ -8,7 +8,9 @@ from datetime import UTC, datetime
 
 from pydantic import JsonValue
 
-from quantbench.analysis.findings.registry import Case, findings_for
+from quantbench.analysis.findings.case import Case
+from quantbench.analysis.findings.model import accuracy_loss, fixed_batch
+from quantbench.analysis.findings.registry import findings_for
 from quantbench.analysis.profiles import scaled
 from quantbench.analysis.recommend import recommend
 from quantbench.analysis.speed import FEWEST_CALLS, verdict_of
@@ -288,7 +290,7 @@ def _on_the_command(case: Case, entries: Sequence[_Entry]) -> list[Finding]:
         medians: list[JsonValue] = [each.compute.median if each.compute else None for each in runs]
         findings.append(
             case.finding(
-                "fixed-batch",
+                fixed_batch.KIND,
                 f"The batch sizes asked for ({', '.join(map(str, asked))}) all ran at one shape: "
                 f"{ran_at}. So these runs timed the same work, and count here as one.",
                 "trtexec ignores --batch for an ONNX model. Export the model with a dynamic batch "
@@ -299,7 +301,7 @@ def _on_the_command(case: Case, entries: Sequence[_Entry]) -> list[Finding]:
     if case.variant.name.startswith(_FORCED):
         findings.append(
             case.finding(
-                "accuracy-loss",
+                accuracy_loss.KIND,
                 "--sparsity=force overwrites half of the weights with zeros, which ruins most "
                 "models. Its speed says what a pruned model could gain, and no more.",
                 "Run the presets sparse-magnitude and sparse-fp16 on real samples.",

@@ -4,12 +4,12 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from quantbench.record import Written
+from quantbench.record import ConfigModel
 
 MAX_TRIALS = 20_000
 
 
-class Tune(Written):
+class Tune(ConfigModel):
     """Tuning ends with whichever budget runs out first, or when no task improves any more."""
 
     trials: int | None = Field(default=None, ge=1, le=MAX_TRIALS)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from quantbench.record import Open, Written
+from quantbench.record import ConfigModel, Open
 
 Side = Annotated[int, Field(ge=1, le=8192)]
 Size = Annotated[tuple[Side, ...], Field(min_length=1, max_length=2)]
@@ -15,7 +15,7 @@ Channels = Literal["rgb", "bgr", "grey"]
 Layout = Literal["nchw", "nhwc"]
 
 
-class Pictures(Written):
+class Pictures(ConfigModel):
     """What is unset comes from the preset; without one, from the model's own image processor."""
 
     preset: Preset | None = None
@@ -49,7 +49,7 @@ class ImageProcessor(Pictures):
     layout: Open[Layout] | None = None
 
 
-class Table(Written):
+class Table(ConfigModel):
     """Which column is what. Usual names are found without being told."""
 
     text: tuple[str, ...] | None = Field(default=None, min_length=1, max_length=2)  # two: a pair

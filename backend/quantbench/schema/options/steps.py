@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from quantbench.errors import suggest
-from quantbench.record import Written, plain_key
+from quantbench.record import ConfigModel, plain_key
 
 Device = Literal["auto", "cpu", "cuda", "migraphx"]  # auto: that of the worker
 FloatFormat = Literal["fp16", "bf16", "bfp16"]
@@ -15,7 +15,7 @@ ActivationType = Literal["uint8", "int8", "uint16", "int16"]
 Seconds = Annotated[float, Field(gt=0)]
 
 
-class Prune(Written):
+class Prune(ConfigModel):
     """Zero two of every four weights along the input-channel axis."""
 
     method: Literal["sparsegpt", "magnitude", "admm"] = "sparsegpt"
@@ -30,7 +30,7 @@ class Prune(Written):
         return self.method != "magnitude"
 
 
-class Quantize(Written):
+class Quantize(ConfigModel):
     """Store weights as integers, and compute in integers wherever a kernel exists.
 
     A refinement that is left unset is on, except with `minmax`, the plain and quick calibrator,
@@ -92,7 +92,7 @@ class Quantize(Written):
         return not plain if asked is None else asked
 
 
-class Cast(Written):
+class Cast(ConfigModel):
     """Store and compute in a 16-bit float format."""
 
     format: FloatFormat = "fp16"
@@ -106,7 +106,7 @@ class Cast(Written):
         return self.format == "fp16"  # to find what would overflow
 
 
-class Auto(Written):
+class Auto(ConfigModel):
     """Search for the fastest int8 recipe that keeps the spec's accuracy."""
 
     seconds: Seconds = 300
@@ -118,7 +118,7 @@ class Auto(Written):
         return True
 
 
-class Tuning(Written):
+class Finetune(ConfigModel):
     """What the steps that train have in common. Unset figures are chosen to suit the job."""
 
     iterations: int | None = Field(default=None, ge=1, le=10**7)
@@ -140,7 +140,7 @@ class Tuning(Written):
         return True
 
 
-class Piecewise(Tuning):
+class Piecewise(Finetune):
     """Tuning that fits one part of the network after another. `iterations` are for each."""
 
     by: Literal["block", "layer"] = "block"
@@ -160,8 +160,8 @@ class AdaQuant(Piecewise):
     """Move the weights themselves, through their rounding (Hubara et al.)."""
 
 
-class Distill(Tuning):
-    """Tune the whole network towards the float model, with masks and quantizers in place."""
+class Distill(Finetune):
+    """Fine-tune the whole network towards the float model, with masks and quantizers in place."""
 
     use_labels: bool = True
 
@@ -169,7 +169,7 @@ class Distill(Tuning):
 StepConfig = Prune | Quantize | Cast | Auto | AdaRound | AdaQuant | Distill
 
 
-class Step(Written):
+class Step(ConfigModel):
     """One step, written as its name and its settings: `prune: {method: magnitude}`."""
 
     prune: Prune | None = None
@@ -190,8 +190,8 @@ class Step(Written):
         return config
 
     @property
-    def tunes(self) -> bool:
-        return isinstance(self.config, Tuning)
+    def finetunes(self) -> bool:
+        return isinstance(self.config, Finetune)
 
     @model_validator(mode="before")
     @classmethod

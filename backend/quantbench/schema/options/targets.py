@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, ConfigDict, Field, JsonValue
 
-from quantbench.record import Distinct, Record, Written
+from quantbench.record import ConfigModel, Distinct, Record
 
 RuntimeName = Literal[
     "onnxruntime-cpu",
@@ -52,15 +52,15 @@ def is_tunable(runtime: str) -> bool:
     return runtime.startswith("tvm-")
 
 
-class OnnxRuntimeCpuOptions(Written):
+class OnnxRuntimeCpuOptions(ConfigModel):
     optimization: Distinct[Literal["all", "extended", "basic", "none"]] = ("all",)
 
 
-class ProviderOptions(Written):
+class ProviderOptions(ConfigModel):
     strict: Switch = (False,)  # whether to refuse a model of which any node would run on the CPU
 
 
-class NvidiaOptions(Written):
+class NvidiaOptions(ConfigModel):
     cuda_graph: Switch = (False,)
     tf32: Switch = (False,)  # NVIDIA's default is on, which would make fp32 no true baseline
 
@@ -82,7 +82,7 @@ class TensorRtProviderOptions(ProviderOptions, TensorRtOptions):
     pass
 
 
-class TorchOptions(Written):
+class TorchOptions(ConfigModel):
     # On: the model itself, with fp16 and bf16 by autocast. Off: each variant's own weights.
     autocast: Switch | None = None  # None: whichever suits the run
     devices: Distinct[Annotated[int, Field(ge=1, le=64)]] = (1,)  # that share a training step
@@ -96,7 +96,7 @@ class TorchCudaOptions(TorchCpuOptions, NvidiaOptions):
     sparsity: Sparsity = ("enable",)
 
 
-class OperatorLists(Written):
+class OperatorLists(ConfigModel):
     """What autocast runs in each format. An empty list leaves Gaudi's own."""
 
     bf16: tuple[OperatorName, ...] = ()
@@ -115,7 +115,7 @@ class TorchHpuOptions(TorchOptions):
     fused_clip_norm: Switch = (False,)
 
 
-class TvmOptions(Written):
+class TvmOptions(ConfigModel):
     # Lowered: integer kernels, with channels last. Naive: the model as TVM itself imports it.
     graph: Distinct[Literal["lowered", "naive"]] = ("lowered",)
     tuned: Switch | None = None  # whether to use tuning records. None: both, if the spec tunes
@@ -143,6 +143,13 @@ class PlannedTarget(Record):
         return bool(self.options.get("tuned"))
 
     @property
+    def contradiction(self) -> str | None:
+        """Why its options cannot hold together. Others of the same sweep still may."""
+        if self.options.get("graphs") and self.options["mode"] != "lazy":
+            return "HPU graphs need lazy mode."
+        return None
+
+    @property
     def need(self) -> str:
         """What a worker must offer. On a CPU, processes stand in for devices."""
         return need_of(self.runtime, 1 if self.runtime not in _ACCELERATORS else self.devices)
@@ -161,7 +168,7 @@ def need_of(runtime: str, devices: int) -> str:
     return runtime if devices == 1 else f"{runtime} on {devices} devices"
 
 
-class RuntimeOptions(Written):
+class RuntimeOptions(ConfigModel):
     """By runtime. Each option takes one value, or a list of values to compare."""
 
     model_config = ConfigDict(
@@ -196,7 +203,7 @@ class RuntimeOptions(Written):
         """Each option's values, with the defaults filled in."""
         if not (field := type(self).model_fields.get(name := runtime.replace("-", "_"))):
             return {}
-        options: Written = getattr(self, name) or get_args(field.annotation)[0]()
+        options: ConfigModel = getattr(self, name) or get_args(field.annotation)[0]()
         return options.model_dump(mode="json", exclude_none=True)
 
     def count(self, runtime: str) -> int:

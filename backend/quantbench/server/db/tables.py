@@ -14,7 +14,7 @@ from quantbench.planning.request import RunRequest
 from quantbench.protocol.monitoring import AlertCause, Channel, DeliveryState, Event, Explanation
 from quantbench.protocol.resources import JobStatus, Role, RunStatus, RuntimeReport
 from quantbench.schema.assets import DataSummary, Manifest, ModelSummary
-from quantbench.schema.kernel_tuning import Trial
+from quantbench.schema.kernel_tuning import KernelTrial
 from quantbench.schema.result import Recommendation, Result
 from quantbench.schema.spec import Spec
 from quantbench.schema.tags import Tags
@@ -140,7 +140,7 @@ class TrialRow(Row):
     )
 
     target: Mapped[str]
-    trial: Mapped[Trial] = mapped_column(TypedJson(Trial))
+    trial: Mapped[KernelTrial] = mapped_column(TypedJson(KernelTrial))
     # Copied out of the trial, for progress that is asked for every second.
     task: Mapped[str]
     key: Mapped[str]

@@ -19,7 +19,7 @@ _SHORTHANDS = {
 }
 
 
-class Timetable:
+class CronSchedule:
     def __init__(self, cron: str, timezone: str) -> None:
         self._cron, self._zone = _SHORTHANDS.get(cron.lower(), cron), ZoneInfo(timezone)
 
@@ -50,7 +50,7 @@ def checked_cron(typed: str) -> str:
     if cron.lower() not in _SHORTHANDS and cron.count(" ") != 4:
         raise BadInput(f"The cron line '{cron}' does not have five fields.", remedy)
     try:
-        timetable = Timetable(cron, "UTC")
+        timetable = CronSchedule(cron, "UTC")
         if timetable.in_words and next(timetable.after(datetime.now(UTC)), None):
             return cron
     except (CronSimError, ValueError) as error:

@@ -12,11 +12,11 @@ from quantbench.server.queue.matching import KnownWorkers
 from quantbench.settings import Settings
 
 
-def judge_troubles(session: Session, schedule: ScheduleRow, run: RunRow) -> None:
+def judge_failures(session: Session, schedule: ScheduleRow, run: RunRow) -> None:
     """Of a run that has ended."""
     message, details = _failure_of(schedule, run)
     request, targets = run.request, run.result.targets if run.result else ()
-    possible = {x.label for x in request.spec.targets if not request.objection_to(x)}
+    possible = {x.label for x in request.spec.targets if not request.workload.objection_to(x)}
     skipped = [
         f"{x.label}: {x.reason}" for x in targets if x.status == "skipped" and x.label in possible
     ]

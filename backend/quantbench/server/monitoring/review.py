@@ -18,7 +18,7 @@ from quantbench.server.db.queries import find
 from quantbench.server.db.tables import AlertRow, CheckRow, JobRow, RunRow, ScheduleRow
 from quantbench.server.installation import Installation
 from quantbench.server.monitoring.alerts import active_alerts, raise_alert, raise_once, resolve
-from quantbench.server.monitoring.failure_alerts import judge_troubles, no_worker, why_unattended
+from quantbench.server.monitoring.failure_alerts import judge_failures, no_worker, why_unattended
 from quantbench.server.queue.dispatch import announce_if_possible
 from quantbench.server.queue.starting import add_run
 
@@ -67,7 +67,7 @@ class _Review:
         check, session = self._check, self._session
         ended = session.get(RunRow, check.confirming_run_id or check.run_id)
         if ended and ended.status != "cancelled":
-            judge_troubles(session, self._schedule, ended)
+            judge_failures(session, self._schedule, ended)
         if check.confirming_run_id is None:
             check.snapshot = _snapshot_of(ended)
         check.is_done = True

@@ -22,7 +22,7 @@ from quantbench.server.db.search import holding
 from quantbench.server.db.tables import AlertRow, CheckRow, ModelRow, RunRow, ScheduleRow
 from quantbench.server.installation import Installation
 from quantbench.server.monitoring.alerts import raise_once
-from quantbench.server.monitoring.cron import Timetable, checked_cron, checked_zone
+from quantbench.server.monitoring.cron import CronSchedule, checked_cron, checked_zone
 from quantbench.server.queue.dispatch import announce_if_possible
 from quantbench.server.queue.starting import add_run, checked_request, stored_dataset
 
@@ -120,7 +120,7 @@ class Schedules:
             row, now = find(session, ScheduleRow, schedule_id, lock=True), clock(session)
             if not session.scalar(own.where(*_is_due(now))):
                 return  # another server was first
-            row.due_at = next(Timetable(row.cron, row.timezone).after(now), None)
+            row.due_at = next(CronSchedule(row.cron, row.timezone).after(now), None)
             if not is_free or session.scalar(own.where(_is_busy())):
                 row.skipped += 1
                 return
@@ -201,7 +201,7 @@ def _apply(session: Session, row: ScheduleRow, settings: ScheduleSettings) -> No
     for key, value in (dict(settings) | when | {"model_name": name, "spec": spec}).items():
         setattr(row, key, value)
     if timing != (row.cron, row.timezone, row.paused):
-        times = Timetable(row.cron, row.timezone).after(clock(session))
+        times = CronSchedule(row.cron, row.timezone).after(clock(session))
         row.due_at = None if row.paused else next(times, None)
     if not followed:
         _note_newest(session, row)
@@ -228,7 +228,7 @@ def _own_schedule(session: Session, schedule_id: int, caller: Caller) -> Schedul
 
 
 def _as_schedule(session: Session, row: ScheduleRow) -> Schedule:
-    timetable = Timetable(row.cron, row.timezone)
+    timetable = CronSchedule(row.cron, row.timezone)
     times = (
         [row.due_at, *islice(timetable.after(row.due_at), _TIMES_SHOWN - 1)] if row.due_at else []
     )

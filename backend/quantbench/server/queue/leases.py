@@ -11,7 +11,7 @@ from quantbench.planning.dag import Job, Outcome, Progress
 from quantbench.planning.request import RunRequest
 from quantbench.protocol.resources import ENDED
 from quantbench.schema.evidence import Measured
-from quantbench.schema.kernel_tuning import Activity, Briefing, Trial
+from quantbench.schema.kernel_tuning import Activity, KernelTrial, TuningHistory
 from quantbench.server.db.engine import Database, clock
 from quantbench.server.db.tables import JobRow, RunRow
 from quantbench.server.queue import tuning_trials
@@ -33,7 +33,7 @@ class Lease:
     job: Job
     request: RunRequest
     outcomes: dict[str, Outcome]  # of the run's jobs that have ended, by key
-    briefing: Briefing | None = None
+    history: TuningHistory | None = None
 
 
 class Leases:
@@ -56,7 +56,11 @@ class Leases:
             return self._claim(session, job_id, worker)
 
     def renew(
-        self, lease: Lease, progress: Progress | None, log: str = "", trials: Sequence[Trial] = ()
+        self,
+        lease: Lease,
+        progress: Progress | None,
+        log: str = "",
+        trials: Sequence[KernelTrial] = (),
     ) -> bool:
         """Send a heartbeat. False means stop: the job was cancelled, or given to another."""
         with self._database.writing() as session:
@@ -78,7 +82,7 @@ class Leases:
             return session.scalar(select(JobRow.id).filter_by(**ours)) is not None
 
     def finish(
-        self, lease: Lease, outcome: Outcome, log: str = "", trials: Sequence[Trial] = ()
+        self, lease: Lease, outcome: Outcome, log: str = "", trials: Sequence[KernelTrial] = ()
     ) -> bool:
         """Record the outcome. False means that it came too late, and was dropped."""
         with self._database.writing() as session:
@@ -100,7 +104,7 @@ class Leases:
                 end_job(row, Outcome(failure=failure), now)
             return True
 
-    def hand_back(self, lease: Lease, log: str = "", trials: Sequence[Trial] = ()) -> None:
+    def hand_back(self, lease: Lease, log: str = "", trials: Sequence[KernelTrial] = ()) -> None:
         """Let another worker start the job afresh. This does not count against the job."""
         with self._database.writing() as session:
             if row := _lock_if_held(session, lease):
@@ -155,8 +159,8 @@ class Leases:
         if row.job.kind == "tune":
             extend_run(run, tuning_trials.following_slice(session, row), now)
         runtime = row.job.tuned_runtime
-        briefing = tuning_trials.briefing_for(session, run, runtime) if runtime else None
-        return Lease(job_id, row.attempt, run.id, row.job, run.request, outcomes, briefing)
+        history = tuning_trials.tuning_history(session, run, runtime) if runtime else None
+        return Lease(job_id, row.attempt, run.id, row.job, run.request, outcomes, history)
 
 
 def _end_slice(session: Session, row: JobRow, outcome: Outcome, now: datetime) -> None:

@@ -10,16 +10,17 @@ from collections.abc import Collection, Iterable
 from datetime import datetime
 
 from quantbench.errors import Conflict, NotFound
+from quantbench.planning.builds import needs_builds
 from quantbench.planning.dag import KINDS, Concluded, Job, Outcome, plan, ready
 from quantbench.protocol.resources import ENDED
 from quantbench.schema.evidence import Measured
-from quantbench.schema.kernel_tuning import Survey
+from quantbench.schema.kernel_tuning import ExtractedTasks
 from quantbench.schema.options.targets import need_of_machine
 from quantbench.server.db.tables import JobRow, RunRow
 
 
 def start_run(run: RunRow, now: datetime) -> None:
-    _add_jobs(run, plan(run.request.spec, with_builds=run.request.needs_builds))
+    _add_jobs(run, plan(run.request.spec, with_builds=needs_builds(run.request)))
     _advance(run, now)
 
 
@@ -75,7 +76,7 @@ def end_job(row: JobRow, outcome: Outcome, now: datetime) -> None:
     """Record the outcome, then queue the jobs that waited for it, or end the run."""
     row.status = "succeeded" if outcome.failure is None else "failed"
     row.outcome, row.failure, row.ended_at = outcome, _storable(outcome.failure), now
-    if isinstance(outcome.output, Survey):  # its records hold only on that kind of machine
+    if isinstance(outcome.output, ExtractedTasks):  # its records hold only on that kind of machine
         for other in (each for each in row.run.jobs if row.key in each.job.after):
             other.need = need_of_machine(row.job.subject, outcome.output.machine)
     extend_run(row.run, outcome.adds, now)

@@ -4,6 +4,7 @@ from sqlalchemy.orm import Session
 
 from quantbench.errors import BadSpec
 from quantbench.planning.request import RunRequest
+from quantbench.planning.validation import check_request
 from quantbench.schema.assets import Dataset, Model
 from quantbench.schema.spec import Spec
 from quantbench.schema.tags import keywords_of
@@ -23,7 +24,7 @@ def checked_request(
         calibration=stored_dataset(session, calibration_id, keep=True),
         brought=_brought(session, spec),
     )
-    request.check()
+    check_request(request)
     return request
 
 

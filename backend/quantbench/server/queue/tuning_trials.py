@@ -12,8 +12,8 @@ from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from quantbench.planning.dag import Job, tuning_slice
-from quantbench.planning.tuning_budget import Campaign, Slice
-from quantbench.schema.kernel_tuning import Activity, Briefing, Survey, Trial
+from quantbench.planning.tuning_budget import Slice, TuningBudget
+from quantbench.schema.kernel_tuning import Activity, ExtractedTasks, KernelTrial, TuningHistory
 from quantbench.server.db.engine import clock, lock_name
 from quantbench.server.db.tables import JobRow, RunRow, TrialRow
 from quantbench.server.queue.matching import KnownWorkers
@@ -21,12 +21,12 @@ from quantbench.server.queue.matching import KnownWorkers
 Columns = TypeVarTuple("Columns")
 
 
-def campaigns_of(session: Session, run: RunRow) -> list[Campaign]:
+def budgets_of(session: Session, run: RunRow) -> list[TuningBudget]:
     surveyed = (row.job.subject for row in run.jobs if row.job.kind == "survey")
-    return [each for runtime in surveyed if (each := campaign_of(session, run, runtime))]
+    return [each for runtime in surveyed if (each := budget_of(session, run, runtime))]
 
 
-def campaign_of(session: Session, run: RunRow, runtime: str) -> Campaign | None:
+def budget_of(session: Session, run: RunRow, runtime: str) -> TuningBudget | None:
     """None until its tasks are known."""
     if (survey := _survey_of(run, runtime)) is None:
         return None
@@ -48,13 +48,15 @@ def campaign_of(session: Session, run: RunRow, runtime: str) -> Campaign | None:
         if row.job.assignment and row.worker and row.started_at
     ]
     earlier = [each for each in tried if each.run_id != run.id]
-    return Campaign(runtime, run.request.spec.tune, survey, earlier, own, slices, clock(session))
+    return TuningBudget(
+        runtime, run.request.spec.tune, survey, earlier, own, slices, clock(session)
+    )
 
 
 def assign(session: Session, row: JobRow) -> bool:
     """Give a queued slice its share, as it is being claimed. False if there is none."""
-    campaign = campaign_of(session, row.run, row.job.subject)
-    assignment = campaign and campaign.next_assignment(_workers_for(session, row))
+    budget = budget_of(session, row.run, row.job.subject)
+    assignment = budget and budget.next_assignment(_workers_for(session, row))
     row.job = row.job.model_copy(update={"assignment": assignment})
     return assignment is not None
 
@@ -64,26 +66,26 @@ def following_slice(session: Session, row: JobRow) -> list[Job]:
     slices = _slices(row.run, row.job.subject)
     if any(each.status in ("waiting", "queued") for each in slices):
         return []
-    campaign = campaign_of(session, row.run, row.job.subject)
-    if campaign is None or campaign.next_assignment(_workers_for(session, row)) is None:
+    budget = budget_of(session, row.run, row.job.subject)
+    if budget is None or budget.next_assignment(_workers_for(session, row)) is None:
         return []
-    return [tuning_slice(campaign.runtime, campaign.survey, len(slices) + 1)]
+    return [tuning_slice(budget.runtime, budget.survey, len(slices) + 1)]
 
 
-def briefing_for(session: Session, run: RunRow, runtime: str) -> Briefing | None:
-    if (campaign := campaign_of(session, run, runtime)) is None:
+def tuning_history(session: Session, run: RunRow, runtime: str) -> TuningHistory | None:
+    if (budget := budget_of(session, run, runtime)) is None:
         return None
-    query = _of_its_tasks(select(TrialRow.run_id, TrialRow.trial), campaign.survey)
+    query = _of_its_tasks(select(TrialRow.run_id, TrialRow.trial), budget.survey)
     rows = session.execute(query).all()
-    return Briefing(
-        standing=campaign.standing(),
+    return TuningHistory(
+        status=budget.status(),
         earlier=tuple(trial for run_id, trial in rows if run_id != run.id),
         own=tuple(trial for run_id, trial in rows if run_id == run.id),
-        exhausted=tuple(campaign.exhausted),
+        exhausted=tuple(budget.exhausted),
     )
 
 
-def keep_trials(session: Session, row: JobRow, trials: Sequence[Trial]) -> None:
+def keep_trials(session: Session, row: JobRow, trials: Sequence[KernelTrial]) -> None:
     """One that is there already is dropped: it was sent twice, or another run tried it too."""
     if not trials or (survey := _survey_of(row.run, row.job.subject)) is None:
         return
@@ -98,15 +100,15 @@ def keep_trials(session: Session, row: JobRow, trials: Sequence[Trial]) -> None:
     )
 
 
-def _of_its_tasks(query: Select[*Columns], survey: Survey) -> Select[*Columns]:
+def _of_its_tasks(query: Select[*Columns], survey: ExtractedTasks) -> Select[*Columns]:
     tasks = TrialRow.task.in_([task.key for task in survey.tasks])
     return query.where(TrialRow.target == survey.target, tasks).order_by(TrialRow.id)
 
 
-def _survey_of(run: RunRow, runtime: str) -> Survey | None:
+def _survey_of(run: RunRow, runtime: str) -> ExtractedTasks | None:
     key = Job(kind="survey", subject=runtime).key
     outcome = next((row.outcome for row in run.jobs if row.key == key), None)
-    return outcome.output if outcome and isinstance(outcome.output, Survey) else None
+    return outcome.output if outcome and isinstance(outcome.output, ExtractedTasks) else None
 
 
 def _slices(run: RunRow, runtime: str) -> list[JobRow]:

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from quantbench_workers.graph.layer_index import Anatomy, is_layer
+from quantbench_workers.graph.layer_index import LayerIndex, is_layer
 from quantbench_workers.runtimes.onnxruntime.session import Session
 from tests.workers.runtimes.doubles import fake_cudart as _cudart
 
@@ -155,9 +155,9 @@ class Builder:
         if "build" in _refusals:
             self._logger.log(ILogger.Severity.ERROR, "Could not find any implementation for a node")
             return None
-        anatomy, layers, eligible, chosen = Anatomy(network._model), [], [], []
+        layer_index, layers, eligible, chosen = LayerIndex(network._model), [], [], []
         for node in filter(is_layer, network._model.graph):
-            (stored, is_sparse), weight = anatomy.weights_of(node), node.inputs[1]
+            (stored, is_sparse), weight = layer_index.weights_of(node), node.inputs[1]
             is_half = weight.dtype == ir.DataType.FLOAT16
             kind = "Int8" if stored == "integer" else "Half" if is_half else "Float"
             if is_sparse and kind != "Float":

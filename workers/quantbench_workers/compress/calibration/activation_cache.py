@@ -15,8 +15,8 @@ MEMORY_BYTES = 3 * 2**29
 
 
 @dataclass
-class Allowance:
-    """The memory that some spools share, and the folder for what does not fit."""
+class MemoryBudget:
+    """The memory that some caches share, and the folder for what does not fit."""
 
     folder: Path
     taken_bytes: int = 0
@@ -28,21 +28,21 @@ class _OnDisk(NamedTuple):
     dtype: np.dtype[Any]
 
 
-class Spool:
-    """One tensor's values, call by call. Its allowance is given back when nothing refers to it."""
+class ActivationCache:
+    """One tensor's values, call by call. Its memory is given back when nothing refers to it."""
 
-    def __init__(self, allowance: Allowance) -> None:
-        self._allowance, self._held_bytes = allowance, 0
+    def __init__(self, memory: MemoryBudget) -> None:
+        self._memory, self._held_bytes = memory, 0
         self._items: list[Array | _OnDisk] = []
         self._file: BufferedRandom | None = None
 
     def append(self, array: Array) -> None:
-        if self._allowance.taken_bytes + array.nbytes <= MEMORY_BYTES or array.dtype == object:
-            self._allowance.taken_bytes += array.nbytes
+        if self._memory.taken_bytes + array.nbytes <= MEMORY_BYTES or array.dtype == object:
+            self._memory.taken_bytes += array.nbytes
             self._held_bytes += array.nbytes
             self._items.append(array)
         else:
-            self._file = self._file or tempfile.TemporaryFile(dir=self._allowance.folder)  # noqa: SIM115
+            self._file = self._file or tempfile.TemporaryFile(dir=self._memory.folder)  # noqa: SIM115
             self._items.append(_OnDisk(self._file.seek(0, os.SEEK_END), array.shape, array.dtype))
             self._file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
@@ -57,6 +57,6 @@ class Spool:
         return array
 
     def __del__(self) -> None:
-        self._allowance.taken_bytes -= self._held_bytes
+        self._memory.taken_bytes -= self._held_bytes
         if self._file:
             self._file.close()

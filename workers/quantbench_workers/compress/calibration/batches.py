@@ -9,21 +9,21 @@ import numpy as np
 
 from quantbench.errors import Unsupported
 from quantbench_workers.arrays import Array, Tensors
-from quantbench_workers.compress.calibration.activation_cache import Allowance, Spool
+from quantbench_workers.compress.calibration.activation_cache import ActivationCache, MemoryBudget
 from quantbench_workers.compress.calibration.augment import holds_pictures, new_views
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.runtimes.onnxruntime.session import Session
 
 
-class Lesson(NamedTuple):
+class TrainingBatch(NamedTuple):
     feeds: Tensors
     labels: Array | None
 
 
 def most_at_once(session: Session, samples: Samples, wanted: int) -> int:
     """How many samples to put into one call: `wanted`, if the model takes that and answers each."""
-    natural = samples.feeding.natural_batch
-    if samples.feeding.fixed_batch or min(wanted, samples.count) == 1:
+    natural = samples.binding.natural_batch
+    if samples.binding.fixed_batch or min(wanted, samples.count) == 1:
         return natural
     batches = [batch.feeds for batch in islice(samples.batches(), 2)]
     with suppress(Unsupported, ValueError):
@@ -34,28 +34,28 @@ def most_at_once(session: Session, samples: Samples, wanted: int) -> int:
     return natural
 
 
-class Lessons:
-    """An endless course. The first round shows the samples as they are; later ones, new views."""
+class TrainingBatches:
+    """They never end. The first round shows the samples as they are; later ones, new views."""
 
     def __init__(
-        self, samples: Samples, at_once: int, allowance: Allowance, *, seed: int, augment: bool
+        self, samples: Samples, at_once: int, memory: MemoryBudget, *, seed: int, augment: bool
     ) -> None:
-        self._inputs = {each.name: Spool(allowance) for each in samples.model.inputs}
+        self._inputs = {each.name: ActivationCache(memory) for each in samples.model.inputs}
         self._labels: list[Array | None] = []
-        are_classes = samples.judging.task == "classes"
+        are_classes = samples.task_spec.task == "classes"
         for batch in samples.batches():
             self._labels.append(batch.labels if are_classes and not batch.padded else None)
-            for name, spool in self._inputs.items():
-                spool.append(batch.feeds[name])
+            for name, cached in self._inputs.items():
+                cached.append(batch.feeds[name])
         self._seed, count = seed, len(self._labels)
-        self._per_call = at_once // samples.feeding.natural_batch
+        self._per_call = at_once // samples.binding.natural_batch
         self._order = cache(lambda round: np.random.default_rng([seed, round]).permutation(count))
         # Of the calls of one round, in batches of the model's own size.
         self.sizes = [min(self._per_call, count - x) for x in range(0, count, self._per_call)]
         self.per_round = len(self.sizes)
         self.has_views = augment and bool(count) and holds_pictures(self._row(0))
 
-    def __getitem__(self, number: int) -> Lesson:
+    def __getitem__(self, number: int) -> TrainingBatch:
         """Always the same for one number, so that work can resume anywhere."""
         round, place = divmod(number, self.per_round)
         rows = self._order(round)[place * self._per_call :][: self._per_call]
@@ -63,13 +63,13 @@ class Lessons:
         if round and self.has_views:  # a label may not hold for a mirrored or cut picture
             rng = np.random.default_rng([self._seed, round, place])
             others = _joined([self._row(x) for x in rng.choice(len(self._labels), len(rows))])
-            return Lesson(new_views(feeds, others, rng), None)
+            return TrainingBatch(new_views(feeds, others, rng), None)
         labels = [each for row in rows if (each := self._labels[row]) is not None]
         are_alike = len(labels) == len(rows) and len({each.shape for each in labels}) == 1
-        return Lesson(feeds, np.concatenate(labels) if are_alike else None)
+        return TrainingBatch(feeds, np.concatenate(labels) if are_alike else None)
 
     def _row(self, row: int) -> Tensors:
-        return {name: spool[row] for name, spool in self._inputs.items()}
+        return {name: cached[row] for name, cached in self._inputs.items()}
 
 
 def _joined(calls: list[Tensors]) -> Tensors:

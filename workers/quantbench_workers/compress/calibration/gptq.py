@@ -1,4 +1,4 @@
-"""Change a weight column by column, moving each error into the columns still to come.
+"""GPTQ: change a weight column by column, moving each error into the columns still to come.
 
 This is the update of Optimal Brain Surgeon, in the form that GPTQ and SparseGPT (Frantar et al.)
 give it. Pruning and rounding differ only in how they choose a column's new values.

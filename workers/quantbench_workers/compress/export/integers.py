@@ -7,7 +7,7 @@ import onnx_ir as ir
 from quantbench.errors import Unsupported
 from quantbench_workers.arrays import Array
 from quantbench_workers.compress.export.placement import MOVING, place
-from quantbench_workers.compress.plans import IntegerPlan, Mode, Rounding, Roundings
+from quantbench_workers.compress.plans import IntegerPlan, Mode, QuantizedWeight, Roundings
 from quantbench_workers.graph.editing import (
     Inserter,
     constant,
@@ -43,7 +43,7 @@ def write_integers(
     return model
 
 
-def rehearse_integers(model: ir.Model, plan: IntegerPlan, form: Form) -> ir.Model:
+def fake_quantize(model: ir.Model, plan: IntegerPlan, form: Form) -> ir.Model:
     """Round the activations as the real graph will, but leave its layers computing in float."""
     model = _with_needed_opset(model, plan, {})
     modes = {x: _mode(x, plan, form) for x in find_layers(model) if x.name in plan.modes}
@@ -113,7 +113,9 @@ class _Writer:
                     made[read, graph] = self._round_trip(read, Inserter(node, name_of(read)))
                 node.replace_input_with(slot, made[read, graph])
 
-    def quantize_layer(self, layer: Layer, mode: Mode, rounding: Rounding, bits: int) -> None:
+    def quantize_layer(
+        self, layer: Layer, mode: Mode, rounding: QuantizedWeight, bits: int
+    ) -> None:
         if rounding.bias_shift.size:
             layer.shift_bias(rounding.bias_shift)
         if layer.kind is Kind.TABLE:
@@ -141,7 +143,7 @@ class _Writer:
         grid = nodes.constant(np.float32(scale), "scale"), nodes.constant(zero, "zero_point")
         return nodes.add("DequantizeLinear", nodes.add("QuantizeLinear", value, *grid), *grid)
 
-    def _write_weight(self, layer: Layer, rounding: Rounding, bits: int) -> None:
+    def _write_weight(self, layer: Layer, rounding: QuantizedWeight, bits: int) -> None:
         nodes = Inserter(layer.node, name_of(layer.weight))
         integers, scales = layer.from_rows(rounding.integers), _plain(rounding.scales)
         zeros = np.zeros(scales.shape, np.int8)
@@ -155,7 +157,7 @@ class _Writer:
         weight = nodes.add("DequantizeLinear", stored, scales, zeros, **axis)
         layer.node.replace_input_with(layer.slot, weight)
 
-    def _write_dynamic(self, layer: Layer, rounding: Rounding, bits: int) -> None:
+    def _write_dynamic(self, layer: Layer, rounding: QuantizedWeight, bits: int) -> None:
         """The sequence of nodes that onnxruntime fuses into one kernel."""
         node, nodes = layer.node, Inserter(layer.node, layer.name)
         key = layer.input, graph_of(node)
@@ -185,7 +187,7 @@ class _Writer:
             product.name = node.name  # so that profiles speak of the user's layer
 
 
-def _write_bias(layer: Layer, rounding: Rounding) -> None:
+def _write_bias(layer: Layer, rounding: QuantizedWeight) -> None:
     """Integer kernels add the bias as int32, on the scale of the products."""
     source, bias = layer.input.producer(), layer.bias
     input_scale = constant(source.inputs[1]) if source else None
@@ -198,7 +200,7 @@ def _write_bias(layer: Layer, rounding: Rounding) -> None:
     set_input(*layer.bias_site, nodes.add("DequantizeLinear", integers, scales, **axis))
 
 
-def _write_table(layer: Layer, rounding: Rounding, bits: int) -> None:
+def _write_table(layer: Layer, rounding: QuantizedWeight, bits: int) -> None:
     """Look up integers and their scales, so that only the rows in use are ever converted."""
     nodes = Inserter(layer.node, layer.name)
     table = _store(nodes, rounding.integers, bits)

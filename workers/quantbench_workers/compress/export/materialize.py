@@ -11,7 +11,7 @@ from quantbench_workers.graph.passes.prepare import tidy
 from quantbench_workers.runtimes.forms import Form
 
 
-def realise(draft: Draft, form: Form) -> ir.Model:
+def materialize(draft: Draft, form: Form) -> ir.Model:
     """Give a graph that runs as the variant will."""
     model = draft.model.clone()
     if draft.integers:
@@ -25,7 +25,7 @@ def realise(draft: Draft, form: Form) -> ir.Model:
 
 def export(draft: Draft, form: Form) -> ir.Model:
     """Give the graph to save, in which equal weights are stored once."""
-    model = realise(draft, form)
+    model = materialize(draft, form)
     DeduplicateHashedInitializersPass()(model)
     model.producer_name, model.producer_version = "quantbench", __version__
     return model

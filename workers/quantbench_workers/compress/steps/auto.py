@@ -5,30 +5,29 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
 import onnx_ir as ir
 
 from quantbench.analysis.profiles import scaled, slower_layers
 from quantbench.analysis.quality import Judgement, judge, quality_of
 from quantbench.errors import Unsupported
+from quantbench.planning.splits import TO_CONFIRM_SEARCH
 from quantbench.schema.options.steps import Auto, Quantize
-from quantbench.schema.result import Point, Profile, Quality, StepReport, Trial
+from quantbench.schema.result import Point, Profile, Quality, SearchTrial, StepReport
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft, weight_share
 from quantbench_workers.compress.fidelity import Fidelity, as_on_this_processor
+from quantbench_workers.compress.sensitivity import layer_sensitivity
 from quantbench_workers.compress.steps.quantize.step import quantize, quantized_only
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.layers import find_layers
-from quantbench_workers.metrics.accumulator import Tally
+from quantbench_workers.metrics.accumulator import MetricAccumulator
 from quantbench_workers.process import progress
-from quantbench_workers.runtimes.base import seconds_for_a_call
 from quantbench_workers.runtimes.onnxruntime.profile import profile_session
 from quantbench_workers.runtimes.onnxruntime.session import Session
 from quantbench_workers.runtimes.profiling import by_layer
+from quantbench_workers.runtimes.rounds import quick_speedup
 
-_MOST_TO_CONFIRM = 256
 _CALLS_FOR_ONE_LAYER = 8
-_TIMING_SECONDS, _TURN_SECONDS, _FEWEST_ROUNDS = 1.0, 0.02, 7
 _AS_FAST = 0.97  # among candidates this close to the fastest, the most accurate wins
 
 
@@ -44,7 +43,7 @@ class _Candidate:
 def auto(draft: Draft, config: Auto, context: Context) -> Draft:
     if context.samples.count < 8:
         raise Unsupported("auto needs at least 8 calibration samples.", "Bring a few hundred.")
-    count = min(context.samples.count // 4, _MOST_TO_CONFIRM)
+    count = TO_CONFIRM_SEARCH.of(context.samples.count)
     unseen, seen = context.samples.split(count, context.seed)
     search = _Search(draft, config, replace(context, open_samples=lambda: seen))
     search.try_calibrators()
@@ -72,9 +71,9 @@ def auto(draft: Draft, config: Auto, context: Context) -> Draft:
     return replace(chosen.draft if chosen else draft, reports=(*draft.reports, report))
 
 
-def _trial(candidate: _Candidate, *, chosen: bool) -> Trial:
+def _trial(candidate: _Candidate, *, chosen: bool) -> SearchTrial:
     quality = candidate.quality
-    return Trial(
+    return SearchTrial(
         description=candidate.description,
         speedup=candidate.speedup,
         drop=quality.drop.value if quality.drop else None,
@@ -89,8 +88,8 @@ class _Search:
     def __init__(self, draft: Draft, config: Auto, context: Context) -> None:
         self._draft, self._config, self._context = draft, config, context
         self._deadline = time.monotonic() + config.seconds
-        self._rig = context.runner()
-        self._float = self._rig.load(draft.model)
+        self._runner = context.runner()
+        self._float = self._runner.load(draft.model)
         self.candidates: list[_Candidate] = []
         self.out_of_time = False
 
@@ -141,7 +140,7 @@ class _Search:
             yield best
 
     def verdict(self, draft: Draft, samples: Samples) -> Judgement:
-        session = self._rig.load(as_on_this_processor(draft))
+        session = self._runner.load(as_on_this_processor(draft))
         return judge(self._quality(session, samples), self._context.limits)
 
     def _recipes(self) -> Iterator[tuple[str, Quantize]]:
@@ -164,17 +163,18 @@ class _Search:
 
     def _by_harm(self, draft: Draft) -> list[str]:
         fidelity = Fidelity(
-            draft.model, self._context.samples.at_most(_CALLS_FOR_ONE_LAYER), self._rig
+            draft.model, self._context.samples.at_most(_CALLS_FOR_ONE_LAYER), self._runner
         )
-        names, alone = draft.reports[-1].changed, {}
-        for name in progress.track("Finding the layers that lose accuracy", names, len(names)):
-            if self._has_time():
-                alone[name] = fidelity.of(quantized_only(draft, draft, [name]))
-        return sorted(alone, key=alone.__getitem__)
+        alone = layer_sensitivity(
+            draft.reports[-1].changed,
+            lambda name: fidelity.of(quantized_only(draft, draft, [name])),
+            self._deadline,
+        )
+        return list(alone)
 
     def _try(self, description: str, draft: Draft) -> _Candidate:
         progress.report(f"Trying {description}")
-        session = self._rig.load(as_on_this_processor(draft))
+        session = self._runner.load(as_on_this_processor(draft))
         quality = self._quality(session, self._context.samples)
         kept = judge(quality, self._context.limits).kept
         self.candidates.append(
@@ -183,29 +183,18 @@ class _Search:
         return self.candidates[-1]
 
     def _quality(self, session: Session, samples: Samples) -> Quality:
-        tally = Tally(samples.judging)
+        accumulator = MetricAccumulator(samples.task_spec)
         for batch in samples.batches():
-            tally.add(batch, self._float.run(batch.feeds), session.run(batch.feeds))
-        return quality_of(tally.score(samples.count), target="", runtime="")
+            accumulator.add(batch, self._float.run(batch.feeds), session.run(batch.feeds))
+        return quality_of(accumulator.score(samples.count), target="", runtime="")
 
     def _speedup(self, session: Session) -> float:
-        feeds = next(self._context.samples.batches()).feeds
-
-        def turn(which: Session) -> float:
-            calls: list[float] = []
-            while sum(calls) < _TURN_SECONDS:
-                calls.append(seconds_for_a_call(which, feeds))
-            return float(np.median(calls))
-
-        ratios: list[float] = []
-        deadline = time.monotonic() + _TIMING_SECONDS
-        while len(ratios) < _FEWEST_ROUNDS or time.monotonic() < deadline:
-            ratios.append(turn(self._float) / turn(session))
-        return float(np.median(ratios))
+        batches = [next(self._context.samples.batches()).feeds]
+        return quick_speedup(session.stage(batches), self._float.stage(batches), self._context.seed)
 
     def _profile(self, model: ir.Model) -> Profile:
         batch = next(self._context.samples.batches())
-        executed = profile_session(partial(self._rig.load, model), batch.feeds)
+        executed = profile_session(partial(self._runner.load, model), batch.feeds)
         return by_layer(executed, model, Point(batch_size=batch.size, threads=None, concurrency=1))
 
     def _has_time(self) -> bool:

@@ -16,7 +16,7 @@ from quantbench_workers.compress.plans import FloatPlan
 from quantbench_workers.graph.editing import constant, is_constant, name_of, operator
 from quantbench_workers.graph.layers import excluded, find_layers
 from quantbench_workers.graph.skeleton import element_types
-from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
+from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 
 FP16_LARGEST = 65504.0
 _HEADROOM = 2  # for inputs a little wilder than the calibration samples
@@ -127,7 +127,7 @@ def _narrowable(
 
 
 def _overflowing(
-    model: ir.Model, chosen: Narrowed, rig: Rig, context: Context, notes: list[str]
+    model: ir.Model, chosen: Narrowed, runner: GraphRunner, context: Context, notes: list[str]
 ) -> dict[str, float]:
     """The tensors that come near fp16's largest value, with the largest that each reached."""
     values = {value for node, slots in chosen.items() for value in _touched(node, slots)}
@@ -136,11 +136,11 @@ def _overflowing(
     }
     computed = sorted(name_of(value) for value in values if not is_constant(value))
     try:
-        for tensors in rig.watch(model, computed, context.samples, "Looking for overflow"):
+        for tensors in runner.watch(model, computed, context.samples, "Looking for overflow"):
             for name, tensor in tensors.items():
                 peaks[name] = max(peaks.get(name, 0.0), _peak(tensor))
     except (BadData, Unsupported):
-        if not context.random_samples or rig.device not in ("auto", "cpu"):
+        if not context.random_samples or runner.device not in ("auto", "cpu"):
             raise
     if context.random_samples:
         notes.append("Without real samples, activations that overflow fp16 may have been missed.")

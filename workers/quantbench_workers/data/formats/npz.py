@@ -50,9 +50,9 @@ def chunks(path: Path, name: str) -> Iterator[Array]:
 
 def _column_major_chunks(stream: IO[bytes], header: Header, step: int) -> Iterator[Array]:
     # pandas hands out such arrays. A row is spread over the whole file, so it must be mapped.
-    with tempfile.TemporaryFile() as spool:
-        shutil.copyfileobj(stream, spool)
-        spool.flush()
-        array = np.memmap(spool, header.dtype, "r", shape=header.shape, order="F")
+    with tempfile.TemporaryFile() as cached:
+        shutil.copyfileobj(stream, cached)
+        cached.flush()
+        array = np.memmap(cached, header.dtype, "r", shape=header.shape, order="F")
         for start in range(0, len(array), step):
             yield np.array(array[start : start + step], order="C")

@@ -1,4 +1,8 @@
-"""Give every node and tensor a name that is unique in the whole model, subgraphs included."""
+"""Give every node and tensor a name that is unique in the whole model, subgraphs included.
+
+onnx-ir's NameFixPass keeps node names unique only within each graph, and numbers them otherwise.
+Layer names are stored in histories and written in specs, so they must stay as they are.
+"""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -32,7 +32,7 @@ def prepare(model: ir.Model) -> ir.Model:
 
 
 def prepare_to_run(model: ir.Model) -> ir.Model:
-    """For the bridge. Number formats stay, and fp32 gets the folding that its variants have had."""
+    """For OnnxModule. Number formats stay, and fp32 gets the folding that its variants have had."""
     return _rewritten(model, fold_constants, simplify_gemm, fold_affine, fold_batchnorm)
 
 

@@ -157,10 +157,10 @@ class OnnxRuntimeMigraphx(_Provider):
 
     def providers(self, model: Path, setup: Setup, *, captures: bool) -> Providers:
         """Its switches for fp16 and int8 stay off: they would convert the model a second time."""
-        tunes = setup.options["exhaustive_tune"]
-        options = {"migraphx_exhaustive_tune": str(int(tunes))}
+        exhaustive = setup.options["exhaustive_tune"]
+        options = {"migraphx_exhaustive_tune": str(int(exhaustive))}
         if setup.shapes.are_fixed:  # its own cache may mistake one shape's program for another's
-            folder = self._folder(setup, digest_of(model), tunes, setup.shapes)
+            folder = self._folder(setup, digest_of(model), exhaustive, setup.shapes)
             options["migraphx_model_cache_dir"] = folder
         return {MIGRAPHX: options}
 

@@ -27,7 +27,7 @@ _PROVIDERS: dict[Device, Providers] = {
 
 
 @dataclass(frozen=True)
-class Rig:
+class GraphRunner:
     folder: Path
     device: Device = "cpu"  # never auto
     literal: bool = False  # whether Quantize and Dequantize nodes run as written, and are not fused

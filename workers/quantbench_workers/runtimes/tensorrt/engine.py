@@ -35,22 +35,24 @@ class TrtEngine(Engine):
         if self._engine is None:
             raise the_log().failure("load its engine")
         self._wants_graph, self._has_graph = setup.options["cuda_graph"], False
-        self._first = _Lane(self._engine, closing)
+        self._first = _Caller(self._engine, closing)
         self._unstaged = [self._first]
 
     def run(self, feeds: Tensors) -> Tensors:
         return self._first.run(feeds)
 
     def stage(self, batches: Sequence[Tensors]) -> Staged:
-        lane = self._unstaged.pop() if self._unstaged else _Lane(self._engine, self._closing)
-        lane.run(batches[0])  # a first call settles what TensorRT puts off, as capturing needs
-        graph = lane.stream.captured(lane.try_to_enqueue) if self._wants_graph else None
+        caller = self._unstaged.pop() if self._unstaged else _Caller(self._engine, self._closing)
+        caller.run(batches[0])  # a first call settles what TensorRT puts off, as capturing needs
+        graph = caller.stream.captured(caller.try_to_enqueue) if self._wants_graph else None
         self._has_graph = graph is not None
         the_log().errors.clear()
         transfers = Transfers(
-            to_device=lane.median_ms(lane.upload), to_host=lane.median_ms(lane.download)
+            to_device=caller.median_ms(caller.upload), to_host=caller.median_ms(caller.download)
         )
-        return Staged(lambda: lane.stream.milliseconds_for(graph or lane.enqueue) / 1e3, transfers)
+        return Staged(
+            lambda: caller.stream.milliseconds_for(graph or caller.enqueue) / 1e3, transfers
+        )
 
     def observed(self) -> dict[str, JsonValue]:
         return {"cuda_graph": self._has_graph} | (self._sparsity.observed if self._sparsity else {})
@@ -74,7 +76,7 @@ class _Profiler(trt.IProfiler):  # type: ignore[misc]
         self.total_ms[layer_name] += ms
 
 
-class _Lane:
+class _Caller:
     """What one caller needs for itself: a context, a stream and buffers."""
 
     def __init__(self, engine: Any, closing: ExitStack) -> None:

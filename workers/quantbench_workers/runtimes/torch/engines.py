@@ -8,9 +8,19 @@ import torch
 from pydantic import JsonValue
 
 from quantbench.errors import QuantbenchError
+from quantbench.schema.result import WorkloadName
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.runtimes.base import Engine, Setup, Staged, run_failure
 from quantbench_workers.runtimes.torch.devices import Device, open_device
+from quantbench_workers.runtimes.torch.generation import GenerationEngine
+from quantbench_workers.runtimes.torch.inference import InferenceEngine
+from quantbench_workers.runtimes.torch.training import TrainingEngine
+
+_ENGINES: dict[WorkloadName, Callable[[Path, Device, Setup, ExitStack], Engine]] = {
+    "inference": InferenceEngine,
+    "training": TrainingEngine,
+    "generation": GenerationEngine,
+}
 
 
 def open_engine(device_type: str, model: Path, setup: Setup, closing: ExitStack) -> Engine:
@@ -18,21 +28,7 @@ def open_engine(device_type: str, model: Path, setup: Setup, closing: ExitStack)
     torch.backends.cudnn.benchmark = setup.shapes.are_fixed
     with _in_our_words({}):
         device = open_device(device_type, setup.options)
-        return _Guarded(_kind_for(setup)(model, device, setup, closing))
-
-
-def _kind_for(setup: Setup) -> Callable[[Path, Device, Setup, ExitStack], Engine]:
-    if setup.workload == "generation":
-        from quantbench_workers.runtimes.torch.generation import GenerationEngine
-
-        return GenerationEngine
-    if setup.workload == "training":
-        from quantbench_workers.runtimes.torch.training import TrainingEngine
-
-        return TrainingEngine
-    from quantbench_workers.runtimes.torch.inference import InferenceEngine
-
-    return InferenceEngine
+        return _Guarded(_ENGINES[setup.workload.name](model, device, setup, closing))
 
 
 class _Guarded(Engine):

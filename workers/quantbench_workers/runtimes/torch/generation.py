@@ -30,7 +30,7 @@ _DENOISERS = ("unet", "transformer")
 
 class GenerationEngine(Engine):
     def __init__(self, index: Path, device: Device, setup: Setup, closing: ExitStack) -> None:
-        self._device, self._asked = device, setup.generation or Generation()
+        self._device, self._asked = device, setup.workload.prompts or Generation()
         self._autocasts = setup.options["autocast"] and setup.precision in HALVES
         self._precision = setup.precision
         settings = {

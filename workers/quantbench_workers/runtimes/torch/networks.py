@@ -19,10 +19,10 @@ from quantbench_workers.graph.io import load_model
 from quantbench_workers.graph.layers import find_layers
 from quantbench_workers.graph.passes.prepare import prepare_to_run
 from quantbench_workers.runtimes.base import Setup
-from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
+from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 from quantbench_workers.runtimes.torch.devices import Device
 from quantbench_workers.runtimes.torch.onnx_module.calls import to_torch
-from quantbench_workers.runtimes.torch.onnx_module.module import Bridge
+from quantbench_workers.runtimes.torch.onnx_module.module import OnnxModule
 from quantbench_workers.runtimes.torch.sparse import sparse_operators
 
 HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
@@ -98,10 +98,13 @@ class _Bridged(Network):
         model = prepare_to_run(load_model(path))
         self._scratch = tempfile.TemporaryDirectory()
         self._sparse = sparse_operators(model, device)
-        self._bridge = Bridge(
-            model, Rig(Path(self._scratch.name)).load, device=device.type, instead=self._sparse
+        self._module = OnnxModule(
+            model,
+            GraphRunner(Path(self._scratch.name)).load,
+            device=device.type,
+            instead=self._sparse,
         )
-        trained = _trained_values(model) if setup.workload == "training" else {}
+        trained = _trained_values(model) if setup.workload.trains else {}
         self._places = [[(name_of(node), slot) for node, slot in value.uses()] for value in trained]
         self.weights = nn.ParameterList(trained.values())
 
@@ -110,9 +113,9 @@ class _Bridged(Network):
         shapes is timed. Neither could be compiled or captured."""
         with torch.no_grad():
             self(*inputs)
-            if self._bridge.lacking:
+            if self._module.lacking:
                 if self._device.wants_graphs or self._device.options["mode"] == "compile":
-                    lacking = ", ".join(sorted(set(self._bridge.lacking.values())))
+                    lacking = ", ".join(sorted(set(self._module.lacking.values())))
                     raise Unsupported(f"torch cannot run its {lacking}.", "Use plain eager mode.")
                 return self
 
@@ -131,12 +134,12 @@ class _Bridged(Network):
         observed: dict[str, JsonValue] = {}
         if self._device.has_sparse_kernels():
             observed |= {"sparse_eligible": [*self._sparse], "sparse_chosen": [*self._sparse]}
-        if lacking := self._bridge.lacking:
+        if lacking := self._module.lacking:
             observed["nodes_elsewhere"] = dict.fromkeys(lacking, "onnxruntime-cpu")
         return observed
 
     def tell_layers(self, listener: Callable[[str], None]) -> None:
-        self._bridge.before_node = listener
+        self._module.before_node = listener
 
     def _outputs(self, inputs: Sequence[Tensor]) -> Mapping[str, Tensor]:
         return self._run(inputs, list(self.weights))
@@ -146,7 +149,7 @@ class _Bridged(Network):
         for weight, places in zip(weights, self._places, strict=True):
             for node, slot in places:
                 stand_ins.setdefault(node, {})[slot] = weight
-        return self._bridge.forward(dict(zip(self.input_names, inputs, strict=True)), stand_ins)
+        return self._module.forward(dict(zip(self.input_names, inputs, strict=True)), stand_ins)
 
 
 class _Recorded(nn.Module):

@@ -47,7 +47,7 @@ class _Torch(Runtime):
 
     def has_profiler(self, setup: Setup) -> bool:
         """Compiled and lazy graphs do not run operator by operator."""
-        return setup.workload == "inference" and setup.options["mode"] == "eager"
+        return setup.workload.runs_graph and setup.options["mode"] == "eager"
 
     def profile(self, model: Path, setup: Setup, feeds: Tensors) -> list[Executed]:
         from quantbench_workers.runtimes.torch.profile import profile_network

@@ -18,6 +18,7 @@ from quantbench_workers.runtimes.base import (
     Available,
     Engine,
     Runtime,
+    Schedules,
     Setup,
     Unavailable,
 )
@@ -32,17 +33,25 @@ class _Tvm(Runtime):
     fixes_shapes = True
     may_be_very_slow = True
 
+    def __init__(self, schedules: Schedules | None = None) -> None:
+        self._schedules = schedules or {}
+
+    def tuned(self, schedules: Schedules) -> Runtime:
+        return type(self)(schedules)
+
     @contextmanager
     def load(self, model: Path, setup: Setup) -> Iterator[Engine]:
         from quantbench_workers.runtimes.tvm.relax.engine import RelaxEngine
 
-        yield RelaxEngine(self.name, model, setup)
+        yield RelaxEngine(self.name, model, setup, self._schedules)
 
     def profile(self, model: Path, setup: Setup, feeds: Tensors) -> list[Executed]:
         from quantbench_workers.runtimes.tvm.relax.engine import RelaxEngine
 
         with ThreadPoolExecutor(1) as fresh:  # a thread's pool keeps the size that it first had
-            return fresh.submit(RelaxEngine(self.name, model, setup).profile, feeds).result()
+            return fresh.submit(
+                RelaxEngine(self.name, model, setup, self._schedules).profile, feeds
+            ).result()
 
 
 class TvmCpu(_Tvm):

@@ -1,19 +1,21 @@
-"""accuracy-loss: the layers that cause the drop, ranked."""
+"""The layers that cause the drop, ranked."""
 
 import json
 
-from quantbench.analysis.findings.case import Case
+from quantbench.analysis.findings.case import Case, FindingKind
 from quantbench.analysis.findings.remedies import excluding, with_preset
 from quantbench.analysis.quality import judge
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import Finding
+
+KIND = FindingKind("accuracy-loss", "Accuracy is lost", is_cause=False)
 
 _MOST_NAMED = 3
 _ENOUGH = 0.8  # of the error
 _LISTED = 10
 
 
-def accuracy_loss(case: Case) -> Finding | None:
+def find(case: Case) -> Finding | None:
     verdict = judge(case.quality, case.spec.limits) if case.quality else None
     if not verdict or verdict.kept or case.random_inputs or case.variant.name == BASELINE:
         return None
@@ -57,7 +59,7 @@ def accuracy_loss(case: Case) -> Finding | None:
         if verdict.more_samples:
             remedy = f"About {verdict.more_samples:,} more samples would tell. {remedy}"
     return case.finding(
-        "accuracy-loss",
+        KIND,
         message=message,
         evidence={
             "layers": [
@@ -72,7 +74,7 @@ def accuracy_loss(case: Case) -> Finding | None:
 
 def _tuned_counterpart(case: Case) -> str | None:
     steps = case.spec.variant(case.variant.name).steps
-    if any(step.tunes or (step.prune and step.prune.method == "admm") for step in steps):
+    if any(step.finetunes or (step.prune and step.prune.method == "admm") for step in steps):
         return None
     if any(step.prune for step in steps):
         return "sparse-int8" if any(step.quantize for step in steps) else "sparse-finetuned"

@@ -1,10 +1,12 @@
-"""fixed-batch: the model fixes its batch size, and what was done about it."""
+"""The model fixes its batch size, and what was done about it."""
 
-from quantbench.analysis.findings.case import Case
+from quantbench.analysis.findings.case import Case, FindingKind
 from quantbench.schema.result import Finding
 
+KIND = FindingKind("fixed-batch", "The batch size is fixed", is_cause=False)
 
-def fixed_batch(case: Case) -> Finding | None:
+
+def find(case: Case) -> Finding | None:
     if (fixed := case.observed.fixed_batch) is None:
         return None
     done = (
@@ -14,7 +16,7 @@ def fixed_batch(case: Case) -> Finding | None:
         else f"Other sizes were skipped, because {fixed.obstacle}."
     )
     return case.finding(
-        "fixed-batch",
+        KIND,
         f"The model only takes a batch of {fixed.size}. {done}",
         "Export it with a dynamic batch axis"
         + (", or use the copy under variants/any-batch." if fixed.copy_file else "."),

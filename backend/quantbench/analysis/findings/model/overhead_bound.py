@@ -1,14 +1,16 @@
-"""overhead-bound: the work is too small to fill the device; the batch size at which that ends."""
+"""The work is too small to fill the device; the batch size at which that ends."""
 
-from quantbench.analysis.findings.case import Case
+from quantbench.analysis.findings.case import Case, FindingKind
 from quantbench.analysis.findings.remedies import with_settings
 from quantbench.schema.result import Finding
+
+KIND = FindingKind("overhead-bound", "The work is too small for the device", is_cause=True)
 
 _TELLING_SHARE = 0.5
 _NEARLY_FULL = 1.25  # times the least that a sample can cost
 
 
-def overhead_bound(case: Case) -> Finding | None:
+def find(case: Case) -> Finding | None:
     focus, scanned = case.focus, case.observed_of_baseline.scan
     if not (case.disappoints and focus and focus.latency_ms and scanned):
         return None
@@ -23,7 +25,7 @@ def overhead_bound(case: Case) -> Finding | None:
     full = min(size for size, ms in each_sample.items() if ms <= _NEARLY_FULL * least)
     fixed_ms = min(overhead * scan[focus.batch_size], focus.latency_ms.p50)
     return case.finding(
-        "overhead-bound",
+        KIND,
         f"At batch size {focus.batch_size} the work is too small to fill the device: "
         f"{overhead:.0%} of an fp32 call is a fixed cost, which cheaper arithmetic does not "
         f"shrink. That ends at about batch size {full}{' or more' if full == max(scan) else ''}.",

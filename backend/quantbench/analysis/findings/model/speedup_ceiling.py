@@ -1,14 +1,16 @@
-"""speedup-ceiling: the share of time in layers that could gain, and so the best speed-up."""
+"""The share of time in layers that could gain, and so the best speed-up."""
 
 from collections import defaultdict
 
-from quantbench.analysis.findings.case import Case, named
+from quantbench.analysis.findings.case import Case, FindingKind, named
 from quantbench.schema.result import Finding, Profile
+
+KIND = FindingKind("speedup-ceiling", "Only part of the time can gain", is_cause=True)
 
 _LOW_CEILING = 2.0
 
 
-def speedup_ceiling(case: Case) -> Finding | None:
+def find(case: Case) -> Finding | None:
     profile, baseline = case.profile, case.baseline_profile
     if not (case.disappoints and profile and baseline):
         return None
@@ -26,7 +28,7 @@ def speedup_ceiling(case: Case) -> Finding | None:
         return None
     ceiling, rest = baseline.ms / (baseline.ms - saved), _the_rest(baseline, gaining)
     return case.finding(
-        "speedup-ceiling",
+        KIND,
         f"The layers that this variant changes take {ms / baseline.ms:.0%} of fp32's time. If they "
         f"{at_best}, it would be {ceiling:.2f}× as fast. The rest goes to {named(rest)}.",
         _remedy(case, baseline, ms),

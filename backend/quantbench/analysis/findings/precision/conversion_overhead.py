@@ -1,16 +1,18 @@
-"""conversion-overhead: quantize, dequantize, cast and layout nodes eat the gain."""
+"""Quantize, dequantize, cast and layout nodes eat the gain."""
 
 from collections import Counter
 
-from quantbench.analysis.findings.case import Case, named
+from quantbench.analysis.findings.case import Case, FindingKind, named
 from quantbench.analysis.findings.remedies import leave_in_float
 from quantbench.analysis.profiles import slower_layers
 from quantbench.schema.result import Finding
 
+KIND = FindingKind("conversion-overhead", "Conversions eat the gain", is_cause=True)
+
 _TELLING_SHARE = 0.1
 
 
-def conversion_overhead(case: Case) -> Finding | None:
+def find(case: Case) -> Finding | None:
     profile, baseline = case.profile, case.baseline_profile
     if not (case.disappoints and profile and baseline):
         return None
@@ -24,7 +26,7 @@ def conversion_overhead(case: Case) -> Finding | None:
     slower = slower_layers(baseline, profile)
     remedy, spec = leave_in_float(case, [pair.after.layer for pair in slower])
     return case.finding(
-        "conversion-overhead",
+        KIND,
         f"{ms / profile.ms:.0%} of its time goes into converting between number formats and memory "
         f"layouts, against {in_baseline / baseline.ms:.0%} in fp32: "
         f"{named(f'{count} × {name}' for name, count in counts.most_common())}.",

@@ -1,11 +1,13 @@
-"""fp16-overflow: tensors whose range does not fit."""
+"""Tensors whose range does not fit."""
 
-from quantbench.analysis.findings.case import Case
+from quantbench.analysis.findings.case import Case, FindingKind
 from quantbench.analysis.findings.remedies import with_preset
 from quantbench.schema.result import Finding
 
+KIND = FindingKind("fp16-overflow", "Values overflow fp16", is_cause=False)
 
-def fp16_overflow(case: Case) -> Finding | None:
+
+def find(case: Case) -> Finding | None:
     peaks = {name: peak for step in case.variant.steps for name, peak in step.overflowing.items()}
     if not peaks:
         return None
@@ -16,7 +18,7 @@ def fp16_overflow(case: Case) -> Finding | None:
         else ""
     )
     return case.finding(
-        "fp16-overflow",
+        KIND,
         message=(
             f"{largest} reaches {peaks[largest]:.3g}, where fp16 ends at 65504{others}. "
             "The nodes around them were kept in float32."

@@ -1,6 +1,6 @@
-"""int8-not-executed: these quantized layers ran in float, and their share of the time."""
+"""These quantized layers ran in float, and their share of the time."""
 
-from quantbench.analysis.findings.case import Case, named
+from quantbench.analysis.findings.case import Case, FindingKind, named
 from quantbench.analysis.findings.remedies import (
     leave_in_float,
     with_option,
@@ -9,11 +9,13 @@ from quantbench.analysis.findings.remedies import (
 )
 from quantbench.schema.result import Finding
 
+KIND = FindingKind("int8-not-executed", "Quantized layers ran in float", is_cause=True)
+
 _TELLING_SHARE = 0.02
 _TELLING_SHARE_IF_FAST = 0.2
 
 
-def int8_not_executed(case: Case) -> Finding | None:
+def find(case: Case) -> Finding | None:
     if not (profile := case.profile):
         return None
     quantized = [layer for layer in profile.layers if layer.weights == "integer" and layer.product]
@@ -39,7 +41,7 @@ def int8_not_executed(case: Case) -> Finding | None:
         remedy = "TVM's own import computes Q/DQ layers in float. Set graph: lowered."
         spec = with_option(case, graph=["naive", "lowered"])
     return case.finding(
-        "int8-not-executed",
+        KIND,
         f"{len(in_float)} of its {len(quantized)} quantized layers ran in float, so their integer "
         f"weights were widened again and saved no work. They take {ms / profile.ms:.0%} of the "
         f"time: {named(names)}.",

@@ -1,14 +1,16 @@
-"""int8-saturation: this processor's int8 kernels overflow, and the setting that avoids it."""
+"""This processor's int8 kernels overflow, and the setting that avoids it."""
 
-from quantbench.analysis.findings.case import Case
+from quantbench.analysis.findings.case import Case, FindingKind
 from quantbench.analysis.findings.remedies import with_preset, with_step
 from quantbench.analysis.quality import quality_of
 from quantbench.schema.result import Finding
 
+KIND = FindingKind("int8-saturation", "The int8 kernels overflow", is_cause=False)
+
 _TELLING_DB = 1.0
 
 
-def int8_saturation(case: Case) -> Finding | None:
+def find(case: Case) -> Finding | None:
     if (retrial := case.observed.without_saturation) is None or case.quality is None:
         return None
     exact = quality_of(retrial.score, case.target.id, case.target.runtime)
@@ -16,7 +18,7 @@ def int8_saturation(case: Case) -> Finding | None:
         return None
     setting = ", ".join(f"{key}={value}" for key, value in retrial.options.items())
     return case.finding(
-        "int8-saturation",
+        KIND,
         message=(
             "This processor lacks VNNI, so its int8 sums overflow on 8-bit weights: the outputs "
             f"reach {case.quality.sqnr_db:.1f} dB, and {exact.sqnr_db:.1f} dB without the overflow."

@@ -1,7 +1,9 @@
-"""no-16bit-instructions: the device computes fp16 or bf16 by widening it again."""
+"""The device computes fp16 or bf16 by widening it again."""
 
-from quantbench.analysis.findings.case import Case
+from quantbench.analysis.findings.case import Case, FindingKind
 from quantbench.schema.result import Finding
+
+KIND = FindingKind("no-16bit-instructions", "There are no 16-bit instructions", is_cause=True)
 
 _WHO_HAS = {
     "bf16": "Intel since Cooper Lake, AMD since Zen 4, NVIDIA since Ampere and Gaudi",
@@ -9,7 +11,7 @@ _WHO_HAS = {
 }
 
 
-def no_16bit_instructions(case: Case) -> Finding | None:
+def find(case: Case) -> Finding | None:
     native = case.target.environment.get("native_floats")
     casts = (step.cast.format for step in case.spec.variant(case.variant.name).steps if step.cast)
     lacking = next(
@@ -18,7 +20,7 @@ def no_16bit_instructions(case: Case) -> Finding | None:
     if not (case.disappoints and lacking in _WHO_HAS and case.focus and case.focus.latency_ms):
         return None
     return case.finding(
-        "no-16bit-instructions",
+        KIND,
         f"This device has no {lacking} arithmetic, so each value is widened to float32 for every "
         "product. That adds work, and often leaves only a slow kernel.",
         f"Stay with fp32 on this device. {_WHO_HAS[lacking]} compute in {lacking}.",

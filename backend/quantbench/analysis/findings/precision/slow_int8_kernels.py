@@ -1,14 +1,16 @@
-"""slow-int8-kernels: layers that did run in int8, on kernels slower than the float ones."""
+"""Layers that did run in int8, on kernels slower than the float ones."""
 
-from quantbench.analysis.findings.case import Case, named
+from quantbench.analysis.findings.case import Case, FindingKind, named
 from quantbench.analysis.findings.remedies import leave_in_float
 from quantbench.analysis.profiles import slower_layers
 from quantbench.schema.result import Finding
 
+KIND = FindingKind("slow-int8-kernels", "The int8 kernels are slow", is_cause=True)
+
 _TELLING_SHARE = 0.05
 
 
-def slow_int8_kernels(case: Case) -> Finding | None:
+def find(case: Case) -> Finding | None:
     if not (case.disappoints and case.profile and case.baseline_profile):
         return None
     times = {
@@ -21,7 +23,7 @@ def slow_int8_kernels(case: Case) -> Finding | None:
         return None
     remedy, spec = leave_in_float(case, list(times))
     return case.finding(
-        "slow-int8-kernels",
+        KIND,
         f"int8 really ran in {named(times)}, but took {in_int8 / in_float:.1f}× as long as float. "
         "That is usual where there is little arithmetic, as in thin, grouped or depthwise layers.",
         remedy,

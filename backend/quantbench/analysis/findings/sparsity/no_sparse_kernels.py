@@ -1,12 +1,14 @@
-"""no-sparse-kernels: this target multiplies the zeros like any other number."""
+"""This target multiplies the zeros like any other number."""
 
-from quantbench.analysis.findings.case import Case
+from quantbench.analysis.findings.case import Case, FindingKind
 from quantbench.analysis.findings.remedies import with_preset
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import Finding
 
+KIND = FindingKind("no-sparse-kernels", "There are no sparse kernels", is_cause=True)
 
-def no_sparse_kernels(case: Case) -> Finding | None:
+
+def find(case: Case) -> Finding | None:
     if case.variant.name == BASELINE or not case.lacks_sparse_kernels:
         return None
     if not (profile := case.profile) or not (sparse := [x for x in profile.layers if x.sparse]):
@@ -16,7 +18,7 @@ def no_sparse_kernels(case: Case) -> Finding | None:
     is_off = case.target.options.get("sparsity") == "disable"
     lack = "was told not to use" if is_off else "has no"
     return case.finding(
-        "no-sparse-kernels",
+        KIND,
         f"{case.target.runtime} {lack} 2:4 kernels: it multiplies the zeros of the {len(sparse)} "
         "pruned layers like any other number, so pruning saves no time here.",
         "Set its option sparsity: enable."

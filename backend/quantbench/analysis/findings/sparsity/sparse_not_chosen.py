@@ -1,10 +1,12 @@
-"""sparse-not-chosen: layers that were not eligible, or were eligible and not picked."""
+"""Layers that were not eligible, or were eligible and not picked."""
 
 from pydantic import JsonValue
 
-from quantbench.analysis.findings.case import Case, named
+from quantbench.analysis.findings.case import Case, FindingKind, named
 from quantbench.analysis.profiles import GOOD_SPEEDUP
 from quantbench.schema.result import Finding, LayerTime, Profile
+
+KIND = FindingKind("sparse-not-chosen", "Layers stayed dense", is_cause=True)
 
 _TELLING_SHARE = 0.05
 _NOT_PICKED = "it was eligible, but its dense kernel was faster"
@@ -15,7 +17,11 @@ _WHAT_HELPS = (
 )
 
 
-def sparse_not_chosen(case: Case) -> Finding | None:
+def find(case: Case) -> Finding | None:
+    return _by_the_profile(case) or _by_the_log(case)
+
+
+def _by_the_profile(case: Case) -> Finding | None:
     gain = case.focus.sparsity_gain if case.focus else None
     gains_little = bool(gain and gain.value < GOOD_SPEEDUP and not case.lacks_sparse_kernels)
     if not ((case.may_disappoint or gains_little) and (profile := case.profile)):
@@ -39,7 +45,7 @@ def sparse_not_chosen(case: Case) -> Finding | None:
     slowest = max(dense, key=lambda layer: layer.ms).layer
     counts, lists = _eligible_and_chosen(profile) if passed_over else ("", {})
     return case.finding(
-        "sparse-not-chosen",
+        KIND,
         f"{counts}{ms / profile.ms:.0%} of the time goes to layers that stayed dense. "
         f"The costliest is {slowest}: {why[slowest]}.",
         _WHAT_HELPS
@@ -55,7 +61,7 @@ def sparse_not_chosen(case: Case) -> Finding | None:
     )
 
 
-def sparse_not_chosen_by_the_log(case: Case) -> Finding | None:
+def _by_the_log(case: Case) -> Finding | None:
     """For a target that has no profile of its layers, but whose build said what it chose."""
     observed = next((each.observed for each in case.measurements if each.observed), {})
     observed = case.focus.observed if case.focus else observed
@@ -66,7 +72,7 @@ def sparse_not_chosen_by_the_log(case: Case) -> Finding | None:
     if not (left := [str(name) for name in eligible if name not in chosen]):
         return None
     return case.finding(
-        "sparse-not-chosen",
+        KIND,
         f"{len(eligible)} layers were eligible for sparse kernels, and {len(chosen)} got one. "
         f"For the others a dense kernel was faster: {named(left)}.",
         _WHAT_HELPS,

@@ -1,19 +1,21 @@
-"""noisy-machine: other load or throttling widened the interval."""
+"""Other load or throttling widened the interval."""
 
-from quantbench.analysis.findings.case import Case
+from quantbench.analysis.findings.case import Case, FindingKind
 from quantbench.analysis.findings.remedies import with_settings
 from quantbench.analysis.speed import SAME_WITHIN, relative_margin
 from quantbench.schema.result import DeviceState, Finding, Measurement, Noise
+
+KIND = FindingKind("noisy-machine", "The machine was busy", is_cause=False)
 
 _BUSY_CORES = 0.25
 _LOST_SHARE = 0.05
 
 
-def noisy_machine(case: Case) -> Finding | None:
+def find(case: Case) -> Finding | None:
     for measurement in case.measurements:
         if (state := measurement.device_state) and (cause := _on_the_device(state)):
             return case.finding(
-                "noisy-machine",
+                KIND,
                 f"{cause} while it was timed, so the latency may be too high and the speed-up "
                 "less certain.",
                 "Lock its clocks at a rate that it can hold, and leave it to quantbench alone.",
@@ -21,7 +23,7 @@ def noisy_machine(case: Case) -> Finding | None:
             )
         if (noise := measurement.noise) and (cause := _cause(noise, _margin(measurement))):
             return case.finding(
-                "noisy-machine",
+                KIND,
                 f"{cause} while it was timed, so the latency may be too high and the speed-up "
                 "less certain.",
                 "Run it again on a quiet machine, or on one thread, which is disturbed far less.",

@@ -1,12 +1,14 @@
-"""provider-fallback: nodes that ran on another device than the one asked for."""
+"""Nodes that ran on another device than the one asked for."""
 
-from quantbench.analysis.findings.case import Case, named
+from quantbench.analysis.findings.case import Case, FindingKind, named
 from quantbench.schema.result import Finding
+
+KIND = FindingKind("provider-fallback", "Nodes ran on another device", is_cause=True)
 
 _TELLING_SHARE = 0.02  # shape arithmetic stays on the host by design, and takes less
 
 
-def provider_fallback(case: Case) -> Finding | None:
+def find(case: Case) -> Finding | None:
     elsewhere = case.focus.observed.get("nodes_elsewhere") if case.focus else None
     if not elsewhere or not isinstance(elsewhere, dict):
         return None
@@ -19,7 +21,7 @@ def provider_fallback(case: Case) -> Finding | None:
             return None
         share = f" With the copies between devices, they take {ms / profile.ms:.0%} of the time."
     return case.finding(
-        "provider-fallback",
+        KIND,
         f"{case.target.runtime} left {len(elsewhere)} nodes to {' and '.join(providers)}: "
         f"{named(elsewhere)}.{share}",
         "Replace those operators in the model, or build the variant with a preset, which is laid "

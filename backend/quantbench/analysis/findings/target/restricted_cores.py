@@ -1,11 +1,13 @@
-"""restricted-cores: affinity or a quota leaves fewer cores than threads."""
+"""Affinity or a quota leaves fewer cores than threads."""
 
-from quantbench.analysis.findings.case import Case
+from quantbench.analysis.findings.case import Case, FindingKind
 from quantbench.analysis.findings.remedies import with_settings
 from quantbench.schema.result import Finding
 
+KIND = FindingKind("restricted-cores", "There are fewer cores than threads", is_cause=False)
 
-def restricted_cores(case: Case) -> Finding | None:
+
+def find(case: Case) -> Finding | None:
     environment = case.target.environment
     cores, threads = (
         environment.get("usable_cores"),
@@ -15,7 +17,7 @@ def restricted_cores(case: Case) -> Finding | None:
         return None
     limited_by = environment.get("cores_limited_by")
     return case.finding(
-        "restricted-cores",
+        KIND,
         f"It was given {threads} threads, but {limited_by or 'this machine'} leaves only {cores} "
         f"{'core' if cores == 1 else 'cores'}, so they could not all work at once.",
         f"Set threads: [{cores}]" + (f", or lift {limited_by}." if limited_by else "."),

@@ -1,14 +1,16 @@
-"""untuned-kernels: compiled with default schedules."""
+"""Compiled with default schedules."""
 
-from quantbench.analysis.findings.case import Case, named
+from quantbench.analysis.findings.case import Case, FindingKind, named
 from quantbench.analysis.findings.remedies import tuning_for
 from quantbench.schema.result import Finding
+
+KIND = FindingKind("untuned-kernels", "The kernels are not tuned", is_cause=False)
 
 _TELLING_SHARE = 0.2
 _MINUTES = 20
 
 
-def untuned_kernels(case: Case) -> Finding | None:
+def find(case: Case) -> Finding | None:
     if not (profile := case.profile):
         return None
     by_layer = {
@@ -25,7 +27,7 @@ def untuned_kernels(case: Case) -> Finding | None:
         spec = tuning_for(case, _MINUTES)
         remedy = "Tune further: a new run continues from these records." if tuning else "Tune it."
     return case.finding(
-        "untuned-kernels",
+        KIND,
         f"Kernels that were compiled with default schedules take {ms / profile.ms:.0%} of its "
         f"time, which says little about the model or the device: {named(names)}.",
         remedy,

@@ -1,4 +1,4 @@
-"""Tune the whole network at once, towards the float model's outputs and inner tensors."""
+"""Fine-tune the whole network at once, towards the float model's outputs and inner tensors."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,12 +9,12 @@ from torch import Tensor
 
 from quantbench.schema.options.steps import Distill
 from quantbench_workers.arrays import Tensors
-from quantbench_workers.compress.calibration.batches import Lesson
-from quantbench_workers.compress.steps.finetune.losses import Yardstick, label_regret, mean_of
-from quantbench_workers.compress.steps.finetune.session import Classroom
+from quantbench_workers.compress.calibration.batches import TrainingBatch
+from quantbench_workers.compress.steps.finetune.losses import RelativeError, label_regret, mean_of
+from quantbench_workers.compress.steps.finetune.session import FinetuneSession
 from quantbench_workers.compress.steps.finetune.student import Student
-from quantbench_workers.compress.steps.finetune.training import Schedule
-from quantbench_workers.compress.time_budget import Pace
+from quantbench_workers.compress.steps.finetune.training import TrainingPlan
+from quantbench_workers.compress.time_budget import TimeBudget
 from quantbench_workers.graph.editing import name_of
 from quantbench_workers.graph.layers import find_layers
 from quantbench_workers.graph.passes.expose import expose
@@ -27,34 +27,32 @@ _INNER_WEIGHT = 0.5
 _LABEL_WEIGHT = 0.002
 
 
-def distill(classroom: Classroom, config: Distill) -> None:
-    blocks, widths = classroom.blocks(single=False), classroom.widths
+def distill(session: FinetuneSession, config: Distill) -> None:
+    blocks, widths = session.blocks(single=False), session.widths
     layers = [layer for block in blocks for layer in block.layers]
     # Inner tensors teach far more than a few outputs, and reach the layers behind a barrier.
     inner = [name for block in blocks for name in block.outputs]
-    rounds = _USUAL_ROUNDS * classroom.samples.count // config.batch_size
-    schedule = classroom.schedule(max(rounds, _FEWEST_ITERATIONS))
-    pace = Pace("Distilling", [1] * len(widths), config.seconds)
-    for round, student in enumerate(classroom.students()):
-        pace.begin(round, f"in {student.bits} bits" if len(widths) > 1 else "the whole network")
-        exercise = partial(_WholeExercise, classroom, config, student, inner, schedule)
-        classroom.teach(student, layers, exercise, schedule, pace)
+    rounds = _USUAL_ROUNDS * session.samples.count // config.batch_size
+    schedule = session.schedule(max(rounds, _FEWEST_ITERATIONS))
+    budget = TimeBudget("Distilling", [1] * len(widths), config.seconds)
+    for round, student in enumerate(session.students()):
+        budget.begin(round, f"in {student.bits} bits" if len(widths) > 1 else "the whole network")
+        objective = partial(_WholeObjective, session, config, student, inner, schedule)
+        session.fit(student, layers, objective, schedule, budget)
 
 
-class _WholeExercise:
+class _WholeObjective:
     def __init__(
         self,
-        classroom: Classroom,
+        session: FinetuneSession,
         config: Distill,
         student: Student,
         inner: Sequence[str],
-        schedule: Schedule,
+        schedule: TrainingPlan,
     ) -> None:
-        self._classroom, self._use_labels = classroom, config.use_labels
-        self._last_round = (
-            schedule.iterations * schedule.calls_in_each - classroom.lessons.per_round
-        )
-        original = classroom.context.open_original()
+        self._session, self._use_labels = session, config.use_labels
+        self._last_round = schedule.iterations * schedule.calls_in_each - session.batches.per_round
+        original = session.context.open_original()
         layers = {layer.node for layer in find_layers(original)}
         self._outputs = [  # not a constant one, such as a detector's priors
             name
@@ -62,40 +60,42 @@ class _WholeExercise:
             if not layers.isdisjoint(leading_to([name], list(original.graph)))
         ]
         self._inner = [name for name in inner if name not in self._outputs]
-        showing: ir.Model = classroom.teacher.clone()
+        showing: ir.Model = session.teacher.clone()
         expose(showing, self._inner)
-        self._teachers = [classroom.rig.load(showing)]
+        self._teachers = [session.runner.load(showing)]
         if any(each.step == "prune" for each in student.draft.reports) and student.draft.integers:
-            self._teachers.append(classroom.rig.load(original))
-        self._tests = [classroom.tests[call] for call in range(classroom.tests.per_round)]
-        self._yardstick = Yardstick(map(self._wanted, self._tests), config.training_device)
-        self._bridge = classroom.bridge(student, list(self._yardstick.powers))
+            self._teachers.append(session.runner.load(original))
+        self._tests = [session.tests[call] for call in range(session.tests.per_round)]
+        self._loss_scale = RelativeError(map(self._wanted, self._tests), config.training_device)
+        self._module = session.module(student, list(self._loss_scale.powers))
 
     def loss(self, call: int, weights: Weights) -> Tensor | None:
         # New views are unlike the pictures that the model will meet, so it ends on the real ones.
-        lessons = self._classroom.lessons
-        lesson = lessons[call % lessons.per_round if call >= self._last_round else call]
-        outer, inner = self._errors(lesson, weights)
+        batches = self._session.batches
+        batch = batches[call % batches.per_round if call >= self._last_round else call]
+        outer, inner = self._errors(batch, weights)
         return inner if outer is None else outer if inner is None else outer + _INNER_WEIGHT * inner
 
     def error(self, weights: Weights) -> float:
-        errors = (self._errors(lesson, weights) for lesson in self._tests)
+        errors = (self._errors(batch, weights) for batch in self._tests)
         return mean_of(
             (inner if outer is None else outer for outer, inner in errors),
-            self._classroom.tests.sizes,
+            self._session.tests.sizes,
         )
 
-    def _errors(self, lesson: Lesson, weights: Weights) -> tuple[Tensor | None, Tensor | None]:
+    def _errors(
+        self, batch: TrainingBatch, weights: Weights
+    ) -> tuple[Tensor | None, Tensor | None]:
         """Of the model's outputs, and of the inner tensors."""
-        wanted, yardstick = self._wanted(lesson), self._yardstick
-        got = self._bridge(yardstick.to_device(lesson.feeds), weights)
+        wanted, loss_scale = self._wanted(batch), self._loss_scale
+        got = self._module(loss_scale.to_device(batch.feeds), weights)
         outputs = {name: wanted.pop(name) for name in self._outputs if name in got}
-        outer = yardstick.noise(got, outputs)
+        outer = loss_scale.noise(got, outputs)
         if outer is not None and self._use_labels and torch.is_grad_enabled():
             name, scores = next(iter(outputs.items()))
-            outer = outer + _LABEL_WEIGHT * label_regret(got[name], scores, lesson.labels)
-        return outer, yardstick.noise(got, wanted)
+            outer = outer + _LABEL_WEIGHT * label_regret(got[name], scores, batch.labels)
+        return outer, loss_scale.noise(got, wanted)
 
-    def _wanted(self, lesson: Lesson) -> Tensors:
-        shown = {name: x for each in self._teachers for name, x in each.run(lesson.feeds).items()}
+    def _wanted(self, batch: TrainingBatch) -> Tensors:
+        shown = {name: x for each in self._teachers for name, x in each.run(batch.feeds).items()}
         return {name: shown[name] for name in (*self._outputs, *self._inner) if name in shown}

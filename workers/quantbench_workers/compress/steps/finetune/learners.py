@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from quantbench.schema.options.steps import AdaRound, Tuning
+from quantbench.schema.options.steps import AdaRound, Finetune
 from quantbench_workers.arrays import Array, Tensors
-from quantbench_workers.compress.plans import Rounding
+from quantbench_workers.compress.plans import QuantizedWeight
 from quantbench_workers.compress.steps.finetune.student import Student
 from quantbench_workers.graph.editing import name_of
 from quantbench_workers.graph.layers import Layer
@@ -29,7 +29,7 @@ _LEAN = 0.3
 
 
 class Learner(ABC):
-    def __init__(self, layer: Layer, student: Student, config: Tuning) -> None:
+    def __init__(self, layer: Layer, student: Student, config: Finetune) -> None:
         self.layer, self._student, self._config = layer, student, config
         rows = layer.rows()
         # Folding a BatchNorm leaves rows of very different sizes, so steps are sized by the row.
@@ -82,7 +82,7 @@ class Learner(ABC):
 
 
 class FloatLearner(Learner):
-    def __init__(self, layer: Layer, student: Student, config: Tuning) -> None:
+    def __init__(self, layer: Layer, student: Student, config: Finetune) -> None:
         super().__init__(layer, student, config)
         self._old, kept = self._fixed(layer.rows()), self._fixed(layer.rows() != 0)
         # A learning rate that the user gave is in the weights' own units.
@@ -110,7 +110,9 @@ class FloatLearner(Learner):
 class _OnAGrid(Learner):
     """Integers times scales. A tensor's single scale stays, since it may be a power of two."""
 
-    def __init__(self, layer: Layer, student: Student, config: Tuning, old: Rounding) -> None:
+    def __init__(
+        self, layer: Layer, student: Student, config: Finetune, old: QuantizedWeight
+    ) -> None:
         super().__init__(layer, student, config)
         assert student.bits is not None
         self._limit = 2 ** (student.bits - 1) - 1
@@ -144,7 +146,9 @@ class _OnAGrid(Learner):
 class LevelLearner(_OnAGrid):
     """AdaQuant: a free weight, whose gradient passes straight through its rounding."""
 
-    def __init__(self, layer: Layer, student: Student, config: Tuning, old: Rounding) -> None:
+    def __init__(
+        self, layer: Layer, student: Student, config: Finetune, old: QuantizedWeight
+    ) -> None:
         super().__init__(layer, student, config, old)
         self._start = self._old + self._lean
         kept = self._fixed(layer.rows() != 0)
@@ -166,7 +170,9 @@ class RoundingLearner(_OnAGrid):
     computes with the hard choice throughout: soft weights take thousands of iterations to harden.
     """
 
-    def __init__(self, layer: Layer, student: Student, config: AdaRound, old: Rounding) -> None:
+    def __init__(
+        self, layer: Layer, student: Student, config: AdaRound, old: QuantizedWeight
+    ) -> None:
         super().__init__(layer, student, config, old)
         self._adaround = config
         self._direction = self._lean.sign()  # none for a pruned weight
@@ -195,7 +201,7 @@ class RoundingLearner(_OnAGrid):
         )
 
 
-def learner_for(layer: Layer, student: Student, config: Tuning) -> Learner:
+def learner_for(layer: Layer, student: Student, config: Finetune) -> Learner:
     if (old := student.rounding_of(layer)) is None:
         return FloatLearner(layer, student, config)
     if isinstance(config, AdaRound):

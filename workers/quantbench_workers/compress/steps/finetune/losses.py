@@ -13,7 +13,7 @@ from quantbench_workers.compress.calibration.moments import LARGEST_USABLE
 from quantbench_workers.runtimes.torch.onnx_module.calls import to_torch
 
 
-class Yardstick:
+class RelativeError:
     """Each tensor's error counts against its own power, so that none outweighs another."""
 
     def __init__(self, examples: Iterable[Tensors], device: str) -> None:

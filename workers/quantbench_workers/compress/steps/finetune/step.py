@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from importlib.metadata import version
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -11,25 +12,26 @@ import numpy as np
 
 from quantbench.errors import Unsupported
 from quantbench.extras import how_to_add
-from quantbench.schema.options.steps import AdaRound, Distill, Piecewise, Tuning
+from quantbench.schema.options.steps import AdaRound, Distill, Finetune, Piecewise
 from quantbench.schema.result import StepReport
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft, weight_share
 from quantbench_workers.compress.fidelity import Fidelity
 from quantbench_workers.compress.own_device import training_device
-from quantbench_workers.compress.steps.quantize.step import MOST_USES_TUNED
+from quantbench_workers.compress.steps.quantize.step import MOST_USES_ADJUSTED
 from quantbench_workers.devices.discovery import own_cards
 from quantbench_workers.graph.editing import name_of
 from quantbench_workers.graph.layers import Kind, Layer, excluded, find_layers
 from quantbench_workers.graph.passes.prepare import tidy
 from quantbench_workers.process import progress
+from quantbench_workers.runtimes.base import Options
 from quantbench_workers.runtimes.registry import RUNTIMES
 
 if TYPE_CHECKING:
-    from quantbench_workers.compress.steps.finetune.session import Classroom
+    from quantbench_workers.compress.steps.finetune.session import FinetuneSession
 
 
-def tune(draft: Draft, config: Tuning, context: Context) -> Draft:
+def finetune(draft: Draft, config: Finetune, context: Context) -> Draft:
     name, layers = type(config).__name__.lower(), find_layers(draft.model)
     by_request = excluded(
         (x.name for x in layers), config.exclude, map(name_of, draft.model.graph.all_nodes())
@@ -69,12 +71,20 @@ def tune(draft: Draft, config: Tuning, context: Context) -> Draft:
     return replace(tuned.draft if changed else draft, reports=(*draft.reports, report))
 
 
-def _obstacle(layer: Layer, draft: Draft, config: Tuning) -> str | None:
+def finetuning_depends_on(context: Context) -> object:
+    return [find_spec("torch") and version("torch"), _gaudi_options(context)]
+
+
+def _gaudi_options(context: Context) -> Options:
+    return next(context.runtime_options.targets("torch-hpu")).options
+
+
+def _obstacle(layer: Layer, draft: Draft, config: Finetune) -> str | None:
     if layer.kind in (Kind.TABLE, Kind.RECURRENT):
         return "tables and recurrent weights are not tuned"
     if layer.node.graph is not draft.model.graph:
         return "it is in a loop or a branch"
-    if len(layer.weight.uses()) > MOST_USES_TUNED:
+    if len(layer.weight.uses()) > MOST_USES_ADJUSTED:
         return "other layers share its weight"
     if not np.isfinite(layer.rows()).all():
         return "its weights hold NaN or infinity"
@@ -84,7 +94,7 @@ def _obstacle(layer: Layer, draft: Draft, config: Tuning) -> str | None:
     return None
 
 
-def _why_not_at_all(config: Tuning, context: Context, names: list[str]) -> str | None:
+def _why_not_at_all(config: Finetune, context: Context, names: list[str]) -> str | None:
     if not find_spec("torch"):
         if not config.optional:
             raise Unsupported(
@@ -104,27 +114,32 @@ def _widths(draft: Draft) -> list[int | None]:
     return [*sorted({bits for name in modes for bits in draft.roundings[name]})] or [None]
 
 
-def _train(draft: Draft, config: Tuning, context: Context, layers: list[Layer]) -> "Classroom":
+def _train(
+    draft: Draft, config: Finetune, context: Context, layers: list[Layer]
+) -> "FinetuneSession":
     progress.report("Starting torch")
     # Or torch's idle threads would spin on the cores that onnxruntime needs for its turn.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     if config.training_device == "hpu" or any(card.kind == "hpu" for card in own_cards()):
         # Before Gaudi's library loads, which even asking for the device makes it do.
-        os.environ.update(RUNTIMES["torch-hpu"].environment(context.gaudi, context.scratch))
+        os.environ.update(
+            RUNTIMES["torch-hpu"].environment(_gaudi_options(context), context.scratch)
+        )
     config = config.model_copy(update={"training_device": training_device(config.training_device)})
-    from quantbench_workers.compress.steps.finetune.by_block import tune_by_block
+    from quantbench_workers.compress.steps.finetune.by_block import finetune_by_block
     from quantbench_workers.compress.steps.finetune.distill import distill
-    from quantbench_workers.compress.steps.finetune.session import Classroom
+    from quantbench_workers.compress.steps.finetune.session import FinetuneSession
 
-    classroom = Classroom(draft, config, context, layers, _widths(draft))
-    if isinstance(classroom.config, Piecewise):
-        tune_by_block(classroom, classroom.config)
-    elif isinstance(classroom.config, Distill):
-        distill(classroom, classroom.config)
-    return classroom
+    options = _gaudi_options(context) if config.training_device == "hpu" else {}
+    session = FinetuneSession(draft, config, context, layers, _widths(draft), options)
+    if isinstance(session.config, Piecewise):
+        finetune_by_block(session, session.config)
+    elif isinstance(session.config, Distill):
+        distill(session, session.config)
+    return session
 
 
-def _notes(tuned: "Classroom", config: Tuning) -> Iterator[str]:
+def _notes(tuned: "FinetuneSession", config: Finetune) -> Iterator[str]:
     if (device := training_device(config.training_device)) != "cpu" or own_cards():
         yield f"It was trained on {device}."
     if lacking := Counter(tuned.lacking.values()):

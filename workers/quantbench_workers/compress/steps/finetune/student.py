@@ -1,4 +1,4 @@
-"""The network that is being tuned: a Draft as it will compute, but with weights in float."""
+"""The network that is being fine-tuned: a Draft as it will compute, but with weights in float."""
 
 from dataclasses import replace
 
@@ -9,13 +9,13 @@ from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.compress.draft import Draft
 from quantbench_workers.compress.export.block_float import summed_axes, to_block_float
 from quantbench_workers.compress.export.floats import NARROW_TYPES, write_floats
-from quantbench_workers.compress.export.integers import rehearse_integers
-from quantbench_workers.compress.plans import Rounding
+from quantbench_workers.compress.export.integers import fake_quantize
+from quantbench_workers.compress.plans import QuantizedWeight
 from quantbench_workers.graph.editing import add_constant, name_of, set_input
 from quantbench_workers.graph.layers import Layer, find_layers
 from quantbench_workers.graph.passes.name_everything import name_everything
 from quantbench_workers.runtimes.onnxruntime.cpu import processor_form
-from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
+from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 
 
 class Student:
@@ -25,7 +25,7 @@ class Student:
     `integers` and `scales`.
     """
 
-    def __init__(self, draft: Draft, bits: int | None, rig: Rig) -> None:
+    def __init__(self, draft: Draft, bits: int | None, runner: GraphRunner) -> None:
         roundings = {name: dict(widths) for name, widths in draft.roundings.items()}
         self.draft = replace(draft, model=draft.model.clone(), roundings=roundings)
         self.bits = bits
@@ -37,15 +37,15 @@ class Student:
             if layer.is_linear:
                 layer.shift_bias(self.bias_shift_of(layer))
         if draft.integers:
-            model = rehearse_integers(model, draft.integers, processor_form())
+            model = fake_quantize(model, draft.integers, processor_form())
         if draft.floats:
             model = write_floats(model, draft.floats, emulated=True)
         name_everything(model)
-        rig.pin(model)
+        runner.pin(model)
         self.model: ir.Model = model
         self._nodes = {name_of(node): node for node in model.graph}
 
-    def rounding_of(self, layer: Layer) -> Rounding | None:
+    def rounding_of(self, layer: Layer) -> QuantizedWeight | None:
         if self.draft.integers is None or layer.name not in self.draft.integers.modes:
             return None
         return self.draft.roundings[layer.name][self._width_of(layer)]
@@ -68,7 +68,7 @@ class Student:
     def learn(self, layer: Layer, learned: Tensors) -> None:
         shift = learned["bias_shift"]
         if "integers" in learned:
-            rounding = Rounding(learned["integers"], learned["scales"], shift)
+            rounding = QuantizedWeight(learned["integers"], learned["scales"], shift)
             self.draft.roundings[layer.name][self._width_of(layer)] = rounding
             weight = layer.from_rows(rounding.weights)
         else:

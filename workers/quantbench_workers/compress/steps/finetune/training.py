@@ -1,4 +1,4 @@
-"""The loop that all tuning shares: train, judge by set-aside samples, and keep the best state."""
+"""The loop that fine-tuning steps share: train, judge by held-out samples, and keep the best state."""
 
 import math
 import time
@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from quantbench.record import Record
-from quantbench.schema.options.steps import Tuning
+from quantbench.schema.options.steps import Finetune
 from quantbench.schema.result import Ending
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.compress.checkpoints import Checkpoints, packed, unpacked, within
 from quantbench_workers.compress.steps.finetune.learners import Learner
-from quantbench_workers.compress.time_budget import Pace
+from quantbench_workers.compress.time_budget import TimeBudget
 from quantbench_workers.runtimes.torch.devices import Device
 from quantbench_workers.runtimes.torch.onnx_module.calls import to_numpy, to_torch
 from quantbench_workers.runtimes.torch.onnx_module.module import Weights
@@ -30,7 +30,7 @@ _DIVERGED = 10  # times the first loss
 _PATIENCE = 2  # judgements in a row that are no better than the one before
 
 
-class Exercise(Protocol):
+class Objective(Protocol):
     def loss(self, call: int, weights: Weights) -> Tensor | None:
         """On one batch of training samples, or None if it has nothing to teach."""
 
@@ -39,14 +39,14 @@ class Exercise(Protocol):
 
 
 @dataclass(frozen=True)
-class Schedule:
+class TrainingPlan:
     iterations: int
     calls_in_each: int  # several, for a model that takes no batch as large as the one asked for
     judgements: int
     boldness: float  # more samples bear larger steps
 
 
-class Standing(Record):
+class TrainingState(Record):
     """How far a training has come. Its curve has the mean loss of each stretch of iterations."""
 
     first_error: float
@@ -61,14 +61,14 @@ class Training:
     def __init__(
         self,
         learners: Sequence[Learner],
-        exercise: Exercise,
-        schedule: Schedule,
-        config: Tuning,
-        pace: Pace,
+        objective: Objective,
+        schedule: TrainingPlan,
+        config: Finetune,
+        budget: TimeBudget,
         device: Device,
     ) -> None:
-        self._learners, self._exercise, self._schedule = learners, exercise, schedule
-        self._config, self._pace, self._device = config, pace, device
+        self._learners, self._objective, self._schedule = learners, objective, schedule
+        self._config, self._budget, self._device = config, budget, device
         rates = [
             pair
             for each in learners
@@ -83,52 +83,52 @@ class Training:
         self._best = self._copied()
         self._weight_count = sum(each.layer.size for each in learners)
 
-    def run(self, checkpoints: Checkpoints, name: str) -> Standing:
+    def run(self, checkpoints: Checkpoints, name: str) -> TrainingState:
         """Leave the learners in their best state, which may be the one they started in."""
         if saved := checkpoints.load(name):
-            standing = self._restore(saved)
+            state = self._restore(saved)
         else:
             error = self._judged()
             ending: Ending | None = "finished" if error < _NOTHING_TO_WIN else None
-            standing = Standing(first_error=error, best_error=error, ending=ending)
+            state = TrainingState(first_error=error, best_error=error, ending=ending)
         started = saved_at = time.monotonic()
-        allowed = self._pace.seconds_for_this_part
-        while standing.ending is None:
-            standing = self._stretch(standing, started, allowed)
-            if not standing.ending and time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
-                checkpoints.save(name, self._state(standing))
+        allowed = self._budget.seconds_for_this_part
+        while state.ending is None:
+            state = self._stretch(state, started, allowed)
+            if not state.ending and time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
+                checkpoints.save(name, self._checkpoint(state))
                 saved_at = time.monotonic()
         for parameter, best in zip(self._parameters, self._best, strict=True):
             parameter.data = best
-        return standing
+        return state
 
-    def _stretch(self, standing: Standing, started: float, allowed: float) -> Standing:
+    def _stretch(self, state: TrainingState, started: float, allowed: float) -> TrainingState:
         """Train for one point of the curve, and judge the result if that is due."""
         total, losses, share = self._schedule.iterations, [], 0.0
-        done = standing.iterations
+        done = state.iterations
         for iteration in range(done, min(done + math.ceil(total / _CURVE_POINTS), total)):
             # Past half of its time, the clock may hurry the schedule, so that it still cools down.
             late = 2 * (time.monotonic() - started) / allowed - 1 if allowed > 0 else 1
             if (share := max(iteration / total, late)) >= 1:
                 break
-            losses.append(self._iterate(iteration, share, standing.first_error))
-            self._pace.tell(share, standing.curve)
+            losses.append(self._iterate(iteration, share, state.first_error))
+            self._budget.tell(share, state.curve)
         loss, iterations = float(np.mean(losses or [0])), done + len(losses)
-        if not loss <= _DIVERGED * max(standing.curve[:1] or [loss]) or math.isinf(loss):
-            return standing.model_copy(update={"iterations": iterations, "ending": "diverged"})
-        standing = standing.model_copy(
-            update={"iterations": iterations, "curve": (*standing.curve, *[loss][: len(losses)])}
+        if not loss <= _DIVERGED * max(state.curve[:1] or [loss]) or math.isinf(loss):
+            return state.model_copy(update={"iterations": iterations, "ending": "diverged"})
+        state = state.model_copy(
+            update={"iterations": iterations, "curve": (*state.curve, *[loss][: len(losses)])}
         )
-        if share >= 1 or iterations * self._schedule.judgements // total > len(standing.errors):
-            standing = self._judge(standing)
-            standing = standing.model_copy(update={"ending": self._ending(standing, share)})
-        return standing
+        if share >= 1 or iterations * self._schedule.judgements // total > len(state.errors):
+            state = self._judge(state)
+            state = state.model_copy(update={"ending": self._ending(state, share)})
+        return state
 
     def _iterate(self, iteration: int, share: float, first_error: float) -> float:
         calls, total = self._schedule.calls_in_each, 0.0
         self._optimizer.zero_grad()
         for call in range(iteration * calls, (iteration + 1) * calls):
-            if (loss := self._exercise.loss(call, self._weights())) is not None:
+            if (loss := self._objective.loss(call, self._weights())) is not None:
                 penalty = sum(each.penalty(share) for each in self._learners) / self._weight_count
                 torch.autograd.backward(loss / first_error + penalty)
                 self._device.end_step()
@@ -142,27 +142,27 @@ class Training:
         self._device.end_step()
         return total
 
-    def _judge(self, standing: Standing) -> Standing:
+    def _judge(self, state: TrainingState) -> TrainingState:
         error = self._judged()
-        if error < standing.best_error:
+        if error < state.best_error:
             self._best = self._copied()
-            standing = standing.model_copy(update={"best_error": error})
-        return standing.model_copy(update={"errors": (*standing.errors, error)})
+            state = state.model_copy(update={"best_error": error})
+        return state.model_copy(update={"errors": (*state.errors, error)})
 
-    def _ending(self, standing: Standing, share: float) -> Ending | None:
-        if not standing.errors[-1] <= _DIVERGED * standing.first_error:
+    def _ending(self, state: TrainingState, share: float) -> Ending | None:
+        if not state.errors[-1] <= _DIVERGED * state.first_error:
             return "diverged"
-        if standing.iterations == self._schedule.iterations:
+        if state.iterations == self._schedule.iterations:
             return "finished"
         if share >= 1:
             return "out of time"
-        recent = standing.errors[-_PATIENCE - 1 :]
+        recent = state.errors[-_PATIENCE - 1 :]
         stalled = len(recent) > _PATIENCE and min(recent) == recent[0]
         return "stopped early" if self._config.early_stop and stalled else None
 
     def _judged(self) -> float:
         with torch.no_grad():
-            return self._exercise.error(self._weights())
+            return self._objective.error(self._weights())
 
     def _weights(self) -> Weights:
         weights: dict[str, dict[int, Tensor]] = {}
@@ -173,18 +173,17 @@ class Training:
     def _copied(self) -> list[Tensor]:
         return [each.detach().clone() for each in self._parameters]
 
-    def _state(self, standing: Standing) -> Tensors:
-        state = {"standing": packed(standing)}
+    def _checkpoint(self, state: TrainingState) -> Tensors:
+        saved = {"state": packed(state)}
         for index, (parameter, best) in enumerate(zip(self._parameters, self._best, strict=True)):
             tensors = {"now": parameter, "best": best, **self._optimizer.state[parameter]}
-            state |= {f"{index}/{key}": to_numpy(torch.as_tensor(x)) for key, x in tensors.items()}
-        return state
+            saved |= {f"{index}/{key}": to_numpy(torch.as_tensor(x)) for key, x in tensors.items()}
+        return saved
 
-    def _restore(self, state: Tensors) -> Standing:
-        standing = unpacked(Standing, state.pop("standing"))
+    def _restore(self, saved: Tensors) -> TrainingState:
         for index, parameter in enumerate(self._parameters):
-            arrays = within(state, f"{index}/")
+            arrays = within(saved, f"{index}/")
             own = {key: to_torch(array).to(parameter.device) for key, array in arrays.items()}
             parameter.data, self._best[index] = own.pop("now"), own.pop("best")
             self._optimizer.state[parameter] = own
-        return standing
+        return unpacked(TrainingState, saved["state"])

@@ -9,14 +9,14 @@ import onnx_ir as ir
 from quantbench.errors import Unsupported
 from quantbench.schema.options.steps import Prune
 from quantbench_workers.arrays import Tensors
-from quantbench_workers.compress.calibration.activation_cache import Allowance
-from quantbench_workers.compress.calibration.batches import Lessons, most_at_once
+from quantbench_workers.compress.calibration.activation_cache import MemoryBudget
+from quantbench_workers.compress.calibration.batches import TrainingBatches, most_at_once
 from quantbench_workers.compress.calibration.moments import Effort
-from quantbench_workers.compress.calibration.sequential import Walk
+from quantbench_workers.compress.calibration.sequential import SequentialRunner
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.steps.prune.drift import Drift
 from quantbench_workers.compress.steps.prune.two_of_four import by_admm, without_drift
-from quantbench_workers.compress.time_budget import Pace
+from quantbench_workers.compress.time_budget import TimeBudget
 from quantbench_workers.graph.editing import graph_of, is_constant, name_of, only_reader, operator
 from quantbench_workers.graph.layers import Layer, find_layers
 from quantbench_workers.process import progress
@@ -48,29 +48,31 @@ def prune_in_sequence(
         and layer.node.graph is model.graph
         and not is_constant(layer.input)
     ]
-    pace = Pace("Pruning", [each.size + _TYPICAL_SIZE for each in reachable], config.seconds)
-    rig, allowance = context.runner(config.device), Allowance(context.scratch)
+    budget = TimeBudget(
+        "Pruning", [each.size + _TYPICAL_SIZE for each in reachable], config.seconds
+    )
+    runner, memory = context.runner(config.device), MemoryBudget(context.scratch)
     samples = context.samples.at_most(_ENOUGH_SAMPLES, context.seed)
-    at_once = most_at_once(rig.load(dense), samples, _SAMPLES_AT_ONCE)
-    lessons = Lessons(samples, at_once, allowance, seed=context.seed, augment=config.augment)
-    views = min(math.ceil(_ENOUGH_SAMPLES / samples.count), _MOST_VIEWS) if lessons.has_views else 1
-    calls = views * lessons.per_round
-    feeds = (lessons[number].feeds for number in progress.track("Reading", range(calls), calls))
-    wanted = Walk(dense, feeds, rig, allowance)
+    at_once = most_at_once(runner.load(dense), samples, _SAMPLES_AT_ONCE)
+    batches = TrainingBatches(samples, at_once, memory, seed=context.seed, augment=config.augment)
+    views = min(math.ceil(_ENOUGH_SAMPLES / samples.count), _MOST_VIEWS) if batches.has_views else 1
+    calls = views * batches.per_round
+    feeds = (batches[number].feeds for number in progress.track("DatasetPlan", range(calls), calls))
+    wanted = SequentialRunner(dense, feeds, runner, memory)
     got = wanted.twin(model)
     notes = [f"It was fitted to {views} views of each picture."] if views > 1 else []
     done = set()
     for number, layer in enumerate(reachable):
-        pace.begin(number, layer.name)
+        budget.begin(number, layer.name)
         if saved := context.checkpoints.load(layer.name):
-            pace.found_done()
-        elif pace.seconds_to_spare < 0:
+            budget.found_done()
+        elif budget.seconds_to_spare < 0:
             notes.append(f"Time ran out at {layer.name}, so the rest was pruned in one shot.")
             break
         else:
             try:
                 drift = Drift(layer, _EFFORT, calls, views, context.seed)
-                saved = _fit(layer, wanted, got, drift, pace, prunes=layer in layers)
+                saved = _fit(layer, wanted, got, drift, budget, prunes=layer in layers)
             except Unsupported as error:
                 notes.append(f"From {layer.name} on it was pruned in one shot. {error.cause}")
                 break
@@ -84,24 +86,30 @@ def prune_in_sequence(
 
 
 def _fit(
-    layer: Layer, wanted: Walk, got: Walk, drift: Drift, pace: Pace, *, prunes: bool
+    layer: Layer,
+    wanted: SequentialRunner,
+    got: SequentialRunner,
+    drift: Drift,
+    budget: TimeBudget,
+    *,
+    prunes: bool,
 ) -> Tensors | None:
     source, shortcut = name_of(layer.input), _shortcut(layer)
     names = [source, shortcut] if shortcut else [source]
-    for walk in (wanted, got):
-        walk.reach(names, pace.beat)
+    for sequential in (wanted, got):
+        sequential.reach(names, budget.beat)
     for call in range(got.calls):
         ideal, real = wanted.read(names, call), got.read(names, call)
         has_error = shortcut and ideal[shortcut].shape == real[shortcut].shape
         error = ideal[shortcut] - real[shortcut] if shortcut and has_error else None
         drift.add(ideal[source], real[source], error)
-        pace.beat()
+        budget.beat()
     drift.flush()
     if not drift.moments.count:
         return None
     rows, centred = layer.rows(), layer.bias_site is not None
     if prunes:
-        fitted = by_admm(rows, layer.kernel_area, drift, pace.beat, centred=centred)
+        fitted = by_admm(rows, layer.kernel_area, drift, budget.beat, centred=centred)
     else:
         fitted = without_drift(rows, drift, centred=centred)
     shift = drift.moments.mean_output(rows - fitted) + drift.mean_error()

@@ -20,7 +20,7 @@ from quantbench_workers.compress.steps.prune.in_sequence import prune_in_sequenc
 from quantbench_workers.graph.layers import Layer, excluded, find_layers, unusable_layers
 from quantbench_workers.graph.passes.prepare import tidy
 from quantbench_workers.process import progress
-from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
+from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 
 _EFFORT = Effort(widest_block=4608, patches_per_column=8, fewest_patches=16384)
 
@@ -95,13 +95,15 @@ def _on_patterns_found(chosen: Sequence[Layer], dense: Sequence[Layer]) -> list[
 
 
 def _prune_with_correction(
-    original: ir.Model, layers: Sequence[Layer], rig: Rig, context: Context
+    original: ir.Model, layers: Sequence[Layer], runner: GraphRunner, context: Context
 ) -> dict[str, str]:
     """Prune the layers against the original's activations. Give those that had to stay dense."""
     samples, skipped = context.samples, {}
     for group in in_passes(layers, _EFFORT):
         moments = LayerMoments(group, _EFFORT, samples.calls, context.seed)
-        for tensors in rig.watch(original, moments.inputs, samples, "Watching the layers' inputs"):
+        for tensors in runner.watch(
+            original, moments.inputs, samples, "Watching the layers' inputs"
+        ):
             moments.add(tensors)
         for layer in progress.track("Pruning", group, len(group)):
             if moments.of[layer.name].count:

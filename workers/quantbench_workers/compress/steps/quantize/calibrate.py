@@ -18,7 +18,7 @@ from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.editing import name_of
 from quantbench_workers.graph.layers import Kind, Layer
 from quantbench_workers.process import progress
-from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
+from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 
 _EFFORT = Effort(widest_block=1152, patches_per_column=4, fewest_patches=2048)
 
@@ -40,7 +40,7 @@ def calibrate(
     layers: Sequence[Layer],
     adjustable: Sequence[Layer],
     config: Quantize,
-    rig: Rig,
+    runner: GraphRunner,
     samples: Samples,
     seed: int,
 ) -> Calibration:
@@ -55,7 +55,7 @@ def calibrate(
     for group in in_passes(informed, _EFFORT):
         moments = LayerMoments(group, _EFFORT, samples.calls, seed)
         found.calls = 0
-        for tensors in rig.watch(model, [*watched, *moments.inputs], samples, "Calibrating"):
+        for tensors in runner.watch(model, [*watched, *moments.inputs], samples, "Calibrating"):
             found.calls += 1
             moments.add(tensors)
             for name in tensors.keys() & watched:

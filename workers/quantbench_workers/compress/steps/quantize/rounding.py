@@ -6,7 +6,7 @@ from quantbench.schema.options.steps import Quantize
 from quantbench_workers.arrays import Array
 from quantbench_workers.compress.calibration.gptq import damp, spreading_factors, sweep
 from quantbench_workers.compress.calibration.moments import Moments
-from quantbench_workers.compress.plans import Range, Rounding
+from quantbench_workers.compress.plans import QuantizedWeight, Range
 from quantbench_workers.compress.steps.quantize.calibrators import (
     best_power_of_two,
     nearest_power_of_two,
@@ -19,7 +19,7 @@ _LARGEST_BIAS = 2**30  # in int32, with room for the products that are added to 
 
 def round_layer(
     layer: Layer, config: Quantize, moments: Moments | None, input_range: Range | None
-) -> dict[int, Rounding]:
+) -> dict[int, QuantizedWeight]:
     """Round for every width that a target may ask for."""
     rows = layer.rows()
     # A table or a recurrent weight meets no integer kernel that could overflow.
@@ -38,7 +38,7 @@ def round_layer(
         shift = np.zeros(0, np.float32)
         if moments and centred:
             shift = moments.mean_output(rows - levels * scales[bits][:, None])
-        roundings[bits] = Rounding(levels.astype(np.int8), scales[bits], shift)
+        roundings[bits] = QuantizedWeight(levels.astype(np.int8), scales[bits], shift)
     return roundings
 
 

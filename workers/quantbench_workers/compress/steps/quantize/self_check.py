@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from quantbench_workers.compress.draft import Draft
 from quantbench_workers.compress.fidelity import Fidelity
 from quantbench_workers.compress.plans import IntegerPlan, Mode
+from quantbench_workers.compress.sensitivity import layer_sensitivity
 from quantbench_workers.graph.layers import Kind, Layer
 from quantbench_workers.process import progress
 
@@ -36,10 +37,11 @@ def self_check(
     if current >= GOOD_DB:
         return Checked(plan, current, {})
     fidelity.put_worst_first(replace(draft, integers=plan))
-    names = progress.track("Finding the layers that lose accuracy", plan.modes, len(plan.modes))
-    alone = {name: sqnr(plan.only([name]), _CALLS_FOR_ONE_LAYER) for name in names}
+    alone = layer_sensitivity(
+        plan.modes, lambda name: sqnr(plan.only([name]), _CALLS_FOR_ONE_LAYER)
+    )
     total_size = sum(layer.size for layer in layers.values())
-    for name in sorted(alone, key=alone.__getitem__):
+    for name in alone:
         share = 10 ** (min(current - alone[name], 0) / 10)
         if current >= GOOD_DB or share < (_DOMINANT if current >= RUINED_DB else _TRIFLING):
             break

@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from quantbench.errors import Unsupported
+from quantbench.planning.splits import TO_SELF_CHECK
 from quantbench.schema.options.steps import Quantize
 from quantbench.schema.result import StepReport
 from quantbench_workers.compress.context import Context
@@ -19,23 +20,22 @@ from quantbench_workers.compress.steps.quantize.calibrate import (
     calibrate,
     takes_static_input,
 )
-from quantbench_workers.compress.steps.quantize.equalize import equalize
 from quantbench_workers.compress.steps.quantize.rounding import round_layer
 from quantbench_workers.compress.steps.quantize.self_check import self_check
+from quantbench_workers.compress.steps.quantize.smoothquant import equalize
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.editing import name_of, operator
 from quantbench_workers.graph.layers import Kind, Layer, excluded, find_layers, unusable_layers
 from quantbench_workers.graph.passes.prepare import tidy
-from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
+from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 
-_MOST_SET_ASIDE = 24
 _SAMPLES_TO_EQUALIZE = 32
-# Tuning each use of a weight apart would store it that many times, and outgrow the float file.
-MOST_USES_TUNED = 2
+# Adjusting each use of a weight apart would store it that many times, and outgrow the float file.
+MOST_USES_ADJUSTED = 2
 
 
 def quantize(draft: Draft, config: Quantize, context: Context) -> Draft:
-    model, rig = draft.model.clone(), context.runner(config.device)
+    model, runner = draft.model.clone(), context.runner(config.device)
     everything = find_layers(model)
     skipped = _skipped(model, everything, config)
     layers = [layer for layer in everything if layer.name not in skipped]
@@ -45,7 +45,7 @@ def quantize(draft: Draft, config: Quantize, context: Context) -> Draft:
     found, set_aside, notes = Calibration(), None, list[str]()
     if config.uses_samples:
         set_aside, samples = _set_aside(context, config)
-        found = _study(model, layers, config, rig, samples, context.seed, notes)
+        found = _study(model, layers, config, runner, samples, context.seed, notes)
     for layer in layers:
         if layer.name not in found.roundings:
             input_range = found.ranges.get(name_of(layer.input))
@@ -60,7 +60,7 @@ def quantize(draft: Draft, config: Quantize, context: Context) -> Draft:
     why = {layer.name: _why_weights_only(layer, config) for layer in layers}
     result = replace(draft, model=model, roundings=found.roundings)
     if set_aside and set_aside.count:
-        rig.pin(model)
+        runner.pin(model)
         fidelity = Fidelity(model, set_aside, context.runner())
         checked = self_check(result, plan, {layer.name: layer for layer in layers}, fidelity)
         plan, why = checked.plan, why | checked.changes
@@ -76,10 +76,10 @@ def quantized_only(before: Draft, after: Draft, names: Sequence[str]) -> Draft:
 
 def _set_aside(context: Context, config: Quantize) -> tuple[Samples, Samples]:
     """Give the samples for the self-check, and those to calibrate on."""
-    most = _MOST_SET_ASIDE if config.checks_itself else 0
-    if context.tunes:
+    most = TO_SELF_CHECK.most if config.checks_itself else 0
+    if context.finetunes:
         return context.set_aside.at_most(most, context.seed), context.samples
-    return context.samples.split(min(context.samples.count // 8, most), context.seed)
+    return context.samples.split(min(TO_SELF_CHECK.of(context.samples.count), most), context.seed)
 
 
 def _report(
@@ -117,26 +117,28 @@ def _study(
     model: ir.Model,
     layers: Sequence[Layer],
     config: Quantize,
-    rig: Rig,
+    runner: GraphRunner,
     samples: Samples,
     seed: int,
     notes: list[str],
 ) -> Calibration:
     adjustable = [
-        layer for layer in layers if layer.is_linear and len(layer.weight.uses()) <= MOST_USES_TUNED
+        layer
+        for layer in layers
+        if layer.is_linear and len(layer.weight.uses()) <= MOST_USES_ADJUSTED
     ]
     if config.equalizes or config.smooths:
         # A layer that reads an existing QuantizeLinear must keep the scale that it was given.
         free = [
             each for each in adjustable if operator(each.input.producer()) != "DequantizeLinear"
         ]
-        evened = equalize(model, free, config, rig, samples.at_most(_SAMPLES_TO_EQUALIZE, seed))
+        evened = equalize(model, free, config, runner, samples.at_most(_SAMPLES_TO_EQUALIZE, seed))
         tidy(model)
-        rig.pin(model)
+        runner.pin(model)
         if evened:
             notes.append(f"The input channels of {len(evened)} layers were evened out.")
-    found = calibrate(model, layers, adjustable, config, rig, samples, seed)
-    if left_out := (samples.calls - found.calls) * samples.feeding.natural_batch:
+    found = calibrate(model, layers, adjustable, config, runner, samples, seed)
+    if left_out := (samples.calls - found.calls) * samples.binding.natural_batch:
         notes.append(f"{left_out} calibration samples hold NaN or infinity, and were left out.")
     return found
 

@@ -1,4 +1,4 @@
-"""The bridge itself: nodes of an ONNX graph, as a torch module."""
+"""Nodes of an ONNX graph, as a torch module."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -39,7 +39,7 @@ class _Instruction(NamedTuple):
     last_reader_of: set[ir.Value]
 
 
-class Bridge(torch.nn.Module):
+class OnnxModule(torch.nn.Module):
     """Runs a prepared graph, or those of its `nodes` that the `outputs` need.
 
     A node that it has no torch code for runs in a session from `load`. No gradient passes

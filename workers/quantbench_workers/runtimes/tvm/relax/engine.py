@@ -20,7 +20,7 @@ from quantbench.storage.local import digest_of
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.cache import cache_key
 from quantbench_workers.process.child import Child
-from quantbench_workers.runtimes.base import Engine, Setup, Shape, Staged, run_failure
+from quantbench_workers.runtimes.base import Engine, Schedules, Setup, Shape, Staged, run_failure
 from quantbench_workers.runtimes.tvm.relax.compiler import compile_into
 from quantbench_workers.runtimes.tvm.relax.fusion import gist
 from quantbench_workers.runtimes.tvm.relax.library import CONTENTS, LIBRARY, Contents
@@ -32,12 +32,12 @@ _PROFILE_SECONDS, _MOST_PROFILED_CALLS = 0.5, 30
 
 
 class RelaxEngine(Engine):
-    def __init__(self, runtime: str, model: Path, setup: Setup) -> None:
+    def __init__(self, runtime: str, model: Path, setup: Setup, schedules: Schedules) -> None:
         # Read when a thread first calls a parallel kernel. Each caller gets a pool of its own.
         os.environ["TVM_NUM_THREADS"] = str(setup.threads)
         self._runtime, self._model, self._setup = runtime, model, setup
         self._machine = Machine.here(runtime, setup.threads)
-        self._digest = digest_of(model)
+        self._digest, self._schedules = digest_of(model), dict(schedules)
         self._latest = self._compiled(setup.shapes.most) if setup.shapes.are_fixed else None
 
     def run(self, feeds: Tensors) -> Tensors:
@@ -78,7 +78,7 @@ class RelaxEngine(Engine):
         return seen | ({"instructions": {**contents.instructions}} if contents.is_quantized else {})
 
     def compiled_file(self) -> Path | None:
-        return self._latest.folder / LIBRARY if self._latest and self._setup.schedules else None
+        return self._latest.folder / LIBRARY if self._latest and self._schedules else None
 
     def profile(self, feeds: Tensors) -> list[Executed]:
         compiled = self._compiled_for(feeds)
@@ -108,13 +108,13 @@ class RelaxEngine(Engine):
 
     def _compiled(self, shapes: dict[str, Shape]) -> "_Compiled":
         setup, lowered = self._setup, self._setup.options.get("graph") != "naive"
-        how = shapes, self._runtime, lowered, dict(setup.schedules)
+        how = shapes, self._runtime, lowered, self._schedules
 
         def write(folder: Path) -> None:
             with Child() as child:  # the compiler's memory is no part of the model's
                 child.call(compile_into, folder, self._model, *how)
 
-        assert setup.cache, "every venue has one"
+        assert setup.cache, "every context has one"
         key = cache_key("tvm", self._digest, self._machine.architecture, *how)
         return _Compiled(setup.cache.fill(key, write), shapes, self._machine.device)
 

@@ -1,4 +1,4 @@
-"""Even out the channels of activations, so that one scale serves them all.
+"""SmoothQuant and cross-layer equalization: even out channels, so that one scale serves them all.
 
 A channel is divided where it is produced and multiplied again in the weights that read it. Between
 two layers that costs nothing (cross-layer equalization). Elsewhere a Mul is added before a matrix
@@ -18,7 +18,7 @@ from quantbench_workers.compress.steps.quantize.channel_groups import ChannelGro
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.editing import Inserter, constant, input_of, name_of, set_constant
 from quantbench_workers.graph.layers import Kind, Layer
-from quantbench_workers.runtimes.onnxruntime.graph_runner import Rig
+from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 
 _STRENGTHS = (0.25, 0.5, 0.75)  # short of 1, to leave room for values that the samples lack
 _WORTH_A_NODE = 1.4  # by how much a Mul must divide the noise
@@ -62,7 +62,11 @@ class _Channels:
 
 
 def equalize(
-    model: ir.Model, layers: Sequence[Layer], config: Quantize, rig: Rig, samples: Samples
+    model: ir.Model,
+    layers: Sequence[Layer],
+    config: Quantize,
+    runner: GraphRunner,
+    samples: Samples,
 ) -> list[str]:
     """Rescale the model in place, and give the layers whose inputs changed."""
     groups = list(channel_groups(layers))
@@ -70,7 +74,7 @@ def equalize(
     names = [name_of(each) for group in groups if group.closed for each in group.tensors]
     names += [name_of(layer.input) for layer in layers]
     shapes: dict[str, tuple[int, ...]] = {}
-    for tensors in rig.watch(model, names, samples, "Comparing channels"):
+    for tensors in runner.watch(model, names, samples, "Comparing channels"):
         shapes |= {name: tensor.shape for name, tensor in tensors.items()}
         for layer, seen in channels.items():
             if (tensor := tensors.get(name_of(layer.input))) is not None:

@@ -11,13 +11,13 @@ from typing import NamedTuple
 from quantbench.errors import QuantbenchError, Unsupported
 from quantbench.planning.dag import Outcome
 from quantbench.planning.request import RunRequest
-from quantbench.schema.kernel_tuning import Survey, Task
+from quantbench.schema.kernel_tuning import ExtractedTasks, KernelTask
 from quantbench_workers.compress.export.files import file_as_brought, file_from_draft
 from quantbench_workers.data.splits import scoring_samples
 from quantbench_workers.devices.cpu import usable_cores
-from quantbench_workers.kernel_tuning.builder_runner import Workshop
+from quantbench_workers.kernel_tuning.builder_runner import BuilderRunner
 from quantbench_workers.kernel_tuning.sketch import Found
-from quantbench_workers.kernel_tuning.tuner_process import Lane, tuning_venue
+from quantbench_workers.kernel_tuning.tuner_process import TunerProcess, tuning_context
 from quantbench_workers.measure.job import built_of
 from quantbench_workers.process import progress
 from quantbench_workers.runtimes.base import Shape
@@ -35,24 +35,24 @@ class _Subject(NamedTuple):
     lowered: bool
 
 
-def survey_tasks(
+def extract_tasks(
     runtime: str, request: RunRequest, outcomes: Mapping[str, Outcome], workspace: Workspace
-) -> Survey:
-    venue, found = tuning_venue(runtime, request, workspace)
-    threads = 1 if venue.cards else request.spec.sweep.points(usable_cores())[0].threads or 1
+) -> ExtractedTasks:
+    context, found = tuning_context(runtime, request, workspace)
+    threads = 1 if context.cards else request.spec.sweep.points(usable_cores())[0].threads or 1
     folder, worth, failures = workspace.new_folder(), {}, []
     kernels: dict[str, Found] = {}
     calls: dict[str, Counter[str]] = defaultdict(Counter)
-    with Lane(runtime, venue, threads, folder, workspace.lock_dir) as lane:
-        with lane.beside_others():
+    with TunerProcess(runtime, context, threads, folder, workspace.lock_dir) as tuner:
+        with tuner.beside_others():
             subjects = list(_subjects(runtime, found.form, request, outcomes, workspace))
         for name, counts, model, shapes, lowered in progress.track(
             "Importing", subjects, len(subjects)
         ):
             try:
-                with lane.beside_others():
-                    called = lane.call_within(
-                        math.inf, Workshop.find_kernels, model, shapes, lowered
+                with tuner.beside_others():
+                    called = tuner.call_within(
+                        math.inf, BuilderRunner.find_kernels, model, shapes, lowered
                     )
             except QuantbenchError as error:  # measuring it will fail too, and say why
                 failures.append(error)
@@ -62,10 +62,10 @@ def survey_tasks(
                 kernels.setdefault(each.task, each)
                 calls[each.task][name] += 1
         listed = progress.track("Timing untuned kernels", kernels.values(), len(kernels))
-        tasks = tuple(filter(None, (_task(lane, each, calls[each.task]) for each in listed)))
+        tasks = tuple(filter(None, (_task(tuner, each, calls[each.task]) for each in listed)))
     if not tasks:
         raise failures[0] if failures else Unsupported("It has no kernel to tune.")
-    return Survey(
+    return ExtractedTasks(
         machine=found.machine or found.device,
         threads=threads,
         subjects={x: worth[x] for x in worth if any(x in task.calls for task in tasks)},
@@ -74,13 +74,15 @@ def survey_tasks(
     )
 
 
-def _task(lane: Lane, kernel: Found, calls: Mapping[str, int]) -> Task | None:
+def _task(tuner: TunerProcess, kernel: Found, calls: Mapping[str, int]) -> KernelTask | None:
     with suppress(QuantbenchError):  # such as one that makes no sense of random inputs
-        with lane.beside_others():
-            lane.call_within(math.inf, Workshop.build_untuned, kernel.task)
-        with lane.alone():
-            timed = lane.call_within(math.inf, Workshop.measure, kernel.task, kernel.task, None)
-        return Task(
+        with tuner.beside_others():
+            tuner.call_within(math.inf, BuilderRunner.build_untuned, kernel.task)
+        with tuner.alone():
+            timed = tuner.call_within(
+                math.inf, BuilderRunner.measure, kernel.task, kernel.task, None
+            )
+        return KernelTask(
             key=kernel.task,
             name=kernel.name,
             flops=kernel.flops,
