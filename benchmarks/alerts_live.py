@@ -11,17 +11,13 @@ from pathlib import Path
 
 import httpx
 
-from tests.builders import Net
-from tests.e2e.service.receivers import webhook_receiver
-from tests.e2e.service.stacks import open_stack, wait_for
+from benchmarks.harness.models import conv_chain
+from benchmarks.harness.receivers import webhook_receiver
+from benchmarks.harness.stacks import open_stack, wait_for
 
 
 def chain(layers: int) -> bytes:
-    net = Net()
-    x = net.input("image", "batch", 32, 48, 48)
-    for number in range(layers):
-        x = net.relu(net.conv(x, 32, 32, name=f"conv{number}"))
-    return net.model(x).SerializeToString()
+    return conv_chain(layers, channels=32, side=48).SerializeToString()
 
 
 def main(folder: str, other_onnxruntime: str = "") -> None:

@@ -1,30 +1,48 @@
-"""The service with many runs, many workers, a large upload, or generated requests.
+"""The service with many runs, or a large upload.
 
-python -m benchmarks.service_load pages|upload|fuzz embedded|fleet
-python -m benchmarks.service_load workers fleet
+python -m benchmarks.service_load pages|upload embedded|fleet
 """
 
 import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
-from statistics import mean, median
+from statistics import median
 
 import httpx
+import onnx
 
 from benchmarks.common import print_table
+from benchmarks.harness import load
+from benchmarks.harness.models import conv_chain
+from benchmarks.harness.stacks import Stack, open_stack
+from quantbench import Client
 from quantbench_cli.service.startup import open_installation
-from tests.backend.server.bench import Bench
-from tests.e2e.service import load
-from tests.e2e.service.stacks import Stack, open_stack
 
 PAGES = ("/", "/runs?cursor=50", "/runs/50", "/workers", "/api/v1/runs", "/api/v1/runs/50/result")
 
 
-def new_stack(kind: str, cleanup: ExitStack) -> tuple[Stack, Bench]:
+def new_stack(kind: str, cleanup: ExitStack) -> Stack:
     folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-    stack = cleanup.enter_context(open_stack(kind, folder, show_logs=False))
-    return stack, Bench(cleanup.enter_context(open_installation(stack.settings)), folder)
+    return cleanup.enter_context(open_stack(kind, folder, show_logs=False))
+
+
+def server_with_runs(stack: Stack, runs: int) -> str:
+    """One is real, with 100 measurements. The others are copies of its rows."""
+    url, worker = stack.start_server("--workers=0").url, stack.start_worker()
+    onnx.save(conv_chain(layers=2, channels=16, side=8), stack.folder / "chain.onnx")
+    spec = {
+        "variants": ["int8", "int8-dynamic", "sparse"],
+        "sweep": {"batch_sizes": list(range(1, 26))},
+        "timing": {"seconds": 0.1, "loads": 1},
+    }
+    with Client(url) as client:
+        run_id = client.start_run(client.upload_model(stack.folder / "chain.onnx"), spec=spec)
+        client.wait(run_id)
+    worker.stop()
+    with open_installation(stack.settings) as installation:
+        load.copy_run(installation, run_id, runs - 1)
+    return url
 
 
 def seconds_for(http: httpx.Client, url: str) -> float:
@@ -32,11 +50,7 @@ def seconds_for(http: httpx.Client, url: str) -> float:
 
 
 def pages(kind: str, cleanup: ExitStack) -> None:
-    urls, rows = [], []
-    for runs in (100, 10_000):
-        stack, bench = new_stack(kind, cleanup)
-        load.add_finished_runs(bench, runs)
-        urls.append(stack.start_server("--workers=0").url)
+    urls, rows = [server_with_runs(new_stack(kind, cleanup), runs) for runs in (100, 10_000)], []
     with httpx.Client(trust_env=False, timeout=60) as http:
         for page in PAGES:
             in_turns = [[seconds_for(http, url + page) for url in urls] for _ in range(30)]
@@ -45,16 +59,8 @@ def pages(kind: str, cleanup: ExitStack) -> None:
     print_table(["Page", "ms with 100 runs", "ms with 10,000", "Ratio"], rows)
 
 
-def workers(kind: str, cleanup: ExitStack) -> None:
-    stack, bench = new_stack(kind, cleanup)
-    stack.start_server("--workers=0")
-    shares = load.busy_shares(stack, bench, workers=50, seconds=5, each=24)
-    row = [len(shares), f"{mean(shares):.1%}", f"{min(shares):.1%}"]
-    print_table(["Workers", "Busy", "The least busy"], [row])
-
-
 def upload(kind: str, cleanup: ExitStack) -> None:
-    server = new_stack(kind, cleanup)[0].start_server("--workers=0")
+    server = new_stack(kind, cleanup).start_server("--workers=0")
     with httpx.Client(trust_env=False) as http:
         idle = median(seconds_for(http, server.url) for _ in range(30))
     seen = load.upload_watched(server, megabytes=4096)
@@ -65,15 +71,7 @@ def upload(kind: str, cleanup: ExitStack) -> None:
     )
 
 
-def fuzz(kind: str, cleanup: ExitStack) -> None:
-    stack, bench = new_stack(kind, cleanup)
-    load.add_finished_runs(bench, 20)
-    found = load.fuzz(stack, stack.folder, "--max-examples=50", "--max-time=150")
-    print(found.stdout)
-    sys.exit(found.returncode)
-
-
 if __name__ == "__main__":
-    benchmark = {each.__name__: each for each in (pages, workers, upload, fuzz)}[sys.argv[1]]
+    benchmark = {each.__name__: each for each in (pages, upload)}[sys.argv[1]]
     with ExitStack() as cleanup:
         benchmark(sys.argv[2], cleanup)

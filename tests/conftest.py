@@ -4,10 +4,11 @@ import httpx
 import pytest
 from hypothesis import HealthCheck, settings
 
+from benchmarks.harness.stacks import KINDS, Missing, open_stack
 from quantbench_cli.service.startup import open_installation
 from tests.backend.server.bench import Bench
 from tests.builders import write_workload
-from tests.e2e.service.stacks import KINDS, open_stack
+from tests.support import missing
 
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as in a job; tests import torch earlier
 
@@ -66,3 +67,14 @@ def api(server):
     """An HTTP client for the `server` fixture, which each file defines for itself."""
     with httpx.Client(base_url=f"{server.url}/api/v1", timeout=60, trust_env=False) as api:
         yield api
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup():
+    try:
+        return (yield)
+    except Missing as what:
+        missing(what)
+
+
+pytest_runtest_call = pytest_runtest_setup

@@ -44,7 +44,7 @@ class ConfigModel(BaseModel):
     Keys and choices may be in any letter case, and a list may be one value, or text with commas.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -69,7 +69,9 @@ def _tidied(value: Any, annotation: Any) -> Any:
     options = _options(annotation)
     if isinstance(value, str):
         typed = value.strip().lower()
-        choices = [x for each in options if get_origin(each) is Literal for x in get_args(each)]
+        choices = [
+            x for option in options if get_origin(option) is Literal for x in get_args(option)
+        ]
         if matching := [each for each in choices if plain_key(each) == plain_key(typed)]:
             return matching[0]
     if str in options and type(value) is int:  # a name that YAML took for a number

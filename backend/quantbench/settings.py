@@ -1,6 +1,5 @@
 """Settings, read from QUANTBENCH_* environment variables."""
 
-import os
 import tempfile
 from pathlib import Path
 from typing import Literal
@@ -37,11 +36,6 @@ class Settings(BaseSettings):
     cache_gb: float = Field(default=20, ge=0)
     # Outside the home, because installations with different homes still share the processor.
     lock_dir: Path = Field(default_factory=lambda: Path(tempfile.gettempdir()))
-    op_libraries: str = ""  # onnxruntime custom-operator libraries, separated as in PATH
-
-    @property
-    def op_library_paths(self) -> list[Path]:
-        return [Path(path) for path in self.op_libraries.split(os.pathsep) if path]
 
     @field_validator("home", "lock_dir")
     @classmethod

@@ -11,7 +11,7 @@ import httpx
 import psutil
 import pytest
 
-from tests.e2e.service.stacks import Program, wait_for
+from benchmarks.harness.stacks import Program, wait_for
 from tests.install.index import PYTHONS, ROOT, resolve_extras, users_environment
 from tests.support import missing
 

@@ -15,9 +15,9 @@ from pathlib import Path
 import httpx
 import numpy as np
 
+from benchmarks.harness.stacks import open_stack, wait_for
 from tests.builders import images, write_workload
 from tests.e2e.service.calls import upload
-from tests.e2e.service.stacks import open_stack, wait_for
 
 USER, PASSWORD = "ada", "a stored password"
 

@@ -9,6 +9,7 @@ import httpx
 import pytest
 from alembic.script import ScriptDirectory
 
+from benchmarks.harness.stacks import open_stack
 from quantbench.errors import BadInput, Conflict
 from quantbench_cli.service.startup import open_installation
 from quantbench_migrations.backup import back_up, restore
@@ -16,7 +17,6 @@ from quantbench_migrations.migrate import migrating
 from tests.backend.server.bench import Bench
 from tests.e2e.service.backends import s3_server
 from tests.e2e.service.calls import problem
-from tests.e2e.service.stacks import open_stack
 from tests.migrations.stored_home import PASSWORD, USER, answer
 from tests.release.breaks import within
 

@@ -21,10 +21,10 @@ import numpy as np
 import onnx
 from PIL import Image
 
+from benchmarks.harness.receivers import webhook_receiver
+from benchmarks.harness.stacks import open_stack, wait_for
 from tests.builders import QUICK_TIMING, Net, classifier, images, run_model
 from tests.e2e.service.calls import upload
-from tests.e2e.service.receivers import webhook_receiver
-from tests.e2e.service.stacks import open_stack, wait_for
 from tests.migrations.stored_home import PASSWORD, USER, answer, as_nobodys
 from tests.release.surface import surface
 

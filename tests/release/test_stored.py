@@ -7,9 +7,9 @@ from contextlib import closing
 import httpx
 import pytest
 
+from benchmarks.harness.stacks import open_stack, wait_for
 from quantbench import Result, Spec
 from quantbench.schema.kernel_tuning import KernelTrial
-from tests.e2e.service.stacks import open_stack, wait_for
 from tests.migrations.stored_home import PASSWORD, USER, answer
 from tests.release.breaks import within
 from tests.release.releases import RELEASES, check_released_clients_read, unpack_home

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from tests.e2e.service.stacks import open_stack
+from benchmarks.harness.stacks import open_stack
 from tests.release.breaks import breaks
 from tests.release.releases import RELEASES, surface_of
 from tests.release.surface import surface

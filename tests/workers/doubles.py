@@ -6,10 +6,12 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 from quantbench.errors import BadData
 from quantbench_workers.process import progress
+from quantbench_workers.process.child import Child
 from quantbench_workers.runtimes.base import Engine
 from quantbench_workers.runtimes.onnxruntime.cpu import OnnxRuntimeCpu
 
@@ -59,3 +61,19 @@ class Treacherous(OnnxRuntimeCpu, Engine):
         with self.log.open("a") as log:
             print(os.getpid(), len(feeds["image"]), file=log)
         return self.engine.run(feeds)
+
+
+_calls = count(1)
+
+
+def is_forked() -> bool:
+    return "serve" in sys.argv
+
+
+def count_calls() -> int:
+    return next(_calls)
+
+
+def count_calls_in_a_child() -> tuple[int, bool]:
+    with Child() as child:
+        return child.call(count_calls), child.call(is_forked)

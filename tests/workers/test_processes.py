@@ -1,6 +1,7 @@
 """Child processes, the device lock and the cache."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,16 +12,67 @@ from importlib.resources import files
 import psutil
 import pytest
 
+from benchmarks.harness.stacks import is_alive, wait_for
 from quantbench.errors import BadData, Crashed
 from quantbench_workers.cache import Cache, cache_key
 from quantbench_workers.devices.lock import device_lock
-from quantbench_workers.process import progress
+from quantbench_workers.process import environment, fork_server, progress
 from quantbench_workers.process.child import Child
-from tests.e2e.service.stacks import is_alive, wait_for
 from tests.workers import doubles
 
 
-def test_a_call_brings_back_its_value_its_progress_and_its_error():
+@pytest.fixture(params=["fresh", "forked"])
+def start_method(request, monkeypatch):
+    monkeypatch.setenv("QUANTBENCH_TOKEN", "secret")
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    monkeypatch.setattr(fork_server, "_server", None)
+    # pytest changes it between this and the test, which would rule out a fork.
+    monkeypatch.setattr(
+        environment, "_SECRET", re.compile(f"PYTEST_|{environment._SECRET.pattern}")
+    )
+    if request.param == "forked":
+        fork_server.start(preload="tests.workers.doubles")
+    with Child() as child:
+        assert child.call(doubles.is_forked) == (request.param == "forked")
+
+
+only_forked = pytest.mark.parametrize("start_method", ["forked"], indirect=True)
+
+
+@only_forked
+def test_a_timed_child_and_one_with_variables_of_its_own_are_not_forked(start_method):
+    with Child(fresh=True) as timed, Child(env={"CUDA_VISIBLE_DEVICES": "1"}) as pinned:
+        assert [each.call(doubles.is_forked) for each in (timed, pinned)] == [False, False]
+
+
+@only_forked
+def test_a_fork_keeps_nothing_of_its_parents_work_or_an_earlier_childs(start_method):
+    with Child() as first:
+        assert first.call(doubles.count_calls) == 1
+        assert first.call(doubles.count_calls_in_a_child) == (1, True)
+    with Child() as second:
+        assert second.call(doubles.count_calls) == 1
+
+
+@only_forked
+def test_children_still_start_once_the_fork_server_is_dead(start_method):
+    with Child() as child:
+        child.wait_until_ready()
+        server = psutil.Process(child._process.pid).parent()
+        server.kill()
+        with pytest.raises(Crashed):
+            child.call(doubles.sleep)
+    with Child() as child:
+        assert child.call(doubles.add, 2, 3) == 5
+
+
+def test_the_fork_server_loads_no_runtime():
+    asked = "import sys, quantbench_workers.jobs.preload; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", asked], text=True).split())
+    assert loaded & {"onnx", "onnxruntime", "openvino", "torch", "tvm", "tensorrt"} == {"onnx"}
+
+
+def test_a_call_brings_back_its_value_its_progress_and_its_error(start_method):
     heard = []
     with Child() as child, progress.listening(heard.append):
         assert child.call(doubles.add, 2, 3) == 5
@@ -31,15 +83,13 @@ def test_a_call_brings_back_its_value_its_progress_and_its_error():
     assert [(each.stage, each.done, each.total) for each in heard] == [("Adding", 1, 2)]
 
 
-def test_a_child_has_no_secrets_and_sends_no_telemetry(monkeypatch):
-    monkeypatch.setenv("QUANTBENCH_TOKEN", "secret")
-    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+def test_a_child_has_no_secrets_and_sends_no_telemetry(start_method):
     with Child() as child:
         assert child.call(doubles.variable, "QUANTBENCH_TOKEN") is None
         assert child.call(doubles.variable, "ORT_DISABLE_TELEMETRY") == "1"
 
 
-def test_abandoning_a_call_ends_the_grandchildren_too():
+def test_abandoning_a_call_ends_the_grandchildren_too(start_method):
     family = []
 
     def give_up():

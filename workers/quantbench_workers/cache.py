@@ -30,13 +30,19 @@ def cache_key(*parts: object) -> str:
 
 
 @cache
-def _code_version() -> str:
+def source_digest() -> bytes:
     # The source itself, because installs from git change code without changing the version.
     # The backend's too, since it decides what a step's settings mean and how samples are read.
     digest = hashlib.sha256()
     for package in ("quantbench", "quantbench_workers"):
         for source in sorted(Path(str(files(package))).rglob("*.py")):
             digest.update(source.read_bytes())
+    return digest.digest()
+
+
+@cache
+def _code_version() -> str:
+    digest = hashlib.sha256(source_digest())
     for library in _LIBRARIES:
         with suppress(PackageNotFoundError):
             digest.update(f"{library} {version(library)}".encode())

@@ -45,7 +45,10 @@ def export_module(
     examples = [inputs, larger]
     for axis in free_axes or ():  # halved, since a longer one may pass the module's limit
         examples.append(
-            {x: y.tensor_split(2, axis)[0] if axis < y.ndim else y for x, y in inputs.items()}
+            {
+                name: tensor.tensor_split(2, axis)[0] if axis < tensor.ndim else tensor
+                for name, tensor in inputs.items()
+            }
         )
     return export_checked(module, examples, Path(path), free_axes or {})
 
@@ -122,7 +125,10 @@ def _export(
     import torch
 
     axes = {0: "batch", **free_axes}
-    dynamic = {name: {x: axes[x] for x in axes if x < each.ndim} for name, each in inputs.items()}
+    dynamic = {
+        name: {axis: axes[axis] for axis in axes if axis < tensor.ndim}
+        for name, tensor in inputs.items()
+    }
     for name, first in outputs[0].items():
         varying = [
             x for x in range(first.ndim) if any(o[name].shape[x] != first.shape[x] for o in outputs)
@@ -157,7 +163,8 @@ def _check(path: Path, examples: Sequence[Inputs], wanted: Sequence[Inputs]) -> 
         session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         names = [each.name for each in session.get_inputs()]
         runs = [
-            session.run(None, {x: each[x].numpy(force=True) for x in names}) for each in examples
+            session.run(None, {name: example[name].numpy(force=True) for name in names})
+            for example in examples
         ]
     except Exception as error:  # onnxruntime's errors share no narrower base class
         raise BadModel(f"Its ONNX export does not run: {error!s:.400}", remedy) from error

@@ -47,7 +47,7 @@ class PicturePlan:
     @property
     def in_words(self) -> str:
         size, crop = ("×".join(map(str, each)) for each in (self.resize, self.crop))
-        mean, std = (", ".join(f"{x:.4g}" for x in each) for each in (self.mean, self.std))
+        mean, std = (", ".join(f"{value:.4g}" for value in row) for row in (self.mean, self.std))
         return (
             f"Pictures are resized to {size if len(self.resize) > 1 else f'a short side of {size}'}"
             f"{'' if size == crop else f', cropped to {crop}'}, scaled to at most "

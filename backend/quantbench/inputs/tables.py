@@ -190,7 +190,11 @@ def _decimals(
 def _on_labels(columns: Sequence[Column], used: Sequence[int], label: int | None) -> str:
     if label is not None:
         return f"; labels from '{columns[label].name}'."
-    if spare := [x for x, each in enumerate(columns) if x not in used and not _numbers_rows(each)]:
+    if spare := [
+        index
+        for index, column in enumerate(columns)
+        if index not in used and not _numbers_rows(column)
+    ]:
         return f". If one of {_names(columns, spare)} holds labels, name it as table.label."
     return "."
 

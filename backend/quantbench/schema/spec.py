@@ -285,19 +285,28 @@ class Spec(ConfigModel):
     def with_implied_variants(self) -> Self:
         """For a new run on a target with sparse kernels: each sparse variant's dense twin, and the
         variants that `sparsity: force` stands for."""
-        able = [each for each in self.runtimes if each in WITH_SPARSE_KERNELS]
-        lonely = (x for x in self.variants if able and x.is_pruned and not self.dense_twin(x))
-        spec = self._also(_named(f"{x.name:.54}-dense", x.number_format) for x in lonely)
-        if any("force" in self.sweep.options.of(each)["sparsity"] for each in able):
+        able = [runtime for runtime in self.runtimes if runtime in WITH_SPARSE_KERNELS]
+        pruned = [variant for variant in self.variants if able and variant.is_pruned]
+        spec = self._also(
+            _named(f"{variant.name:.54}-dense", variant.number_format)
+            for variant in pruned
+            if not self.dense_twin(variant)
+        )
+        if any("force" in self.sweep.options.of(runtime)["sparsity"] for runtime in able):
             return spec._also(
-                _forced(x) for x in spec.variants if not (x.is_pruned or x.is_brought)
+                _forced(variant)
+                for variant in spec.variants
+                if not (variant.is_pruned or variant.is_brought)
             )
         return spec
 
     def _also(self, implied: Iterable[Variant]) -> Self:
         variants = list(self.variants)
         for each in implied:
-            if all(each.name.lower() != x.name.lower() and each.steps != x.steps for x in variants):
+            if all(
+                each.name.lower() != variant.name.lower() and each.steps != variant.steps
+                for variant in variants
+            ):
                 variants.append(each)
         return self.model_copy(update={"variants": tuple(variants[:MAX_VARIANTS])})
 

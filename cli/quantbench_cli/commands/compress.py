@@ -31,6 +31,9 @@ def compress(
     device: options.Device = None,
 ) -> None:
     """Build one variant, without measuring it."""
+    from quantbench_workers.jobs import warm_up
+
+    warm_up(device)
     spec = options.spec_from(config, variant, runtime)
     chosen = spec.variants[-1]
     if len(spec.variants) > 2 or chosen.is_brought:
@@ -47,19 +50,12 @@ def compress(
 
     from quantbench_cli.local import runner
     from quantbench_cli.terminal import JobBars, print_steps
-    from quantbench_workers.devices.discovery import pin_to
     from quantbench_workers.jobs.standalone import compress_standalone
     from quantbench_workers.process import progress
     from quantbench_workers.process.child import Child
 
-    if device:
-        pin_to(device)
     runner.check_writable(output.parent)
-    # The child loads its libraries while the files are being checked.
-    with (
-        runner.local_workspace() as workspace,
-        Child(imports=["quantbench_workers.compress.build", "onnxruntime"]) as child,
-    ):
+    with runner.local_workspace() as workspace, Child() as child:
         request = runner.read_request(spec, model, None, calibration, workspace, scored=False)
         if request.model.summary.kind == "diffusers":
             raise BadInput("A diffusers pipeline has no ONNX file to compress.", "Use 'run'.")

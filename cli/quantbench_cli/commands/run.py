@@ -35,6 +35,9 @@ def run(
     labels: gating.Labels = None,
 ) -> None:
     """Build a model's variants, measure them here, and name the one to use."""
+    from quantbench_workers.jobs import warm_up
+
+    warm_up(device)
     spec = options.spec_from(config, variants, runtimes, batch_sizes)
     gates = gating.gates_from(gate_drop, gate_speedup, gate_slowdown, baseline)
     tags = gating.tags_from(commit, labels)
@@ -58,11 +61,8 @@ def run_here(
     from quantbench_cli.local.remedies import Remedies
     from quantbench_cli.terminal import print_result
     from quantbench_frontend.exports.report import render_report
-    from quantbench_workers.devices.discovery import pin_to
 
     gating.check_summary_path(summary)
-    if device:
-        pin_to(device)
     runner.check_writable(out / "variants")
     with runner.local_workspace() as workspace:
         request = runner.read_request(
@@ -121,6 +121,9 @@ def tune(
     labels: gating.Labels = None,
 ) -> None:
     """Tune TVM's kernels for a model here, and compare untuned, tuned and onnxruntime."""
+    from quantbench_workers.jobs import warm_up
+
+    warm_up(device)
     settings = {"trials": trials, "minutes": minutes, "search": search, "patience": patience}
     spec = options.spec_from(config, variants, runtimes, batch_sizes, tune=settings)
     gates = gating.gates_from(gate_drop, gate_speedup, gate_slowdown, baseline)

@@ -53,7 +53,7 @@ def worker(
         bool,
         typer.Option("--check", help="Start none. Exit with 1 unless this host has one online."),
     ] = False,
-    worker_pool: Annotated[
+    in_pool: Annotated[
         bool, typer.Option("--crew", hidden=True, help="Started by another, and ends with it.")
     ] = False,
 ) -> None:
@@ -69,13 +69,15 @@ def worker(
     from quantbench.settings import load_settings
     from quantbench_cli.service.startup import begin_service, open_installation
     from quantbench_cli.service.worker_pool import keep_until_stopped, leave_with_server
+    from quantbench_workers.jobs import warm_up
     from quantbench_workers.tasks.worker import Worker
 
     begin_service(settings := load_settings(home))
-    if worker_pool:
+    if in_pool:
         leave_with_server()
     with open_installation(settings) as installation:
         if pinned:
+            warm_up()
             Worker(installation, *pinned).work()
         else:
             keep_until_stopped(installation.settings.home)

@@ -40,8 +40,8 @@ class TargetComparison:
     @cached_property
     def sites(self) -> list[ComparedTarget]:
         return [
-            ComparedTarget(x, *each)
-            for x, each in zip(ascii_uppercase, self._measured, strict=False)
+            ComparedTarget(letter, *measured)
+            for letter, measured in zip(ascii_uppercase, self._measured, strict=False)
         ]
 
     @property
@@ -65,7 +65,7 @@ class TargetComparison:
     @cached_property
     def sizes(self) -> list[str]:
         return sizes_in_all(
-            [x for each in site.result.variants for x in _timed_on(each, site)]
+            [x for variant in site.result.variants for x in _timed_on(variant, site)]
             for site in self.sites
         )
 

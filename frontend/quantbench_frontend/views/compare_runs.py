@@ -74,7 +74,10 @@ def compare_runs(runs: Runs, only: Collection[str] = ()) -> Compared:
     ]
     tables = [
         settings._replace(rows=[row for row in settings.rows if len(set(row[1:])) > 1]),
-        *(x._replace(rows=[y for y in x.rows if y[0].text in only or not only]) for x in figures),
+        *(
+            figure._replace(rows=[row for row in figure.rows if row[0].text in only or not only])
+            for figure in figures
+        ),
     ]
     obstacles = list(_obstacles(runs))
     cautions = [*_other_causes(runs), *obstacles]

@@ -54,14 +54,14 @@ def _sparsity(result: Result) -> Comparison | None:
     for target in able:
         on = f" on {target.label}" if len(result.targets) > 1 else ""
         for variant in result.variants:
-            for each in measurements_on(variant, target.id):
-                if each.sparsity_gain:
-                    lists = (each.observed.get(f"sparse_{x}") for x in ("eligible", "chosen"))
+            for timed in measurements_on(variant, target.id):
+                if timed.sparsity_gain:
+                    lists = (timed.observed.get(f"sparse_{x}") for x in ("eligible", "chosen"))
                     counts = (Cell(str(len(x)) if isinstance(x, list) else "–") for x in lists)
                     name = Cell(
-                        f"{variant.name} over {each.dense_variant}{on}", describe_point(each)
+                        f"{variant.name} over {timed.dense_variant}{on}", describe_point(timed)
                     )
-                    rows.append((name, ratio_cell(each.sparsity_gain), *counts))
+                    rows.append((name, ratio_cell(timed.sparsity_gain), *counts))
     if not rows:
         return None
     return Comparison(

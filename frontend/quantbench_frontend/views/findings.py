@@ -40,7 +40,11 @@ def by_cause(groups: Sequence[Group]) -> list[Cause]:
         for each in findings:
             by_code.setdefault(each.code, []).append(Group(names, [each]))
     causes = (
-        Cause(_kind_of(code).title, [*dict.fromkeys(x for each in own for x in each.variants)], own)
+        Cause(
+            _kind_of(code).title,
+            [*dict.fromkeys(variant for each in own for variant in each.variants)],
+            own,
+        )
         for code, own in by_code.items()
     )
     return sorted(causes, key=lambda cause: -len(cause.variants))

@@ -16,7 +16,9 @@ class SideBySide(NamedTuple):
 
     def rows(self) -> dict[str, list[LayerTime | None]]:
         """By layer, in running order, with one entry for each variant."""
-        columns = [{each.layer: each for each in x.layers} for x in self.profiles.values()]
+        columns = [
+            {layer.layer: layer for layer in profile.layers} for profile in self.profiles.values()
+        ]
         names = dict.fromkeys(name for column in columns for name in column)
         return {name: [column.get(name) for column in columns] for name in names}
 

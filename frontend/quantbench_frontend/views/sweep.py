@@ -53,7 +53,9 @@ def only_on(result: Result, target: str) -> Result:
     def narrowed(variant: VariantResult) -> VariantResult:
         parts = ("quality", "measurements", "profiles", "findings")
         return variant.model_copy(
-            update={x: tuple(y for y in getattr(variant, x) if y.target in ids) for x in parts}
+            update={
+                part: tuple(y for y in getattr(variant, part) if y.target in ids) for part in parts
+            }
         )
 
     variants = tuple(map(narrowed, result.variants))

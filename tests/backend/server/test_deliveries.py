@@ -10,6 +10,7 @@ import pytest
 from aiosmtpd.controller import Controller
 from sqlalchemy import update
 
+from benchmarks.harness.receivers import webhook_receiver
 from quantbench.errors import BadInput
 from quantbench.protocol.monitoring import NewDestination
 from quantbench.server.db.tables import DeliveryRow
@@ -18,7 +19,6 @@ from quantbench_cli.service.startup import open_installation
 from tests.backend.server.bench import LONG_AGO, Bench
 from tests.backend.server.nights import Nights
 from tests.e2e.service.backends import free_ports
-from tests.e2e.service.receivers import webhook_receiver
 
 NAME = "<!channel> réseau & co"
 

@@ -7,6 +7,7 @@ from threading import Event, Thread
 
 import pytest
 
+from benchmarks.harness.stacks import open_stack, wait_for
 from quantbench.errors import Conflict, NotFound, QuantbenchError, Unreachable
 from quantbench.planning.dag import Outcome
 from quantbench.schema.assets import Manifest
@@ -15,7 +16,6 @@ from quantbench.storage.s3 import Bucket
 from quantbench_cli.service.startup import open_installation
 from tests.backend.server.bench import Bench
 from tests.e2e.service.backends import s3_server
-from tests.e2e.service.stacks import open_stack, wait_for
 
 AT_ONCE = timedelta(0)
 

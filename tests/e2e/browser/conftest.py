@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.e2e.service.stacks import open_stack
+from benchmarks.harness.stacks import open_stack
 from tests.support import missing
 
 expect.set_options(timeout=15_000)

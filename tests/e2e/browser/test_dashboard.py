@@ -9,6 +9,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from benchmarks.harness.stacks import open_stack
 from quantbench.analysis.conclude import conclude
 from quantbench.planning.dag import Concluded, Outcome
 from quantbench.schema.evidence import Built, Measured
@@ -30,7 +31,6 @@ from tests.e2e.browser.browsing import (
     run_id_of,
 )
 from tests.e2e.browser.test_report import profiled
-from tests.e2e.service.stacks import open_stack
 
 NAME = '=1+1 <img src=x> "it\'s" %{x} $(exit 9) 🙂'
 TWO_TARGETS = {"variants": ["int8"], "runtimes": ["onnxruntime-cpu", "openvino-cpu"]}

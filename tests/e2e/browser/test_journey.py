@@ -10,10 +10,10 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from benchmarks.harness.stacks import open_stack
 from quantbench import Client
 from tests.builders import QUICK_TIMING, Net, images, write_workload
 from tests.e2e.browser.browsing import download, drawn, press_start, run_id_of, upload
-from tests.e2e.service.stacks import open_stack
 
 A_WHOLE_RUN_MS = 180_000
 

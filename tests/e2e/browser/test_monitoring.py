@@ -5,12 +5,12 @@ import json
 import pytest
 from playwright.sync_api import expect
 
+from benchmarks.harness.receivers import webhook_receiver
+from benchmarks.harness.stacks import open_stack
 from quantbench_cli.service.startup import open_installation
 from tests.backend.server.bench import Bench
 from tests.backend.server.nights import Nights
 from tests.e2e.browser.browsing import drawn, overflows_sideways, press
-from tests.e2e.service.receivers import webhook_receiver
-from tests.e2e.service.stacks import open_stack
 
 NAME = "<b>net</b> %{x}"
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from benchmarks.harness.stacks import open_stack
 from quantbench_frontend.pages.runs import RUNS_PER_PAGE
 from tests.builders import images, write_workload
 from tests.e2e.browser.browsing import overflows_sideways, press_start, run_id_of, upload
-from tests.e2e.service.stacks import open_stack
 
 HOSTILE = '<b>"it\'s" %{x} &amp; 🙂</b>' + "long" * 30
 

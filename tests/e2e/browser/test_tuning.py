@@ -6,9 +6,9 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from benchmarks.harness.stacks import wait_for
 from tests.builders import QUICK_TIMING, Net
 from tests.e2e.browser.browsing import overflows_sideways, upload
-from tests.e2e.service.stacks import wait_for
 from tests.workers.runtimes.loading import saved
 
 TRIALS = 32

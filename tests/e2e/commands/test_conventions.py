@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.e2e.service.stacks import QUANTBENCH, is_alive, wait_for
+from benchmarks.harness.stacks import QUANTBENCH, is_alive, wait_for
 from tests.frontend.results import typical
 from tests.support import quantbench
 

@@ -9,6 +9,7 @@ import pytest
 import typer
 import yaml
 
+from benchmarks.harness.stacks import open_stack
 from quantbench import Client, Result
 from quantbench.analysis.findings.registry import KINDS
 from quantbench.schema.spec_reader import read_spec
@@ -23,7 +24,6 @@ from tests.e2e.commands.manual import (
     lines_of,
     script_of,
 )
-from tests.e2e.service.stacks import open_stack
 
 DOCS = ROOT / "docs"
 # What the terminal must say at the end of each. test_tune.py follows the guide to TVM.

@@ -11,7 +11,7 @@ from threading import Thread
 
 import httpx
 
-from tests.e2e.service.stacks import Program, wait_for
+from benchmarks.harness.stacks import Program, wait_for
 from tests.support import missing
 
 S3_KEYS = {"AWS_ACCESS_KEY_ID": "quantbench", "AWS_SECRET_ACCESS_KEY": "only-for-tests"}

@@ -1,4 +1,4 @@
-"""Jobs under random faults, and an audit of what became of them. A benchmark runs it at length."""
+"""Jobs under random faults, and an audit of what became of them. `soak` runs it at length."""
 
 import os
 import random
@@ -16,12 +16,13 @@ import psutil
 import redis
 from sqlalchemy import make_url, select
 
+from benchmarks.harness.stacks import Stack, open_stack, wait_for
 from quantbench.server.db.tables import JobRow
 from quantbench_cli.service.startup import open_installation
 from tests.backend.server.bench import Bench
 from tests.e2e.service.backends import Link, free_ports, redis_server, s3_server
 from tests.e2e.service.sleeper import content_of
-from tests.e2e.service.stacks import Stack, open_stack, wait_for
+from tests.support import start_sleeper
 
 LEASE_SECONDS = 3
 JOBS_IN_A_RUN = 5
@@ -59,7 +60,7 @@ class Faults:
 
     def start_programs(self) -> None:
         self._server = self._stack.start_server("--workers=0")
-        self._workers = [self._stack.start_sleeper(**own) for own in self._own_settings]
+        self._workers = [start_sleeper(self._stack, **own) for own in self._own_settings]
 
     def keep_programs_running(self) -> None:
         """As a container's restart policy would."""
@@ -67,7 +68,7 @@ class Faults:
             self._server = self._stack.start_server("--workers=0")
         for number, own in enumerate(self._own_settings):
             if self._workers[number].process.poll() is not None:
-                self._workers[number] = self._stack.start_sleeper(**own)
+                self._workers[number] = start_sleeper(self._stack, **own)
 
     @contextmanager
     def worker_killed(self):

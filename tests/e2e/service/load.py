@@ -1,28 +1,22 @@
-"""The service under load. The tests put on a little, and benchmarks/service_load.py a lot."""
+"""The service under load. The tests put on a little, and `soak` a lot."""
 
-import io
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
-import httpx
-import numpy as np
-import psutil
-from sqlalchemy import MetaData, func, insert, literal, select
+from sqlalchemy import func, select
 
+from benchmarks.harness.load import copy_run
+from benchmarks.harness.stacks import Stack, wait_for
 from quantbench.planning.dag import Concluded, Outcome
 from quantbench.schema.evidence import Measured
-from quantbench.server.db.tables import JobRow, RunRow
+from quantbench.server.db.tables import JobRow
 from tests.backend.server.bench import Bench
-from tests.e2e.service.stacks import Program, Stack, wait_for
 from tests.frontend.results import result, variant
+from tests.support import start_sleeper
 
 MEASUREMENTS_IN_A_RUN = 100
-_ROW_BYTES = 2**20
 
 
 def add_finished_runs(bench: Bench, count: int) -> None:
@@ -33,22 +27,14 @@ def add_finished_runs(bench: Bench, count: int) -> None:
     while lease := bench.leases.claim_next("filler", ["onnxruntime-cpu"]):
         output = concluded if lease.job.kind == "conclude" else Measured()
         bench.leases.finish(lease, Outcome(output=output))
-    runs, jobs = (each.__table__.to_metadata(MetaData()) for each in (RunRow, JobRow))
-    run_columns = [each for each in runs.c if each.name != "id"]
-    job_columns = [each for each in jobs.c if each.name not in ("id", "run_id")]
-    for _ in range(count - 1):
-        with bench.installation.database.writing() as session:
-            run = select(*run_columns).where(runs.c.id == run_id)
-            copy = session.scalar(insert(runs).from_select(run_columns, run).returning(runs.c.id))
-            its_jobs = select(*job_columns, literal(copy)).where(jobs.c.run_id == run_id)
-            session.execute(insert(jobs).from_select([*job_columns, "run_id"], its_jobs))
+    copy_run(bench.installation, run_id, count - 1)
 
 
 def busy_shares(stack: Stack, bench: Bench, workers: int, seconds: float, each: int) -> list[float]:
     """Of a fleet's workers: each one's share of the time in jobs, until the last build starts."""
     shared = {"SLEEPER_ITSELF": str(seconds), "store_url": str(bench.installation.store.root)}
     homes = (str(stack.folder / f"box{number}") for number in range(workers))
-    for program in [stack.start_sleeper(home=home, **shared) for home in homes]:
+    for program in [start_sleeper(stack, home=home, **shared) for home in homes]:
         program.wait_to_say("ready for jobs", seconds=600)
     runs = [bench.start_run("a", "b", "c") for _ in range(workers * each // 5)]
     for run in runs:
@@ -65,42 +51,6 @@ def busy_shares(stack: Stack, bench: Bench, workers: int, seconds: float, each: 
     for job in jobs:  # only the sleep counts, and not the claiming and recording around it
         slept[job.worker] += min(max((last - job.started_at).total_seconds(), 0), seconds)
     return [each / (last - first).total_seconds() for each in slept.values()]
-
-
-@dataclass
-class Upload:
-    samples: int
-    seconds: float
-    added_mb: float  # to the server's memory, at most
-    page_seconds: list[float]  # of the home page meanwhile
-
-
-def upload_watched(server: Program, megabytes: int) -> Upload:
-    def send() -> httpx.Response:
-        parameters, content = {"filename": "large.npy"}, _npy_of(megabytes)
-        return http.post("/api/v1/datasets", params=parameters, content=content)
-
-    process = psutil.Process(server.process.pid)
-    with (
-        httpx.Client(base_url=server.url, timeout=600, trust_env=False) as http,
-        ThreadPoolExecutor(1) as pool,
-    ):
-        http.get("/")
-        started, memory, pages = time.perf_counter(), [process.memory_info().rss], []
-        sending = pool.submit(send)
-        while not sending.done():
-            pages.append(http.get("/").raise_for_status().elapsed.total_seconds())
-            memory.append(process.memory_info().rss)
-            time.sleep(0.05)
-        samples = sending.result().raise_for_status().json()["summary"]["samples"]
-    return Upload(samples, time.perf_counter() - started, (max(memory) - memory[0]) / 1e6, pages)
-
-
-def _npy_of(rows: int) -> Iterator[bytes]:
-    facts = {"descr": "<f4", "fortran_order": False, "shape": (rows, _ROW_BYTES // 4)}
-    np.lib.format.write_array_header_1_0(header := io.BytesIO(), facts)
-    yield header.getvalue()
-    yield from (bytes(_ROW_BYTES) for _ in range(rows))
 
 
 def fuzz(stack: Stack, folder: Path, *flags: str) -> subprocess.CompletedProcess[str]:

@@ -3,10 +3,10 @@
 import httpx
 import pytest
 
+from benchmarks.harness.stacks import open_stack
 from quantbench import Client
 from quantbench.errors import NotFound, Unauthorized
 from tests.e2e.service.calls import problem, unfinished_upload
-from tests.e2e.service.stacks import open_stack
 
 TOKEN = "sésame: open"
 

@@ -7,13 +7,13 @@ import httpx
 import pytest
 from sqlalchemy import select, update
 
+from benchmarks.harness.stacks import open_stack
 from quantbench.errors import BadInput, Conflict, Throttled, Unauthorized
 from quantbench.protocol.resources import Caller
 from quantbench.server.db.tables import SignInRow, TokenRow, UserRow
 from quantbench_cli.service.startup import open_installation
 from tests.backend.server.bench import LONG_AGO, Bench
 from tests.e2e.service.calls import problem, unfinished_upload
-from tests.e2e.service.stacks import open_stack
 
 PASSWORD = "crème brûlée 1"
 OPEN = {"GET /healthz", "GET /readyz", "POST /api/v1/sessions", "DELETE /api/v1/sessions"}

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from benchmarks.harness.stacks import wait_for
 from quantbench.storage.local import digest_of
 from tests.e2e.service.calls import files_in, problem, unfinished_upload, upload
-from tests.e2e.service.stacks import wait_for
 
 
 @pytest.fixture(scope="module")

@@ -12,9 +12,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import make_url
 
+from benchmarks.harness.stacks import ROOT, open_stack
 from quantbench import Client
 from tests.e2e.service.backends import free_ports, redis_server, s3_server
-from tests.e2e.service.stacks import ROOT, open_stack
 from tests.support import missing
 
 SECRETS = {"POSTGRES_PASSWORD": "first", "REDIS_PASSWORD": "second", "S3_SECRET": "third"}

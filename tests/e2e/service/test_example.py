@@ -4,9 +4,9 @@ import httpx
 import numpy as np
 import pytest
 
+from benchmarks.harness.stacks import wait_for
 from quantbench_workers.example.network import Network
 from tests.builders import run_model
-from tests.e2e.service.stacks import wait_for
 from tests.support import quantbench
 
 

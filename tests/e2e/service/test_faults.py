@@ -7,9 +7,9 @@ import httpx
 import psutil
 import pytest
 
+from benchmarks.harness.stacks import is_alive, wait_for
 from quantbench import Client
 from tests.e2e.service.calls import files_in, unfinished_upload
-from tests.e2e.service.stacks import is_alive, wait_for
 
 
 def start_slow_run(client, workload, seconds=2):

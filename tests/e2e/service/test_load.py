@@ -1,9 +1,10 @@
-"""Short forms of benchmarks/service_load.py. They count, and leave the timing to it."""
+"""Short forms of `soak` and benchmarks/service_load.py. They count, and time nothing."""
 
 import pytest
 from sqlalchemy import Engine, event
 
-from tests.e2e.service.load import add_finished_runs, busy_shares, fuzz, upload_watched
+from benchmarks.harness.load import upload_watched
+from tests.e2e.service.load import add_finished_runs, busy_shares, fuzz
 
 
 def test_more_runs_take_no_more_queries_and_a_list_reads_no_result(bench):

@@ -8,12 +8,12 @@ import psutil
 import pytest
 from PIL import Image
 
+from benchmarks.harness.stacks import is_alive, wait_for
 from quantbench import Client, Result
 from quantbench.errors import Conflict
 from quantbench.storage.local import digest_of
 from tests.builders import QUICK_TIMING, Net, classifier
 from tests.e2e.service.calls import problem, upload
-from tests.e2e.service.stacks import is_alive, wait_for
 
 QUICK = {"variants": [], "timing": QUICK_TIMING, "sweep": {"batch_sizes": [1]}}
 

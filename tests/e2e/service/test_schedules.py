@@ -3,9 +3,9 @@
 import onnx
 import pytest
 
+from benchmarks.harness.stacks import wait_for
 from tests.builders import QUICK_TIMING, classifier
 from tests.e2e.service.calls import problem, upload
-from tests.e2e.service.stacks import wait_for
 
 
 @pytest.fixture

@@ -5,9 +5,10 @@ import json
 import psutil
 import pytest
 
+from benchmarks.harness.stacks import is_alive, open_stack, wait_for
 from quantbench_cli.service.startup import open_installation
 from tests.backend.server.bench import Bench
-from tests.e2e.service.stacks import is_alive, open_stack, wait_for
+from tests.support import start_sleeper
 
 SECRETS = {"token": "secret-1", "AWS_SECRET_ACCESS_KEY": "secret-2", "HF_TOKEN": "secret-3"}
 
@@ -27,7 +28,7 @@ def bench(stack):
 @pytest.fixture(scope="module")
 def worker(stack, bench):
     limits = {"job_memory_gb": "0.3", "job_hours": "0.002"}
-    return stack.start_sleeper(log_format="json", **limits, **SECRETS)
+    return start_sleeper(stack, log_format="json", **limits, **SECRETS)
 
 
 @pytest.fixture
@@ -62,7 +63,8 @@ def test_a_job_past_a_limit_is_ended_once_and_told_the_setting(build, worker, va
 
     assert (job.status, job.attempt) == ("failed", 1)
     assert f"QUANTBENCH_{setting}" in job.failure
-    wait_for(lambda: not psutil.Process(worker.process.pid).children(), seconds=10)
+    (fork_server,) = psutil.Process(worker.process.pid).children()
+    wait_for(lambda: not any(map(is_alive, fork_server.children(recursive=True))), seconds=10)
 
 
 def test_a_job_sees_none_of_the_services_secrets(build, stack):

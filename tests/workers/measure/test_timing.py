@@ -41,7 +41,7 @@ class ScriptedChild:
 
 
 def scripted(start):
-    return type("Scripted", (RuntimeContext,), {"start_host": staticmethod(start)})(
+    return type("Scripted", (RuntimeContext,), {"start_host": lambda *_, **__: start()})(
         OnnxRuntimeCpu()
     )
 

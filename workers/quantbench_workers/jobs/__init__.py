@@ -1,1 +1,12 @@
 """The entry points: whole pieces of work, each done in a child process."""
+
+from quantbench_workers.process import fork_server
+
+
+def warm_up(device: str | None = None) -> None:
+    """Have later children start at once, pinned to the device. The earlier, the more it saves."""
+    if device:
+        from quantbench_workers.devices.discovery import pin_to
+
+        pin_to(device)
+    fork_server.start(preload=f"{__name__}.preload")

@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from quantbench.errors import BadData, BadInput, BadModel, QuantbenchError
 from quantbench.planning.request import RunRequest
 from quantbench.protocol.resources import Preview
@@ -71,9 +73,8 @@ def _under_limits(
         if time.monotonic() > deadline:
             raise QuantbenchError(f"Checking it took over {MAX_SECONDS} seconds.")
 
-    quiet = {"OPENBLAS_NUM_THREADS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
     try:
-        with Child(on_tick=check_deadline, env=quiet | dict(env or {})) as child:
+        with Child(on_tick=check_deadline, env=env) as child:
             child.call(_limit_memory)
             yield child
     except BadInput:
@@ -85,8 +86,11 @@ def _under_limits(
 def _limit_memory() -> None:
     if sys.platform == "linux":
         _, ceiling = resource.getrlimit(resource.RLIMIT_DATA)
-        if ceiling == resource.RLIM_INFINITY or ceiling > MAX_MEMORY_BYTES:
-            resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
+        import numpy  # noqa: F401 - its threads reserve memory, which must not count
+
+        limit = psutil.Process().memory_info().data + MAX_MEMORY_BYTES
+        if ceiling == resource.RLIM_INFINITY or ceiling > limit:
+            resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
 
 
 # The readers are imported in the child, so that the server loads no model parser.

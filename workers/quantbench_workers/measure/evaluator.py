@@ -185,7 +185,7 @@ class Evaluator:
     ) -> Iterator[Child]:
         context = context or self._context
         setup = replace(context.setup(to_load, usable_cores(), self._calls), config=config or {})
-        with context.start_host() as child:
+        with context.start_host(timed=False) as child:
             child.host(HostedVariant, context.runtime, to_load.path, setup, self._samples)
             yield child
 

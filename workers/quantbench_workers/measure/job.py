@@ -122,7 +122,9 @@ def _samples_to_show(
             )
             for row in range(min(asked.images, PICTURES_KEPT))
         }
-    changed = {x.sample for each in variants.values() if each.score for x in each.score.changed}
+    changed = {
+        x.sample for variant in variants.values() if variant.score for x in variant.score.changed
+    }
     return scoring_samples(request, workspace).shown(changed)
 
 

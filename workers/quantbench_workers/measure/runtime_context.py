@@ -35,10 +35,13 @@ class RuntimeContext:
     env: Mapping[str, str] = field(default_factory=dict)
     cards: tuple[Card, ...] = ()
 
-    def start_host(self) -> Child:
-        """A child for a HostedVariant. The vendor's library is no part of the load time."""
+    def start_host(self, *, timed: bool) -> Child:
+        """A child for a HostedVariant. The vendor's library is no part of the load time.
+
+        Forks share one memory layout, whose luck would then be the same in every timed load.
+        """
         imports = ["quantbench_workers.measure.hosted", self.runtime.library]
-        return Child(env=self.env, imports=imports)
+        return Child(env=self.env, imports=imports, fresh=timed)
 
     def setup(
         self, model: ModelToLoad, threads: int, calls: Callable[[], Iterable[Tensors]]

@@ -70,7 +70,7 @@ class TimedVariant:
         wanted = model.path, self._context.setup_at(point, model, self._samples)
         if wanted != self._meant_for:
             self.unload()
-            self._child, self._meant_for = self._context.start_host(), wanted
+            self._child, self._meant_for = self._context.start_host(timed=True), wanted
 
     def wait_until_started(self, point: Point) -> None:
         with self._failing_alone(point):

@@ -9,7 +9,6 @@ import pickle
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -23,7 +22,7 @@ from pydantic import JsonValue, TypeAdapter
 from quantbench.errors import Crashed, OutOfMemory, revive
 from quantbench.planning.dag import Progress
 from quantbench.record import Record
-from quantbench_workers.process import progress
+from quantbench_workers.process import fork_server, progress
 from quantbench_workers.process.environment import harmless_environment
 
 P = ParamSpec("P")
@@ -45,9 +44,9 @@ class Reply(Record):
 class Child:
     """A child process that ends, with all its descendants, when the `with` block does.
 
-    It starts by importing `imports`, so that several children can do that at once.
+    It is forked from a warm process if there is one, unless it is `fresh` or has an `env`.
     While a call waits, `on_tick` runs five times a second; raising from it abandons the call.
-    On Linux the child also dies with the thread that started it, so keep it on one thread.
+    On Linux a fresh child also dies with the thread that started it, so keep it on one thread.
     """
 
     def __init__(
@@ -56,24 +55,30 @@ class Child:
         on_tick: Callable[[], None] | None = None,
         env: Mapping[str, str] | None = None,
         imports: Sequence[str] = (),
+        fresh: bool = False,
     ) -> None:
         self._on_tick = on_tick
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the child
         self._output_read = 0
         ours, theirs = socket.socketpair()
-        with theirs:
-            arguments = [str(theirs.fileno()), str(os.getpid()), *imports]
-            # -P: a file in the user's folder must not be imported in place of a library.
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "quantbench_workers.process.child_main", *arguments],
-                env=harmless_environment() | dict(env or {}),
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.PIPE,  # never written to: it closes when this process dies
+        lifeline, held = os.pipe()  # never written to: it closes when this process dies
+        self._lifeline = os.fdopen(held, "wb")
+        with theirs, os.fdopen(lifeline, "rb"):
+            descriptors = theirs.fileno(), lifeline, self._output.fileno()
+            environment = harmless_environment() | dict(env or {})
+            forked = None if fresh else fork_server.fork(environment, descriptors)
+            self._process = forked or subprocess.Popen(
+                [*fork_server.child_command(), *map(str, (os.getpid(), *descriptors))],
+                env=environment,
+                pass_fds=descriptors,
+                stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
                 start_new_session=True,
             )
         self._connection = Connection(ours.detach())
+        with suppress(ConnectionError):  # at once, so that several children import side by side
+            self._connection.send_bytes(pickle.dumps(imports))
 
     def __enter__(self) -> Self:
         return self
@@ -106,18 +111,17 @@ class Child:
 
     def close(self) -> None:
         family: list[psutil.Process] = []
-        if self._process.returncode is None:
+        if self._process.returncode is None and (pid := self._process.pid):
             with suppress(psutil.Error):
-                family = psutil.Process(self._process.pid).children(recursive=True)
+                family = psutil.Process(pid).children(recursive=True)
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+                os.killpg(pid, signal.SIGKILL)
         for process in family:
             with suppress(psutil.Error):
                 process.kill()
         self._process.wait()
-        for stream in (self._process.stdin, self._connection, self._output):
-            if stream is not None:
-                stream.close()
+        for stream in (self._lifeline, self._connection, self._output):
+            stream.close()
 
     def _ask(self, mode: str, work: "partial[Any]", adapter: TypeAdapter[Any]) -> Any:
         with suppress(ConnectionError):  # a dead child is reported by the read that follows

@@ -1,20 +1,19 @@
 """The child's end of `child.Child`: answer calls until the parent goes away."""
 
-import ctypes
 import importlib
 import os
 import pickle
 import signal
+import socket
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from quantbench.errors import OutOfMemory, QuantbenchError
-from quantbench_workers.process import progress
+from quantbench_workers.process import fork_server, progress
 from quantbench_workers.process.child import Reply, adapter_for
-
-_PR_SET_PDEATHSIG = 1
 
 
 class _Server:
@@ -23,6 +22,8 @@ class _Server:
         self._hosted: object = None
 
     def serve(self) -> None:
+        for module in pickle.loads(self._connection.recv_bytes()):
+            importlib.import_module(module)
         with progress.listening(lambda update: self._send(Reply(progress=update))):
             while True:
                 request = self._connection.recv_bytes()
@@ -59,23 +60,25 @@ def _describe(error: Exception) -> Reply:
     return Reply(error=(QuantbenchError.code, cause, remedy), trace=traceback.format_exc())
 
 
-def _die_with(parent: int) -> None:
-    # The signal works even while native code holds the GIL; the pipe works on any system.
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
-        os._exit(1)
-
+def _answer_calls(connection: int, lifeline: int, output: int) -> None:
     def wait_for_closed_pipe() -> None:
-        os.read(sys.stdin.fileno(), 1)
+        os.read(lifeline, 1)
         os.killpg(0, signal.SIGKILL)
 
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(output, stream.fileno())
+    for descriptor in (connection, lifeline, output):
+        os.set_inheritable(descriptor, False)  # or a grandchild would hide this one's death
     threading.Thread(target=wait_for_closed_pipe, daemon=True).start()
+    _Server(Connection(connection)).serve()
 
 
 if __name__ == "__main__":
-    _die_with(int(sys.argv[2]))
-    os.set_inheritable(int(sys.argv[1]), False)  # or a grandchild would hide this one's death
-    for module in sys.argv[3:]:
-        importlib.import_module(module)
-    _Server(Connection(int(sys.argv[1]))).serve()
+    if sys.argv[1] == "serve":
+        with suppress(Exception):  # the child that needs what is broken will say so
+            importlib.import_module(sys.argv[3])
+        fork_server.serve(socket.socket(fileno=int(sys.argv[2])), _answer_calls)
+    else:
+        parent, *descriptors = map(int, sys.argv[1:])
+        fork_server.die_with(parent)
+        _answer_calls(*descriptors)

@@ -28,7 +28,7 @@ def hub_credentials() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if _FOR_THE_HUB.fullmatch(name)}
 
 
-def hide_from_children() -> None:
+def hide_from_children(hide: bool = True) -> None:
     """Otherwise they could read this process's environment and memory under /proc."""
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, int(not hide), 0, 0, 0)

@@ -48,19 +48,19 @@ def by_layer(executed: Sequence[Executed], model: ir.Model, point: Point) -> Pro
     layer_index, batch_norms = LayerIndex(model), {}
     kernels: dict[ir.Node | None, list[Kernel]] = defaultdict(list)
     layer = None
-    for each in executed:
-        nodes = [layer_index.by_name[name] for name in each.names if name in layer_index.by_name]
+    for kernel in executed:
+        nodes = [layer_index.by_name[name] for name in kernel.names if name in layer_index.by_name]
         node = next(iter(nodes), None)
-        if node and each.role == "product":
+        if node and kernel.role == "product":
             node = layer = next(filter(is_layer, nodes), layer_index.layer_before(node))
         elif node:
             layer = layer_index.layer_served(node)
         # Otherwise the runtime added it, and it counts with the kernel before.
-        work = _work(each, node, layer_index)
+        work = _work(kernel, node, layer_index)
         norm = next((x for x in nodes if x.op_type == "BatchNormalization"), None)
         if norm and work == "other":
             node, batch_norms[name_of(norm)] = norm, why_unfolded(norm)
-        kernels[layer].append(each.as_kernel(node.name if node else None, work))
+        kernels[layer].append(kernel.as_kernel(node.name if node else None, work))
     layers = []
     for layer in [None, *model.graph.all_nodes()]:
         if layer in kernels:

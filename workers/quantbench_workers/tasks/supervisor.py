@@ -18,6 +18,7 @@ from quantbench.server.queue.leases import Lease, Leases
 from quantbench.server.queue.lifecycle import log_line
 from quantbench.settings import Settings
 from quantbench_workers.devices.cpu import usable_memory_bytes
+from quantbench_workers.process.fork_server import IDLE_NAME
 
 log = logging.getLogger(__name__)
 
@@ -143,10 +144,11 @@ class Supervisor:
 
 
 def _bytes_in_children() -> int:
-    """Less mapped files, such as libraries and weights, which they share."""
+    """Less mapped files, such as libraries and weights, which they share, and less idle forks."""
     total = 0
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             memory = process.memory_info()
-            total += memory.rss - getattr(memory, "shared", 0)
+            if process.name() != IDLE_NAME:
+                total += memory.rss - getattr(memory, "shared", 0)
     return total

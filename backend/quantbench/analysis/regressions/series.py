@@ -80,10 +80,13 @@ def snapshot_of(
 
 def _series(result: Result, model_version: int) -> Iterator[tuple[str, Figures]]:
     for variant in result.variants:
-        for each in variant.measurements:
-            if each.latency_interval_ms is None:
+        for measurement in variant.measurements:
+            if measurement.latency_interval_ms is None:
                 continue
-            target, quality = result.target(each.target), variant.quality_on(each.target)
+            target, quality = (
+                result.target(measurement.target),
+                variant.quality_on(measurement.target),
+            )
             scores = {}
             if quality and not result.data.random:
                 value = quality.agreement if quality.metric is None else quality.value
@@ -93,14 +96,21 @@ def _series(result: Result, model_version: int) -> Iterator[tuple[str, Figures]]
                 variant=variant.name,
                 target=target.label,
                 device=target.device or "",
-                point=each.point,
-                file=result.files.get(each.file or "", f"version {model_version}"),
-                latency=each.latency_interval_ms,
-                throughput=each.throughput_interval,
-                over_reference=each.over_reference.value if each.over_reference else None,
-                over_earlier=each.over_earlier,
-                memory=each.peak_memory_bytes,
+                point=measurement.point,
+                file=result.files.get(measurement.file or "", f"version {model_version}"),
+                latency=measurement.latency_interval_ms,
+                throughput=measurement.throughput_interval,
+                over_reference=measurement.over_reference.value
+                if measurement.over_reference
+                else None,
+                over_earlier=measurement.over_earlier,
+                memory=measurement.peak_memory_bytes,
                 size=variant.size_bytes,
             ).model_copy(update=scores)
-            shapes = " ".join(sorted("×".join(map(str, x)) for x in each.shapes.values()))
-            yield f"{figures.title}, {each.threads} threads, {shapes}, {figures.device}", figures
+            shapes = " ".join(
+                sorted("×".join(map(str, shape)) for shape in measurement.shapes.values())
+            )
+            yield (
+                f"{figures.title}, {measurement.threads} threads, {shapes}, {figures.device}",
+                figures,
+            )

@@ -61,7 +61,9 @@ class Alerts:
                     "Acknowledge it. It ends with the next run that goes well.",
                 )
             for each in active_alerts(session, row.schedule):
-                its_own = {(x.series, x.quantity) for x in each.regressions}
+                its_own = {
+                    (regression.series, regression.quantity) for regression in each.regressions
+                }
                 if its_own and its_own <= series and each.id <= row.id:
                     each.state, each.handled_by = "accepted", caller.name
                     each.ended_at = clock(session)

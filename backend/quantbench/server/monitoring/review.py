@@ -112,7 +112,10 @@ class _Review:
         done = done.where(CheckRow.snapshot.is_not(None)).order_by(CheckRow.id.desc())
         # However long an alert lasts, the good runs from before it stay in sight.
         active = active_alerts(self._session, self._schedule)
-        starts = {self._run.id, *(x.since_run_id for each in active for x in each.regressions)}
+        starts = {
+            self._run.id,
+            *(regression.since_run_id for each in active for regression in each.regressions),
+        }
         rows = {
             row.id: _without(row.snapshot, row.doubtful)
             for start in starts

@@ -93,7 +93,9 @@ def _went_wrong(row: JobRow) -> bool:
         return row.status != "succeeded"
     # A variant or a single size may fail within a job that succeeds.
     seen = measured.variants.values()
-    statuses = {x.status for x in seen} | {each.status for x in seen for each in x.series}
+    statuses = {x.status for x in seen} | {
+        series.status for variant in seen for series in variant.series
+    }
     return bool(measured.unavailable) or "failed" in statuses
 
 

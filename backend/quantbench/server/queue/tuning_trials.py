@@ -95,7 +95,7 @@ def keep_trials(session: Session, row: JobRow, trials: Sequence[KernelTrial]) ->
     whose = {"run_id": row.run_id, "job_id": row.id, "attempt": row.attempt}
     session.add_all(
         TrialRow(target=survey.target, task=each.task, key=key, ms=each.ms, trial=each, **whose)
-        for key, each in {each.key: each for each in trials}.items()
+        for key, each in {trial.key: trial for trial in trials}.items()
         if key not in known
     )
 

@@ -74,8 +74,8 @@ def _packed(
     pack, common, ranges = PackWriter(scratch), dict[str, TensorInfo](), []
     for entry, arrays in samples:
         own = {
-            x: TensorInfo(name=x, dtype=dtype_name(y.dtype), shape=y.shape)
-            for x, y in arrays.items()
+            name: TensorInfo(name=name, dtype=dtype_name(array.dtype), shape=array.shape)
+            for name, array in arrays.items()
         }
         common = _in_common(common or own, own, entry.name)
         if LABELS in arrays:
@@ -100,11 +100,14 @@ def _in_common(
     so_far: dict[str, TensorInfo], own: dict[str, TensorInfo], filename: str
 ) -> dict[str, TensorInfo]:
     """An axis whose size differs between samples becomes free."""
-    ranks = [{name: len(x.shape or ()) for name, x in each.items()} for each in (so_far, own)]
+    ranks = [
+        {name: len(array.shape or ()) for name, array in sample.items()} for sample in (so_far, own)
+    ]
     if ranks[0] != ranks[1] or not own:
         mine, others = (
-            ", ".join(f"'{x.name}' {x.describe_shape()}" for x in each.values()) or "nothing"
-            for each in (own, so_far)
+            ", ".join(f"'{array.name}' {array.describe_shape()}" for array in sample.values())
+            or "nothing"
+            for sample in (own, so_far)
         )
         raise BadData(
             f"'{filename}' holds {mine}, but the samples before it hold {others}.",

@@ -144,7 +144,9 @@ class OnnxRuntimeTensorRt(_Provider):
         own["trt_engine_cache_path"] = self._folder(setup, digest_of(model), options, setup.shapes)
         can_be_named = not any(":" in name for name in contents.dynamic_inputs)
         if can_be_named and setup.config.get("profile") != "none":
-            least, most = ({x: each[x] for x in contents.dynamic_inputs} for each in setup.shapes)
+            least, most = (
+                {value: shape[value] for value in contents.dynamic_inputs} for shape in setup.shapes
+            )
             for bound, shapes in {"min": least, "opt": most, "max": most}.items() if most else ():
                 own[f"trt_profile_{bound}_shapes"] = _as_text(shapes)
         return {TENSORRT: own, CUDA: {"use_tf32": str(int(options["tf32"]))}}

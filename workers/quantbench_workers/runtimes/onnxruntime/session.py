@@ -1,5 +1,6 @@
 """An onnxruntime session that runs where it was asked to, and fails in our own words."""
 
+import os
 import re
 from collections.abc import Mapping
 from contextlib import redirect_stdout, suppress
@@ -7,7 +8,6 @@ from functools import cache
 from pathlib import Path
 
 from quantbench.errors import Unsupported
-from quantbench.settings import load_settings
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.runtimes.base import Engine, run_failure
 
@@ -59,8 +59,9 @@ class Session(Engine):
         if CUDA in providers:
             _find_nvidias_libraries()
         try:
-            for library in load_settings().op_library_paths:
-                options.register_custom_ops_library(str(library))
+            # Not through Settings, whose import would delay every timed load.
+            for library in filter(None, os.getenv("QUANTBENCH_OP_LIBRARIES", "").split(os.pathsep)):
+                options.register_custom_ops_library(library)
             listed = [(name, dict(own)) for name, own in providers.items()]
             self._session = onnxruntime.InferenceSession(
                 model, options, providers=listed, enable_fallback=0

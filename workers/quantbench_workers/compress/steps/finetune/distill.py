@@ -97,5 +97,7 @@ class _WholeObjective:
         return outer, loss_scale.noise(got, wanted)
 
     def _wanted(self, batch: TrainingBatch) -> Tensors:
-        shown = {name: x for each in self._teachers for name, x in each.run(batch.feeds).items()}
+        shown = {
+            name: x for teacher in self._teachers for name, x in teacher.run(batch.feeds).items()
+        }
         return {name: shown[name] for name in (*self._outputs, *self._inner) if name in shown}

@@ -1,4 +1,4 @@
-"""The loop that fine-tuning steps share: train, judge by held-out samples, and keep the best state."""
+"""The loop of all fine-tuning: train, judge by held-out samples, and keep the best state."""
 
 import math
 import time

@@ -1,4 +1,4 @@
-"""Real servers and workers for tests, on a throwaway home, database and queue.
+"""Real servers and workers, for tests and benchmarks, on a throwaway home, database and queue.
 
 with open_stack("embedded", tmp_path) as stack:
     server = stack.start_server()
@@ -21,7 +21,6 @@ import psutil
 from sqlalchemy import make_url
 
 from quantbench.settings import Settings
-from tests.support import missing
 
 T = TypeVar("T")
 
@@ -29,7 +28,10 @@ KINDS = ("embedded", "fleet")  # SQLite with the SQL broker; Postgres with Redis
 POSTGRES_URL = os.environ.get("TEST_POSTGRES_URL", "postgresql://postgres@127.0.0.1:5432/postgres")
 REDIS_URL = os.environ.get("TEST_REDIS_URL", "redis://127.0.0.1:6379/0")
 QUANTBENCH = (sys.executable, "-m", "quantbench_cli")
-ROOT = Path(__file__).parents[3]
+
+
+class Missing(Exception):
+    """Names a service or a package that the stack needs."""
 
 
 def wait_for(look: Callable[[], T | None], seconds: float = 90) -> T:
@@ -94,11 +96,6 @@ class Stack:
     def start_worker(self, **settings: str) -> Program:
         return self.start(["worker"], settings)
 
-    def start_sleeper(self, **settings: str) -> Program:
-        path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))
-        program = (sys.executable, "-m", "tests.e2e.service.sleeper")
-        return self.start(["worker"], settings | {"PYTHONPATH": path}, program)
-
     def command(
         self, *arguments: object, typed: str = "", **settings: str
     ) -> subprocess.CompletedProcess[str]:
@@ -152,11 +149,11 @@ def _throwaway_database() -> Iterator[str]:
     try:
         import psycopg
     except ImportError:
-        missing("psycopg")
+        raise Missing("psycopg") from None
     try:
         admin = psycopg.connect(POSTGRES_URL, autocommit=True, connect_timeout=5)
     except psycopg.OperationalError:
-        missing("Postgres (TEST_POSTGRES_URL)")
+        raise Missing("Postgres (TEST_POSTGRES_URL)") from None
     name = f"quantbench_test_{uuid.uuid4().hex}"
     with admin:
         admin.execute(f"CREATE DATABASE {name}")
@@ -171,13 +168,13 @@ def _private_redis_prefix() -> Iterator[str]:
     try:
         import redis
     except ImportError:
-        missing("the redis package")
+        raise Missing("the redis package") from None
     prefix = f"quantbench-test-{uuid.uuid4().hex}:"
     with redis.Redis.from_url(REDIS_URL, socket_connect_timeout=5) as server:
         try:
             server.ping()
         except redis.RedisError:
-            missing("Redis (TEST_REDIS_URL)")
+            raise Missing("Redis (TEST_REDIS_URL)") from None
         try:
             yield prefix
         finally:

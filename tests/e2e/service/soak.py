@@ -1,0 +1,57 @@
+"""The tests of faults and load, at a length that the suite has no time for.
+
+python -m tests.e2e.service.soak faults|workers|fuzz embedded|fleet
+"""
+
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import mean
+
+from benchmarks.common import print_table
+from benchmarks.harness.stacks import Stack, open_stack
+from quantbench_cli.service.startup import open_installation
+from tests.backend.server.bench import Bench
+from tests.e2e.service import load
+from tests.e2e.service.chaos import JOBS_IN_A_RUN, run_under_faults
+
+
+def new_stack(kind: str, cleanup: ExitStack) -> tuple[Stack, Bench]:
+    folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+    stack = cleanup.enter_context(open_stack(kind, folder, show_logs=False))
+    return stack, Bench(cleanup.enter_context(open_installation(stack.settings)), folder)
+
+
+def faults(kind: str, cleanup: ExitStack, seed: str = "0") -> None:
+    """200 jobs under 50 random faults: is any lost or recorded twice, or any file damaged?"""
+    folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+    audit = run_under_faults(
+        kind, folder, runs=200 // JOBS_IN_A_RUN, faults=50, seed=int(seed), long_outage=60
+    )
+    figures = dict(vars(audit))
+    print_table(["Fault", "Times"], sorted(figures.pop("faults").items()))
+    print_table(list(figures), [list(figures.values())])
+    sys.exit(bool(audit.lost or audit.recorded_twice or audit.damaged_files))
+
+
+def workers(kind: str, cleanup: ExitStack) -> None:
+    stack, bench = new_stack(kind, cleanup)
+    stack.start_server("--workers=0")
+    shares = load.busy_shares(stack, bench, workers=50, seconds=5, each=24)
+    row = [len(shares), f"{mean(shares):.1%}", f"{min(shares):.1%}"]
+    print_table(["Workers", "Busy", "The least busy"], [row])
+
+
+def fuzz(kind: str, cleanup: ExitStack) -> None:
+    stack, bench = new_stack(kind, cleanup)
+    load.add_finished_runs(bench, 20)
+    found = load.fuzz(stack, stack.folder, "--max-examples=50", "--max-time=150")
+    print(found.stdout)
+    sys.exit(found.returncode)
+
+
+if __name__ == "__main__":
+    soak = {each.__name__: each for each in (faults, workers, fuzz)}[sys.argv[1]]
+    with ExitStack() as cleanup:
+        soak(sys.argv[2], cleanup, *sys.argv[3:])
