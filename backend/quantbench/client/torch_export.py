@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from quantbench.analysis.quality import sqnr_db
 from quantbench.errors import BadModel
+from quantbench.extras import needing
 
 if TYPE_CHECKING:
     import torch
@@ -38,7 +39,8 @@ def export_module(
     by name. The batch axis is free, and so are `free_axes`, such as {1: "sequence"}.
     Weights of over 2 GiB are written beside the file.
     """
-    import torch
+    with needing("torch", "Exporting a module"):
+        import torch
 
     inputs = named_inputs(module, example)
     larger = {name: torch.cat([each, each.flip(0)]) for name, each in inputs.items()}

@@ -64,7 +64,7 @@ class Variant(ConfigModel):
     @property
     def number_format(self) -> tuple[Step, ...]:
         """The step that chooses it, if any does."""
-        return tuple(step for step in self.steps if not (step.prune or step.finetunes))
+        return tuple(step for step in self.steps if step.sets_format)
 
     @property
     def plain_precision(self) -> str | None:
@@ -102,7 +102,7 @@ class Variant(ConfigModel):
     @field_validator("steps")
     @classmethod
     def _one_number_format(cls, steps: tuple[Step, ...]) -> tuple[Step, ...]:
-        if len(formats := [step.name for step in steps if not (step.prune or step.finetunes)]) > 1:
+        if len(formats := [step.name for step in steps if step.sets_format]) > 1:
             raise ValueError(
                 f"{' and '.join(formats)} each choose the number format. Keep one of them."
             )

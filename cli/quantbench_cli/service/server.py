@@ -68,7 +68,12 @@ class _WebServer(uvicorn.Server):
     def __init__(self, app: FastAPI, stopping: Event) -> None:
         super().__init__(
             uvicorn.Config(
-                app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=5
+                app,
+                log_config=None,
+                access_log=False,
+                ws="none",
+                lifespan="off",
+                timeout_graceful_shutdown=5,
             )
         )
         self._stopping = stopping

@@ -118,6 +118,8 @@ GPT2 = {"n_embd": 16, "n_layer": 1, "n_head": 2, "vocab_size": 9}
         ("BertForMaskedLM", SIZES | {"vocab_size": 9}),
         ("BertForMultipleChoice", SIZES | {"vocab_size": 9}),
         ("CLIPVisionModelWithProjection", SIZES | {"image_size": 8, "patch_size": 4}),
+        ("DPRReader", SIZES | {"vocab_size": 9}),
+        ("ResNetBackbone", {"hidden_sizes": [8], "depths": [1], "embedding_size": 8}),
         ("ViTForMaskedImageModeling", SIZES | {"image_size": 16}),
     ],
 )
@@ -132,7 +134,7 @@ def test_a_language_model_that_states_no_class_is_refused_too(tmp_path):
     model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**GPT2))
     model.save_pretrained(folder := tmp_path / "gpt")
     edit(folder / "config.json", architectures=None)
-    with pytest.raises(BadModel, match="GPT2LMHeadModel, whose language-model head"):
+    with pytest.raises(BadModel, match="a gpt2 usually has a language-model head"):
         inspected(folder)
 
 
@@ -142,6 +144,25 @@ def test_a_head_that_the_settings_do_not_name_is_found_by_its_weights(tmp_path, 
     edit(folder / "config.json", architectures=stated)
     with pytest.raises(BadModel, match=r"has a head \('classifier.bias'"):
         inspected(folder)
+
+
+def test_a_model_of_text_and_pictures_is_refused_by_name(tmp_path):
+    parts = {"text_config": SIZES | {"vocab_size": 9}, "vision_config": SIZES | {"image_size": 32}}
+    transformers.CLIPModel(transformers.CLIPConfig(**parts)).save_pretrained(tmp_path / "clip")
+    with pytest.raises(BadModel, match="is a CLIPModel, which takes more than text"):
+        inspected(tmp_path / "clip")
+
+
+def test_a_sentence_model_says_that_it_leaves_out_its_encoders_head(tmp_path):
+    save_bert(folder := tmp_path / "bert")
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text('{"pooling_mode_mean_tokens": true}')
+    (folder / "modules.json").write_text('[{"path": "1_Pooling", "type": "models.Pooling"}]')
+
+    summary = inspected(folder).summary
+
+    assert summary.task == "embedding"
+    assert "not its head ('classifier.bias'" in summary.notes[0]
 
 
 def test_an_index_cannot_name_weights_outside_the_model(tmp_path):

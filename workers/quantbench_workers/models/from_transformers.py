@@ -32,7 +32,12 @@ from quantbench_workers.models.companions import (
     with_companions,
     without_risky_keys,
 )
-from quantbench_workers.models.heads import has_kept_head, refuse_other_heads, refuse_unused_weights
+from quantbench_workers.models.heads import (
+    has_kept_head,
+    head_weights,
+    refuse_other_heads,
+    refuse_unused_weights,
+)
 from quantbench_workers.models.onnx_file import inspect_onnx
 from quantbench_workers.process import progress
 
@@ -57,9 +62,9 @@ def inspect_transformers(files: Files, filename: str, scratch: Path) -> Inspecte
     # A sentence model is its encoder and its pooling, whichever class the encoder was saved from.
     is_pooled = "Pooling" in _modules(source)
     if not is_pooled:
-        refuse_other_heads(_architecture(settings_in(source, CONFIG)), filename)
+        refuse_other_heads(settings_in(source, CONFIG), filename)
     progress.report("Loading the model")
-    model, unused = _load(folder, filename)
+    model, unused = _load(folder, filename, is_pooled=is_pooled)
     has_head = has_kept_head(type(model).__name__)
     if not (has_head or is_pooled):
         refuse_unused_weights(model, unused, filename)
@@ -75,6 +80,9 @@ def inspect_transformers(files: Files, filename: str, scratch: Path) -> Inspecte
     task = "embedding" if encoder.pooling else found.summary.task
     facts = {"kind": "transformers", "task": task or (None if has_head else "other")}
     summary = found.summary.model_copy(update=facts)
+    if is_pooled and (head := head_weights(model, unused)):
+        note = f"As a sentence model it gives its embedding, and not its head ({listed(head, 2)})."
+        summary = summary.model_copy(update={"notes": (note,)})
     if processor and not _is_followed(processor, summary):
         note = f"Its {type(processor).__name__} does more than that: check, or bring arrays."
         summary = summary.model_copy(update={"notes": (note,)})
@@ -86,7 +94,7 @@ def load_encoder(stored: Path, input_names: list[str], attention: str | None) ->
     source = {str(x.relative_to(stored)): x for x in stored.rglob("*") if x.is_file()}
     with tempfile.TemporaryDirectory() as scratch:
         folder = _harmless_copy(source, "the model", Path(scratch, "source"))
-        model, _ = _load(folder, "the model", attention)
+        model, _ = _load(folder, "the model", attention, is_pooled="Pooling" in _modules(source))
         return _Encoder(model, input_names, source)
 
 
@@ -119,27 +127,19 @@ def _harmless_copy(source: Files, filename: str, folder: Path) -> Path:
     return folder
 
 
-def _architecture(config: dict[str, Any]) -> str:
-    """Where none is stated, a kind that only ever decodes is taken for a language model."""
-    from transformers.models.auto import modeling_auto as names
-
-    kind = config["model_type"]
-    is_encoder = kind in names.MODEL_FOR_MASKED_LM_MAPPING_NAMES
-    usual = "" if is_encoder else names.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(kind, "")
-    return str((config.get("architectures") or [usual])[0])
-
-
 def _modules(source: Files) -> dict[str, Any]:
     """Those of a sentence-transformers model, by their class."""
     return {each["type"].rpartition(".")[2]: each for each in settings_in(source, "modules.json")}
 
 
-def _load(folder: Path, filename: str, attention: str | None = "eager") -> tuple[Any, list[str]]:
+def _load(
+    folder: Path, filename: str, attention: str | None = "eager", *, is_pooled: bool
+) -> tuple[Any, list[str]]:
     """Give the model, and the names of the weights that it did not use."""
     try:
         config = transformers.AutoConfig.from_pretrained(folder, **_ONLY_THESE_FILES)
         architecture = (config.architectures or [""])[0]
-        has_head = has_kept_head(architecture)
+        has_head = has_kept_head(architecture) and not is_pooled
         if config.is_encoder_decoder and not has_head:
             raise BadModel(
                 f"'{filename}' has a decoder, and only encoders are exported.", _EXPORT_IT
@@ -230,6 +230,10 @@ def _examples(model: Any, source: Files, filename: str) -> tuple[list[Inputs], d
             f"'{filename}' takes {model.main_input_name}, which cannot be made up.", _EXPORT_IT
         )
     takes = inspect.signature(model.forward).parameters
+    if "pixel_values" in takes or not hasattr(config, "vocab_size"):
+        raise BadModel(
+            f"'{filename}' is a {type(model).__name__}, which takes more than text.", _EXPORT_IT
+        )
     has_segments = "token_type_ids" in takes and getattr(config, "type_vocab_size", 0) > 1
     examples: list[Inputs] = []
     for batch, length in ((2, 8), (3, 11)):

@@ -20,17 +20,37 @@ def has_kept_head(architecture: str) -> bool:
     return bool(_KEPT.search(architecture))
 
 
-def refuse_other_heads(architecture: str, filename: str) -> None:
-    if _ANY.search(architecture) and not has_kept_head(architecture):
-        is_for_language = re.search("LM|Generation", architecture)
-        head = "language-model head" if is_for_language else "head"
-        raise BadModel(f"'{filename}' is a {architecture}, whose {head} is not supported.", _REMEDY)
+def refuse_other_heads(config: dict[str, Any], filename: str) -> None:
+    import transformers
+    from transformers.models.auto import modeling_auto as names
+
+    kind, stated = config["model_type"], str((config.get("architectures") or [""])[0])
+    only_decodes = (
+        kind in names.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+        and kind not in names.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    )
+    if not stated and only_decodes:
+        raise BadModel(
+            f"'{filename}' names no class under 'architectures', and a {kind} usually has a "
+            "language-model head, which is not supported.",
+            _REMEDY,
+        )
+    is_bare = stated.endswith("Model") or stated == names.MODEL_MAPPING_NAMES.get(kind)
+    has_head = _ANY.search(stated) or (stated and not is_bare and hasattr(transformers, stated))
+    if has_head and not has_kept_head(stated):
+        head = "language-model head" if re.search("LM|Generation", stated) else "head"
+        raise BadModel(f"'{filename}' is a {stated}, whose {head} is not supported.", _REMEDY)
+
+
+def head_weights(model: Any, unused: Iterable[str]) -> list[str]:
+    """Of a model that was loaded with no head."""
+    own = {model.base_model_prefix, "pooler", *dict(model.named_children())}
+    return sorted(name for name in unused if name.partition(".")[0] not in own)
 
 
 def refuse_unused_weights(model: Any, unused: Iterable[str], filename: str) -> None:
-    """Of a model that was loaded with no head: its settings may have failed to name one."""
-    own = {model.base_model_prefix, "pooler", *dict(model.named_children())}
-    if head := sorted(name for name in unused if name.partition(".")[0] not in own):
+    """Its settings may have failed to name its head."""
+    if head := head_weights(model, unused):
         raise BadModel(
             f"'{filename}' has a head ({listed(head)}) for which its config.json names no known "
             "class under 'architectures'.",

@@ -190,6 +190,10 @@ class Step(ConfigModel):
         return config
 
     @property
+    def sets_format(self) -> bool:
+        return isinstance(self.config, Quantize | Cast | Auto)
+
+    @property
     def finetunes(self) -> bool:
         return isinstance(self.config, Finetune)
 
@@ -227,7 +231,7 @@ class Preset:
 
 
 BASELINE = "fp32"
-_PRUNED_AND_TUNED = Step(prune=Prune(method="admm")), Step(distill=Distill(optional=True))
+_PRUNED_AND_FINETUNED = Step(prune=Prune(method="admm")), Step(distill=Distill(optional=True))
 
 PRESETS = {
     BASELINE: Preset("The model as it is: the baseline for every comparison.", ()),
@@ -265,15 +269,15 @@ PRESETS = {
     ),
     "sparse-finetuned": Preset(
         "2:4, fitted layer by layer and then tuned towards the float model. Takes minutes.",
-        _PRUNED_AND_TUNED,
+        _PRUNED_AND_FINETUNED,
     ),
     "sparse-int8": Preset(
         "sparse-finetuned, then quantized; the zeros stay exact.",
-        (*_PRUNED_AND_TUNED, Step(quantize=Quantize())),
+        (*_PRUNED_AND_FINETUNED, Step(quantize=Quantize())),
     ),
     "sparse-fp16": Preset(
         "sparse-finetuned in half precision, which a GPU's sparse kernels take.",
-        (*_PRUNED_AND_TUNED, Step(cast=Cast(format="fp16"))),
+        (*_PRUNED_AND_FINETUNED, Step(cast=Cast(format="fp16"))),
     ),
     "fp16": Preset(
         "Half precision, with whatever would overflow kept in float32.",

@@ -61,7 +61,8 @@ def from_table(
     if absent and not labels:
         raise BadData(
             f"None of the files that '{filename}' names is there: {listed(absent)}.",
-            "Bring the folder, or a zip, that holds both the table and its files.",
+            "Bring the folder, or a zip, that holds both the table and its files. Their paths "
+            "must be relative, and stay within that folder.",
         )
     notes = [f"{len(absent)} files in {filename} are missing: {listed(absent)}."] if absent else []
     if unlisted := [sample for sample in samples if sample not in labels]:

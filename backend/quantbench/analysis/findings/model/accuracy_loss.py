@@ -51,7 +51,7 @@ def find(case: Case) -> Finding | None:
         spec = excluding(case, step, list(named))
         if len(named) == sum(len(each.changed) for each in case.variant.steps if each.step == step):
             remedy, spec = f"Those are all its layers, so do without the {step} step.", None
-    if preset := _tuned_counterpart(case):
+    if preset := _finetuned_counterpart(case):
         remedy = f"Try {preset}, which wins much of it back by fine-tuning. Or: {remedy}"
         spec = with_preset(case, preset)
     if not verdict.certain:
@@ -72,7 +72,7 @@ def find(case: Case) -> Finding | None:
     )
 
 
-def _tuned_counterpart(case: Case) -> str | None:
+def _finetuned_counterpart(case: Case) -> str | None:
     steps = case.spec.variant(case.variant.name).steps
     if any(step.finetunes or (step.prune and step.prune.method == "admm") for step in steps):
         return None
