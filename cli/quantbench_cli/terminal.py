@@ -12,7 +12,7 @@ from rich.progress import Progress as Bars
 from rich.table import Table as Grid
 from rich.text import Text
 
-from quantbench.planning.dag import Progress
+from quantbench.protocol.progress import Progress
 from quantbench.schema.kernel_tuning import TuningStatus
 from quantbench.schema.result import Finding, Result, StepReport
 from quantbench_frontend import wording

@@ -10,6 +10,7 @@ from quantbench.schema.spec_reader import as_yaml
 from quantbench.schema.workloads import workload_named
 from quantbench_frontend import wording
 from quantbench_frontend.figures.charts import charts, layer_charts, time_charts
+from quantbench_frontend.figures.parts import blank_figure
 from quantbench_frontend.palette import look_of_name, looks
 from quantbench_frontend.views import kernel_tuning
 from quantbench_frontend.views.comparisons import comparisons
@@ -58,3 +59,10 @@ _environment.filters["yaml"] = as_yaml
 
 def render(template: str, **context: object) -> str:
     return _environment.get_template(template).render(context)
+
+
+def compile_report() -> None:
+    """Do now the slow part of rendering a report, for a caller that is waiting anyway."""
+    blank_figure().add_scatter().add_bar().to_json()
+    for name in _environment.list_templates(filter_func=lambda name: "pages/" not in name):
+        _environment.get_template(name)

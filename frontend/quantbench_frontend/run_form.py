@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from quantbench.errors import BadInput
 from quantbench.importers.quark.recipe import import_quark
 from quantbench.protocol.resources import Worker
-from quantbench.schema.options.steps import PRESETS, Finetune, Preset
+from quantbench.schema.options.presets import PRESETS, Preset
+from quantbench.schema.options.steps import Finetune
 from quantbench.schema.options.targets import is_torch
 from quantbench.schema.spec import Spec
 from quantbench.schema.spec_reader import as_typed, as_yaml, parse_spec, read_spec

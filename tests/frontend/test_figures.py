@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from quantbench.schema.options.steps import PRESETS
+from quantbench.schema.options.presets import PRESETS
 from quantbench.schema.spec import MAX_VARIANTS
 from quantbench_frontend.figures.accuracy import accuracy_against_latency, frontier_of
 from quantbench_frontend.figures.batch import latency_by_batch_size, throughput_by_batch_size

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from quantbench.protocol.resources import RuntimeReport, Worker
-from quantbench.schema.options.steps import PRESETS
+from quantbench.schema.options.presets import PRESETS
 from quantbench.schema.spec_reader import as_typed, as_yaml, parse_spec, read_spec
 from quantbench_frontend.run_form import FieldProblem, fields_of, offer_of, spec_of
 

@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from quantbench.planning.dag import Progress
+from quantbench.protocol.progress import Progress
 from quantbench.schema.result import EXACT_DB
 from quantbench_frontend import wording
 from quantbench_frontend.rendering import render

@@ -7,7 +7,6 @@ comes from resampling whole loads, and whole rounds within them.
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import stdtrit
 
 from quantbench.schema.evidence import Series
 from quantbench.schema.result import Interval, Latency, Measurement, Verdict
@@ -105,6 +104,8 @@ def relative_margin(interval: Interval) -> float:
 
 def median_interval(loads: ByLoad) -> Interval:
     """The wider of two: resampling a few loads never leaves their range, and is too sure."""
+    from scipy.special import stdtrit  # late, since showing a result needs no scipy
+
     resampled = _resampled(loads)
     if len(loads) == 1:
         return resampled

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from quantbench.errors import BadData
 from quantbench.inputs.compatibility import binding, check_labels
@@ -11,7 +12,9 @@ from quantbench.inputs.pictures import PicturePlan, picture_plan
 from quantbench.inputs.tables import TablePlan, table_plan
 from quantbench.inputs.task import TaskSpec, infer_task, stated_task
 from quantbench.schema.assets import LABELS, Dataset, DataSummary, ModelSummary, TensorInfo
-from quantbench.schema.spec import Spec
+
+if TYPE_CHECKING:  # every timed process imports this module, and needs no spec
+    from quantbench.schema.spec import Spec
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,9 @@ class DatasetPlan:
     notes: tuple[str, ...] = ()
 
 
-def plan_dataset(model: ModelSummary, dataset: Dataset, spec: Spec, *, scored: bool) -> DatasetPlan:
+def plan_dataset(
+    model: ModelSummary, dataset: Dataset, spec: "Spec", *, scored: bool
+) -> DatasetPlan:
     """Raises BadInput if they do not fit. Labels that are not scored need not."""
     try:
         reading = _inputs(model, dataset.summary, spec, scored)
@@ -42,7 +47,7 @@ def plan_dataset(model: ModelSummary, dataset: Dataset, spec: Spec, *, scored: b
     return replace(reading, task_spec=infer_task(model, reading.data, spec.metric, insist=scored))
 
 
-def _inputs(model: ModelSummary, data: DataSummary, spec: Spec, scored: bool) -> DatasetPlan:
+def _inputs(model: ModelSummary, data: DataSummary, spec: "Spec", scored: bool) -> DatasetPlan:
     reading = DatasetPlan(data, classes=spec.classes or model.classes, notes=data.notes)
     if data.kind == "pictures":
         pictures = picture_plan(model, spec.pictures)
@@ -66,7 +71,7 @@ def _with_arrays(data: DataSummary, rows: tuple[TensorInfo, ...], *, labelled: b
     return data.model_copy(update={"arrays": tuple(arrays)})
 
 
-def _with_labels(reading: DatasetPlan, model: ModelSummary, spec: Spec) -> DatasetPlan:
+def _with_labels(reading: DatasetPlan, model: ModelSummary, spec: "Spec") -> DatasetPlan:
     task, names = stated_task(model, spec.metric), reading.data.label_names
     if task in ("embedding", "other"):
         return replace(reading, data=_unlabelled(reading.data))

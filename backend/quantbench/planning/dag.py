@@ -10,7 +10,7 @@ from pydantic import Field
 
 from quantbench.record import Record
 from quantbench.schema.evidence import Built, Measured
-from quantbench.schema.kernel_tuning import Activity, Assignment, ExtractedTasks, KernelTrial
+from quantbench.schema.kernel_tuning import Activity, Assignment, ExtractedTasks
 from quantbench.schema.options.targets import device_kinds, need_of_machine
 from quantbench.schema.result import Result
 from quantbench.schema.spec import Spec, Variant
@@ -56,16 +56,6 @@ class Job(Record):
         if self.kind == "measure" and other.kind in ("survey", "tune"):
             return True  # any target, since measuring would hold the host while the budget runs
         return other.kind != "conclude" if self.kind == "conclude" else other.key in self.after
-
-
-class Progress(Record):
-    stage: str
-    done: int = 0
-    total: int | None = None
-    seconds_left: float | None = None
-    losses: tuple[float, ...] = ()  # of the training that is under way, oldest first
-    activity: Activity | None = None  # of a slice of tuning
-    trials: tuple[KernelTrial, ...] = ()  # that have just finished. They are stored apart
 
 
 class Concluded(Record):

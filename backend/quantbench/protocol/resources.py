@@ -6,7 +6,7 @@ from typing import Annotated, Generic, Literal, TypeVar
 from pydantic import ConfigDict, Field
 
 from quantbench.errors import Forbidden
-from quantbench.planning.dag import Progress
+from quantbench.protocol.progress import Progress
 from quantbench.record import Record
 from quantbench.schema.assets import DataSummary, ModelSummary
 from quantbench.schema.kernel_tuning import TuningStatus

@@ -13,8 +13,9 @@ from pydantic import Field, field_validator, model_validator
 from quantbench.errors import suggest
 from quantbench.record import ConfigModel, Distinct, plain_key, without_repeats
 from quantbench.schema.options.kernel_tuning import Tune
-from quantbench.schema.options.preprocessing import Pictures, Table
-from quantbench.schema.options.steps import BASELINE, PRESETS, Cast, Step, in_running_order
+from quantbench.schema.options.preprocessing import Generation, Pictures, Table
+from quantbench.schema.options.presets import PRESETS
+from quantbench.schema.options.steps import BASELINE, Cast, Step, in_running_order
 from quantbench.schema.options.targets import (
     WITH_SPARSE_KERNELS,
     PlannedTarget,
@@ -28,7 +29,6 @@ DEFAULT_VARIANTS = (BASELINE, "int8", "sparse")
 MAX_VARIANTS = 32
 MAX_SWEEP_POINTS = 128
 MAX_TARGETS = 32
-MAX_IMAGES = 1024
 _FORCED = "sparse-magnitude"
 
 BatchSize = Annotated[int, Field(ge=1, le=65536)]
@@ -186,45 +186,6 @@ class Timing(ConfigModel):
     # More loads follow until every speed-up is known to this many percent, or time is up.
     precision: float = Field(default=2.0, ge=0, le=100)
     seconds: float = Field(default=8.0, gt=0, le=3600)
-
-
-Prompt = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$")]
-Side = Annotated[int, Field(ge=8, le=4096)]
-
-
-class Generation(ConfigModel):
-    """What a diffusers pipeline is asked for. What is left unset is the pipeline's own."""
-
-    prompts: tuple[Prompt, ...] = Field(
-        default=("a lighthouse on a cliff at sunset", "a bowl of cherries on a wooden table"),
-        min_length=1,
-    )
-    images_per_prompt: int = Field(default=1, ge=1)
-    steps: int = Field(default=20, ge=1, le=1000)
-    scheduler: Literal["ddim", "dpm-solver", "euler", "euler-ancestral", "pndm"] | None = None
-    guidance: float | None = Field(default=None, ge=0, le=100)
-    height: Side | None = None
-    width: Side | None = None
-
-    @property
-    def images(self) -> int:
-        return len(self.prompts) * self.images_per_prompt
-
-    @model_validator(mode="before")
-    @classmethod
-    def _commas_are_part_of_a_prompt(cls, written: Any) -> Any:
-        if not isinstance(written, dict):
-            return written
-        return {
-            key: [value] if plain_key(key) == "prompts" and isinstance(value, str) else value
-            for key, value in written.items()
-        }
-
-    @model_validator(mode="after")
-    def _within_limit(self) -> Self:
-        if self.images > MAX_IMAGES:
-            raise ValueError(f"It asks for {self.images} images, and the limit is {MAX_IMAGES}.")
-        return self
 
 
 class Spec(ConfigModel):

@@ -12,7 +12,8 @@ from pydantic_core import ErrorDetails
 
 from quantbench.errors import BadSpec, suggest
 from quantbench.record import plain_key
-from quantbench.schema.options.steps import PRESETS, Step
+from quantbench.schema.options.presets import PRESETS
+from quantbench.schema.options.steps import Step
 from quantbench.schema.spec import Spec
 from quantbench.text import MARKDOWN_FENCE, decode
 

@@ -1,13 +1,16 @@
 """The kinds of call that are timed. Other code asks a workload what it needs, never which it is."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from quantbench.errors import BadSpec
 from quantbench.schema.assets import Model
+from quantbench.schema.options.preprocessing import Generation
 from quantbench.schema.options.targets import PlannedTarget, is_torch
 from quantbench.schema.result import WorkloadName
-from quantbench.schema.spec import Generation, Spec
+
+if TYPE_CHECKING:  # every timed process imports this module, and needs no spec
+    from quantbench.schema.spec import Spec
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Workload:
         """They take the place of a data set."""
         return None
 
-    def check(self, spec: Spec, *, has_data: bool) -> None:
+    def check(self, spec: "Spec", *, has_data: bool) -> None:
         if not self.runs_graph and spec.sweep.concurrency != (1,):
             raise BadSpec("The spec's sweep.concurrency is only for inference.", "Leave it out.")
         objections = [self.objection_to(target) for target in spec.targets]
@@ -90,7 +93,7 @@ class ImageGeneration(Workload):
     def prompts(self) -> Generation:
         return self.settings
 
-    def check(self, spec: Spec, *, has_data: bool) -> None:
+    def check(self, spec: "Spec", *, has_data: bool) -> None:
         if has_data or spec.workload != Inference.name:
             raise BadSpec(
                 "A diffusers pipeline takes no data set, and is not trained.",
@@ -112,7 +115,7 @@ def workload_named(name: str) -> Workload:
     return _BY_NAME.get(name, Workload)()
 
 
-def workload_for(spec: Spec, model: Model) -> Workload:
+def workload_for(spec: "Spec", model: Model) -> Workload:
     if model.summary.kind == "diffusers":
         return ImageGeneration(spec.generation or Generation())
     if spec.generation:

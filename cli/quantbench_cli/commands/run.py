@@ -61,9 +61,11 @@ def run_here(
     from quantbench_cli.local.remedies import Remedies
     from quantbench_cli.terminal import print_result
     from quantbench_frontend.exports.report import render_report
+    from quantbench_frontend.rendering import compile_report
 
     gating.check_summary_path(summary)
     runner.check_writable(out / "variants")
+    compile_report()  # while the fork server imports
     with runner.local_workspace() as workspace:
         request = runner.read_request(
             spec.with_implied_variants(), model, data, calibration, workspace

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from quantbench.planning.dag import Job, Progress
+from quantbench.planning.dag import Job
 from quantbench.planning.tuning_budget import Slice, TuningBudget
+from quantbench.protocol.progress import Progress
 from quantbench.schema.kernel_tuning import (
     BUCKETS,
     Activity,

@@ -6,7 +6,7 @@ from threading import Event
 
 from quantbench.errors import QuantbenchError
 from quantbench.protocol.resources import RunQuery
-from quantbench.schema.spec import Spec
+from quantbench.schema.spec import Spec, Timing
 from quantbench.server.service import Service
 from quantbench.server.uploads import Received
 from quantbench_frontend.pages.home import Example
@@ -14,6 +14,7 @@ from quantbench_workers.process import progress
 from quantbench_workers.process.child import Child
 
 NAME = "example-digits"
+_SPEC = Spec(timing=Timing(seconds=3))  # thousands of calls of so small a model
 
 
 class _Stopping(Exception):
@@ -57,7 +58,7 @@ def _queue_example(service: Service, stopping: Event) -> int:
         calibration = service.uploads.add_dataset(
             received("calibration.npz", f"{NAME}-calibration")
         )
-    return service.runs.start(Spec(), model.id, data.id, calibration.id).id
+    return service.runs.start(_SPEC, model.id, data.id, calibration.id).id
 
 
 def _write_example(folder: Path) -> None:

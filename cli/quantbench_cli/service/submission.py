@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from quantbench.client.client import Client
-from quantbench.planning.dag import Progress
+from quantbench.protocol.progress import Progress
 from quantbench.protocol.resources import ENDED, Run
 from quantbench.schema.spec import Spec, Variant
 from quantbench.schema.tags import Tags

@@ -11,7 +11,7 @@ from quantbench.analysis.regressions.judge import ACTIVE
 from quantbench.errors import NotFound
 from quantbench.extras import how_to_add
 from quantbench.inputs.pictures import PRESETS as PICTURE_PRESETS
-from quantbench.planning.dag import Progress
+from quantbench.protocol.progress import Progress
 from quantbench.protocol.resources import ENDED, Run, RunQuery
 from quantbench.schema.result import METRIC_NAMES
 from quantbench.schema.spec import DEFAULT_VARIANTS, Spec

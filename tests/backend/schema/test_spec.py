@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from quantbench.errors import BadSpec
-from quantbench.schema.options.steps import PRESETS
+from quantbench.schema.options.presets import PRESETS
 from quantbench.schema.spec_reader import decode_spec, parse_spec, read_spec, spec_schema
 
 EXAMPLE = """

@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from quantbench.errors import Conflict
-from quantbench.planning.dag import Job, Outcome, Progress
+from quantbench.planning.dag import Job, Outcome
+from quantbench.protocol.progress import Progress
 from quantbench.server.queue.leases import MAX_LOST_ATTEMPTS
 
 MEASURE = "Measure on onnxruntime-cpu"

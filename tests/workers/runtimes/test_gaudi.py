@@ -13,7 +13,7 @@ import yaml
 
 from quantbench.errors import BadSpec, Unsupported
 from quantbench.importers.gaudi import import_gaudi
-from quantbench.schema.spec import Generation
+from quantbench.schema.options.preprocessing import Generation
 from quantbench.schema.spec_reader import parse_spec
 from quantbench_workers.runtimes.torch.generation import GenerationEngine
 from tests.e2e.commands.running import run

@@ -15,8 +15,8 @@ from PIL import Image
 
 from quantbench import Result
 from quantbench.errors import BadModel, Unsupported
+from quantbench.schema.options.preprocessing import Generation
 from quantbench.schema.result import Point
-from quantbench.schema.spec import Generation
 from quantbench.schema.workloads import Training
 from quantbench_frontend.exports.report import render_report
 from quantbench_workers.compress.export.floats import write_floats

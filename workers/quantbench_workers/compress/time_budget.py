@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from quantbench.planning.dag import Progress
+from quantbench.protocol.progress import Progress
 from quantbench_workers.process import progress
 
 _SECONDS_BETWEEN_REPORTS = 0.5

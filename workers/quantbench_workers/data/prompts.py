@@ -7,7 +7,7 @@ import numpy as np
 from quantbench.inputs.plan import DatasetPlan
 from quantbench.inputs.task import TaskSpec
 from quantbench.schema.assets import DataSummary, ModelSummary
-from quantbench.schema.spec import Generation
+from quantbench.schema.options.preprocessing import Generation
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.data.sources import Source
 

@@ -8,8 +8,9 @@ from random import Random
 import psutil
 
 from quantbench.errors import Unsupported
-from quantbench.planning.dag import Job, Outcome, Progress
+from quantbench.planning.dag import Job, Outcome
 from quantbench.planning.request import RunRequest
+from quantbench.protocol.progress import Progress
 from quantbench.schema.kernel_tuning import Activity, ExtractedTasks, TuningHistory
 from quantbench_workers.devices.cpu import usable_cores, usable_memory_bytes
 from quantbench_workers.kernel_tuning.scheduler import TaskScheduler

@@ -22,7 +22,6 @@ from quantbench_workers.data.samples import Batch, Samples
 from quantbench_workers.measure import process_stats
 from quantbench_workers.metrics.accumulator import MetricAccumulator
 from quantbench_workers.process import progress
-from quantbench_workers.runtimes.accelerated import Accelerated
 from quantbench_workers.runtimes.base import Runtime, Setup, Staged
 from quantbench_workers.runtimes.rounds import calls_in
 
@@ -55,8 +54,7 @@ class HostedVariant:
         self._callers = ThreadPoolExecutor(setup.concurrency)
         self._staged: list[Staged] = []
         self._ranks: list[psutil.Process] = []
-        # An accelerator's driver maps far more than it uses.
-        self._may_limit_memory = not isinstance(runtime, Accelerated)
+        self._may_limit_memory = runtime.is_on_host  # a GPU's driver maps far more than it uses
         self._may_be_very_slow = runtime.may_be_very_slow
         self._last_call_seconds = 0.0
 

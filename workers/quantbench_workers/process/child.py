@@ -20,7 +20,7 @@ import psutil
 from pydantic import JsonValue, TypeAdapter
 
 from quantbench.errors import Crashed, OutOfMemory, revive
-from quantbench.planning.dag import Progress
+from quantbench.protocol.progress import Progress
 from quantbench.record import Record
 from quantbench_workers.process import fork_server, progress
 from quantbench_workers.process.environment import harmless_environment

@@ -20,7 +20,7 @@ def harmless_environment() -> dict[str, str]:
         name: value
         for name, value in os.environ.items()
         if not (_SECRET.search(name) or _URL_WITH_PASSWORD.search(value))
-    }
+    } | {"PYDANTIC_DISABLE_PLUGINS": "1"}  # looking for them reads every installed package
 
 
 def hub_credentials() -> dict[str, str]:

@@ -9,7 +9,6 @@ in turn, and reports how it ended. So nothing is ever forked from a process that
 
 import atexit
 import ctypes
-import gc
 import os
 import signal
 import socket
@@ -98,7 +97,6 @@ def serve(channel: socket.socket, child: Callable[..., object]) -> None:
     """Until the caller goes away. `child` gets the descriptors of a request."""
     _set_name(IDLE_NAME)
     hide_from_children()  # or one child could plant code in all later ones
-    gc.freeze()  # so that collecting does not copy the shared pages
     server, keepers = os.getpid(), list[int]()
     while descriptors := socket.recv_fds(channel, 1, 8)[1]:
         if not (keeper := os.fork()):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
-from quantbench.planning.dag import Progress
+from quantbench.protocol.progress import Progress
 
 T = TypeVar("T")
 

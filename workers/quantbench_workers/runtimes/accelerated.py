@@ -20,7 +20,7 @@ class Accelerated(Runtime):
     install: str  # how to get the library
     int8_kernels = True  # False if it computes Q/DQ layers in float
     sparse_kernels = False  # given a card that has them
-    fixes_shapes = True
+    fixes_shapes, is_on_host = True, False
 
     @abstractmethod
     def start(self) -> dict[str, str]:

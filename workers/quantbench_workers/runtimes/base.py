@@ -115,6 +115,7 @@ class Runtime(ABC):
 
     library: str  # the vendor's module
     fixes_shapes = False  # whether a load is only good for `Setup.shapes`
+    is_on_host = True
     shares_device = True  # whether several processes can have its device open at once
     may_be_very_slow = False  # if so, its calls are rationed to the spec's `timing.seconds`
 

@@ -11,7 +11,7 @@ from threading import Thread
 import psutil
 
 from quantbench.errors import QuantbenchError, Unreachable
-from quantbench.planning.dag import Progress
+from quantbench.protocol.progress import Progress
 from quantbench.schema.kernel_tuning import KernelTrial
 from quantbench.server.db.engine import DATABASE_AWAY, gist_of
 from quantbench.server.queue.leases import Lease, Leases

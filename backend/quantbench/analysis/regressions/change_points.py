@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtr
 
 RECENT = 20  # the runs that give the spread
 # A short history may look steadier than the machine is, so it is joined by this guess.
@@ -32,7 +31,7 @@ def sudden(history: Sequence[float], new: Sequence[float]) -> Shift:
     spread, freedom = _spread(before - before.mean(), len(before) - 1)
     rise = float(after.mean() - before.mean())
     score = rise / (spread * math.sqrt(1 / len(before) + 1 / len(after)))
-    return Shift(math.exp(rise), float(stdtr(freedom, -score)))
+    return Shift(math.exp(rise), _tail(freedom, score))
 
 
 def change_point(values: Sequence[float]) -> tuple[int, Shift] | None:
@@ -47,7 +46,7 @@ def change_point(values: Sequence[float]) -> tuple[int, Shift] | None:
     # A machine has slow spells, and the runs within one count for less than they number.
     likeness = max(float(rest[1:] @ rest[:-1]) / (spread**2 * freedom), 0)
     error = spread * math.sqrt((1 / at + 1 / (count - at)) * (1 + likeness) / (1 - likeness))
-    chance = float(stdtr(freedom, -abs(rises[at]) / error)) * len(splits)
+    chance = _tail(freedom, abs(rises[at]) / error) * len(splits)
     return at, Shift(math.exp(rises[at]), chance)
 
 
@@ -68,3 +67,9 @@ def change_points(values: Sequence[float], least: float, chance: float = 0.01) -
 def _spread(deviations: np.ndarray, freedom: int) -> tuple[float, int]:
     squares = float(deviations @ deviations) + _WORTH_RUNS * _GUESSED_SPREAD**2
     return math.sqrt(squares / (freedom + _WORTH_RUNS)), freedom + _WORTH_RUNS
+
+
+def _tail(freedom: int, score: float) -> float:
+    from scipy.special import stdtr  # late, since most commands need no scipy
+
+    return float(stdtr(freedom, -score))

@@ -1,10 +1,10 @@
-"""The settings that turn pictures and tables into a model's inputs."""
+"""The settings that turn pictures, tables and prompts into a model's inputs."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from quantbench.record import ConfigModel, Open
+from quantbench.record import ConfigModel, Open, plain_key
 
 Side = Annotated[int, Field(ge=1, le=8192)]
 Size = Annotated[tuple[Side, ...], Field(min_length=1, max_length=2)]
@@ -57,3 +57,42 @@ class Table(ConfigModel):
     label: str | None = None
     decimal: Literal["point", "comma"] | None = None
     max_length: int | None = Field(default=None, ge=4, le=2**20)  # tokens. None: the model's own
+
+
+MAX_IMAGES = 1024
+Prompt = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$")]
+
+
+class Generation(ConfigModel):
+    """What a diffusers pipeline is asked for. What is left unset is the pipeline's own."""
+
+    prompts: tuple[Prompt, ...] = Field(
+        default=("a lighthouse on a cliff at sunset", "a bowl of cherries on a wooden table"),
+        min_length=1,
+    )
+    images_per_prompt: int = Field(default=1, ge=1)
+    steps: int = Field(default=20, ge=1, le=1000)
+    scheduler: Literal["ddim", "dpm-solver", "euler", "euler-ancestral", "pndm"] | None = None
+    guidance: float | None = Field(default=None, ge=0, le=100)
+    height: int | None = Field(default=None, ge=8, le=4096)
+    width: int | None = Field(default=None, ge=8, le=4096)
+
+    @property
+    def images(self) -> int:
+        return len(self.prompts) * self.images_per_prompt
+
+    @model_validator(mode="before")
+    @classmethod
+    def _commas_are_part_of_a_prompt(cls, written: Any) -> Any:
+        if not isinstance(written, dict):
+            return written
+        return {
+            key: [value] if plain_key(key) == "prompts" and isinstance(value, str) else value
+            for key, value in written.items()
+        }
+
+    @model_validator(mode="after")
+    def _within_limit(self) -> Self:
+        if self.images > MAX_IMAGES:
+            raise ValueError(f"It asks for {self.images} images, and the limit is {MAX_IMAGES}.")
+        return self

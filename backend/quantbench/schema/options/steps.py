@@ -1,7 +1,6 @@
-"""The steps that a recipe is made of, and the ready-made recipes."""
+"""The steps that a recipe is made of."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
@@ -224,74 +223,4 @@ def in_running_order(steps: Iterable[Step]) -> list[Step]:
     return sorted(steps, key=lambda step: step.prune is None)
 
 
-@dataclass(frozen=True)
-class Preset:
-    summary: str
-    steps: tuple[Step, ...]
-
-
 BASELINE = "fp32"
-_PRUNED_AND_FINETUNED = Step(prune=Prune(method="admm")), Step(distill=Distill(optional=True))
-
-PRESETS = {
-    BASELINE: Preset("The model as it is: the baseline for every comparison.", ()),
-    "int8": Preset(
-        "8-bit weights and activations, calibrated on your samples.",
-        (Step(quantize=Quantize()),),
-    ),
-    "int8-dynamic": Preset(
-        "8-bit weights; activations find their range on each call, so no samples are needed.",
-        (Step(quantize=Quantize(activations="dynamic")),),
-    ),
-    "int8-pow2": Preset(
-        "int8 with one power-of-two scale for each tensor, as AMD's NPUs need.",
-        (Step(quantize=Quantize(calibration="pow2-minmse", smooth=False, self_check=False)),),
-    ),
-    "int8-adaround": Preset(
-        "int8, with each weight's rounding learned from your samples. Takes minutes.",
-        (Step(quantize=Quantize()), Step(adaround=AdaRound())),
-    ),
-    "int4": Preset(
-        "4-bit weights rounded to nearest, with 8-bit activations.",
-        (Step(quantize=Quantize(weight_bits=4, rounding="nearest", self_check=False)),),
-    ),
-    "int4-adaround": Preset(
-        "4-bit weights, with their rounding learned from your samples. Takes minutes.",
-        (Step(quantize=Quantize(weight_bits=4, self_check=False)), Step(adaround=AdaRound())),
-    ),
-    "sparse": Preset(
-        "Two of every four weights zeroed, and the rest corrected to make up for them.",
-        (Step(prune=Prune()),),
-    ),
-    "sparse-magnitude": Preset(
-        "The two smallest of every four weights zeroed, with no correction.",
-        (Step(prune=Prune(method="magnitude")),),
-    ),
-    "sparse-finetuned": Preset(
-        "2:4, fitted layer by layer and then tuned towards the float model. Takes minutes.",
-        _PRUNED_AND_FINETUNED,
-    ),
-    "sparse-int8": Preset(
-        "sparse-finetuned, then quantized; the zeros stay exact.",
-        (*_PRUNED_AND_FINETUNED, Step(quantize=Quantize())),
-    ),
-    "sparse-fp16": Preset(
-        "sparse-finetuned in half precision, which a GPU's sparse kernels take.",
-        (*_PRUNED_AND_FINETUNED, Step(cast=Cast(format="fp16"))),
-    ),
-    "fp16": Preset(
-        "Half precision, with whatever would overflow kept in float32.",
-        (Step(cast=Cast(format="fp16")),),
-    ),
-    "bf16": Preset(
-        "bfloat16: the range of float32, with fewer digits.", (Step(cast=Cast(format="bf16")),)
-    ),
-    "bfp16": Preset(
-        "Block floating point, as AMD's NPUs compute. Emulated, to show its accuracy.",
-        (Step(cast=Cast(format="bfp16")),),
-    ),
-    "auto": Preset(
-        "Searches for the fastest int8 recipe that keeps your accuracy, for up to five minutes.",
-        (Step(auto=Auto()),),
-    ),
-}

@@ -9,9 +9,10 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 from quantbench.analysis.regressions.detect import Regression
 from quantbench.analysis.regressions.judge import AlertState
 from quantbench.analysis.regressions.series import Snapshot
-from quantbench.planning.dag import Job, Outcome, Progress
+from quantbench.planning.dag import Job, Outcome
 from quantbench.planning.request import RunRequest
 from quantbench.protocol.monitoring import AlertCause, Channel, DeliveryState, Event, Explanation
+from quantbench.protocol.progress import Progress
 from quantbench.protocol.resources import JobStatus, Role, RunStatus, RuntimeReport
 from quantbench.schema.assets import DataSummary, Manifest, ModelSummary
 from quantbench.schema.kernel_tuning import KernelTrial

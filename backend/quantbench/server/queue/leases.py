@@ -7,8 +7,9 @@ from datetime import datetime, timedelta
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from quantbench.planning.dag import Job, Outcome, Progress
+from quantbench.planning.dag import Job, Outcome
 from quantbench.planning.request import RunRequest
+from quantbench.protocol.progress import Progress
 from quantbench.protocol.resources import ENDED
 from quantbench.schema.evidence import Measured
 from quantbench.schema.kernel_tuning import Activity, KernelTrial, TuningHistory

@@ -11,7 +11,7 @@ from pydantic import JsonValue
 
 from quantbench.errors import Unsupported
 from quantbench.extras import needing
-from quantbench.schema.spec import Generation
+from quantbench.schema.options.preprocessing import Generation
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.models.pipelines import IMAGES, PROMPT, SEED, class_of
 from quantbench_workers.runtimes.base import Engine, Setup, Staged
