@@ -14,7 +14,7 @@ from quantbench_workers.process import progress
 from quantbench_workers.process.child import Child
 
 NAME = "example-digits"
-_SPEC = Spec(timing=Timing(seconds=3))  # thousands of calls of so small a model
+_SPEC = Spec(timing=Timing(seconds=2))  # thousands of calls of so small a model
 
 
 class _Stopping(Exception):
