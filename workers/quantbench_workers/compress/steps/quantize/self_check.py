@@ -3,10 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from quantbench.planning.splits import TO_SELF_CHECK
+from quantbench.schema.options.steps import Quantize
+from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft
 from quantbench_workers.compress.fidelity import Fidelity
 from quantbench_workers.compress.plans import IntegerPlan, Mode
 from quantbench_workers.compress.sensitivity import layer_sensitivity
+from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.layers import Kind, Layer
 from quantbench_workers.process import progress
 
@@ -70,3 +74,11 @@ def _milder_modes(layer: Layer, mode: Mode, share_of_weights: float) -> list[Mod
     if mode != "float" and share_of_weights >= _HEAVY:
         modes.append("float")
     return modes
+
+
+def hold_out(context: Context, config: Quantize) -> tuple[Samples, Samples]:
+    """Give the samples for the self-check, and those to calibrate on."""
+    most = TO_SELF_CHECK.most if config.checks_itself else 0
+    if context.finetunes:
+        return context.set_aside.at_most(most, context.seed), context.samples
+    return context.samples.split(min(TO_SELF_CHECK.of(context.samples.count), most), context.seed)

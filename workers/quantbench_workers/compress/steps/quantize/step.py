@@ -7,7 +7,6 @@ import numpy as np
 import onnx_ir as ir
 
 from quantbench.errors import Unsupported
-from quantbench.planning.splits import TO_SELF_CHECK
 from quantbench.schema.options.steps import Quantize
 from quantbench.schema.result import StepReport
 from quantbench_workers.compress.context import Context
@@ -21,7 +20,7 @@ from quantbench_workers.compress.steps.quantize.calibrate import (
     takes_static_input,
 )
 from quantbench_workers.compress.steps.quantize.rounding import round_layer
-from quantbench_workers.compress.steps.quantize.self_check import self_check
+from quantbench_workers.compress.steps.quantize.self_check import hold_out, self_check
 from quantbench_workers.compress.steps.quantize.smoothquant import equalize
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.editing import name_of, operator
@@ -44,7 +43,7 @@ def quantize(draft: Draft, config: Quantize, context: Context) -> Draft:
         raise Unsupported(f"No layer of the model can be quantized: {reasons}.")
     found, set_aside, notes = Calibration(), None, list[str]()
     if config.uses_samples:
-        set_aside, samples = _set_aside(context, config)
+        set_aside, samples = hold_out(context, config)
         found = _study(model, layers, config, runner, samples, context.seed, notes)
     for layer in layers:
         if layer.name not in found.roundings:
@@ -72,14 +71,6 @@ def quantize(draft: Draft, config: Quantize, context: Context) -> Draft:
 def quantized_only(before: Draft, after: Draft, names: Sequence[str]) -> Draft:
     """`after`, with every other layer in float."""
     return replace(after, integers=after.integers and after.integers.only(names))
-
-
-def _set_aside(context: Context, config: Quantize) -> tuple[Samples, Samples]:
-    """Give the samples for the self-check, and those to calibrate on."""
-    most = TO_SELF_CHECK.most if config.checks_itself else 0
-    if context.finetunes:
-        return context.set_aside.at_most(most, context.seed), context.samples
-    return context.samples.split(min(TO_SELF_CHECK.of(context.samples.count), most), context.seed)
 
 
 def _report(
