@@ -123,7 +123,11 @@ def print_result(result: Result, command_for: Callable[[Finding], str] | None = 
     print_tables(comparisons(result))
     _print_recipes(console, result)
     tuned = (f"Tuned {each.runtime}: {kernel_tuning.overall(each)}." for each in result.tuning)
-    for line in (*tuned, *(f"Note: {note}" for note in result.notes)):
+    for line in (
+        *tuned,
+        *filter(None, [result.judged]),
+        *(f"Note: {note}" for note in result.notes),
+    ):
         console.print(line, soft_wrap=True)
     _print_findings(console, result, command_for)
     if most := result.best_throughput:

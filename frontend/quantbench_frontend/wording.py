@@ -5,7 +5,8 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 from quantbench.protocol.resources import Estimate, RunSummary
-from quantbench.schema.result import ERRORS, EXACT_DB, METRIC_NAMES, Interval, Result
+from quantbench.schema.options.metrics import ERRORS, METRIC_NAMES
+from quantbench.schema.result import EXACT_DB, Interval, Result
 from quantbench.schema.workloads import workload_named
 
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from quantbench.analysis.findings.case import Case
 from quantbench.analysis.findings.registry import findings_for
-from quantbench.analysis.notes import notes_on, notes_on_rationing
+from quantbench.analysis.notes import notes_on, notes_on_rationing, what_was_judged
 from quantbench.analysis.profiles import scaled
 from quantbench.analysis.quality import quality_of
 from quantbench.analysis.recommend import recommend
@@ -78,6 +78,7 @@ def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
         files=files,
         classes=request.plan_for(source).classes if (source := request.scoring_source) else (),
         samples={row: sample for each in measured for row, sample in each.samples.items()},
+        judged=what_was_judged(request, baseline),
         workload=request.workload.name,
         tuning=tuple({x.tuning.runtime: x.tuning for x in measured if x.tuning}.values()),
         **dict(request.tags),
@@ -151,8 +152,8 @@ def _scored_steps(built: Built, name: str, sites: Sequence[_Site]) -> Iterator[S
             seen = site.observed[name]
             scores = dict(enumerate(seen.earlier_scores)) | {len(built.steps) - 1: seen.score}
             if score := scores.get(index):
-                figures = score.model_copy(update={"changed": ()})
-                quality.append(quality_of(figures, site.target.id, site.target.runtime))
+                figures = quality_of(score, site.target.id, site.target.runtime)
+                quality.append(figures.model_copy(update={"changed": (), "checks": ()}))
         yield step.model_copy(update={"quality": tuple(quality)})
 
 

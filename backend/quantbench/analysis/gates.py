@@ -4,9 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from quantbench.analysis.judgement import deciding_checks, judge, missed_elsewhere
+from quantbench.analysis.quality import SHARES
 from quantbench.analysis.regressions.series import snapshot_of
+from quantbench.schema.options.metrics import METRIC_NAMES
 from quantbench.schema.options.steps import BASELINE
-from quantbench.schema.result import Result, VariantResult
+from quantbench.schema.result import EXACT_DB, Result, VariantResult
 
 
 class Check(NamedTuple):
@@ -40,17 +43,25 @@ def _drops(result: Result, variant: VariantResult, most: float) -> Iterator[Chec
         quality, name = variant.quality_on(target.id), f"{variant.name} on {target.label}"
         if quality is None or result.data.random:
             yield Check(False, f"{name} was not scored on real samples.")
-        elif quality.drop:
-            drop = quality.drop.value
-            yield Check(drop <= most, f"{name} has a drop of {drop:.2f}; the most is {most:g}.")
-        elif quality.agreement is not None:  # without labels, any changed answer may be a lost one
-            changed = 100 - quality.agreement
-            yield Check(
-                changed <= most,
-                f"{name} changes {changed:.2f}% of the answers; the most is {most:g}.",
-            )
+            continue
+        # Without labels, any changed answer may be a lost one.
+        limits = result.limits.model_copy(update={"max_drop": most, "min_agreement": 100 - most})
+        main = deciding_checks(quality, limits)[0]
+        if main.measure in SHARES:
+            changed = 100 - main.value.value
+            which = "less usual answers" if main.measure == "rare-agreement" else "answers"
+            words = f"{name} changes {changed:.2f}% of the {which}; the most is {most:g}."
+            yield Check(changed <= most, words)
+        elif main.measure == "sqnr":
+            yield Check(False, f"{name} has no accuracy to go by: no labels can judge it.")
         else:
-            yield Check(False, f"{name} has no accuracy to go by: the samples have no labels.")
+            drop = main.value.value
+            of = "" if main.measure == quality.metric else f" in {METRIC_NAMES.get(main.measure)}"
+            yield Check(drop <= most, f"{name} has a drop of {drop:.2f}{of}; the most is {most:g}.")
+        if quality.sqnr_db == -EXACT_DB:
+            yield Check(False, f"{name} {judge(quality, limits).phrase}.")
+        elif miss := missed_elsewhere(quality, result.limits):
+            yield Check(False, f"{name} {miss.phrase}, which misses {miss.limit}.")
 
 
 def _speedups(result: Result, variant: VariantResult, least: float) -> Iterator[Check]:

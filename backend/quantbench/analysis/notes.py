@@ -1,17 +1,60 @@
 """What a reader must know about the samples before trusting a run's figures."""
 
+import json
 from collections.abc import Iterator, Mapping
 
+from quantbench.analysis.judgement import deciding_checks
+from quantbench.analysis.quality import quality_of
 from quantbench.inputs.plan import DatasetPlan
+from quantbench.inputs.task import BY_SPEC
 from quantbench.planning.request import RunRequest
 from quantbench.planning.splits import data_use, shares_one_dataset
 from quantbench.schema.assets import LABELS
 from quantbench.schema.evidence import Observed, Score
+from quantbench.schema.options.metrics import METRIC_NAMES, METRICS
 from quantbench.schema.options.steps import BASELINE
-from quantbench.schema.result import METRIC_NAMES
+from quantbench.schema.spec import Spec
+from quantbench.text import listed
 
-_NEAR_CHANCE = 0.15  # of the way from guessing to being always right
-_FEWEST_TO_TELL = 20  # labelled samples
+_UNUSED = "The labels were not used"
+_TAKEN_FOR = {
+    "multilabel": "several labels",
+    "embedding": "an embedding",
+    "regression": "quantities",
+}
+_MEASURES = METRIC_NAMES | {
+    "agreement": "agreement with fp32",
+    "rare-agreement": "agreement on all but the commonest answer",
+    "matched-rows": "the rows that match fp32's, and their SQNR",
+    "sqnr": "SQNR",
+}
+_MOST_NAMED = 3
+
+
+def what_was_judged(request: RunRequest, baseline: Score | None) -> str | None:
+    if not (baseline and baseline.checks and (source := request.scoring_source)):
+        return None
+    specs = {each.name: each for each in request.plan_for(source).task_spec.outputs}
+    checks = deciding_checks(quality_of(baseline, "", ""), request.spec.limits)
+    groups: dict[str, list[str]] = {}
+    for name, task in baseline.tasks.items():
+        spec = specs[name]
+        own = (
+            x for x in checks if x.output == name or (task, x.measure) == ("rows", "matched-rows")
+        )
+        if check := next(own, None):
+            why = spec.why if spec.task == task else "its labels are one-hot"
+            by = _MEASURES.get(check.measure, check.measure)
+            by += " and SQNR" if spec.is_guess and check.measure != "sqnr" else ""
+            usual = next(x for x in baseline.checks if x.output == check.output)
+            if usual.measure != check.measure and usual.constant is not None:
+                by += f", since a constant answer would pass {_MEASURES[usual.measure]}"
+            words = f"as {_TAKEN_FOR.get(task, task)}, because {why}, and judged by {by}"
+            groups.setdefault(words, []).append(name)
+    return " ".join(
+        f"{listed(names, _MOST_NAMED)} {'is' if len(names) == 1 else 'are'} read {words}."
+        for words, names in groups.items()
+    )
 
 
 def notes_on(request: RunRequest, baseline: Score | None, also_calibrated: int) -> Iterator[str]:
@@ -29,6 +72,8 @@ def notes_on(request: RunRequest, baseline: Score | None, also_calibrated: int) 
     plan = request.plan_for(source)
     if baseline:
         yield from _on_the_baseline(baseline, plan, data.scored)
+        yield from _on_the_labels(baseline, plan)
+        yield from _on_the_task(baseline, plan, request.spec)
     if also_calibrated:
         yield (
             f"{also_calibrated} of the {data.scored} scored samples overlap with the calibration "
@@ -56,21 +101,59 @@ def notes_on_rationing(target: str, observed: Mapping[str, Observed]) -> Iterato
 
 
 def _on_the_baseline(score: Score, plan: DatasetPlan, scored: int) -> Iterator[str]:
-    if score.labelled >= _FEWEST_TO_TELL and score.classes:
-        chance, share = 1 / score.classes, score.correct / score.labelled
-        if share < chance + _NEAR_CHANCE * (1 - chance):
-            yield (
-                f"fp32 scores {share:.1%}, near chance ({chance:.1%}) or below it. That nearly "
-                "always means wrong preprocessing, or labels in another order than the model's "
-                "classes. Put that right before trusting any accuracy here."
-            )
     if score.samples < scored and not score.rationed:
         yield f"{scored - score.samples} samples hold NaN or infinity, and were left out."
-    if 0 < score.labelled < score.answers == score.samples:
-        yield f"{score.samples - score.labelled} samples have no label, or a negative one."
+    if score.same_noise:
+        yield (
+            "The model draws random numbers. Every variant was scored on a copy that draws the "
+            "same ones; the files themselves are not seeded."
+        )
+    if score.tasks and (
+        unseen := [x.name for x in plan.task_spec.outputs if x.name not in score.tasks]
+    ):
+        yield f"This runtime does not give {listed(unseen)} as numbers, so that was not compared."
+
+
+def _on_the_labels(score: Score, plan: DatasetPlan) -> Iterator[str]:
+    """At most one note says that they were not used."""
+    has_labels = any(array.name == LABELS for array in plan.data.arrays)
+    were_read = score.labelled or any(METRICS[name].needs_labels for name in score.figures)
+    hint = f" {score.labels_hint[0].upper()}{score.labels_hint[1:]}." if score.labels_hint else ""
+    main = plan.task_spec.outputs[0]
+    if score.labels_unfit and were_read:
+        cause = (
+            "" if hint else " That nearly always means wrong preprocessing, or the wrong labels."
+        )
+        yield (
+            f"{_UNUSED} to judge, since {score.labels_unfit}. fp32's own outputs decide in their "
+            f"place.{hint}{cause}"
+        )
+    elif were_read:
+        if hint:
+            yield f"The labels may be numbered otherwise than the model's classes.{hint}"
+        if score.void_labels:
+            what = "samples" if score.answers == score.samples else "tokens or pixels"
+            yield f"{score.void_labels:,} {what} have no label, or a void one, and do not count."
+    elif (has_labels or plan.drops_labels) and not any(_UNUSED in note for note in plan.notes):
+        kind = _TAKEN_FOR.get(main.task, main.task)
+        why = f"they do not suit '{main.name}', which is read as {kind}"
+        yield f"{_UNUSED}: {score.labels_unfit or why}. The spec's task can say what they are for."
     if score.metric in ("top5", "recall") and score.metric not in score.figures:
         yield f"The {METRIC_NAMES[score.metric]} was not used: too few classes or samples."
-    has_labels = any(array.name == LABELS for array in plan.data.arrays)
-    is_for_labels = plan.task_spec.task in ("classes", "regression")
-    if has_labels and is_for_labels and not (score.labelled or score.figures):
-        yield "The labels were not used: they are not one class number for each answer."
+
+
+def _on_the_task(score: Score, plan: DatasetPlan, spec: Spec) -> Iterator[str]:
+    main = plan.task_spec.outputs[0]
+    name_it = (
+        f"Say what it means with task: {{outputs: {{{json.dumps(main.name)}: KIND}}}}, where KIND "
+        "is classes, multilabel, regression, embedding, rows or values."
+    )
+    checks = deciding_checks(quality_of(score, "", ""), spec.limits)
+    if all(check.measure == "sqnr" for check in checks if not check.is_guard):
+        how = (
+            name_it if main.task == "values" else "Labels, or samples that differ more, would help."
+        )
+        how = "" if main.why == BY_SPEC and main.task == "values" else f" {how}"
+        yield f"The verdict rests on SQNR alone, and not on the task's own accuracy.{how}"
+    elif main.is_guess:
+        yield f"'{main.name}' only looks like scores, so its values must hold too. {name_it}"

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from quantbench.analysis.quality import Judgement, judge
+from quantbench.analysis.judgement import Judgement, judge
+from quantbench.analysis.speed import WORTHWHILE_SPEEDUP, is_too_wide, is_unsettled
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import (
     Interval,
@@ -14,10 +15,8 @@ from quantbench.schema.result import (
     VariantResult,
 )
 
-# An estimate this good is followed even when noise keeps its interval from proving it.
-_STRIKING_SPEEDUP = 1.5
-_WORTHWHILE_SPEEDUP = 1.1
 _FLATTERING = 2.0
+_TO_SETTLE = "time it again on a quiet machine, or with more timing.loads and timing.seconds"
 _UNKNOWN = Judgement(False, False, "has an unknown accuracy", "your limit")
 
 
@@ -37,7 +36,13 @@ class _Option:
 
     @property
     def is_faster(self) -> bool:
-        return self.measurement.verdict == "faster" or self.speedup.value >= _STRIKING_SPEEDUP
+        return self.measurement.verdict == "faster"
+
+    @property
+    def how_fast(self) -> str:
+        if is_too_wide(self.speedup):
+            return f"at least {self.speedup.low:.1f}× as fast"
+        return f"{self.speedup.value:.1f}× as fast"
 
 
 def recommend(
@@ -61,9 +66,17 @@ def recommend(
         why, confirmed = _for_the_baseline(best, rival, options)
     else:
         why, confirmed = _for_a_variant(best, random_inputs)
-        if confirmed and rival and not rival.accuracy.certain:
+        if confirmed and rival and rival.accuracy.is_close:
             advice = _to_be_sure(rival.accuracy)
             why += f" {rival.name} is faster still, and may yet meet it; {advice}."
+    hopefuls = (
+        option
+        for option in options[: options.index(best)]
+        if is_unsettled(option.speedup) and (option.accuracy.kept or random_inputs)
+    )
+    if hopeful := next(hopefuls, None):
+        why += f" The speed of {hopeful.name} is unsettled: {_TO_SETTLE}."
+        confirmed = confirmed and best.name != BASELINE
     why += _on_a_slow_baseline(best, options)
     in_doubt = rival if rival and best.accuracy.certain else best
     return Recommendation(
@@ -121,14 +134,12 @@ def _to_be_sure(accuracy: Judgement) -> str:
 
 
 def _for_a_variant(best: _Option, random_inputs: bool) -> tuple[str, bool]:
-    speed = f"Use {best.name}: it is {best.speedup.value:.1f}× as fast as {BASELINE} {best.where}"
+    speed = f"Use {best.name}: it is {best.how_fast} as {BASELINE} {best.where}"
     if random_inputs:
         return f"{speed}, but without real samples its accuracy is unknown.", False
     why = f"{speed} and {best.accuracy.phrase}"
     if not best.accuracy.certain:
         return f"{why}, within {best.accuracy.limit}; {_to_be_sure(best.accuracy)}.", False
-    if best.measurement.verdict != "faster":
-        return f"{why}, though the timings are too noisy to be sure of the gain.", False
     return f"{why}, which meets {best.accuracy.limit}.", True
 
 
@@ -137,14 +148,13 @@ def _for_the_baseline(
 ) -> tuple[str, bool]:
     others = [option for option in options if option.name != BASELINE]
     might_be_faster = any(
-        option.accuracy.kept
-        and option.least_milliseconds * _WORTHWHILE_SPEEDUP <= best.milliseconds
+        option.accuracy.kept and option.least_milliseconds * WORTHWHILE_SPEEDUP <= best.milliseconds
         for option in others
     )
     if rival:
-        doubt = "" if rival.accuracy.certain else f"; {_to_be_sure(rival.accuracy)}"
+        doubt = f"; {_to_be_sure(rival.accuracy)}" if rival.accuracy.is_close else ""
         return (
-            f"Stay with {BASELINE}: {rival.name} is {rival.speedup.value:.1f}× as fast "
+            f"Stay with {BASELINE}: {rival.name} is {rival.how_fast} "
             f"{rival.where} but {rival.accuracy.phrase}, "
             f"which misses {rival.accuracy.limit}{doubt}."
         ), rival.accuracy.certain and not might_be_faster

@@ -15,6 +15,8 @@ from quantbench.schema.result import Interval, Latency, Measurement, Verdict
 FEWEST_CALLS = {90: 64, 95: 130, 99: 662}
 REAL_DIFFERENCE = 0.02
 SAME_WITHIN = 0.05
+WORTHWHILE_SPEEDUP = 1.1
+_WIDEST = 4
 _RESAMPLES = 2000
 _AT_ONCE = 200  # which bounds the memory
 
@@ -95,6 +97,16 @@ def verdict_of(speedup: Interval) -> Verdict:
     if speedup.low >= 1 - SAME_WITHIN and speedup.high <= 1 + SAME_WITHIN:
         return "same"
     return "unsure"
+
+
+def is_unsettled(speedup: Interval) -> bool:
+    """Whether its estimate promises a gain that its interval does not prove."""
+    return speedup.value >= WORTHWHILE_SPEEDUP and verdict_of(speedup) != "faster"
+
+
+def is_too_wide(ratio: Interval) -> bool:
+    """For its estimate to be worth quoting."""
+    return ratio.high > _WIDEST * ratio.low
 
 
 def relative_margin(interval: Interval) -> float:

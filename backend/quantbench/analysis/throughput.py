@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from quantbench.analysis.quality import judge
+from quantbench.analysis.judgement import judge
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import BestThroughput, Limits, Measurement, VariantResult
 

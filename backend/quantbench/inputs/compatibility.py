@@ -1,9 +1,10 @@
 """Whether a data set fits a model, judged from their summaries alone."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from quantbench.errors import BadData, BadModel, BadSpec, suggest
+from quantbench.inputs.axes import Shape, named_batch_axis
 from quantbench.schema.assets import LABELS, DataSummary, ModelSummary, TensorInfo
 
 
@@ -14,26 +15,33 @@ class InputBinding:
     arrays: dict[str, str]  # model input: the array that feeds it
     whole: frozenset[str]  # inputs for which one row is the whole tensor, with no batch axis added
     fixed_batch: int | None  # the only batch size that works, if there is one
+    batch_axes: dict[str, int | None]  # by input. None: a call has one value for all its samples
 
     @property
     def natural_batch(self) -> int:
         return self.fixed_batch or 1
 
 
-def binding(model: ModelSummary, data: DataSummary) -> InputBinding:
+def binding(
+    model: ModelSummary, data: DataSummary, stated: Mapping[str, int | None] | None = None
+) -> InputBinding:
+    """`stated` are the batch axes that the spec gives."""
     arrays = {wanted.name: _array_for(wanted, model, data) for wanted in model.inputs}
-    whole, fixed_sizes = set(), set()
+    for name in (stated or {}).keys() - arrays.keys():
+        raise BadSpec(
+            f"The spec's task.batch_axis names '{name}', which is no input.", suggest(name, arrays)
+        )
+    whole, axes, sizes = set(), dict[str, int | None](), dict[str, int | None]()
     for wanted in model.inputs:
-        array = arrays[wanted.name]
-        _check_type(wanted, array)
-        first = wanted.shape[0] if wanted.shape else None
-        if _is_stack_of_whole_inputs(wanted, array):
-            whole.add(wanted.name)
-            # Batches of one can be joined into a larger batch, if the model takes that.
-            if not wanted.shape or isinstance(first, int) or (array.shape or ())[1] != 1:
-                fixed_sizes.add(1)
-        elif isinstance(first, int):
-            fixed_sizes.add(first)
+        _check_type(wanted, arrays[wanted.name])
+        axis, is_whole = _batch_axis(wanted, arrays[wanted.name], stated or {})
+        size = 1 if axis is None else wanted.shape[axis] if wanted.shape else None
+        axes[wanted.name], sizes[wanted.name] = axis, size if isinstance(size, int) else None
+        whole |= {wanted.name} if is_whole else set()
+    if None in sizes.values():  # beside a free batch, a scalar or a state serves all of a call
+        for name in [name for name, size in sizes.items() if size == 1]:
+            axes[name], sizes[name] = None, None
+    fixed_sizes = set(filter(None, sizes.values()))
     if len(fixed_sizes) > 1:
         raise BadData(
             f"the model's inputs fix their first axes at different sizes: {sorted(fixed_sizes)}.",
@@ -45,13 +53,13 @@ def binding(model: ModelSummary, data: DataSummary) -> InputBinding:
             "Give them all one size, or export the model with a free batch axis.",
         )
     names = {name: array.name for name, array in arrays.items()}
-    return InputBinding(names, frozenset(whole), min(fixed_sizes, default=None))
+    return InputBinding(names, frozenset(whole), min(fixed_sizes, default=None), axes)
 
 
 def check_axes(model: ModelSummary, names: Iterable[str]) -> None:
     """The axes of a sweep must be named, dynamic axes of the inputs, other than the batch."""
     shapes = [each.shape for each in model.inputs if each.shape]
-    batch_axes = {shape[0] for shape in shapes}
+    batch_axes = {shape[named_batch_axis(shape) or 0] for shape in shapes}
     free = [
         axis
         for shape in shapes
@@ -72,12 +80,14 @@ def check_axes(model: ModelSummary, names: Iterable[str]) -> None:
 
 def check_same_interface(model: ModelSummary, variant: str, other: ModelSummary) -> None:
     """A file made elsewhere must take the model's inputs and give the model's outputs."""
-    wanted, given = ({(i.name, i.dtype) for i in each.inputs} for each in (model, other))
+    wanted, given = (
+        {(x.name, _kind(x.dtype)) for x in summary.inputs} for summary in (model, other)
+    )
     if wanted != given:
         raise BadModel(
             f"The file of '{variant}' takes {_list(other.inputs)}, "
             f"but the model takes {_list(model.inputs)}.",
-            "Export it with the same input names and types.",
+            "Export it with the same input names. Only the widths of their types may differ.",
         )
     if not {output.name for output in model.outputs} <= {output.name for output in other.outputs}:
         raise BadModel(
@@ -122,18 +132,36 @@ def _check_type(wanted: TensorInfo, array: TensorInfo) -> None:
         )
 
 
-def _is_stack_of_whole_inputs(wanted: TensorInfo, array: TensorInfo) -> bool:
-    if wanted.shape is None:
-        return False
-    row = (array.shape or ())[1:]
-    for whole, axes in ((False, wanted.shape[1:]), (True, wanted.shape)):
-        fits = len(axes) == len(row) and all(
-            axis == size for axis, size in zip(axes, row, strict=True) if isinstance(axis, int)
+def _batch_axis(
+    wanted: TensorInfo, array: TensorInfo, stated: Mapping[str, int | None]
+) -> tuple[int | None, bool]:
+    """Give it, and whether each of the array's rows is a whole input, with that axis in it."""
+    shape, row = wanted.shape, (array.shape or ())[1:]
+    if shape is None:
+        return (axis := stated.get(wanted.name, 0)), axis is None
+    free = [index for index, axis in enumerate(shape) if not isinstance(axis, int)]
+    likely = [0] if shape else []
+    if wanted.name in stated:
+        given = stated[wanted.name]
+        likely = (
+            [] if given is None or not -len(shape) <= given < len(shape) else [given % len(shape)]
         )
-        if fits and (whole or wanted.shape):
-            return whole
-    right = TensorInfo(name=array.name, dtype=array.dtype, shape=("samples", *wanted.shape[1:]))
-    reordered = sorted(map(str, row)) == sorted(map(str, wanted.shape[1:]))
+    elif (named := named_batch_axis(shape)) is not None:
+        likely = [named]
+    elif free == [1] and shape[0] != 1:  # as time-major sequences and recurrent states are
+        likely = [1, 0]
+    elif len(free) == 1:
+        likely += free
+    for axis in likely:
+        if _fits((*shape[:axis], *shape[axis + 1 :]), row):
+            return axis, False
+    if _fits(shape, row):
+        # Batches of one can be joined into a larger batch, if the model takes that.
+        return next((axis for axis in likely if axis in free and row[axis] == 1), None), True
+    first = likely[0] if likely else None
+    rest = shape if first is None else (*shape[:first], *shape[first + 1 :])
+    right = TensorInfo(name=array.name, dtype=array.dtype, shape=("samples", *rest))
+    reordered = sorted(map(str, row)) == sorted(map(str, rest))
     raise BadData(
         f"'{array.name}' has shape {array.describe_shape()}, "
         f"but the model takes {wanted.describe_shape()}.",
@@ -141,7 +169,13 @@ def _is_stack_of_whole_inputs(wanted: TensorInfo, array: TensorInfo) -> bool:
     )
 
 
-def check_labels(model: ModelSummary, data: DataSummary) -> None:
+def _fits(shape: Shape, row: Shape) -> bool:
+    return len(shape) == len(row) and all(
+        axis == size for axis, size in zip(shape, row, strict=True) if isinstance(axis, int)
+    )
+
+
+def check_labels(model: ModelSummary, data: DataSummary, void_label: int | None) -> None:
     labels = next((array for array in data.arrays if array.name == LABELS), None)
     if labels is None or any(wanted.name == LABELS for wanted in model.inputs):
         return
@@ -151,8 +185,9 @@ def check_labels(model: ModelSummary, data: DataSummary) -> None:
     if data.label_range is None or classes is None:
         return
     low, high = data.label_range
-    if high >= classes:
+    if high >= classes and high != void_label:
         raise BadData(
             f"its labels run from {low} to {high}, but the model has {classes} classes.",
-            f"Number them from 0 to {classes - 1}, in the order of the model's outputs.",
+            f"Number them from 0 to {classes - 1}, in the order of the model's outputs. If "
+            f"{high} marks samples that do not count, set task: {{void_label: {high}}}.",
         )

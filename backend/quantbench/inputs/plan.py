@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING
 
 from quantbench.errors import BadData
 from quantbench.inputs.compatibility import binding, check_labels
-from quantbench.inputs.labels import class_numbers, label_range
+from quantbench.inputs.labels import class_numbers, label_range, plain_name
 from quantbench.inputs.numbers import number_in
 from quantbench.inputs.pictures import PicturePlan, picture_plan
 from quantbench.inputs.tables import TablePlan, table_plan
-from quantbench.inputs.task import TaskSpec, infer_task, stated_task
+from quantbench.inputs.task import TaskSpec, infer_task, main_output, stated_task
 from quantbench.schema.assets import LABELS, Dataset, DataSummary, ModelSummary, TensorInfo
 
 if TYPE_CHECKING:  # every timed process imports this module, and needs no spec
     from quantbench.schema.spec import Spec
+
+_WITH_LABELS = ("classes", "multilabel", "regression")
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class DatasetPlan:
     table: TablePlan | None = None
     task_spec: TaskSpec = field(default_factory=TaskSpec)
     notes: tuple[str, ...] = ()
+    batch_axes: Mapping[str, int | None] = field(default_factory=dict)  # as the spec states them
+    drops_labels: bool = False  # the data has some, which are of no use
 
 
 def plan_dataset(
@@ -33,34 +37,48 @@ def plan_dataset(
 ) -> DatasetPlan:
     """Raises BadInput if they do not fit. Labels that are not scored need not."""
     try:
-        reading = _inputs(model, dataset.summary, spec, scored)
-        binding(model, reading.data)
+        plan = _inputs(model, dataset.summary, spec, scored)
+        binding(model, plan.data, spec.task.batch_axis)
+        had_labels = _has_labels(plan.data)
+        model = model.leading_with(main_output(model, plan.data, spec.task))
         try:
-            reading = _with_labels(reading, model, spec)
+            plan = _with_labels(plan, model, spec)
         except BadData:
             if scored:
                 raise
-            reading = replace(reading, data=_unlabelled(reading.data))
+            plan = replace(plan, data=_unlabelled(plan.data))
     except BadData as error:
         cause = f"'{dataset.name}' does not fit the model: {error.cause}"
         raise BadData(cause, error.remedy) from error
-    return replace(reading, task_spec=infer_task(model, reading.data, spec.metric, insist=scored))
+    task_spec = infer_task(model, plan.data, spec.metric, spec.task, insist=scored)
+    if task_spec.task not in _WITH_LABELS and all(each.name != LABELS for each in model.inputs):
+        plan = replace(plan, data=_unlabelled(plan.data))
+    return replace(
+        plan,
+        task_spec=task_spec,
+        batch_axes=spec.task.batch_axis,
+        drops_labels=had_labels and not _has_labels(plan.data),
+    )
+
+
+def _has_labels(data: DataSummary) -> bool:
+    return any(array.name == LABELS for array in data.arrays)
 
 
 def _inputs(model: ModelSummary, data: DataSummary, spec: "Spec", scored: bool) -> DatasetPlan:
-    reading = DatasetPlan(data, classes=spec.classes or model.classes, notes=data.notes)
+    plan = DatasetPlan(data, classes=spec.classes or model.classes, notes=data.notes)
     if data.kind == "pictures":
         pictures = picture_plan(model, spec.pictures)
         data = _with_arrays(data, pictures.arrays, labelled=bool(data.label_names))
         notes = *data.notes, pictures.in_words, *model.notes
-        return replace(reading, data=data, pictures=pictures, notes=notes)
+        return replace(plan, data=data, pictures=pictures, notes=notes)
     if data.kind == "table":
         table = table_plan(model, data.columns, spec.table, insist=scored)
         label = None if table.label is None else data.columns[table.label]
         data = _with_arrays(data, table.arrays, labelled=bool(label and label.values != ()))
         data = data.model_copy(update={"label_names": (label and label.values) or ()})
-        return replace(reading, data=data, table=table, notes=(*data.notes, table.in_words))
-    return reading
+        return replace(plan, data=data, table=table, notes=(*data.notes, table.in_words))
+    return plan
 
 
 def _with_arrays(data: DataSummary, rows: tuple[TensorInfo, ...], *, labelled: bool) -> DataSummary:
@@ -71,11 +89,11 @@ def _with_arrays(data: DataSummary, rows: tuple[TensorInfo, ...], *, labelled: b
     return data.model_copy(update={"arrays": tuple(arrays)})
 
 
-def _with_labels(reading: DatasetPlan, model: ModelSummary, spec: "Spec") -> DatasetPlan:
-    task, names = stated_task(model, spec.metric), reading.data.label_names
-    if task in ("embedding", "other"):
-        return replace(reading, data=_unlabelled(reading.data))
-    table = reading.table
+def _with_labels(plan: DatasetPlan, model: ModelSummary, spec: "Spec") -> DatasetPlan:
+    task, names = stated_task(model, spec.metric, spec.task), plan.data.label_names
+    if task and task not in _WITH_LABELS:
+        return replace(plan, data=_unlabelled(plan.data))
+    table = plan.table
     decimal = table.decimals.get(table.label) if table and table.label is not None else None
     decimal = decimal or ("comma" if any("," in name for name in names) else "point")
     quantities = {name: number_in(name, decimal) for name in names}
@@ -88,30 +106,33 @@ def _with_labels(reading: DatasetPlan, model: ModelSummary, spec: "Spec") -> Dat
             raise BadData(
                 "its labels are not all numbers.", "Name the right column as table.label."
             )
-        return replace(reading, label_numbers=numbers)
+        return replace(plan, label_numbers=numbers)
     if names:
-        reading = _with_classes(reading, model)
-    elif table and any(array.name == LABELS for array in reading.data.arrays):
+        plan = _with_classes(plan, model)
+    elif table and _has_labels(plan.data):
         raise BadData(
             "its label column has too many different values to hold classes.",
             "Name the right column as table.label, or set metric: rmse.",
         )
-    check_labels(model, reading.data)
-    return reading
+    check_labels(model, plan.data, spec.task.void_label)
+    return plan
 
 
-def _with_classes(reading: DatasetPlan, model: ModelSummary) -> DatasetPlan:
-    numbers, notes = class_numbers(reading.data.label_names, reading.classes, model.class_count)
-    data = reading.data.model_copy(update={"label_range": label_range(numbers)})
-    classes = reading.classes
+def _with_classes(plan: DatasetPlan, model: ModelSummary) -> DatasetPlan:
+    if model.outputs[0].dtype == "str":  # it names its class, so any numbering will do
+        names = {plain_name(name): name for name in plan.data.label_names}
+        plan = replace(plan, classes=tuple(names[key] for key in sorted(names)))
+    numbers, notes = class_numbers(plan.data.label_names, plan.classes, model.class_count)
+    data = plan.data.model_copy(update={"label_range": label_range(numbers)})
+    classes = plan.classes
     if not classes and sorted(numbers.values()) == list(range(model.class_count or 0)):
         classes = tuple(sorted(numbers, key=numbers.__getitem__))
     return replace(
-        reading,
+        plan,
         data=data if numbers else _unlabelled(data),
         classes=classes,
         label_numbers=numbers,
-        notes=(*reading.notes, *notes),
+        notes=(*plan.notes, *notes),
     )
 
 

@@ -11,6 +11,9 @@ from quantbench.schema.options.preprocessing import ImageProcessor
 LABELS = "labels"
 TOKENIZER = "tokenizer.json"  # among a model's companions
 
+# Their values decide which rows they give, or in which order.
+SELECTING = ("TopK", "NonMaxSuppression", "NonZero", "Compress", "Unique")
+
 Task = Literal["classes", "regression", "embedding", "other"]
 # The manifest's entry is an ONNX file, except that a diffusers pipeline has none.
 ModelKind = Literal["onnx", "transformers", "diffusers"]
@@ -40,6 +43,7 @@ class TensorInfo(Record):
 class Tokenizing(Record):
     max_length: int
     pad_id: int
+    special_ids: tuple[int, ...] = ()  # tokens that stand for no text
 
 
 class Origin(Record):
@@ -77,6 +81,17 @@ class ModelSummary(Record):
     notes: tuple[str, ...] = ()  # where `pictures` falls short of its image processor
     origin: Origin | None = None
     makeup: ModelStats | None = None  # only worked out for the model's page
+    # Both are None in what an earlier release stored.
+    endings: dict[str, str] | None = None  # `ends_in`, for each output
+    unordered: tuple[str, ...] | None = None  # outputs whose rows the values pick or sort
+
+    def leading_with(self, name: str) -> "ModelSummary":
+        """The same, as if that output were its first."""
+        outputs = sorted(self.outputs, key=lambda output: output.name != name)
+        return self.model_copy(update={"outputs": tuple(outputs), "ends_in": self.ending(name)})
+
+    def ending(self, name: str) -> str:
+        return (self.endings or {self.outputs[0].name: self.ends_in}).get(name, "")
 
     @property
     def values_for_each_sample(self) -> int | None:

@@ -8,12 +8,13 @@ from pydantic import JsonValue
 from quantbench.record import Record
 from quantbench.schema.assets import Manifest
 from quantbench.schema.kernel_tuning import TuningStatus
+from quantbench.schema.options.metrics import Metric, TaskName
 from quantbench.schema.options.steps import FloatFormat
 from quantbench.schema.result import (
     Change,
+    Check,
     DeviceState,
     Interval,
-    Metric,
     Noise,
     Point,
     Profile,
@@ -38,6 +39,7 @@ class Built(Record):
 class Figure(Record):
     value: float
     drop: Interval
+    constant_drop: float | None = None  # of a file that ignores its input, if that may be small
 
 
 class Score(Record):
@@ -56,11 +58,17 @@ class Score(Record):
     gained: int = 0
     classes: int = 0
     metric: Metric | None = "top1"  # the one to go by, if it could be measured
-    figures: dict[Metric, Figure] = {}  # other than top-1
+    figures: dict[Metric, Figure] = {}
     outputs_db: dict[str, float] = {}
     changed: tuple[Change, ...] = ()
     pictures: tuple[str, ...] = ()
     rationed: bool = False  # its calls were too slow for all samples to be scored
+    checks: tuple[Check, ...] = ()
+    tasks: dict[str, TaskName] = {}  # by output, the main one first
+    void_labels: int = 0
+    labels_unfit: str | None = None  # why they cannot judge
+    labels_hint: str | None = None  # a change to them that would fit fp32's answers
+    same_noise: bool = False  # whether its random operators were seeded
 
 
 class Retrial(Record):

@@ -10,28 +10,22 @@ from pydantic import JsonValue
 from quantbench.record import Open, Record
 from quantbench.schema.assets import ModelSummary
 from quantbench.schema.kernel_tuning import TuningStatus
+from quantbench.schema.options.metrics import Metric
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.options.targets import label_of
 
 Status = Literal["ok", "failed", "skipped"]
 Verdict = Literal["faster", "slower", "same", "unsure"]
 Work = Literal["integer", "float", "conversion", "other"]
-Metric = Literal["top1", "top5", "f1", "rmse", "mae", "cosine", "recall"]
+Comparison = Literal[
+    "agreement", "rare-agreement", "matched-rows", "part-agreement", "constant",
+    "sqnr", "variation", "part-sqnr",
+]  # fmt: skip
 WorkloadName = Literal["inference", "training", "generation"]
 # Of a kernel on a target that has 2:4 kernels: whether it is one, could have been, or could not.
 SparseUse = Literal["chosen", "eligible", "ineligible"]
 Ending = Literal["finished", "stopped early", "out of time", "diverged"]
 
-METRIC_NAMES = {
-    "top1": "top-1",
-    "top5": "top-5",
-    "f1": "F1",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "cosine": "cosine similarity",
-    "recall": "neighbour recall",
-}
-ERRORS = ("rmse", "mae")  # the metrics that are better the lower they are
 EXACT_DB = 150.0  # the SQNR of identical outputs, since JSON has no infinity
 
 
@@ -108,6 +102,18 @@ class Sample(Record):
     label: str | None = None
 
 
+class Check(Record):
+    """One way in which one output was compared. docs/method.md has the limit of each."""
+
+    output: str
+    measure: Open[Literal[Metric, Comparison]]
+    value: Interval  # a metric's drop; else percent, or dB
+    # A guard always holds. Of an output's other checks, the first that can see damage decides.
+    is_guard: bool = False
+    constant: float | None = None  # the value of a file that ignores its input, if it may pass
+    part: str | None = None  # the class or position that it is of
+
+
 class Quality(Record):
     """How one variant's outputs compare with the labels, and with fp32's on the same target."""
 
@@ -124,6 +130,7 @@ class Quality(Record):
     outputs_db: dict[str, float] = {}  # the SQNR of each output
     changed: tuple[Change, ...] = ()  # the first few
     pictures: tuple[str, ...] = ()  # the first few that a pipeline made: JPEGs in base 64
+    checks: tuple[Check, ...] = ()  # the main output's first
 
 
 class Latency(Record):
@@ -360,7 +367,7 @@ class DataUse(Record):
 
 
 class Limits(Record):
-    """The accuracy to keep. The first of these that can be measured is the one that counts."""
+    """The accuracy to keep. Every output is held to one of these."""
 
     max_drop: float
     min_agreement: float
@@ -389,6 +396,7 @@ class Result(Record):
     commit: str | None = None  # of the user's own code, like `labels` as the user gave it
     labels: dict[str, str] = {}
     tuning: tuple[TuningStatus, ...] = ()
+    judged: str | None = None  # what each output was taken for and held to, and why
 
     def target(self, target_id: str) -> Target:
         return {target.id: target for target in self.targets}[target_id]

@@ -13,6 +13,7 @@ from pydantic import Field, field_validator, model_validator
 from quantbench.errors import suggest
 from quantbench.record import ConfigModel, Distinct, plain_key, without_repeats
 from quantbench.schema.options.kernel_tuning import Tune
+from quantbench.schema.options.metrics import Metric, TaskOptions
 from quantbench.schema.options.preprocessing import Generation, Pictures, Table
 from quantbench.schema.options.presets import PRESETS
 from quantbench.schema.options.steps import BASELINE, Cast, Step, in_running_order
@@ -23,7 +24,7 @@ from quantbench.schema.options.targets import (
     RuntimeOptions,
     is_tunable,
 )
-from quantbench.schema.result import Limits, Metric, Point
+from quantbench.schema.result import Limits, Point
 
 DEFAULT_VARIANTS = (BASELINE, "int8", "sparse")
 MAX_VARIANTS = 32
@@ -205,6 +206,7 @@ class Spec(ConfigModel):
     table: Table = Table()
     classes: tuple[str, ...] | None = None  # in the order of the outputs. None: the model's own
     metric: Metric | Literal["sqnr"] | None = None  # None: the one that suits the model and labels
+    task: TaskOptions = TaskOptions()
     max_drop: float = Field(default=1.0, ge=0, le=100)
     min_agreement: float = Field(default=90.0, ge=0, le=100)
     min_sqnr_db: float = 20.0

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 import plotly.graph_objects as go
 
+from quantbench.analysis.judgement import deciding_checks
+from quantbench.schema.options.metrics import ERRORS, METRIC_NAMES
 from quantbench.schema.options.steps import BASELINE
-from quantbench.schema.result import ERRORS, EXACT_DB, METRIC_NAMES, Interval, Quality, Result
+from quantbench.schema.result import EXACT_DB, Interval, Quality, Result
 from quantbench_frontend import wording
 from quantbench_frontend.figures import parts
 from quantbench_frontend.figures.entries import Entry
@@ -32,9 +34,10 @@ def accuracy_scale(entries: Sequence[Entry]) -> Scale:
 
 
 def _scale_on(result: Result, target: str) -> Scale:
-    """The metric where there is one, else agreement where there are classes, else SQNR."""
+    """That which decides. Where a rare class does, agreement is drawn without a limit."""
     baseline, limits = result.variant(BASELINE).quality_on(target), result.limits
-    if baseline and baseline.value is not None and baseline.metric in METRIC_NAMES:
+    main = deciding_checks(baseline, limits)[0].measure if baseline else None
+    if baseline and baseline.value is not None and main == baseline.metric and main in METRIC_NAMES:
         caption = f"Bars are 95% intervals; the upright ones are of the drop from {BASELINE}."
         name = wording.metric(baseline.metric or "top1")
         if baseline.metric in ERRORS:
@@ -42,9 +45,10 @@ def _scale_on(result: Result, target: str) -> Scale:
             return Scale(f"{name} saved", "%", -limits.max_drop, _error_saved, caption)
         name += " accuracy" if name.startswith("Top") else ""
         return Scale(name, "%", baseline.value - limits.max_drop, _share, caption)
-    if baseline and baseline.agreement is not None:
+    if baseline and baseline.agreement is not None and main != "sqnr":
         name = f"Agreement with {BASELINE}"
-        return Scale(name, "%", limits.min_agreement, _agreement, "Bars are 95% intervals.")
+        limit = limits.min_agreement if main in ("agreement", "matched-rows") else None
+        return Scale(name, "%", limit, _agreement, "Bars are 95% intervals.")
     return replace(_SQNR, limit=limits.min_sqnr_db)
 
 

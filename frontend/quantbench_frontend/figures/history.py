@@ -8,7 +8,8 @@ import plotly.graph_objects as go
 from quantbench.analysis.regressions.change_points import change_points
 from quantbench.analysis.regressions.series import Figures, Quantity
 from quantbench.protocol.monitoring import HistoryEntry
-from quantbench.schema.result import ERRORS, Interval
+from quantbench.schema.options.metrics import ERRORS
+from quantbench.schema.result import Interval
 from quantbench_frontend import wording
 from quantbench_frontend.figures import parts
 from quantbench_frontend.figures.charts import Chart
@@ -60,6 +61,7 @@ def _figure(
     title, unit = AXES[quantity]
     if quantity == "accuracy" and (metric := lines[0][-1][1].metric):
         title = "Agreement with fp32" if metric == "agreement" else wording.metric(metric)
+        title, unit = ("SQNR", "dB") if metric == "sqnr" else (title, unit)
         unit = "the labels’ unit" if metric in ERRORS else unit
     every = [_interval(figures, quantity) for line in lines for _, figures in line]
     figure = parts.blank_figure(

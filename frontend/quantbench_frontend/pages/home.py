@@ -13,7 +13,7 @@ from quantbench.extras import how_to_add
 from quantbench.inputs.pictures import PRESETS as PICTURE_PRESETS
 from quantbench.protocol.progress import Progress
 from quantbench.protocol.resources import ENDED, Run, RunQuery
-from quantbench.schema.result import METRIC_NAMES
+from quantbench.schema.options.metrics import METRIC_NAMES
 from quantbench.schema.spec import DEFAULT_VARIANTS, Spec
 from quantbench.server.api.parameters import TheService
 from quantbench.server.service import Service

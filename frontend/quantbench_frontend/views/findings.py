@@ -22,9 +22,11 @@ class Cause(NamedTuple):
 def grouped_findings(result: Result, *, asides: bool) -> list[Group]:
     """What is said of several variants in the same words is said once."""
     said: dict[tuple[str, str], tuple[Finding, list[str]]] = {}
+    recommended = result.recommendation and result.recommendation.variant
     for variant in result.variants:
         for finding in variant.findings:
-            if _kind_of(finding.code).is_cause != asides:
+            is_slow = _kind_of(finding.code).is_cause and variant.name != recommended
+            if is_slow != asides:
                 key = finding.target, f"{finding.message} {finding.remedy} {finding.spec}"
                 said.setdefault(key, (finding, []))[1].append(variant.name)
     groups: dict[tuple[str, ...], list[Finding]] = {}

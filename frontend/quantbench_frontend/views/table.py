@@ -4,9 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from quantbench.analysis.judgement import deciding_checks
+from quantbench.analysis.quality import SHARES
+from quantbench.analysis.speed import is_too_wide
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import (
     Interval,
+    Limits,
     Measurement,
     Quality,
     Result,
@@ -99,7 +103,7 @@ def _by_point(result: Result, target: Target) -> list[Table]:
 
 
 def _table(result: Result, target: Target, point: str, timed: Timed) -> Table:
-    cells = [_cells(variant, measurement, target) for variant, measurement in timed]
+    cells = [_cells(variant, measurement, target, result.limits) for variant, measurement in timed]
     runs_graph = workload_named(result.workload).runs_graph
     for by_header, (_, measurement) in zip(cells, timed, strict=True):
         if not runs_graph and measurement and (rate := measurement.throughput_interval):
@@ -143,14 +147,14 @@ def _outcome(
 
 
 def _cells(
-    variant: VariantResult, measurement: Measurement | None, target: Target
+    variant: VariantResult, measurement: Measurement | None, target: Target, limits: Limits
 ) -> dict[str, Cell]:
     cells = {"Variant": Cell(variant.name)}
     is_baseline = variant.name == BASELINE
     if measurement:
         cells |= _speed_cells(measurement, is_baseline)
     if quality := variant.quality_on(target.id):
-        cells |= _quality_cells(quality, is_baseline)
+        cells |= _quality_cells(quality, limits, is_baseline)
     if variant.size_bytes is not None and target.status == "ok":
         cells["Size"] = Cell(wording.size(variant.size_bytes))
     return cells
@@ -169,16 +173,26 @@ def _speed_cells(measurement: Measurement, is_baseline: bool) -> dict[str, Cell]
 
 
 def ratio_cell(ratio: Interval) -> Cell:
+    if is_too_wide(ratio):
+        if ratio.low > 1 or ratio.high < 1:
+            side, bound = ("over", ratio.low) if ratio.low > 1 else ("under", ratio.high)
+            return Cell(f"{side} {wording.hundredths(bound)}×", "very noisy")
+        return Cell("too noisy", "to tell")
     return Cell(f"{wording.hundredths(ratio.value)}×", wording.bounds(ratio, wording.hundredths))
 
 
-def _quality_cells(quality: Quality, is_baseline: bool) -> dict[str, Cell]:
+def _quality_cells(quality: Quality, limits: Limits, is_baseline: bool) -> dict[str, Cell]:
     cells = {}
     if quality.metric and quality.value is not None:
         cells[wording.metric(quality.metric)] = Cell(wording.score(quality.metric, quality.value))
+    if (main := deciding_checks(quality, limits)[0]).measure in quality.metrics:
+        cells[wording.metric(main.measure)] = Cell(
+            wording.score(main.measure, quality.metrics[main.measure])
+        )
     if is_baseline:
         return cells  # the other figures would compare it with itself
-    if drop := quality.drop:
+    if quality.drop and main.measure not in (*SHARES, "sqnr"):  # only of labels that judge
+        drop = main.value
         cells["Drop"] = Cell(wording.tenths(drop.value), wording.bounds(drop, wording.tenths))
     if quality.agreement is not None:
         interval = quality.agreement_interval

@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
+from quantbench_workers.metrics.classification import answers
 
-from quantbench.analysis.quality import judge, quality_of
+from quantbench.analysis.judgement import judge
+from quantbench.analysis.quality import quality_of
 from quantbench.inputs.task import TaskSpec
 from quantbench.schema.spec import Spec
 from quantbench_workers.data.samples import Batch
-from quantbench_workers.metrics.accumulator import MetricAccumulator
-from quantbench_workers.metrics.classification import answers
+from quantbench_workers.scoring.scorer import MetricAccumulator
 
 
 def scored(wanted, got, labels=None, size=None, task_spec=None):

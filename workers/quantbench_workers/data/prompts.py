@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from quantbench.inputs.plan import DatasetPlan
-from quantbench.inputs.task import TaskSpec
+from quantbench.inputs.task import OutputSpec, TaskSpec
 from quantbench.schema.assets import DataSummary, ModelSummary
 from quantbench.schema.options.preprocessing import Generation
 from quantbench_workers.data.samples import Samples
@@ -21,6 +21,5 @@ def prompt_samples(model: ModelSummary, asked: Generation, seed: int, path: Path
     np.savez(path, allow_pickle=False, **arrays)
     described = tuple(each.model_copy(update={"shape": (asked.images,)}) for each in model.inputs)
     summary = DataSummary(samples=asked.images, arrays=described, size_bytes=path.stat().st_size)
-    return Samples.all_of(
-        Source(path, model, DatasetPlan(summary, task_spec=TaskSpec("other", None)))
-    )
+    task = TaskSpec(tuple(OutputSpec(each.name, "values") for each in model.outputs))
+    return Samples.all_of(Source(path, model, DatasetPlan(summary, task_spec=task)))

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from quantbench.errors import BadData
+from quantbench.inputs.axes import named_batch_axis
 from quantbench.inputs.plan import DatasetPlan
 from quantbench.inputs.task import infer_task
 from quantbench.schema.assets import Axis, DataSummary, ModelSummary, TensorInfo
@@ -21,6 +22,7 @@ def random_samples(model: ModelSummary, count: int, seed: int, path: Path) -> Sa
     first_axes = {each.shape[0] if each.shape else "none" for each in model.inputs}
     # Inputs without a common batch axis are made whole, one for each sample.
     whole = "none" in first_axes or len({a for a in first_axes if isinstance(a, int)}) > 1
+    whole |= any(named_batch_axis(each.shape) for each in model.inputs)
     arrays = {each.name: _draw(each, count, whole, rng) for each in model.inputs}
     np.savez(path, allow_pickle=False, **arrays)
     described = (
@@ -28,7 +30,7 @@ def random_samples(model: ModelSummary, count: int, seed: int, path: Path) -> Sa
         for each in model.inputs
     )
     summary = DataSummary(samples=count, arrays=tuple(described), size_bytes=path.stat().st_size)
-    plan = DatasetPlan(summary, task_spec=infer_task(model, summary, None, insist=False))
+    plan = DatasetPlan(summary, task_spec=infer_task(model, summary))
     return Samples.all_of(Source(path, model, plan))
 
 
@@ -37,7 +39,8 @@ def _draw(wanted: TensorInfo, count: int, whole: bool, rng: np.random.Generator)
         raise BadData(
             f"Random values cannot stand in for the input '{wanted.name}'.", "Bring real samples."
         )
-    sizes = [_size(axis, index, len(wanted.shape)) for index, axis in enumerate(wanted.shape)]
+    batch, rank = named_batch_axis(wanted.shape) or 0, len(wanted.shape)
+    sizes = [_size(axis, index == batch, rank) for index, axis in enumerate(wanted.shape)]
     shape = (count, *(sizes if whole else sizes[1:]))
     if "float" in wanted.dtype:
         return rng.standard_normal(shape, np.float32)
@@ -47,9 +50,9 @@ def _draw(wanted: TensorInfo, count: int, whole: bool, rng: np.random.Generator)
     return rng.integers(0, 256 if wanted.dtype == "uint8" else 2, shape).astype(wanted.dtype)
 
 
-def _size(axis: Axis, index: int, rank: int) -> int:
+def _size(axis: Axis, is_batch: bool, rank: int) -> int:
     if isinstance(axis, int):
         return axis
-    if index == 0:
+    if is_batch:
         return 1
     return _FREE_IMAGE_SIDE if rank == 4 else _FREE_LENGTH

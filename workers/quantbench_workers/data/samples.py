@@ -13,7 +13,7 @@ import numpy as np
 from quantbench.errors import BadData
 from quantbench.inputs.compatibility import InputBinding, binding
 from quantbench.inputs.plan import DatasetPlan
-from quantbench.inputs.task import TaskSpec
+from quantbench.inputs.task import BY_SPEC, TaskSpec, infer_task
 from quantbench.schema.assets import LABELS, DataSummary, ModelSummary, TensorInfo
 from quantbench.schema.result import Sample
 from quantbench_workers.arrays import Array, Tensors
@@ -28,7 +28,7 @@ class Batch:
     feeds: Tensors
     labels: Array | None
     size: int
-    padded: bool  # whether further rows follow that only fill up a fixed batch
+    filled_to: int | None  # the fixed batch size, if further rows follow that only fill it up
     rows: tuple[int, ...] = ()  # their numbers in the data set
 
 
@@ -46,7 +46,7 @@ class Samples:
     @classmethod
     def of(cls, path: Path, model: ModelSummary, data: DataSummary) -> Self:
         """For arrays that need no settings to be read."""
-        return cls.all_of(Source(path, model, DatasetPlan(data)))
+        return cls.all_of(Source(path, model, DatasetPlan(data, task_spec=infer_task(model, data))))
 
     @property
     def model(self) -> ModelSummary:
@@ -58,11 +58,18 @@ class Samples:
 
     @property
     def task_spec(self) -> TaskSpec:
-        return self.source.plan.task_spec
+        """Only the labels themselves tell one-hot from multi-label. It reads all of them."""
+        spec = self.source.plan.task_spec
+        if spec.task == "multilabel" and self._labelled and spec.outputs[0].why != BY_SPEC:
+            rows = self.source.rows([LABELS], np.ones_like(self.chosen))
+            labels, axis = (np.asarray(row.arrays[LABELS]) for row in rows), spec.outputs[0].axis
+            if axis and all(_is_one_hot(each, axis) for each in labels):
+                return spec.as_single_label()
+        return spec
 
     @property
     def binding(self) -> InputBinding:
-        return binding(self.model, self.data)
+        return binding(self.model, self.data, self.source.plan.batch_axes)
 
     @property
     def count(self) -> int:
@@ -80,6 +87,15 @@ class Samples:
         picked[rows[:count]] = True
         return replace(self, chosen=picked), replace(self, chosen=self.chosen & ~picked)
 
+    def fed_to(self, inputs: Sequence[TensorInfo]) -> Self:
+        """For a file whose inputs have other widths than the model's."""
+        dtypes = {each.name: each.dtype for each in inputs}
+        own = (
+            x.model_copy(update={"dtype": dtypes.get(x.name, x.dtype)}) for x in self.model.inputs
+        )
+        model = self.model.model_copy(update={"inputs": tuple(own)})
+        return replace(self, source=replace(self.source, model=model))
+
     def at_most(self, count: int, seed: int = 0) -> Self:
         return self.split(count, seed)[0]
 
@@ -93,7 +109,13 @@ class Samples:
                 self._join([row.arrays for row in filled], how),
                 (x.number for x in group),
             )
-            yield Batch(feeds, labels, len(group), len(group) < len(filled), tuple(numbers))
+            yield Batch(
+                feeds,
+                labels,
+                len(group),
+                len(filled) if len(group) < len(filled) else None,
+                tuple(numbers),
+            )
 
     def shown(self, numbers: Collection[int]) -> dict[int, Sample]:
         """These rows, as a person would recognise them."""
@@ -127,7 +149,9 @@ class Samples:
     @property
     def _labelled(self) -> bool:
         is_there = any(array.name == LABELS for array in self.data.arrays)
-        is_usable = self.data.label_range is not None or self.task_spec.task == "regression"
+        is_usable = (
+            self.data.label_range is not None or self.source.plan.task_spec.task == "regression"
+        )
         return is_there and is_usable and LABELS not in self.binding.arrays.values()
 
     @property
@@ -162,12 +186,20 @@ class Samples:
         feeds = {}
         for wanted in self.model.inputs:
             parts = [row[how.arrays[wanted.name]] for row in rows]
+            axis = how.batch_axes[wanted.name]
             if wanted.name not in how.whole:
-                array = np.stack(parts)
+                array = np.stack(parts, axis) if axis is not None else np.stack(parts[:1])
+            elif axis is None or len(parts) == 1:
+                array = np.asarray(parts[0])
             else:
-                array = np.concatenate(parts) if len(parts) > 1 else np.asarray(parts[0])
+                array = np.concatenate(parts, axis)
             feeds[wanted.name] = _converted(array, wanted.dtype, wanted.name)
         return feeds
+
+
+def _is_one_hot(labels: Array, class_axis: int) -> bool:
+    axis = class_axis - 1 if 0 < class_axis <= labels.ndim else -1
+    return bool(labels.ndim and labels.shape[axis] > 1 and (labels.sum(axis) == 1).all())
 
 
 def _resized(array: Array, wanted: TensorInfo, sizes: Mapping[str, int]) -> Array:
@@ -179,7 +211,10 @@ def _resized(array: Array, wanted: TensorInfo, sizes: Mapping[str, int]) -> Arra
 
 def _fitted(array: Array, sizes: Mapping[int, int]) -> Array:
     for axis, size in sizes.items():
-        array = array.take(np.arange(size), axis=axis, mode="wrap")
+        if array.shape[axis]:
+            array = array.take(np.arange(size), axis=axis, mode="wrap")
+        else:  # as an empty cache, which has nothing to repeat
+            array = np.zeros((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
     return array
 
 

@@ -23,6 +23,10 @@ _CHANNELS, _SIDE, _LAYERS = 64, 56, 3
 _SHAPE = (1, _CHANNELS, _SIDE, _SIDE)
 
 
+class _Control(TimedVariant):
+    is_control = True
+
+
 class _AlwaysTheSame(Samples):
     def for_timing(self, *_: object, **__: object) -> list[Tensors]:
         return [{"x0": np.random.default_rng(0).random(_SHAPE, np.float32)}]
@@ -36,7 +40,7 @@ def reference_workload(
     summary = _write_reference(path)
     samples = _AlwaysTheSame.of(path, summary, DataSummary(samples=1, arrays=(), size_bytes=0))
     inference = replace(context, common=replace(context.common, workload=Inference()))
-    return TimedVariant(inference, dict.fromkeys(points, ModelToLoad(path)), samples)
+    return _Control(inference, dict.fromkeys(points, ModelToLoad(path)), samples)
 
 
 def earlier_files(
@@ -49,7 +53,7 @@ def earlier_files(
         if (name := str(each.manifest)) not in paths:
             paths[name] = workspace.store.checkout(each.manifest, workspace.new_folder())
         models[each.variant][each.point] = ModelToLoad(paths[name])
-    return {variant: TimedVariant(context, own, samples) for variant, own in models.items()}
+    return {variant: _Control(context, own, samples) for variant, own in models.items()}
 
 
 def _write_reference(path: Path) -> ModelSummary:

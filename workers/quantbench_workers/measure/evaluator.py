@@ -18,6 +18,7 @@ from quantbench_workers.arrays import Tensors
 from quantbench_workers.compress.export.files import file_as_brought, file_from_draft
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.devices.cpu import usable_cores
+from quantbench_workers.graph.random_ops import RANDOM, seeded_copy
 from quantbench_workers.measure.hosted import HostedVariant
 from quantbench_workers.measure.runtime_context import ModelToLoad, RuntimeContext
 from quantbench_workers.models.companions import CONFIG
@@ -52,6 +53,7 @@ class Evaluator:
         self._reference = workspace.new_folder() / "outputs"
         self._of_baseline: FixedBatch | None = None
         self._scores: dict[str, Score] = {}  # by file
+        self._is_random = any(name in RANDOM for name in request.model.summary.operators)
 
     def evaluate(
         self, variant: Variant, built: Built | None, points: Collection[Point]
@@ -63,7 +65,9 @@ class Evaluator:
             file = file_from_draft(built.draft, form, *at)
         else:
             file = file_as_brought(self._request.brought.get(name, self._request.model), *at)
-        to_load = ModelToLoad(self._checkout(file.manifest))
+        brought = self._request.brought.get(name)
+        inputs = brought.summary.inputs if brought else ()
+        to_load = ModelToLoad(self._checkout(file.manifest), inputs=inputs)
         earlier = tuple(self._score_step(name, each) for each in (built.earlier if built else ()))
         observed = Observed(file=file.manifest, size_bytes=file.size_bytes, earlier_scores=earlier)
         if built and built.float_format not in (None, *form.float_formats):
@@ -143,7 +147,7 @@ class Evaluator:
             return Evaluated(observed, files, None)
         fixed = self._of_baseline if observed.file is None else None
         if fixed is None:
-            fixed = self._free_the_batch(name, to_load.path)
+            fixed = self._free_the_batch(name, to_load)
             observed = observed.model_copy(update={"fixed_batch": fixed})
         if fixed.copy_file:
             copy = to_load._replace(path=self._checkout(fixed.copy_file))
@@ -185,8 +189,11 @@ class Evaluator:
     ) -> Iterator[Child]:
         context = context or self._context
         setup = replace(context.setup(to_load, usable_cores(), self._calls), config=config or {})
+        path, samples = to_load.path, self._samples.fed_to(to_load.inputs)
+        if self._is_random and to_load.kind == "onnx":
+            path = self._helper.call(seeded_copy, path, self._workspace.new_folder())
         with context.start_host(timed=False) as child:
-            child.host(HostedVariant, context.runtime, to_load.path, setup, self._samples)
+            child.host(HostedVariant, context.runtime, path, setup, samples)
             yield child
 
     def _calls(self) -> Iterable[Tensors]:
@@ -197,9 +204,10 @@ class Evaluator:
     def _score(self, name: str, child: Child) -> Score:
         how = HostedVariant.record_outputs if name == BASELINE else HostedVariant.compare_outputs
         seconds = self._request.spec.timing.seconds
-        return child.call_hosted(how, self._reference, f"Scoring {name}", seconds)
+        score = child.call_hosted(how, self._reference, f"Scoring {name}", seconds)
+        return score.model_copy(update={"same_noise": self._is_random})
 
-    def _free_the_batch(self, name: str, path: Path) -> FixedBatch:
+    def _free_the_batch(self, name: str, model: ModelToLoad) -> FixedBatch:
         from quantbench_workers.measure.any_batch import copy_for_any_batch
 
         # Only fp32 can be held to the very same outputs, so the others need its proof as well.
@@ -208,7 +216,11 @@ class Evaluator:
         progress.report(f"Freeing the batch size of {name}")
         try:
             fixed = self._helper.call(
-                copy_for_any_batch, path, self._samples, self._workspace, rounded=name != BASELINE
+                copy_for_any_batch,
+                model.path,
+                self._samples.fed_to(model.inputs),
+                self._workspace,
+                rounded=name != BASELINE,
             )
         except QuantbenchError as error:
             obstacle = f"rewriting it failed: {error.cause.rstrip('.')}"

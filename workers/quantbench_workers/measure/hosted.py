@@ -20,10 +20,10 @@ from quantbench.schema.evidence import Score, Turn
 from quantbench.schema.result import Point, Transfers
 from quantbench_workers.data.samples import Batch, Samples
 from quantbench_workers.measure import process_stats
-from quantbench_workers.metrics.accumulator import MetricAccumulator
 from quantbench_workers.process import progress
 from quantbench_workers.runtimes.base import Runtime, Setup, Staged
 from quantbench_workers.runtimes.rounds import calls_in
+from quantbench_workers.scoring.scorer import Scorer
 
 _MOST_CALLS_KEPT = 100  # of a turn; it bounds the raw timings of a very small model
 _STILL_FALLING = 0.98
@@ -60,24 +60,24 @@ class HostedVariant:
 
     def record_outputs(self, reference: Path, stage: str, seconds: float = math.inf) -> Score:
         """Write this variant's outputs for the others to be compared with, and score it."""
-        accumulator, known = self._new_accumulator(), [x.name for x in self._samples.model.outputs]
+        scorer, known = self._new_scorer(), [x.name for x in self._samples.model.outputs]
         with reference.open("wb") as file:
             for batch in (batches := self._rationed(stage, seconds)):
-                given = self._engine.run(batch.feeds)
+                given = self._engine.run_all(batch.feeds)
                 outputs = {name: given[name] for name in known if name in given}
                 np.save(file, list(outputs))
                 for output in outputs.values():
                     np.save(file, output.astype(str) if output.dtype == object else output)
-                accumulator.add(batch, outputs, outputs)
-        return self._score(accumulator, batches)
+                scorer.add(batch, outputs, outputs)
+        return self._score(scorer, batches)
 
     def compare_outputs(self, reference: Path, stage: str, seconds: float = math.inf) -> Score:
-        accumulator = self._new_accumulator()
+        scorer = self._new_scorer()
         with reference.open("rb") as file:
             for batch in (batches := self._rationed(stage, seconds)):
                 wanted = {str(name): np.load(file) for name in np.load(file)}
-                accumulator.add(batch, wanted, self._engine.run(batch.feeds))
-        return self._score(accumulator, batches)
+                scorer.add(batch, wanted, self._engine.run_all(batch.feeds))
+        return self._score(scorer, batches)
 
     def takes_other_batch_sizes(self) -> bool:
         """Try one, since a model may declare a free batch and still have the size written in."""
@@ -151,16 +151,14 @@ class HostedVariant:
         batches = progress.track(stage, self._samples.batches(), self._samples.calls)
         return _Ration(batches, seconds if self._may_be_very_slow else math.inf)
 
-    def _score(self, accumulator: MetricAccumulator, batches: "_Ration") -> Score:
-        score = accumulator.score(self._samples.count)
+    def _score(self, scorer: Scorer, batches: "_Ration") -> Score:
+        score = scorer.score(self._samples.count)
         return (
             score.model_copy(update={"rationed": True, "unusable": 0}) if batches.ran_out else score
         )
 
-    def _new_accumulator(self) -> MetricAccumulator:
-        return MetricAccumulator(
-            self._samples.task_spec, keeps_pictures=self._setup.workload.makes_images
-        )
+    def _new_scorer(self) -> Scorer:
+        return Scorer(self._samples, keeps_pictures=self._setup.workload.makes_images)
 
     def _streams(self, seconds: float) -> list[float]:
         if len(self._staged) == 1:

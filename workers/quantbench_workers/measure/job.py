@@ -27,11 +27,11 @@ from quantbench_workers.measure.evaluator import Evaluated, Evaluator
 from quantbench_workers.measure.runtime_context import RuntimeContext, context_for
 from quantbench_workers.measure.timed_variant import TimedVariant
 from quantbench_workers.measure.timing import time_variants
-from quantbench_workers.metrics.accumulator import PICTURES_KEPT
 from quantbench_workers.process import progress
 from quantbench_workers.process.child import Helper
 from quantbench_workers.runtimes.profiling import profile_file, scan_batch_sizes
 from quantbench_workers.runtimes.registry import Available, Unavailable, probe
+from quantbench_workers.scoring.scorer import PICTURES_KEPT
 from quantbench_workers.workspace import Workspace
 
 _SHORT_CALL_MS = 2.0  # in a longer one, a fixed cost of the runtime cannot be the most
@@ -236,7 +236,7 @@ class _Bench:
             setup = self._context.setup_at(point, model, self._samples)
             # The timings stand without it.
             with suppress(QuantbenchError), self._context.briefly(self._helper) as helper:
-                arguments = model.path, setup, point, self._samples, scratch
+                arguments = model.path, setup, point, self._samples.fed_to(model.inputs), scratch
                 profiles.append(helper.call(profile_file, runtime, *arguments))
         return tuple(profiles)
 

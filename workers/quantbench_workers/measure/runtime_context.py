@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from quantbench.errors import Unsupported
-from quantbench.schema.assets import ModelKind
+from quantbench.schema.assets import ModelKind, TensorInfo
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.options.targets import PlannedTarget, device_kinds
 from quantbench.schema.result import Point
@@ -26,6 +26,7 @@ class ModelToLoad(NamedTuple):
     path: Path
     kind: ModelKind = "onnx"
     precision: str = BASELINE
+    inputs: tuple[TensorInfo, ...] = ()  # of a brought file, whose widths may be its own
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class RuntimeContext:
         )
 
     def setup_at(self, point: Point, model: ModelToLoad, samples: Samples) -> Setup:
+        samples = samples.fed_to(model.inputs)
         setup = self.setup(
             model, point.threads or 1, lambda: samples.for_timing(point.batch_size, point.axes, 1)
         )

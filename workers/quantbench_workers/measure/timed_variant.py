@@ -17,11 +17,14 @@ from quantbench_workers.runtimes.base import Setup
 
 
 class TimedVariant:
+    is_control = False  # timed beside the variants, and no candidate
+
     def __init__(
         self, context: RuntimeContext, files: Mapping[Point, ModelToLoad], samples: Samples
     ) -> None:
         """`files` holds the points to time it at, each with the file that can take it."""
-        self._context, self._files, self._samples = context, files, samples
+        self._context, self._files = context, files
+        self._samples = samples.fed_to([each for model in files.values() for each in model.inputs])
         self._child: Child | None = None
         self._meant_for: tuple[Path, Setup] | None = None
         self._is_loaded = False

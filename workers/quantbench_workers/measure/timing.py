@@ -6,7 +6,13 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import count
 
-from quantbench.analysis.speed import median_interval, relative_margin, round_medians, speedup_of
+from quantbench.analysis.speed import (
+    is_unsettled,
+    median_interval,
+    relative_margin,
+    round_medians,
+    speedup_of,
+)
 from quantbench.schema.result import Point
 from quantbench.schema.spec import Timing
 from quantbench_workers.measure.timed_variant import TimedVariant
@@ -17,6 +23,7 @@ _TURN_SECONDS = 0.04
 _MOST_SECONDS_A_LOAD = 2.0
 _FEWEST_ROUNDS = 5  # of each load
 _FEWEST_IF_VERY_SLOW = 3
+_LOADS_TO_SETTLE = 4  # beyond the budget
 _DISTURBED = 0.1  # of a turn, lost on top of what the same variant's calmest turn lost
 
 
@@ -52,6 +59,10 @@ def time_variants(
             for point in open_points
             if (load < timing.loads and _another_load_fits(everyone, point, timing.seconds, load))
             or (spent[point] < timing.seconds and not _is_tight(everyone, point, timing.precision))
+            or (
+                load < timing.loads + _LOADS_TO_SETTLE
+                and _is_unsettled(everyone, point, timing, load)
+            )
         ]
         if not open_points:
             return
@@ -69,6 +80,20 @@ def _another_load_fits(
 
 def _runners(everyone: Sequence[TimedVariant], point: Point) -> list[TimedVariant]:
     return [variant for variant in everyone if variant.runs_at(point)]
+
+
+def _is_unsettled(
+    everyone: Sequence[TimedVariant], point: Point, timing: Timing, loads: int
+) -> bool:
+    """Whether a variant seems faster, and a few more loads might prove it."""
+    if not (
+        everyone[0].runs_at(point) and _another_load_fits(everyone, point, timing.seconds, loads)
+    ):
+        return False
+    baseline, *others = (
+        each.series(point) for each in _runners(everyone, point) if not each.is_control
+    )
+    return any(is_unsettled(speedup_of(series, baseline)) for series in others)
 
 
 def _is_tight(everyone: Sequence[TimedVariant], point: Point, percent: float) -> bool:

@@ -1,1 +1,1 @@
-"""Compare a variant's outputs with fp32's and with the labels."""
+"""One file for each metric, and one line for it in `registry`."""

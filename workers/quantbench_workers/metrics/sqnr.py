@@ -40,6 +40,10 @@ class OutputNoise:
             # Probabilities differ widely in size, and yet are all of one kind.
             self._all_shares[axis] &= bool(np.allclose(wanted.sum(axis), 1, atol=1e-3))
 
+    @property
+    def whole(self) -> tuple[float, float]:
+        return self._signal, self._noise
+
     def worst(self) -> tuple[float, float]:
         """The signal and noise of the whole, or of the kind of channel that fares worst."""
         parts = [(self._signal, self._noise)]

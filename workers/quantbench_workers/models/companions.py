@@ -92,8 +92,15 @@ def _tokenizing(files: Files, config: dict[str, Any]) -> Tokenizing:
         2 if "roberta" in config.get("model_type", "") or config.get("model_type") == "mpnet" else 0
     )
     lengths = [int(each) for each in stated if each and each < _NO_LIMIT]
+    special = (
+        token["id"]
+        for token in settings_in(files, TOKENIZER).get("added_tokens", [])
+        if token.get("special") and "unk" not in token["content"].lower()
+    )
     return Tokenizing(
-        max_length=min([*lengths, positions - reserved]), pad_id=config.get("pad_token_id") or 0
+        max_length=min([*lengths, positions - reserved]),
+        pad_id=config.get("pad_token_id") or 0,
+        special_ids=tuple(special),
     )
 
 

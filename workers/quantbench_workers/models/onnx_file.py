@@ -9,6 +9,7 @@ import onnx
 from quantbench.errors import BadModel
 from quantbench.files.onnx_files import all_nodes, all_tensors, files_of_onnx, parse_onnx
 from quantbench.schema.assets import Inspected, ModelSummary, TensorInfo
+from quantbench_workers.models.outputs import endings_of, unordered_outputs
 
 
 def inspect_onnx(path: Path, filename: str) -> Inspected[ModelSummary]:
@@ -59,26 +60,10 @@ def _summarise(model: onnx.ModelProto, size_bytes: int) -> ModelSummary:
         operators=dict(Counter(node.op_type for node in all_nodes(model)).most_common()),
         parameters=sum(math.prod(tensor.dims) for tensor in all_tensors(model) if tensor.dims),
         size_bytes=size_bytes,
-        ends_in=_last_operator(model.graph),
+        ends_in=endings_of(model.graph)[model.graph.output[0].name],
+        endings=endings_of(model.graph),
+        unordered=unordered_outputs(model.graph),
     )
-
-
-def _last_operator(graph: onnx.GraphProto) -> str:
-    """Of those that lead to the first output, the last that changes its values."""
-    wanted = graph.output[0].name
-    for node in reversed(graph.node):
-        if wanted in node.output:
-            if node.op_type not in (
-                "Cast",
-                "Flatten",
-                "Identity",
-                "Reshape",
-                "Squeeze",
-                "Unsqueeze",
-            ):
-                return str(node.op_type)
-            wanted = node.input[0]
-    return ""
 
 
 def _describe(value: onnx.ValueInfoProto) -> TensorInfo:

@@ -96,6 +96,10 @@ class Engine(ABC):
     def run(self, feeds: Tensors) -> Tensors:
         """From the host's memory to the host's memory."""
 
+    def run_all(self, feeds: Tensors) -> Tensors:
+        """To score: with any outputs that are sequences or maps as arrays too."""
+        return self.run(feeds)
+
     def stage(self, batches: Sequence[Tensors]) -> Staged:
         """Called for each concurrent caller. An accelerator keeps the first batch in its memory."""
         endless = cycle(batches)

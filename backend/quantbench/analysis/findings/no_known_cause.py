@@ -3,6 +3,7 @@
 from quantbench.analysis.findings.case import Case, FindingKind, named
 from quantbench.analysis.findings.remedies import with_settings
 from quantbench.analysis.profiles import slower_layers
+from quantbench.analysis.speed import is_too_wide
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import Finding
 
@@ -20,7 +21,10 @@ def find(case: Case) -> Finding | None:
         message += f" These layers got slower: {layers}." if slower else " No layer got slower."
     remedy, spec = "Compare its layers with fp32's, under 'Where the time goes'.", None
     if focus.verdict == "unsure":
-        message += f" The timings allow {focus.speedup.low:.2f}× to {focus.speedup.high:.2f}×."
+        allowed = f"allow {focus.speedup.low:.2f}× to {focus.speedup.high:.2f}×"
+        message += (
+            f" The timings {'are too noisy to tell' if is_too_wide(focus.speedup) else allowed}."
+        )
         remedy = "Time it for longer."
         spec = with_settings(case, "timing", seconds=min(4 * case.spec.timing.seconds, 3600))
     return case.finding(

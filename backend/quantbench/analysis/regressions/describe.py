@@ -35,6 +35,8 @@ def headline(name: str, regressions: Sequence[Regression], good: Snapshot, now: 
 
 
 def in_figures(regression: Regression) -> str:
+    if regression.detail:
+        return f"{regression.title}: {regression.detail.rstrip('.')}"
     scale, unit = {"latency": (1, " ms"), "accuracy": (1, "")}.get(
         regression.quantity, (1e6, " MB")
     )

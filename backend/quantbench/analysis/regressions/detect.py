@@ -14,7 +14,7 @@ from quantbench.analysis.regressions.change_points import (
 )
 from quantbench.analysis.regressions.series import Figures, Quantity, Snapshot
 from quantbench.record import Record
-from quantbench.schema.result import ERRORS
+from quantbench.schema.options.metrics import ERRORS
 
 Cause = Literal["model", "recipe", "software", "host", "unknown"]
 
@@ -40,6 +40,7 @@ class Regression(Record):
     after: float
     good_run_id: int
     since_run_id: int  # the first that shows it, which for a drift is long before the alert
+    detail: str | None = None  # where `before` and `after` do not show it
 
     @property
     def growth(self) -> float:
@@ -138,6 +139,7 @@ def confirm(
         after=after,
         good_run_id=last_good.run_id,
         since_run_id=suspicion.since_run_id,
+        detail=_unseen_loss(suspicion, figures, rules),
     )
 
 
@@ -253,6 +255,10 @@ def _is_worse(suspicion: Suspicion, figures: Figures, rules: Rules) -> bool:
     if before is None or after is None:
         return False
     if quantity == "accuracy":
+        if _unseen_loss(suspicion, figures, rules):
+            return True
+        if figures.metric == "sqnr":  # it has a limit, but no drop
+            return False
         if figures.metric in ERRORS:
             return after > before * (1 + rules.max_drop / 100)
         lost = round((before - after) / 100 * figures.scored)
@@ -263,6 +269,22 @@ def _is_worse(suspicion: Suspicion, figures: Figures, rules: Rules) -> bool:
         if is_noise or after - before < _LEAST_MEMORY_BYTES:
             return False
     return after > before and after >= before * rules.least
+
+
+def _unseen_loss(suspicion: Suspicion, figures: Figures, rules: Rules) -> str | None:
+    """In words, a loss of accuracy that the series' own figure does not show."""
+    if suspicion.quantity != "accuracy":
+        return None
+    latest = suspicion.good[-1].series[suspicion.key]
+    if figures.missed and not latest.missed:
+        return figures.missed
+    for name, after in figures.instead.items():
+        before = max(each.series[suspicion.key].instead.get(name, after) for each in suspicion.good)
+        if before - after > max(
+            rules.max_drop, 100 * _FEWEST_SAMPLES_LOST / max(figures.scored, 1)
+        ):
+            return f"its {name} went from {before:.1f} to {after:.1f}."
+    return None
 
 
 def _blame(good: Snapshot, now: Snapshot, key: str, *, file_too: bool) -> Cause:

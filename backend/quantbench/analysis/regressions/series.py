@@ -6,8 +6,10 @@ from typing import Literal
 
 from pydantic import JsonValue
 
+from quantbench.analysis.judgement import deciding_checks, judge, missed_elsewhere
 from quantbench.record import Record
-from quantbench.schema.result import Interval, Metric, Point, Result
+from quantbench.schema.options.metrics import METRIC_NAMES, Metric
+from quantbench.schema.result import Interval, Limits, Point, Quality, Result
 
 Quantity = Literal["latency", "throughput", "accuracy", "memory", "size"]
 
@@ -24,9 +26,12 @@ class Figures(Record):
     throughput: Interval | None = None
     over_reference: float | None = None
     over_earlier: Interval | None = None
-    metric: Metric | Literal["agreement"] | None = None
+    metric: Metric | Literal["agreement", "sqnr"] | None = None
     accuracy: float | None = None
     scored: int = 0
+    # What `accuracy` cannot see: another measure that decides in its place, and another miss.
+    instead: dict[str, float] = {}
+    missed: str | None = None
     memory: int | None = None
     size: int | None = None
 
@@ -87,11 +92,7 @@ def _series(result: Result, model_version: int) -> Iterator[tuple[str, Figures]]
                 result.target(measurement.target),
                 variant.quality_on(measurement.target),
             )
-            scores = {}
-            if quality and not result.data.random:
-                value = quality.agreement if quality.metric is None else quality.value
-                metric = quality.metric or "agreement"
-                scores = {"metric": metric, "accuracy": value, "scored": quality.samples}
+            scores = _scores(quality, result.limits) if quality and not result.data.random else {}
             figures = Figures(
                 variant=variant.name,
                 target=target.label,
@@ -114,3 +115,25 @@ def _series(result: Result, model_version: int) -> Iterator[tuple[str, Figures]]
                 f"{figures.title}, {measurement.threads} threads, {shapes}, {figures.device}",
                 figures,
             )
+
+
+def _scores(quality: Quality, limits: Limits) -> dict[str, object]:
+    """The metric stays the same when the labels stop judging, since that is a regression too."""
+    main, miss = deciding_checks(quality, limits)[0], missed_elsewhere(quality, limits)
+    metric, value = (
+        quality.metric or "agreement",
+        quality.value if quality.metric else quality.agreement,
+    )
+    instead = {}
+    if main.measure == "sqnr" and not (verdict := judge(quality, limits)).kept:
+        miss = verdict
+    elif main.measure not in (metric, "sqnr"):
+        name = METRIC_NAMES.get(main.measure, main.measure.replace("-", " "))
+        instead = {name: quality.metrics.get(main.measure, main.value.value)}
+    return {
+        "metric": "sqnr" if value is None else metric,
+        "accuracy": quality.sqnr_db if value is None else value,
+        "scored": quality.samples,
+        "instead": instead,
+        "missed": miss and f"it {miss.phrase}, which misses {miss.limit}.",
+    }

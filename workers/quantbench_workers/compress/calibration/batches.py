@@ -23,7 +23,8 @@ class TrainingBatch(NamedTuple):
 def most_at_once(session: Session, samples: Samples, wanted: int) -> int:
     """How many samples to put into one call: `wanted`, if the model takes that and answers each."""
     natural = samples.binding.natural_batch
-    if samples.binding.fixed_batch or min(wanted, samples.count) == 1:
+    stacks = set(samples.binding.batch_axes.values()) == {0}
+    if samples.binding.fixed_batch or not stacks or min(wanted, samples.count) == 1:
         return natural
     batches = [batch.feeds for batch in islice(samples.batches(), 2)]
     with suppress(Unsupported, ValueError):
@@ -44,7 +45,7 @@ class TrainingBatches:
         self._labels: list[Array | None] = []
         are_classes = samples.task_spec.task == "classes"
         for batch in samples.batches():
-            self._labels.append(batch.labels if are_classes and not batch.padded else None)
+            self._labels.append(batch.labels if are_classes and not batch.filled_to else None)
             for name, cached in self._inputs.items():
                 cached.append(batch.feeds[name])
         self._seed, count = seed, len(self._labels)

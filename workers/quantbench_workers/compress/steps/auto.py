@@ -7,8 +7,9 @@ from functools import partial
 
 import onnx_ir as ir
 
+from quantbench.analysis.judgement import Judgement, judge
 from quantbench.analysis.profiles import scaled, slower_layers
-from quantbench.analysis.quality import Judgement, judge, quality_of
+from quantbench.analysis.quality import quality_of
 from quantbench.errors import Unsupported
 from quantbench.planning.splits import TO_CONFIRM_SEARCH
 from quantbench.schema.options.steps import Auto, Quantize
@@ -20,12 +21,12 @@ from quantbench_workers.compress.sensitivity import layer_sensitivity
 from quantbench_workers.compress.steps.quantize.step import quantize, quantized_only
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.layers import find_layers
-from quantbench_workers.metrics.accumulator import MetricAccumulator
 from quantbench_workers.process import progress
 from quantbench_workers.runtimes.onnxruntime.profile import profile_session
 from quantbench_workers.runtimes.onnxruntime.session import Session
 from quantbench_workers.runtimes.profiling import by_layer
 from quantbench_workers.runtimes.rounds import quick_speedup
+from quantbench_workers.scoring.scorer import Scorer
 
 _CALLS_FOR_ONE_LAYER = 8
 _AS_FAST = 0.97  # among candidates this close to the fastest, the most accurate wins
@@ -183,10 +184,11 @@ class _Search:
         return self.candidates[-1]
 
     def _quality(self, session: Session, samples: Samples) -> Quality:
-        accumulator = MetricAccumulator(samples.task_spec)
+        # Loaded anew, so that it draws the same random numbers as the candidate.
+        scorer, reference = Scorer(samples), self._runner.load(self._draft.model)
         for batch in samples.batches():
-            accumulator.add(batch, self._float.run(batch.feeds), session.run(batch.feeds))
-        return quality_of(accumulator.score(samples.count), target="", runtime="")
+            scorer.add(batch, reference.run_all(batch.feeds), session.run_all(batch.feeds))
+        return quality_of(scorer.score(samples.count), target="", runtime="")
 
     def _speedup(self, session: Session) -> float:
         batches = [next(self._context.samples.batches()).feeds]

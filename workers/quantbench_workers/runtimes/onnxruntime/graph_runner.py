@@ -14,6 +14,7 @@ from quantbench_workers.data.samples import Samples
 from quantbench_workers.devices.cpu import usable_cores
 from quantbench_workers.graph.io import SMALL_TENSOR_BYTES, stored_tensors
 from quantbench_workers.graph.passes.expose import expose
+from quantbench_workers.graph.random_ops import seed_random_ops
 from quantbench_workers.process import progress
 from quantbench_workers.runtimes.onnxruntime.cpu import OPTIONS
 from quantbench_workers.runtimes.onnxruntime.session import CPU, CUDA, MIGRAPHX, Providers, Session
@@ -39,6 +40,7 @@ class GraphRunner:
     def load(self, model: ir.Model, profile_into: Path | None = None) -> Session:
         name = uuid.uuid4().hex
         model = model.clone()
+        seed_random_ops(model)
         self._move_weights(model, f"{name}.bin")
         ir.save(model, self.folder / f"{name}.onnx")
         try:

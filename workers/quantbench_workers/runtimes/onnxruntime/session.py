@@ -6,9 +6,12 @@ from collections.abc import Mapping
 from contextlib import redirect_stdout, suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from quantbench.errors import Unsupported
-from quantbench_workers.arrays import Tensors
+from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.runtimes.base import Engine, run_failure
 
 CPU = "CPUExecutionProvider"
@@ -74,9 +77,9 @@ class Session(Engine):
                 f"onnxruntime could not start {self.provider}, and would have used the CPU.",
                 "Install that provider's driver and libraries, or ask for the CPU.",
             )
-        # Sequences and maps, as classifiers from scikit-learn give, cannot be compared.
         outputs = self._session.get_outputs()
         self._names = [each.name for each in outputs if each.type.startswith("tensor")]
+        self._sequences = [each.name for each in outputs if each.type.startswith("seq")]
 
     def run(self, feeds: Tensors) -> Tensors:
         try:
@@ -84,8 +87,25 @@ class Session(Engine):
         except Exception as error:
             raise run_failure("onnxruntime", feeds, gist(error)) from error
 
+    def run_all(self, feeds: Tensors) -> Tensors:
+        if not self._sequences:
+            return self.run(feeds)
+        try:
+            values = self._session.run(self._names + self._sequences, feeds)
+        except Exception as error:
+            raise run_failure("onnxruntime", feeds, gist(error)) from error
+        named = zip(self._names + self._sequences, values, strict=True)
+        return {name: _as_array(x) if isinstance(x, list) else x for name, x in named}
+
     def end_profile(self) -> Path:
         return Path(self._session.end_profiling())
+
+
+def _as_array(items: list[Any]) -> Array:
+    """A map, such as scikit-learn's probabilities, becomes a row. Tensors are joined end to end."""
+    if items and isinstance(items[0], dict):
+        return np.array([list(each.values()) for each in items], np.float32)
+    return np.concatenate([np.ravel(each) for each in items] or [np.zeros(0)])[None]
 
 
 def short_name(provider: str) -> str:

@@ -4,7 +4,7 @@ import json
 
 from quantbench.analysis.findings.case import Case, FindingKind
 from quantbench.analysis.findings.remedies import excluding, with_preset
-from quantbench.analysis.quality import judge
+from quantbench.analysis.judgement import judge
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import Finding
 

@@ -1,0 +1,147 @@
+"""Compare all of a variant's outputs with fp32's and with the labels, one call at a time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from quantbench.analysis.quality import sqnr_db
+from quantbench.inputs.task import OutputSpec
+from quantbench.schema.evidence import Score
+from quantbench.schema.options.metrics import METRICS, Metric
+from quantbench.schema.result import EXACT_DB, Check
+from quantbench_workers.arrays import Tensors
+from quantbench_workers.data.samples import Batch, Samples
+from quantbench_workers.scoring.alignment import Pair, aligned, real_tokens
+from quantbench_workers.scoring.classes import Classes
+from quantbench_workers.scoring.multilabel import MultiLabel
+from quantbench_workers.scoring.quantities import Embedding, Regression
+from quantbench_workers.scoring.rows import RowMatcher
+from quantbench_workers.scoring.task import Task
+
+PICTURES_KEPT = 8
+_TASKS: dict[str, type[Task]] = {
+    "multilabel": MultiLabel,
+    "regression": Regression,
+    "embedding": Embedding,
+}
+
+
+class Scorer:
+    def __init__(self, samples: Samples, *, keeps_pictures: bool = False) -> None:
+        self._spec, self._plan = samples.task_spec, samples.source.plan
+        tokenizing = samples.model.tokenizing
+        self._special_ids = tokenizing.special_ids if tokenizing else ()
+        self._room_for_pictures = PICTURES_KEPT if keeps_pictures else 0
+        self._tasks = {each.name: self._new_task(each) for each in self._spec.outputs}
+        unordered = [each for each in self._spec.outputs if each.task == "rows"]
+        self._matcher = RowMatcher(unordered) if unordered else None
+        self._pictures: list[str] = []
+        self._seen: set[str] = set()
+        self._samples, self._is_broken = 0, False
+
+    def add(self, batch: Batch, reference: Tensors, outputs: Tensors) -> None:
+        main = self._spec.outputs[0].name
+        for name, pair in self._add_values(batch, reference, outputs):
+            self._tasks[name].add(batch, pair, batch.labels if name == main else None)
+            if name == main and len(self._pictures) < self._room_for_pictures:
+                from quantbench_workers.data.formats.pictures import shown  # it loads Pillow
+
+                self._pictures += map(shown, pair.got)
+
+    def add_for_sqnr(self, batch: Batch, reference: Tensors, outputs: Tensors) -> None:
+        """Quicker than `add`, for a caller that asks for nothing else."""
+        for _ in self._add_values(batch, reference, outputs):
+            pass
+
+    @property
+    def sqnr_db(self) -> float:
+        """Of the output that fares worst, as one figure to rank candidates by."""
+        figures = [sqnr_db(*self._worst())]
+        if (matcher := self._matcher) and matcher.rows:
+            # A few rows come and go at any cut-off, so one in a hundred counts as 30 dB.
+            figures.append(1.5 * sqnr_db(matcher.rows, matcher.rows - matcher.matched))
+        return -EXACT_DB if self._has_broken_output() else min(figures)
+
+    def score(self, expected: int) -> Score:
+        tasks = [task for name, task in self._tasks.items() if name in self._seen]
+        main = tasks[0] if tasks and tasks[0].spec == self._spec.outputs[0] else None
+        counts: dict[str, Any] = main.counts() if main else {}
+        figures, (signal, noise) = main.figures() if main else {}, self._worst()
+        deciding: list[Metric | None] = [self._spec.metric, "f1"]  # F1 sees a rare class
+        of_metrics = (
+            Check(
+                output=main.spec.name,
+                measure=name,
+                value=figure.drop,
+                constant=figure.constant_drop,
+            )
+            for name in dict.fromkeys(deciding)
+            if main
+            and name
+            and (figure := figures.get(name))
+            and not (main.labels_unfit and METRICS[name].needs_labels)
+        )
+        return Score(
+            samples=self._samples,
+            unusable=expected - self._samples,
+            signal=signal,
+            noise=noise,
+            broken=self._has_broken_output(),
+            metric=self._spec.metric,
+            figures=figures,
+            outputs_db={task.spec.name: task.noise.sqnr_db for task in tasks if task.has_numbers},
+            pictures=tuple(self._pictures),
+            checks=(*of_metrics, *self._checks(tasks)),
+            tasks={task.spec.name: task.spec.task for task in tasks},
+            labels_unfit=main.labels_unfit if main else None,
+            **counts,
+        )
+
+    def _checks(self, tasks: list[Task]) -> Iterator[Check]:
+        for task in tasks:
+            if task.spec.task != "rows":
+                yield from task.checks()
+                continue
+            if self._matcher and task is next(x for x in tasks if x.spec.task == "rows"):
+                yield from self._matcher.checks()
+            of_values = (check for check in task.checks() if check.measure == "sqnr")
+            yield from (check.model_copy(update={"is_guard": True}) for check in of_values)
+
+    def _add_values(
+        self, batch: Batch, reference: Tensors, outputs: Tensors
+    ) -> Iterator[tuple[str, Pair]]:
+        self._samples += batch.size
+        names = [name for name in self._tasks if name in reference]
+        self._seen.update(names)
+        if any(name not in outputs for name in names):
+            self._is_broken = True
+            return
+        tokens = real_tokens(batch.feeds, self._spec.mask, self._special_ids)
+        for task in (self._tasks[name] for name in names if self._tasks[name].spec.task != "rows"):
+            name = task.spec.name
+            if pair := aligned(task.spec, batch, reference[name], outputs[name], tokens):
+                task.add_values(pair)
+                yield name, pair
+            else:
+                self._is_broken = True
+        for name, pair in self._matcher.match(batch, reference, outputs) if self._matcher else ():
+            self._tasks[name].add_values(pair)
+
+    def _worst(self) -> tuple[float, float]:
+        """Signal and noise. Of several outputs the worst counts, so that a large one hides none."""
+        sums = [task.noise.worst() for task in self._tasks.values()]
+        return max(
+            # An output that is all zeros in fp32 has no scale to hold an error against.
+            [each for each in sums if each[0]] or sums,
+            key=lambda each: each[1] / max(each[0], 1e-30),
+            default=(0.0, 0.0),
+        )
+
+    def _has_broken_output(self) -> bool:
+        return self._is_broken or any(task.is_broken for task in self._tasks.values())
+
+    def _new_task(self, spec: OutputSpec) -> Task:
+        is_main = spec == self._spec.outputs[0]
+        if spec.task != "classes":
+            return _TASKS.get(spec.task, Task)(spec, is_main=is_main)
+        names = self._plan.classes if is_main else ()
+        return Classes(spec, is_main=is_main, names=names, void_label=self._spec.void_label)
