@@ -144,6 +144,8 @@ class Classes(Task):
         if tokens is not None and wanted.ndim == 2:  # it picks a token
             wanted, got = np.where(tokens, wanted, -np.inf), np.where(tokens, got, -np.inf)
         self._classes = max(self._classes, wanted.shape[axis])
+        if wanted.ndim == 2:
+            return wanted[:, None], got[:, None]
         return np.moveaxis(wanted, axis, -1), np.moveaxis(got, axis, -1)
 
     def _answers(self, pair: Pair, scores: tuple[Array, Array] | None) -> list[Array] | None:
