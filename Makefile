@@ -12,9 +12,10 @@ run: .venv/with-example
 	$(BIN)/quantbench serve --example $(ARGS)
 
 # Compiled first, since the tests start many processes, which may be told not to cache bytecode.
+# Three at a time even on two cores, since many tests wait for a server.
 test: install .venv/tensorrt-bindings
-	$(BIN)/python -m compileall -q alembic backend cli frontend workers
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m compileall -q alembic backend benchmarks cli frontend tests workers
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Installs from the package index, as a new user would.
 test-install: install

@@ -1,4 +1,6 @@
 import os
+from contextlib import ExitStack
+from functools import cache
 
 import httpx
 import pytest
@@ -36,9 +38,25 @@ def workload(tmp_path_factory):
     return write_workload(tmp_path_factory.mktemp("workload"))
 
 
+@pytest.fixture(scope="session")
+def migrated(tmp_path_factory):
+    """Gives a stack of each kind to copy, which it makes when first asked."""
+
+    @cache
+    def of_kind(kind):
+        stack = kept.enter_context(open_stack(kind, tmp_path_factory.mktemp("template")))
+        with open_installation(stack.settings):
+            return stack
+
+    with ExitStack() as kept:
+        yield of_kind
+
+
 @pytest.fixture(params=KINDS)
-def stack(request, tmp_path):
-    with open_stack(request.param, tmp_path) as stack:
+def stack(request, migrated, tmp_path):
+    """Empty, unless the test has a `bench`, which would only migrate it."""
+    template = migrated(request.param) if "bench" in request.fixturenames else None
+    with open_stack(request.param, tmp_path, template=template) as stack:
         yield stack
 
 
@@ -78,3 +96,18 @@ def pytest_runtest_setup():
 
 
 pytest_runtest_call = pytest_runtest_setup
+
+
+# By `pytest --durations`. One of these that started last would run alone for minutes.
+HEAVY = (
+    *("test_conformance", "test_torch", "test_tune", "test_manual", "test_run", "test_tvm"),
+    *("test_dashboard", "test_tuning", "test_runs", "test_finetune", "test_chaos", "test_faults"),
+    *("test_compose", "test_journey", "test_stored_homes", "test_example", "test_stored"),
+)
+
+
+def pytest_collection_modifyitems(items):
+    ranks = {name: rank for rank, name in enumerate(HEAVY)}
+    items.sort(
+        key=lambda item: ranks.get(item.path.stem, len(HEAVY) + ("e2e" not in item.path.parts))
+    )

@@ -21,6 +21,8 @@ def encoding_of(lines: Iterable[bytes]) -> str:
 
     # Lines of plain ASCII tell nothing, and a large file may start with millions.
     sample = b"".join(islice(filter(_BEYOND_ASCII.search, lines), _LINES_SAMPLED))
+    if b"\0" in sample:  # a line of UTF-16 or UTF-32 ends in mid-character
+        sample = sample[: len(sample) // 4 * 4]
     found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)
     return found["encoding"] or "utf-8"
 

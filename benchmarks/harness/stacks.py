@@ -7,12 +7,13 @@ with open_stack("embedded", tmp_path) as stack:
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -21,6 +22,7 @@ import psutil
 from sqlalchemy import make_url
 
 from quantbench.settings import Settings
+from quantbench_workers.process.fork_server import IDLE_NAME
 
 T = TypeVar("T")
 
@@ -124,12 +126,18 @@ class Stack:
 
 
 @contextmanager
-def open_stack(kind: str, folder: Path, *, show_logs: bool = True) -> Iterator[Stack]:
+def open_stack(
+    kind: str, folder: Path, *, show_logs: bool = True, template: Stack | None = None
+) -> Iterator[Stack]:
+    """The database starts as a copy of the template's, which is quicker than migrating."""
     with ExitStack() as cleanup:
         # A home whose name would break any URL or command that it was pasted into unquoted.
         values = {"home": str(folder / "my home #1?%41"), "lock_dir": str(folder)}
+        if template:
+            shutil.copytree(template.values["home"], values["home"])
         if kind == "fleet":
-            values["database_url"] = cleanup.enter_context(_throwaway_database())
+            copied = make_url(template.values["database_url"]).database if template else "template1"
+            values["database_url"] = cleanup.enter_context(_throwaway_database(copied))
             values["redis_prefix"] = cleanup.enter_context(_private_redis_prefix())
             values["broker_url"] = REDIS_URL
         stack = Stack(folder, values)
@@ -145,7 +153,7 @@ def open_stack(kind: str, folder: Path, *, show_logs: bool = True) -> Iterator[S
 
 
 @contextmanager
-def _throwaway_database() -> Iterator[str]:
+def _throwaway_database(template: str) -> Iterator[str]:
     try:
         import psycopg
     except ImportError:
@@ -156,7 +164,7 @@ def _throwaway_database() -> Iterator[str]:
         raise Missing("Postgres (TEST_POSTGRES_URL)") from None
     name = f"quantbench_test_{uuid.uuid4().hex}"
     with admin:
-        admin.execute(f"CREATE DATABASE {name}")
+        admin.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         try:
             yield make_url(POSTGRES_URL).set(database=name).render_as_string(hide_password=False)
         finally:
@@ -180,3 +188,19 @@ def _private_redis_prefix() -> Iterator[str]:
         finally:
             for key in server.scan_iter(f"{prefix}*"):
                 server.delete(key)
+
+
+def working(parent: psutil.Process) -> list[psutil.Process]:
+    """Its live descendants, less the fork server and its keepers."""
+    found = []
+    for process in parent.children(recursive=True):
+        with suppress(psutil.Error):
+            found += [process] if is_alive(process) and process.name() != IDLE_NAME else []
+    return found
+
+
+def worker_of(server: Program) -> psutil.Process:
+    (worker,) = (
+        x for x in psutil.Process(server.process.pid).children() if "worker" in x.cmdline()
+    )
+    return worker

@@ -74,7 +74,7 @@ def test_the_command_names_each_file_apart_and_pins_the_hubs_revision():
         return Mock(filename=filename, summary=Mock(origin=origin))
 
     hub = model("org/net/onnx/q.onnx@main", Origin(repository="org/net", revision="abc"))
-    service = Mock(model={1: model("model.onnx"), 2: model("model.onnx"), 3: hub}.get)
+    service = Mock(uploads=Mock(model={1: model("model.onnx"), 2: model("model.onnx"), 3: hub}.get))
     spec = parse_spec({"variants": [{"name": "a", "model_id": 2}, {"name": "b", "model_id": 3}]})
     text = command(service, Mock(id=7, model_id=1, data_id=None, calibration_id=None), spec)
 

@@ -53,8 +53,8 @@ def test_an_unknown_metric_is_shown_by_its_name_and_with_no_unit(answers):
 
     [table] = variant_tables(result)
 
-    assert table.headers[2:5] == ("Speed-up", "Novel", "Drop")
-    assert table.rows[0].cells[3].text == "100"
+    assert table.headers[3:6] == ("Speed-up", "Novel", "Drop")
+    assert table.rows[0].cells[4].text == "100"
 
 
 def test_a_spec_still_refuses_what_this_release_cannot_do():

@@ -24,8 +24,9 @@ from quantbench_cli.service.startup import open_installation
 from quantbench_cli.service.worker_pool import worker_pool
 from quantbench_frontend.pages import mount_pages
 from quantbench_frontend.pages.home import Example
-from quantbench_workers.jobs import warm_up
+from quantbench_workers.jobs import PRELOAD
 from quantbench_workers.jobs.inspector import ChildInspector
+from quantbench_workers.process import fork_server
 from quantbench_workers.workspace import scratch_folder
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ def run_server(settings: Settings, host: str, port: int, workers: int, example: 
                 "random secret.",
             )
         listener = stack.enter_context(_listen(host, port))
-        warm_up()
+        fork_server.start_when_needed(PRELOAD)
         scratch = stack.enter_context(scratch_folder(settings))
         service = Service(installation, ChildInspector(with_stats=True), scratch)
         app = create_app(service, stopping, needs_login=needs_login)

@@ -16,7 +16,7 @@ import psutil
 import redis
 from sqlalchemy import make_url, select
 
-from benchmarks.harness.stacks import Stack, open_stack, wait_for
+from benchmarks.harness.stacks import Stack, open_stack, wait_for, working
 from quantbench.server.db.tables import JobRow
 from quantbench_cli.service.startup import open_installation
 from tests.backend.server.bench import Bench
@@ -91,7 +91,7 @@ class Faults:
     @contextmanager
     def job_killed(self):
         """As the kernel does when memory runs out."""
-        for child in self._busy_worker().children():
+        for child in working(self._busy_worker()):
             with suppress(psutil.Error):
                 child.kill()
         yield
@@ -100,10 +100,12 @@ class Faults:
     def disk_full(self):
         """No file of that worker's can grow, nor of the children that it starts."""
         worker, unlimited = self._busy_worker(), resource.RLIM_INFINITY
-        worker.rlimit(resource.RLIMIT_FSIZE, (1000, unlimited))
+        for process in (worker, *worker.children()):  # it, and its fork server
+            with suppress(psutil.Error):
+                process.rlimit(resource.RLIMIT_FSIZE, (1000, unlimited))
         yield
         with suppress(psutil.Error):
-            for process in (worker, *worker.children()):
+            for process in (worker, *worker.children(), *working(worker)):
                 process.rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited))
 
     @contextmanager
@@ -187,7 +189,7 @@ class Faults:
         for _ in range(100):
             self.keep_programs_running()
             workers = [psutil.Process(each.process.pid) for each in self._workers]
-            if busy := [each for each in workers if each.children()]:
+            if busy := [each for each in workers if working(each)]:
                 break
             time.sleep(0.1)
         return self._chance.choice(busy or workers)

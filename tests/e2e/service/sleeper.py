@@ -43,7 +43,9 @@ def perform(job, request, outcomes, workspace, history=None) -> Outcome:
 
 def main() -> None:
     from quantbench_cli.main import main as quantbench
+    from quantbench_workers import jobs
     from quantbench_workers.jobs import execute
+    from quantbench_workers.process import fork_server
     from quantbench_workers.tasks import attempt, presence
     from tests.e2e.service import sleeper  # under the name by which a child imports it
 
@@ -55,6 +57,7 @@ def main() -> None:
         return sleeper.perform(job, request, outcomes, workspace)
 
     presence.probe_runtimes = lambda _: {"onnxruntime-cpu": RuntimeReport(available=True)}
+    jobs.warm_up = lambda: fork_server.start(preload=sleeper.__name__)  # they need no more
     execute._perform = sleeper.perform
     if "SLEEPER_ITSELF" in os.environ:
         attempt.execute = without_a_child

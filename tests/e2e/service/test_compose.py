@@ -12,8 +12,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import make_url
 
-from benchmarks.harness.stacks import ROOT, open_stack
+from benchmarks.harness.stacks import open_stack
 from quantbench import Client
+from tests.e2e.commands.manual import ROOT
 from tests.e2e.service.backends import free_ports, redis_server, s3_server
 from tests.support import missing
 

@@ -7,7 +7,7 @@ import httpx
 import psutil
 import pytest
 
-from benchmarks.harness.stacks import is_alive, wait_for
+from benchmarks.harness.stacks import is_alive, wait_for, worker_of, working
 from quantbench import Client
 from tests.e2e.service.calls import files_in, unfinished_upload
 
@@ -26,8 +26,8 @@ def test_a_killed_worker_is_replaced_and_its_job_is_done_again(stack, workload):
     server = stack.start_server(lease_seconds="4")
     with Client(server.url) as client:
         run_id = start_slow_run(client, workload)
-        (worker,) = psutil.Process(server.process.pid).children()
-        its_job = worker.children(recursive=True)
+        worker = worker_of(server)
+        its_job = working(worker)
 
         worker.kill()
 

@@ -4,11 +4,10 @@ import json
 import shutil
 
 import onnx
-import psutil
 import pytest
 from PIL import Image
 
-from benchmarks.harness.stacks import is_alive, wait_for
+from benchmarks.harness.stacks import is_alive, wait_for, worker_of, working
 from quantbench import Client, Result
 from quantbench.errors import Conflict
 from quantbench.storage.local import digest_of
@@ -173,9 +172,9 @@ def test_cancelling_ends_the_jobs_processes_and_spares_the_worker(server, client
     endless = QUICK | {"timing": {"seconds": 600, "loads": 1}}
     run_id = client.start_run(client.upload_model(workload / "model.onnx"), spec=endless)
     wait_for(lambda: client.run(run_id).jobs[0].progress)
-    (worker,) = psutil.Process(server.process.pid).children()
-    wait_for(lambda: len(worker.children(recursive=True)) >= 2)  # the job, and a loaded variant
-    processes = worker.children(recursive=True)
+    worker = worker_of(server)
+    wait_for(lambda: len(working(worker)) >= 2)  # the job, and a loaded variant
+    processes = working(worker)
 
     client.cancel(run_id)
 

@@ -5,7 +5,7 @@ import json
 import psutil
 import pytest
 
-from benchmarks.harness.stacks import is_alive, open_stack, wait_for
+from benchmarks.harness.stacks import is_alive, open_stack, wait_for, working
 from quantbench_cli.service.startup import open_installation
 from tests.backend.server.bench import Bench
 from tests.support import start_sleeper
@@ -63,8 +63,7 @@ def test_a_job_past_a_limit_is_ended_once_and_told_the_setting(build, worker, va
 
     assert (job.status, job.attempt) == ("failed", 1)
     assert f"QUANTBENCH_{setting}" in job.failure
-    (fork_server,) = psutil.Process(worker.process.pid).children()
-    wait_for(lambda: not any(map(is_alive, fork_server.children(recursive=True))), seconds=10)
+    wait_for(lambda: not working(psutil.Process(worker.process.pid)), seconds=10)
 
 
 def test_a_job_sees_none_of_the_services_secrets(build, stack):

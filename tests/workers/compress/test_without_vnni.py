@@ -17,8 +17,8 @@ from tests.workers.harness import compress, sqnr_db
 ON_HASWELL = """
 import numpy as np
 from pathlib import Path
-from quantbench_workers.runtimes.onnxruntime_cpu import OnnxRuntimeCpu
-from quantbench_workers.runtimes.ort_session import Session
+from quantbench_workers.runtimes.onnxruntime.cpu import OnnxRuntimeCpu
+from quantbench_workers.runtimes.onnxruntime.session import Session
 
 found, feeds = OnnxRuntimeCpu().probe(), {"x": np.load("x.npy")}
 runs = [("cpu-7bit", {}), ("cpu-8bit", {}), ("cpu-8bit", found.against_saturation)]

@@ -15,6 +15,7 @@ from quantbench.errors import BadSpec, Unsupported
 from quantbench.importers.gaudi import import_gaudi
 from quantbench.schema.options.preprocessing import Generation
 from quantbench.schema.spec_reader import parse_spec
+from quantbench.schema.workloads import ImageGeneration
 from quantbench_workers.runtimes.torch.generation import GenerationEngine
 from tests.e2e.commands.running import run
 from tests.support import quantbench
@@ -159,7 +160,7 @@ def test_a_pipeline_on_a_gaudi_is_one_of_optimum_habanas(pipeline, monkeypatch):
     device = SimpleNamespace(type="hpu", wants_graphs=True)
 
     def opened(scheduler):
-        asked = {"generation": Generation(scheduler=scheduler), "precision": "bf16"}
+        asked = {"workload": ImageGeneration(Generation(scheduler=scheduler)), "precision": "bf16"}
         setup = setup_for("torch-hpu", options={"autocast": True}, **asked)
         return GenerationEngine(pipeline / "model_index.json", device, setup, ExitStack())
 

@@ -17,7 +17,7 @@ from quantbench import Result
 from quantbench.errors import BadModel, Unsupported
 from quantbench.schema.options.preprocessing import Generation
 from quantbench.schema.result import Point
-from quantbench.schema.workloads import Training
+from quantbench.schema.workloads import ImageGeneration, Training
 from quantbench_frontend.exports.report import render_report
 from quantbench_workers.compress.export.floats import write_floats
 from quantbench_workers.compress.plans import FloatPlan
@@ -158,7 +158,7 @@ def test_two_processes_with_gloo_take_the_step_that_one_would(tmp_path):
 
 
 def test_a_batch_that_cannot_be_shared_out_is_refused(tmp_path):
-    training = {"options": {"devices": 3}, "workload": "training"}
+    training = {"options": {"devices": 3}, "workload": Training()}
     opened = load(CPU, saved(classifier(), tmp_path), FIRST, **training)
     with opened as engine, pytest.raises(Unsupported, match="multiples of 3"):
         engine.stage([FIRST])
@@ -192,9 +192,13 @@ def test_a_pipeline_is_timed_by_precision_and_its_pictures_are_set_side_by_side(
 def test_a_seed_gives_one_picture_whatever_the_batch_or_the_weights_format(pipeline):
     def made(prompts, seeds, precision="fp32", **asked):
         generation = Generation(steps=2, **{"scheduler": "euler-ancestral"} | asked)
-        settings = {"kind": "diffusers", "workload": "generation", "precision": precision}
+        settings = {
+            "kind": "diffusers",
+            "workload": ImageGeneration(generation),
+            "precision": precision,
+        }
         index, options = pipeline / "model_index.json", {"autocast": False}
-        with load(CPU, index, options=options, generation=generation, **settings) as engine:
+        with load(CPU, index, options=options, **settings) as engine:
             return engine.run({"prompt": np.array(prompts), "seed": np.array(seeds)})["images"]
 
     both = made(["a", "b c"], [1, 2])

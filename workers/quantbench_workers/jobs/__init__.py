@@ -2,6 +2,8 @@
 
 from quantbench_workers.process import fork_server
 
+PRELOAD = f"{__name__}.preload"
+
 
 def warm_up(device: str | None = None) -> None:
     """Have later children start at once, pinned to the device. The earlier, the more it saves."""
@@ -9,4 +11,4 @@ def warm_up(device: str | None = None) -> None:
         from quantbench_workers.devices.discovery import pin_to
 
         pin_to(device)
-    fork_server.start(preload=f"{__name__}.preload")
+    fork_server.start(preload=PRELOAD)

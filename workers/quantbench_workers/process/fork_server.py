@@ -16,6 +16,7 @@ import subprocess
 import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple, NoReturn
 
@@ -31,6 +32,7 @@ class _Server(NamedTuple):
 
 
 _server: _Server | None = None
+_put_off: list[str] = []
 
 
 def start(preload: str) -> None:
@@ -51,6 +53,11 @@ def start(preload: str) -> None:
         )
     atexit.register(process.kill)
     _server = _Server(ours, harmless_environment())
+
+
+def start_when_needed(preload: str) -> None:
+    """For a process that may never have a child."""
+    _put_off.append(preload)
 
 
 def child_command() -> list[str]:
@@ -80,6 +87,8 @@ class Forked:
 
 def fork(environment: Mapping[str, str], descriptors: Sequence[int]) -> Forked | None:
     """None if there is no server, or its libraries were loaded under other variables."""
+    with suppress(IndexError):  # only one thread gets it, and the others start afresh meanwhile
+        start(_put_off.pop())
     if _server is None or environment != _server.environment:
         return None
     reading, writing = os.pipe()
