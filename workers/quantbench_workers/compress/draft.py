@@ -13,6 +13,7 @@ from quantbench.schema.result import StepReport
 from quantbench_workers.compress.plans import FloatPlan, IntegerPlan, QuantizedWeight, Roundings
 from quantbench_workers.graph.io import load_model, save_with_weights_apart
 from quantbench_workers.graph.layers import Layer
+from quantbench_workers.graph.other_weights import other_weights
 
 ENTRY = "draft.onnx"
 
@@ -70,5 +71,7 @@ def read_plans(folder: Path) -> Plans:
 
 
 def weight_share(layers: Sequence[Layer], names: Collection[str]) -> float:
-    total = sum(layer.size for layer in layers)
+    """Of the weights of the layers and of those that their model holds elsewhere."""
+    elsewhere = other_weights(layers[0].model) if layers else {}
+    total = sum(layer.size for layer in layers) + sum(elsewhere.values())
     return sum(layer.size for layer in layers if layer.name in names) / max(total, 1)

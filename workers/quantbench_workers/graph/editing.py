@@ -9,6 +9,8 @@ import onnx_ir as ir
 
 from quantbench_workers.arrays import Array
 
+CONTRIB = "com.microsoft"  # the domain of onnxruntime's own operators
+
 
 def name_of(named: ir.Value | ir.Node) -> str:
     """After `name_everything`, no name is missing."""
@@ -18,6 +20,11 @@ def name_of(named: ir.Value | ir.Node) -> str:
 def operator(node: ir.Node | None) -> str:
     """The type of a standard operator, and "" for anything else that may share its name."""
     return node.op_type if node is not None and node.domain in ("", "ai.onnx") else ""
+
+
+def contrib_operator(node: ir.Node | None) -> str:
+    """The type of one of onnxruntime's own operators, and "" for anything else."""
+    return node.op_type if node is not None and node.domain == CONTRIB else ""
 
 
 def input_of(node: ir.Node, index: int) -> ir.Value | None:
@@ -94,6 +101,7 @@ class Inserter:
         inputs: Sequence[ir.Value | Array | np.generic | None],
         attributes: dict[str, Any],
         outputs: int,
+        domain: str = "",
     ) -> Sequence[ir.Value]:
         values = [
             self.constant(each) if isinstance(each, np.ndarray | np.generic) else each
@@ -101,7 +109,7 @@ class Inserter:
         ]
         name = f"{self._name}_{op_type}"
         results = [ir.Value(name=f"{name}_{index}") for index in range(outputs)]
-        node = ir.node(op_type, values, attributes, outputs=results, name=name)
+        node = ir.node(op_type, values, attributes, domain=domain, outputs=results, name=name)
         if self._after:
             self._graph.insert_after(self._anchor, node)
             self._anchor = node
@@ -121,6 +129,16 @@ def hand_over(old: ir.Value, new: ir.Value, keep: Sequence[ir.Node | None] = ())
                 old.graph.outputs[index] = new
     name, old.name = old.name, f"{old.name}_before"
     new.name, new.type, new.shape = name, old.type, old.shape
+
+
+def replace_node(node: ir.Node, results: Sequence[ir.Value], heir: ir.Value) -> None:
+    """Put `results` in place of its outputs. The producer of `heir` takes its name."""
+    for old, new in zip(node.outputs, results, strict=False):
+        if old.name:
+            hand_over(old, new)
+    remove(node)
+    if producer := heir.producer():
+        producer.name = node.name
 
 
 def remove(node: ir.Node) -> None:

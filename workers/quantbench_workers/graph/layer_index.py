@@ -16,6 +16,7 @@ _PRODUCTS = {
     ),
     **dict.fromkeys(["Gemm", "MatMul", "FusedGemm", "FusedMatMul", "Einsum"], (1, 0)),
     **dict.fromkeys(["QLinearConv", "QLinearMatMul", "QGemm"], (3,)),
+    "MultiHeadAttention": (),
 }
 _QUANTIZING = ("QuantizeLinear", "DynamicQuantizeLinear")
 

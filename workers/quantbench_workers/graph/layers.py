@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from fnmatch import fnmatchcase
 
@@ -14,7 +14,6 @@ from quantbench_workers.arrays import Array
 from quantbench_workers.graph.editing import (
     constant,
     input_of,
-    is_constant,
     name_of,
     only_reader,
     operator,
@@ -22,9 +21,9 @@ from quantbench_workers.graph.editing import (
 )
 
 _RECURRENT = ("LSTM", "GRU", "RNN")
-_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", *_RECURRENT)
+WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", *_RECURRENT)
 # A smaller table saves nothing, and is more likely to hold anchors or positions than embeddings.
-_SMALLEST_TABLE = (16, 16)
+SMALLEST_TABLE_SIDE = 16
 
 
 class Kind(Enum):
@@ -43,6 +42,7 @@ class Layer:
     kind: Kind
     slot: int  # which input is the weight
     channel_axis: int | None  # the weight's axis of output channels, if it has one
+    model: ir.Model = field(compare=False, repr=False)
 
     @property
     def name(self) -> str:
@@ -163,22 +163,16 @@ class Layer:
 
 def find_layers(model: ir.Model) -> list[Layer]:
     """In the order in which they run, those in subgraphs included."""
-    return [layer for node in model.graph.all_nodes() for layer in _layers_of(node)]
+    return [layer for node in model.graph.all_nodes() for layer in _layers_of(node, model)]
 
 
-def unusable_layers(model: ir.Model) -> dict[str, str]:
-    """Nodes that look like layers to a user but are not ours to change, each with the reason."""
-    reasons = {}
-    for node in model.graph.all_nodes():
-        if operator(node) in _WEIGHTED and not any(_layers_of(node)):
-            operands = [value for value in node.inputs[:2] if value]
-            if any(operator(value.producer()) == "DequantizeLinear" for value in operands):
-                reasons[name_of(node)] = "it is already quantized"
-            elif any(map(is_constant, operands)):
-                reasons[name_of(node)] = "it has no constant float32 weight and bias"
-            else:
-                reasons[name_of(node)] = "it multiplies two computed tensors, and has no weight"
-    return reasons
+def is_table(node: ir.Node) -> bool:
+    """Whether it looks up the rows of an embedding, of any type."""
+    table = input_of(node, 0) if operator(node) == "Gather" else None
+    if table is None or table.const_value is None or node.attributes.get_int("axis", 0):
+        return False
+    shape = table.const_value.shape.numpy()
+    return len(shape) == 2 and min(shape) >= SMALLEST_TABLE_SIDE
 
 
 def excluded(names: Iterable[str], patterns: Iterable[str], among: Iterable[str] = ()) -> set[str]:
@@ -201,26 +195,26 @@ def _matching(pattern: str, names: list[str]) -> set[str]:
     return {x for x in names if fnmatchcase(x, pattern) or part in f"/{x.replace('.', '/')}/"}
 
 
-def _layers_of(node: ir.Node) -> Iterator[Layer]:
+def _layers_of(node: ir.Node, model: ir.Model) -> Iterator[Layer]:
     shapes = [_weight_shape(value) for value in (*node.inputs, None, None, None)[:3]]
     first, second, third = shapes
     plain_bias = input_of(node, 2) is None or len(third) == 1
     match operator(node):
         case "Conv" if second and plain_bias:
-            yield Layer(node, Kind.CONVOLUTION, 1, 0)
+            yield Layer(node, Kind.CONVOLUTION, 1, 0, model)
         case "ConvTranspose" if second and plain_bias:
-            yield Layer(node, Kind.OTHER_PRODUCT, 1, 1)
+            yield Layer(node, Kind.OTHER_PRODUCT, 1, 1, model)
         case "Gemm" if second and plain_bias:
-            yield Layer(node, Kind.MATRIX, 1, 0 if node.attributes.get_int("transB", 0) else 1)
+            axis = 0 if node.attributes.get_int("transB", 0) else 1
+            yield Layer(node, Kind.MATRIX, 1, axis, model)
         case "MatMul" if len(second) == 2:
-            yield Layer(node, Kind.MATRIX, 1, 1)
+            yield Layer(node, Kind.MATRIX, 1, 1, model)
         case "MatMul" if first or second:
-            yield Layer(node, Kind.OTHER_PRODUCT, 1 if second else 0, None)
+            yield Layer(node, Kind.OTHER_PRODUCT, 1 if second else 0, None, model)
         case "LSTM" | "GRU" | "RNN":
-            yield from (Layer(node, Kind.RECURRENT, slot, 1) for slot in (1, 2) if shapes[slot])
-        case "Gather" if len(first) == 2 and not node.attributes.get_int("axis", 0):
-            if all(np.greater_equal(first, _SMALLEST_TABLE)):
-                yield Layer(node, Kind.TABLE, 0, 0)
+            yield from (Layer(node, Kind.RECURRENT, x, 1, model) for x in (1, 2) if shapes[x])
+        case "Gather" if first and is_table(node):
+            yield Layer(node, Kind.TABLE, 0, 0, model)
 
 
 def _weight_shape(value: ir.Value | None) -> tuple[int, ...]:

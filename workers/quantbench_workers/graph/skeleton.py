@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from quantbench.errors import Unsupported
 from quantbench_workers.graph.editing import name_of
-from quantbench_workers.graph.io import SMALL_TENSOR_BYTES, stored_tensors
+from quantbench_workers.graph.io import SMALL_TENSOR_BYTES, from_proto, stored_tensors
 
 _OLDEST_IR_VERSIONS = {13: 7, 21: 10, 22: 10}  # by opset
 
@@ -16,7 +16,7 @@ def raise_opset(model: ir.Model, opset: int) -> ir.Model:
     if current < opset:
         skeleton, weights = _without_weights(model)
         try:
-            converted = ir.from_proto(onnx.version_converter.convert_version(skeleton, opset))
+            converted = from_proto(onnx.version_converter.convert_version(skeleton, opset))
         except Exception as error:  # the converter's errors share no narrower base class
             raise Unsupported(
                 f"It cannot be converted from opset {current} to {opset}: {error!s:.300}",
@@ -31,11 +31,20 @@ def raise_opset(model: ir.Model, opset: int) -> ir.Model:
 
 def element_types(model: ir.Model) -> dict[str, ir.DataType]:
     """Infer the type of every tensor, by name. Those behind a custom operator may be missing."""
-    inferred = ir.from_proto(onnx.shape_inference.infer_shapes(_without_weights(model)[0]))
+    return {name_of(value): value.dtype for value in _inferred(model) if value.dtype}
+
+
+def tensor_shapes(model: ir.Model) -> dict[str, ir.Shape]:
+    """Infer the shape of every tensor, by name. Those of unknown rank are missing."""
+    return {name_of(value): value.shape for value in _inferred(model) if value.shape is not None}
+
+
+def _inferred(model: ir.Model) -> list[ir.Value]:
+    inferred = from_proto(onnx.shape_inference.infer_shapes(_without_weights(model)[0]))
     values = [out for node in inferred.graph.all_nodes() for out in node.outputs]
     for graph in inferred.graphs():
         values += [*graph.inputs, *graph.initializers.values()]
-    return {name_of(value): value.dtype for value in values if value.dtype}
+    return values
 
 
 def _without_weights(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, ir.TensorProtocol]]:

@@ -15,8 +15,9 @@ from quantbench_workers.graph.editing import Inserter, name_of
 from quantbench_workers.graph.io import load_model
 from quantbench_workers.graph.layer_index import LayerIndex, is_layer
 from quantbench_workers.graph.layers import find_layers
+from quantbench_workers.graph.other_weights import other_weights
 from quantbench_workers.graph.passes.name_everything import name_everything
-from quantbench_workers.graph.passes.prepare import flatten_and_name, lift_constants
+from quantbench_workers.graph.passes.prepare import flatten_and_name, lift_constants, prepare
 from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 
 Shape = list[int]
@@ -26,8 +27,12 @@ def model_stats(path: Path, summary: ModelSummary, scratch: Path) -> ModelStats:
     model = load_model(path)
     flatten_and_name(model)
     lift_constants(model)
-    layer_index, layers = LayerIndex(model), find_layers(model)
+    layer_index = LayerIndex(model)
     kinds = {name_of(x): layer_index.weights_of(x) for x in model.graph.all_nodes() if is_layer(x)}
+    if other_weights(model):  # those of an Einsum, say, become a layer's only when it is prepared
+        with suppress(QuantbenchError):
+            model = prepare(model.clone())
+    layers = find_layers(model)
     prunable = {layer.name: layer.size for layer in layers if not obstacle_to_pruning(layer)}
     work, shapes = dict[str, int](), dict[str, tuple[int, ...]]()
     with suppress(QuantbenchError):

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
 import onnx
@@ -57,10 +58,24 @@ def _summarise(model: onnx.ModelProto, size_bytes: int) -> ModelSummary:
         outputs=tuple(map(_describe, model.graph.output)),
         opset=max(opsets, default=0),
         operators=dict(Counter(node.op_type for node in all_nodes(model)).most_common()),
-        parameters=sum(math.prod(tensor.dims) for tensor in all_tensors(model) if tensor.dims),
+        parameters=_parameters(model),
         size_bytes=size_bytes,
         ends_in=_last_operator(model.graph),
     )
+
+
+def _parameters(model: onnx.ModelProto) -> int:
+    """A sparse tensor counts as the dense one that it stands for, not as its values and indices."""
+    attributes = [attribute for node in all_nodes(model) for attribute in node.attribute]
+    graphs = [model.graph, *(attribute.g for attribute in attributes)]
+    sparse = [tensor for graph in graphs for tensor in graph.sparse_initializer]
+    sparse += [attribute.sparse_tensor for attribute in attributes]
+    parts = [part for tensor in sparse for part in (tensor.values, tensor.indices)]
+    return _elements([*all_tensors(model), *sparse]) - _elements(parts)
+
+
+def _elements(tensors: Iterable[onnx.TensorProto | onnx.SparseTensorProto]) -> int:
+    return sum(math.prod(tensor.dims) for tensor in tensors if tensor.dims)
 
 
 def _last_operator(graph: onnx.GraphProto) -> str:

@@ -87,8 +87,7 @@ def _follow(node: ir.Node, placement: Placement, layer_inputs: set[ir.Value]) ->
     written = [value in placement.writes for value in operands]
     # A shortcut from a float layer joins in if the next layer quantizes it anyway.
     shortcut = node.op_type == "Add" and any(written)
-    available = placement.writes.keys() | layer_inputs if shortcut else placement.writes
-    if not all(value in available for value in operands):
+    if not all(x in placement.writes or (shortcut and x in layer_inputs) for x in operands):
         return
     placement.reads += [(node, slot) for slot in range(len(operands))]
     for output in _results(node):

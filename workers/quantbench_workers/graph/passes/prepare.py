@@ -5,9 +5,14 @@ from collections.abc import Callable
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
+from quantbench_workers.graph.passes.float32_layers import float32_layers
 from quantbench_workers.graph.passes.fold_affine import fold_affine
 from quantbench_workers.graph.passes.fold_batchnorm import fold_batchnorm
 from quantbench_workers.graph.passes.fold_constants import fold_constants
+from quantbench_workers.graph.passes.lower.attention import lower_attention
+from quantbench_workers.graph.passes.lower.einsum import lower_einsum
+from quantbench_workers.graph.passes.lower.embeddings import lower_embeddings
+from quantbench_workers.graph.passes.lower.fused_products import lower_fused_products
 from quantbench_workers.graph.passes.name_everything import name_everything
 from quantbench_workers.graph.passes.simplify_gemm import simplify_gemm
 from quantbench_workers.graph.passes.widen_half import widen_half
@@ -28,7 +33,19 @@ def flatten_and_name(model: ir.Model) -> None:
 
 
 def prepare(model: ir.Model) -> ir.Model:
-    return _rewritten(model, widen_half, fold_constants, simplify_gemm, fold_affine, fold_batchnorm)
+    return _rewritten(
+        model,
+        widen_half,
+        fold_constants,
+        lower_einsum,
+        lower_attention,
+        lower_embeddings,
+        lower_fused_products,
+        float32_layers,
+        simplify_gemm,
+        fold_affine,
+        fold_batchnorm,
+    )
 
 
 def prepare_to_run(model: ir.Model) -> ir.Model:

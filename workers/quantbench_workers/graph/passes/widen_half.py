@@ -13,6 +13,8 @@ def widen_half(model: ir.Model) -> None:
     if not any(tensor.dtype == HALF for _, tensor in stored_tensors(model)):
         return
     graph = model.graph
+    if any(x.dtype == HALF and not isinstance(x.type, ir.TensorType) for x in graph.outputs):
+        return  # a sequence cannot be cast back, so `float32_layers` widens the layers alone
     half_inputs = [value for value in graph.inputs if value.dtype == HALF]
     half_outputs = [value for value in graph.outputs if value.dtype == HALF and value.producer()]
     _widen_everything(model)

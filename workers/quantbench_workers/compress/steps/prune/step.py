@@ -17,7 +17,8 @@ from quantbench_workers.compress.steps.prune.eligibility import (
     of_no_use_to_a_gpu,
 )
 from quantbench_workers.compress.steps.prune.in_sequence import prune_in_sequence
-from quantbench_workers.graph.layers import Layer, excluded, find_layers, unusable_layers
+from quantbench_workers.graph.layers import Layer, excluded, find_layers
+from quantbench_workers.graph.other_weights import unusable_layers
 from quantbench_workers.graph.passes.prepare import tidy
 from quantbench_workers.process import progress
 from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner

@@ -56,14 +56,14 @@ def channel_groups(layers: Sequence[Layer]) -> Iterator[ChannelGroup]:
         if layer.input in grouped:
             continue
         group = ChannelGroup([layer.input])
+        met = {layer.input}
         for tensor in group.tensors:  # the list grows as it is walked
             neighbours = _trace_source(tensor, group, by_output) + _trace_readers(
                 tensor, group, by_node
             )
-            group.tensors += [
-                each for each in dict.fromkeys(neighbours) if each not in group.tensors
-            ]
-        grouped.update(group.tensors)
+            group.tensors += [each for each in dict.fromkeys(neighbours) if each not in met]
+            met.update(neighbours)
+        grouped |= met
         yield group
 
 

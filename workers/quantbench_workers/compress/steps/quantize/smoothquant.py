@@ -92,8 +92,9 @@ def equalize(
         for group in groups
         if (factors := _best_factors(group, channels, config)) is not None
     ]
+    order = {node: index for index, node in enumerate(model.graph.all_nodes())}
     for group, factors in chosen:
-        _apply(group, factors)
+        _apply(group, factors, order)
     return [sink.name for group, _ in chosen for sink in group.sinks]
 
 
@@ -172,7 +173,7 @@ def _centred(factors: Array) -> Array:
     return centred
 
 
-def _apply(group: ChannelGroup, factors: Array) -> None:
+def _apply(group: ChannelGroup, factors: Array, order: Mapping[ir.Node, int]) -> None:
     inverse = (1 / factors).astype(np.float32)
     for source in group.sources:
         source.scale_outputs(inverse)
@@ -183,8 +184,7 @@ def _apply(group: ChannelGroup, factors: Array) -> None:
     for sink in group.sinks:
         sink.scale_inputs(factors)
     if not group.closed:
-        graph = group.sinks[0].node.graph
-        first = next(node for node in graph or () if any(node is sink.node for sink in group.sinks))
+        first = min((sink.node for sink in group.sinks), key=order.__getitem__)
         smooth = Inserter(first, f"{group.tensors[0].name}_smooth").add(
             "Mul", group.tensors[0], inverse
         )

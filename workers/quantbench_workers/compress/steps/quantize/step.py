@@ -24,7 +24,8 @@ from quantbench_workers.compress.steps.quantize.self_check import hold_out, self
 from quantbench_workers.compress.steps.quantize.smoothquant import equalize
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.editing import name_of, operator
-from quantbench_workers.graph.layers import Kind, Layer, excluded, find_layers, unusable_layers
+from quantbench_workers.graph.layers import Kind, Layer, excluded, find_layers
+from quantbench_workers.graph.other_weights import unusable_layers
 from quantbench_workers.graph.passes.prepare import tidy
 from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 
