@@ -14,6 +14,7 @@ import onnx_ir as ir
 from quantbench.schema.kernels import Executed, Role
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.graph.editing import input_of
+from quantbench_workers.graph.io import load_model
 from quantbench_workers.runtimes.base import call_for_a_profile
 from quantbench_workers.runtimes.onnxruntime.session import OPTIMIZED, Session, short_name
 
@@ -36,7 +37,7 @@ def profile_session(load: Callable[[Path], Session], feeds: Tensors) -> list[Exe
         call_for_a_profile(lambda: session.run(feeds))
         events = json.loads(session.end_profile().read_bytes())
         optimized = Path(folder, OPTIMIZED)  # which a provider that compiles cannot write
-        graph = ir.load(optimized).graph.all_nodes() if optimized.exists() else ()
+        graph = load_model(optimized).graph.all_nodes() if optimized.exists() else ()
         nodes = {node.name: node for node in graph}
     starts = sorted(event["ts"] for event in events if event["name"] == "model_run")
     kernels: dict[str, tuple[dict[str, Any], list[float]]] = {}
