@@ -1,11 +1,14 @@
 """An Einsum with a weight is a layer like any other."""
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from quantbench_workers.jobs.model_stats import model_stats
+from quantbench_workers.models.onnx_file import inspect_onnx
 from tests.builders import Net, run_model
 from tests.workers.harness import compress, prepared
 
@@ -99,6 +102,16 @@ def test_pruning_goes_along_the_contracted_axes():
 
     assert result.weight("join").shape == (64, 32)
     assert ((result.weight("join").T.reshape(-1, 4) != 0).sum(axis=1) == 2).all()
+
+
+def test_the_models_statistics_count_them(tmp_path):
+    model, _, _ = einsum_net("bc,chd->bhd", (1, 32), (32, 4, 16))
+    onnx.save(model, tmp_path / "m.onnx")
+    summary = inspect_onnx(tmp_path / "m.onnx", "m.onnx").summary
+
+    stats = model_stats(tmp_path / "m.onnx", summary, tmp_path)
+
+    assert (stats.layers, stats.multiply_adds, stats.prunable_weights) == (1, 32 * 64, 1)
 
 
 def test_a_shared_weight_is_still_stored_once():

@@ -10,6 +10,8 @@ from onnx import TensorProto, helper, numpy_helper
 from quantbench.errors import BadModel, Unsupported
 from quantbench_workers.graph.io import load_model
 from quantbench_workers.models.onnx_file import inspect_onnx
+from quantbench_workers.runtimes.onnxruntime.profile import profile_session
+from quantbench_workers.runtimes.onnxruntime.session import Session
 from tests.builders import Net
 from tests.workers.harness import compress
 
@@ -175,6 +177,17 @@ def test_outputs_that_are_maps_and_sequences_survive(recipe):
     tensor, by_name, pair = all_outputs(built, DATA)
     assert_array_equal([[row["no"], row["yes"]] for row in by_name], tensor)
     assert_array_equal(pair, [tensor, tensor])
+
+
+def test_a_model_that_gives_maps_can_be_profiled():
+    net = Net()
+    scores = net.gemm(net.input("x", "n", 16), 16, 2, name="fc")
+    maps = net.op("ZipMap", scores, classlabels_int64s=[0, 1], domain="ai.onnx.ml")
+    content = net.model(scores, maps).SerializeToString()
+
+    executed = profile_session(lambda folder: Session(content, 1, {}, None, folder), DATA)
+
+    assert [each.operator for each in executed] == ["Gemm", "ZipMap"]
 
 
 def test_a_float16_model_keeps_a_sequence_of_float16():

@@ -169,7 +169,7 @@ def find_layers(model: ir.Model) -> list[Layer]:
 def is_table(node: ir.Node) -> bool:
     """Whether it looks up the rows of an embedding, of any type."""
     table = input_of(node, 0) if operator(node) == "Gather" else None
-    if table is None or table.const_value is None or node.attributes.get_int("axis", 0):
+    if table is None or table.const_value is None or node.attributes.get_int("axis"):
         return False
     shape = table.const_value.shape.numpy()
     return len(shape) == 2 and min(shape) >= SMALLEST_TABLE_SIDE

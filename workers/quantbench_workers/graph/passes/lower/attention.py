@@ -51,7 +51,7 @@ def _is_plain(
     source = mask.producer()
     if operator(source) == "ReduceSum" or contrib_operator(source) == "EmbedLayerNormalization":
         return True
-    shape = shapes.get(name_of(mask), ())
+    shape = list(shapes.get(name_of(mask), ()))
     if len(shape) == 1:
         return shape[0] != ir.SymbolicDim(None) and shape[0] in batches
     return len(shape) in (2, 3)

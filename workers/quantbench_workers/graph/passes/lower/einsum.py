@@ -61,8 +61,7 @@ def lower_einsum(model: ir.Model) -> None:
         slot = int(is_constant(node.inputs[1]))
         source, weight = node.inputs[1 - slot], node.inputs[slot]
         array = constant(weight)
-        assert source is not None and weight is not None and array is not None
-        if array.dtype.kind in "iub" or not array.size:
+        if not source or not weight or array is None or array.dtype.kind in "iub" or not array.size:
             continue
         equation = node.attributes.get_string("equation", "")
         if product := _parse(equation, slot, shapes.get(name_of(source)), array.shape):
