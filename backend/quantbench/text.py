@@ -1,5 +1,6 @@
 """Users' bytes as text, and names in messages."""
 
+import codecs
 import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -14,6 +15,7 @@ _ENCODINGS = [
 ]
 _BEYOND_ASCII = re.compile(rb"[^\x01-\x7f]")
 _LINES_SAMPLED = 200
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def encoding_of(lines: Iterable[bytes]) -> str:
@@ -23,6 +25,20 @@ def encoding_of(lines: Iterable[bytes]) -> str:
     sample = b"".join(islice(filter(_BEYOND_ASCII.search, lines), _LINES_SAMPLED))
     found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)
     return found["encoding"] or "utf-8"
+
+
+def encoding_named(name: str) -> str:
+    """One name for each, as 'cp1252' for 'Windows-1252'. Raises LookupError for an unknown one."""
+    try:
+        "".encode(name)  # which refuses codecs that are not for text, such as zip
+    except ValueError as error:
+        raise LookupError(name) from error
+    return codecs.lookup(name).name.removesuffix("-sig")  # a byte-order mark is always skipped
+
+
+def well_formed(text: str) -> str:
+    """With U+FFFD for half a surrogate pair, which JSON can hold and UTF-8 cannot."""
+    return text if text.isascii() else _SURROGATE.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
 def decode(content: bytes) -> str:

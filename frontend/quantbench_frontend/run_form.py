@@ -82,6 +82,8 @@ _READERS: dict[str, Callable[[str], object]] = {
     "pictures.scale": _number,
     **dict.fromkeys(("table.text", "table.features", "classes"), _words),
     **dict.fromkeys(("table.label", "table.decimal", "metric"), str),
+    **dict.fromkeys(("table.delimiter", "table.encoding"), str),
+    "table.header": _number,
 }
 _TICKED = ("variants", "runtimes")
 
@@ -121,7 +123,7 @@ def fields_of(spec: Spec, offer: Offer) -> Fields:
         left[name] = [each for each in left[name] if each not in fields[name]]
     for path, read in _READERS.items():
         holder, key = _place_of(path, whole)
-        text = _as_text(holder[key])
+        text = _as_text(holder.get(key))
         is_faithful = text.isprintable() and bool(text) and read(text.strip()) == holder[key]
         fields[path] = text if is_faithful else ""
         if is_faithful:

@@ -28,11 +28,13 @@ def summary(inputs, output=("batch", 2), name="logits", dtype="float32", **facts
 class Read:
     def __init__(self, path, model, tokenizer=None, **spec):
         self._scratch = tempfile.TemporaryDirectory()
-        found = inspect_data(path, path.name, Path(self._scratch.name))
+        checked = parse_spec(spec)
+        found = inspect_data(path, path.name, Path(self._scratch.name), checked.table)
+        self.summary = found.summary
         dataset = Dataset(
             name=path.name, manifest=Manifest(entry="", files={}), summary=found.summary
         )
-        self.plan = plan_dataset(model, dataset, parse_spec(spec), scored=True)
+        self.plan = plan_dataset(model, dataset, checked, scored=True)
         self.samples = Samples.all_of(Source(found.files[found.entry], model, self.plan, tokenizer))
         batches = list(self.samples.batches())
         self.rows = [next(iter(each.feeds.values()))[0] for each in batches]

@@ -15,6 +15,7 @@ from quantbench.errors import Unreachable
 from quantbench.files.archives import Files
 from quantbench.protocol.resources import Run, RunOrder, RunStatus, RunSummary
 from quantbench.schema.hub import is_on_hub
+from quantbench.schema.options.preprocessing import TableFormat
 from quantbench.schema.result import Result
 from quantbench.schema.spec import Spec
 from quantbench.schema.spec_reader import parse_spec
@@ -63,12 +64,22 @@ class Client:
             return int(self._server.ask("POST", "/models/hub", params=params)["id"])
         return self._upload("/models", Path(path), model_files(Path(path)), name)
 
-    def upload_dataset(self, path: str | Path, name: str | None = None) -> int:
+    def upload_dataset(
+        self,
+        path: str | Path,
+        name: str | None = None,
+        *,
+        table: TableFormat | Mapping[str, Any] | None = None,
+    ) -> int:
         """Upload a file or a folder of samples, and give their id.
 
-        The pictures that a table names go with it.
+        The pictures that a table names go with it. `table` is that part of a spec: a table is read
+        as it is uploaded, so its delimiter, encoding and header are needed now.
         """
-        return self._upload("/datasets", Path(path), data_files(Path(path)), name)
+        if not isinstance(table, TableFormat):
+            table = parse_spec({"table": dict(table or {})}).table
+        files = data_files(Path(path), table)
+        return self._upload("/datasets", Path(path), files, name, **table.overrides)
 
     def submit_module(
         self,
@@ -99,10 +110,11 @@ class Client:
             written["variants"].append(
                 {"name": variant, "model_id": upload(other, f"{name} ({variant})")}
             )
+        table = checked.table
         return self.start_run(
             model_id,
-            data_id=self.upload_dataset(data) if data else None,
-            calibration_id=self.upload_dataset(calibration) if calibration else None,
+            data_id=self.upload_dataset(data, table=table) if data else None,
+            calibration_id=self.upload_dataset(calibration, table=table) if calibration else None,
             spec=written,
         )
 
@@ -213,7 +225,9 @@ class Client:
                     raise
                 time.sleep(_SECONDS_BETWEEN_LOOKS)
 
-    def _upload(self, route: str, path: Path, files: Files | None, name: str | None) -> int:
+    def _upload(
+        self, route: str, path: Path, files: Files | None, name: str | None, **settings: str | int
+    ) -> int:
         with packed(path, files) as (filename, content):
-            params = {"name": name or "", "filename": filename}
+            params = {"name": name or "", "filename": filename, **settings}
             return int(self._server.ask("POST", route, params=params, content=content)["id"])

@@ -11,6 +11,7 @@ from quantbench.errors import BadData, BadModel
 from quantbench.files.archives import Files, files_of, is_collection
 from quantbench.files.picture_lists import pictures_listed_in
 from quantbench.files.tables import TABLE_SUFFIXES
+from quantbench.schema.options.preprocessing import GUESS, TableFormat
 
 
 def model_files(path: Path) -> Files | None:
@@ -26,11 +27,11 @@ def model_files(path: Path) -> Files | None:
     return files if len(files) > 1 else None
 
 
-def data_files(path: Path) -> Files | None:
+def data_files(path: Path, table: TableFormat = GUESS) -> Files | None:
     """None if the file can go as it is."""
     if path.is_dir():
         return files_of(path, path.resolve().name, path, BadData)
-    if not (pictures := pictures_listed_in(path)):
+    if not (pictures := pictures_listed_in(path, table)):
         return None
     # In an archive, the table of labels is known by its name.
     suffix = path.suffix if path.suffix.lower() in TABLE_SUFFIXES else ".csv"

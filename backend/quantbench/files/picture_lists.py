@@ -1,53 +1,82 @@
 """Tables that name pictures, with or without their labels."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from quantbench.errors import BadData, QuantbenchError
 from quantbench.files.archives import Files
 from quantbench.files.kinds import checked_kind, holds_files
 from quantbench.files.tables import TABLE_KINDS, Grid, open_grid
+from quantbench.files.text_tables import PICTURE
 from quantbench.inputs.labels import plain_name
-from quantbench.inputs.tables import FILE_COLUMNS, LABEL_COLUMNS
+from quantbench.inputs.tables import (
+    FILE_COLUMNS,
+    IF_MISREAD,
+    KNOWN_COLUMNS,
+    LABEL_COLUMNS,
+    ROW_NUMBERS,
+)
+from quantbench.schema.options.preprocessing import GUESS, TableFormat
 from quantbench.text import listed
 
-PICTURE = re.compile(r".*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[pgb]m|avif|hei[cf])", re.IGNORECASE)
+_ROWS_TO_TELL = 50
 
 
-def pictures_listed_in(path: Path) -> Files:
+def pictures_listed_in(path: Path, asked: TableFormat = GUESS) -> Files:
     """Those that must travel with this file, if it is a table that names some."""
     with suppress(QuantbenchError):  # whoever inspects it says what is wrong with it
-        kind = checked_kind(path, path.name, BadData, "", TABLE_KINDS)
-        if not holds_files(path, kind) and lists_pictures(grid := open_grid(path, path.name)):
-            return files_beside(path, listed_in(grid, path.name))
+        if not holds_files(path, checked_kind(path, path.name, BadData, "", TABLE_KINDS)):
+            grid = open_grid(path, path.name, asked)
+            return files_beside(path, listed_in(grid, path.name)) if lists_pictures(grid) else {}
     return {}
 
 
 def lists_pictures(grid: Grid) -> bool:
-    _, first = next(grid.rows(), (0, []))
-    pairs = zip(map(plain_name, grid.names), first, strict=False)
-    return any(name in FILE_COLUMNS and PICTURE.fullmatch(cell) for name, cell in pairs)
+    """By a column with a usual name, or by any other if there is only a label beside it."""
+    names, head = list(map(plain_name, grid.names)), _head(grid)
+    is_short = sum(name not in ROW_NUMBERS for name in names) <= 2
+    return any(
+        PICTURE.fullmatch(cells[0])
+        if name in FILE_COLUMNS
+        else is_short and name not in KNOWN_COLUMNS and all(map(PICTURE.fullmatch, cells))
+        for name, cells in zip(names, zip(*head, strict=True), strict=False)
+    )
 
 
-def listed_in(grid: Grid, filename: str) -> list[tuple[str, str | None]]:
-    """The files that a table names, with their labels."""
-    names = list(map(plain_name, grid.names))
+def listed_in(
+    grid: Grid, filename: str, is_there: Callable[[str], object] = PICTURE.fullmatch
+) -> list[tuple[str, str | None]]:
+    """The files that a table names, with their labels. `is_there` tells a cell that names one."""
+    names, head = list(map(plain_name, grid.names)), _head(grid)
+
+    def naming_files(place: int) -> tuple[int, int, bool]:
+        """A row's number may be a file's stem by chance, so whole names count first."""
+        found = [cells[place] for cells in head if is_there(cells[place].replace("\\", "/"))]
+        return sum("." in cell for cell in found), len(found), names[place] not in ROW_NUMBERS
+
     label = next((names.index(x) for x in LABEL_COLUMNS if x in names), None)
-    others = [place for place, name in enumerate(names) if name and place != label] or [0]
-    file = next((names.index(x) for x in FILE_COLUMNS if x in names), others[0])
-    others = [place for place in others if place != file]
+    others = [place for place in range(len(names)) if place != label] or [0]
+    named = [names.index(x) for x in FILE_COLUMNS if x in names]
+    file = named[0] if named else max([x for x in others if names[x]] or others, key=naming_files)
+    others = [place for place in others if place != file and names[place]]
+    if len(others) > 1:
+        others = [place for place in others if names[place] not in ROW_NUMBERS]
     if label is None and len(others) > 1:
         raise BadData(
             f"It is not clear which column of '{filename}' has the labels: {listed(grid.names)}.",
-            "Call two of them 'file' and 'label'.",
+            f"Call two of them 'file' and 'label'. {IF_MISREAD}",
         )
     label = others[0] if label is None and others else label
     return [
         (cells[file].replace("\\", "/"), None if label is None else cells[label] or None)
         for _, cells in grid.rows()
     ]
+
+
+def _head(grid: Grid) -> list[list[str]]:
+    return [cells for _, cells in islice(grid.rows(), _ROWS_TO_TELL)]
 
 
 def files_beside(table: Path, rows: Iterable[tuple[str, str | None]]) -> Files:

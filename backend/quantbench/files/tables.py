@@ -3,26 +3,30 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from quantbench.errors import BadData, TooLarge
 from quantbench.extras import needing
 from quantbench.files.archives import ZIP_ERRORS
 from quantbench.files.kinds import checked_kind
-from quantbench.files.text_tables import Row, TextTable, is_header
+from quantbench.files.text_tables import PICTURE, Row, TextTable, is_header
 from quantbench.inputs.labels import plain_name
 from quantbench.inputs.numbers import number_in
-from quantbench.schema.assets import Decimal
-from quantbench.text import listed
+from quantbench.inputs.tables import IF_MISREAD
+from quantbench.schema.assets import Decimal, TableReading
+from quantbench.schema.options.preprocessing import GUESS, NAMED_DELIMITERS, TableFormat
+from quantbench.text import encoding_named, listed, well_formed
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 TABLE_KINDS = ("json", "parquet", "xlsx")  # besides plain text
 MAX_COLUMNS = 20_000
 _ROWS_TO_TELL = 50
+_ROWS_TO_TELL_NAMES = 10  # fewer whole numbers may well all differ by chance
 
+Filled = tuple[int, list[str]]  # a row's line, and its cells
 Records = Callable[[], Iterator[tuple[int, dict[str, object]]]]
 
 
@@ -32,31 +36,47 @@ class Grid:
     rows: Callable[[], Iterator[tuple[int, list[str]]]]  # each with its line, and none empty
     usual_decimal: Decimal | None = "point"  # None: the form of the file does not suggest one
     notes: tuple[str, ...] = ()
+    reading: TableReading = field(default_factory=TableReading)
 
 
-def open_grid(path: Path, filename: str) -> Grid:
+class _Header(NamedTuple):
+    line: int  # where the table starts
+    names: list[str] | None  # None if that line is a sample
+    notes: tuple[str, ...] = ()
+
+
+def open_grid(path: Path, filename: str, asked: TableFormat = GUESS) -> Grid:
     kind = checked_kind(path, filename, BadData, "Bring a table.", TABLE_KINDS)
     if kind == "parquet":
         return _from_records(lambda: _parquet_records(path, filename), filename)
     if kind == "xlsx":
         sheet = _only_sheet(path, filename)
-        return _below_the_header(lambda: _sheet_rows(path, sheet), filename)
-    text = TextTable(path, filename)
-    grid = (
-        _from_records(text.records, filename)
-        if text.is_json
-        else _below_the_header(text.rows, filename)
+        return _below_the_header(lambda: _sheet_rows(path, sheet), filename, asked)
+    text = TextTable(path, filename, asked)
+    if text.is_json:
+        grid, delimiter = _from_records(text.records, filename), None
+    else:
+        grid = _below_the_header(text.rows, filename, asked)
+        names = {character: name for name, character in NAMED_DELIMITERS.items()}
+        delimiter = names.get(text.delimiter, text.delimiter)
+    notes = grid.notes
+    if not (asked.encoding or text.encoding.startswith("utf")):
+        notes += (f"The text was read as {text.encoding}. If it is not, set table.encoding.",)
+    return replace(
+        grid,
+        usual_decimal=None if text.delimiter == ";" else grid.usual_decimal,
+        notes=notes,
+        reading=TableReading(
+            delimiter=delimiter, encoding=encoding_named(text.encoding), header=grid.reading.header
+        ),
     )
-    notes = () if text.encoding.startswith("utf") else (f"The text was read as {text.encoding}.",)
-    decimal = None if text.delimiter == ";" else grid.usual_decimal
-    return replace(grid, usual_decimal=decimal, notes=(*grid.notes, *notes))
 
 
 def _as_text(cell: object) -> str:
     if isinstance(cell, float):
         text = str(int(cell)) if cell.is_integer() else repr(cell)
         return f"{text}0" if text[-4:-3] == "." else text  # or it might be grouped thousands
-    return "" if cell is None else str(cell).strip()
+    return "" if cell is None else well_formed(str(cell).strip())
 
 
 def _filled(rows: Iterator[Row]) -> Iterator[tuple[int, list[str]]]:
@@ -69,45 +89,118 @@ def _filled(rows: Iterator[Row]) -> Iterator[tuple[int, list[str]]]:
             yield line, cells
 
 
-def _below_the_header(read: Callable[[], Iterator[Row]], filename: str) -> Grid:
-    head = list(islice(_filled(read()), _ROWS_TO_TELL))
+def _below_the_header(read: Callable[[], Iterator[Row]], filename: str, asked: TableFormat) -> Grid:
+    first = asked.header if isinstance(asked.header, int) else 1
+    head = list(islice((row for row in _filled(read()) if row[0] >= first), _ROWS_TO_TELL))
+    if isinstance(asked.header, int) and (not head or head[0][0] != first):
+        raise BadData(
+            f"'{filename}' has no header at line {first}: no row with text starts there.",
+            "Set table.header to the header's line, counted from 1, or to none.",
+        )
     if not head:
         raise BadData(f"'{filename}' has no rows.", "Is it the right file?")
-    start, names = _header_in(head)
-    header = _checked_names(
-        names or [f"column {n + 1}" for n in range(len(dict(head)[start]))], filename
-    )
+    if asked.header:
+        found = _Header(head[0][0], None if asked.header == "none" else head[0][1])
+    else:
+        found = _guessed_header(head)
+    below = [cells for line, cells in head if line >= found.line + bool(found.names)]
+    notes, names = found.notes, found.names
+    if names is None:
+        width = max(map(len, below)) if asked.header else len(below[0])
+        header = [f"column {n + 1}" for n in range(width)]
+    else:
+        written = next(len(cells) for line, cells in read() if line == found.line)
+        header = names + [""] * (min(written, max(map(len, below), default=0)) - len(names))
+        if _lacks_first_name(header, below):
+            header = ["", *header]
+            notes += (
+                "Its header is one cell short, so each row's first cell was taken for the row's "
+                "name, as R writes it. If it is not, name that column, or set table.header.",
+            )
+    _checked_names(header, filename)
 
-    def rows() -> Iterator[tuple[int, list[str]]]:
+    def rows() -> Iterator[Filled]:
         for line, cells in _filled(read()):
-            if line < start or cells == names:  # joined files repeat their header
+            if line < found.line or cells == names:  # joined files repeat their header
                 continue
             if len(cells) > len(header):
                 raise BadData(
                     f"Line {line} of '{filename}' has {len(cells)} cells, but there are "
                     f"{len(header)} columns: {listed(header)}.",
-                    "Put quotes around a cell that holds the separator.",
+                    "Put quotes around a cell that holds the separator, and give every column a "
+                    f"name. {IF_MISREAD}",
                 )
             yield line, cells + [""] * (len(header) - len(cells))
 
     return Grid(
-        header, rows, notes=() if names else ("It has no header, so its columns were numbered.",)
+        header, rows, notes=notes, reading=TableReading(header=found.line if names else "none")
     )
 
 
-def _header_in(head: Sequence[tuple[int, list[str]]]) -> tuple[int, list[str] | None]:
+def _guessed_header(head: Sequence[Filled]) -> _Header:
+    """With a note wherever a wrong guess would cost a sample."""
+    line, names = _header_in(head)
+    notes = []
+    if names is None:
+        notes.append("It has no header, so its columns were numbered. If it has, set table.header.")
+    elif _counts_columns(names) and not _is_surely_header(names):
+        notes.append(
+            f"Line {line} ({listed(names, 3)}) was taken for a header that numbers the columns, as "
+            "pandas writes it. If it is a sample, set table.header to none."
+        )
+    if line > head[0][0]:
+        notes.append(
+            f"What is above line {line} was taken for a title. If it is not, set table.header."
+        )
+    return _Header(line, names, tuple(notes))
+
+
+def _header_in(head: Sequence[Filled]) -> tuple[int, list[str] | None]:
     """The table's first line, below any title, and its header if it has one."""
     widths = Counter(len(cells) for _, cells in head[::-1])
     width = widths.most_common(1)[0][0]
     wide = [(line, cells) for line, cells in head if len(cells) >= width]
+    first = wide[0][1]
     for line, cells in wide[:10]:
-        if _counts_columns(cells) or (is_header(cells) and _names_better(cells, wide[0][1])):
+        if any(map(PICTURE.fullmatch, cells)):
+            break
+        if _counts_columns(cells) and (cells is first or _is_surely_header(cells)):
+            return line, cells
+        if is_header(cells) and _names_better(cells, first):
             return line, cells
         if any(map(_is_number, cells)) and len(list(filter(None, cells))) >= width - 1 > 0:
             break
-    line, cells = wide[0]
-    is_data = any(map(_is_number, cells)) or (width == 1 and " " in cells[0])
-    return line, None if is_data else cells
+    if not (any(map(_is_value, first)) or (width == 1 and " " in first[0])):
+        return wide[0]
+    for line, cells in head[: head.index(wide[0])][-1:]:  # the row above may lack one name
+        are_names = len(cells) == width - 1 > 1 and not any(map(_is_value, cells))
+        if are_names and (
+            _is_surely_header(cells) or _lacks_first_name(cells, [row for _, row in wide])
+        ):
+            return line, cells
+    return wide[0][0], None
+
+
+def _lacks_first_name(names: list[str], rows: Sequence[list[str]]) -> bool:
+    """R starts each row with its name or number, and the header with nothing for those."""
+    widths = Counter(map(len, rows))
+    if not rows or not max(widths) == widths.most_common(1)[0][0] == len(names) + 1:
+        return False
+    starts = [cells[0] for cells in rows]
+    if starts == [str(number + 1) for number in range(len(rows))]:
+        return True
+    are_numbers = len(rows) >= _ROWS_TO_TELL_NAMES and all(map(str.isdigit, starts))
+    are_words = len(rows) > 1 and not any(map(_is_value, starts))
+    is_numeric = all(_is_number(cells[1]) for cells in rows if len(cells) > 1)
+    return len(set(starts)) == len(rows) and (are_numbers or (are_words and is_numeric))
+
+
+def _is_surely_header(cells: list[str]) -> bool:
+    return not cells[0] or is_header(cell for cell in cells if len(cell) > 1)
+
+
+def _is_value(cell: str) -> bool:
+    return _is_number(cell) or bool(PICTURE.fullmatch(cell))
 
 
 def _counts_columns(cells: list[str]) -> bool:
@@ -140,7 +233,10 @@ def _checked_names(names: list[str], filename: str) -> list[str]:
         raise TooLarge(f"'{filename}' has over {MAX_COLUMNS:,} columns.", "Bring it as an .npz.")
     name, uses = Counter(filter(None, map(plain_name, [*names, "?"]))).most_common(1)[0]
     if uses > 1:
-        raise BadData(f"'{filename}' has {uses} columns named '{name:.60}'.", "Rename all but one.")
+        raise BadData(
+            f"'{filename}' has {uses} columns named '{name:.60}'.",
+            "Rename all but one, or set table.header in the spec if that row is not the header.",
+        )
     return names
 
 
@@ -167,7 +263,8 @@ def _from_records(read: Records, filename: str) -> Grid:
 
 def _flattened(record: dict[str, object]) -> dict[str, object]:
     flat: dict[str, object] = {}
-    for key, value in record.items():
+    for written, value in record.items():
+        key = well_formed(written)
         if isinstance(value, list):
             flat |= {f"{key}[{index}]": each for index, each in enumerate(value)}
         elif isinstance(value, dict):

@@ -10,7 +10,9 @@ from pathlib import Path
 
 from quantbench.errors import BadData, TooLarge
 from quantbench.inputs.labels import plain_name
+from quantbench.inputs.numbers import number_in
 from quantbench.inputs.tables import KNOWN_COLUMNS
+from quantbench.schema.options.preprocessing import GUESS, NAMED_DELIMITERS, TableFormat
 from quantbench.text import MARKDOWN_FENCE, encoding_of
 
 MAX_LINE_CHARACTERS = 2**22
@@ -18,6 +20,13 @@ _MAX_JSON_BYTES = 2**28  # for one array, which has to be read whole
 _DELIMITERS = "\t;,|"  # the likelier to be meant where both fit comes first
 _LINES_TO_TELL = 200
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_SPACED_CELL = re.compile(r'"[^"]*"(?!\S)|\S+')
+_STATED_DELIMITER = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_JSON_OPENING = re.compile(r'(?:\s*(?://|#).*\n)*\s*(?:(\[)\s*\{|\{\s*")')  # below any comments
+_JSON_LINE = re.compile(r'\s*\{\s*".*\}\s*')
+_SET_ENCODING = "table.encoding in the spec, such as utf-8, utf-16 or cp1252"
+
+PICTURE = re.compile(r".*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[pgb]m|avif|hei[cf])", re.IGNORECASE)
 
 Row = tuple[int, list[object]]  # the line that it starts at, and its cells
 
@@ -25,29 +34,46 @@ csv.field_size_limit(MAX_LINE_CHARACTERS)
 
 
 class TextTable:
-    def __init__(self, path: Path, filename: str) -> None:
+    def __init__(self, path: Path, filename: str, asked: TableFormat = GUESS) -> None:
         self._path, self._filename = path, filename
         with path.open("rb") as raw:
-            self.encoding = encoding_of(iter(lambda: raw.readline(MAX_LINE_CHARACTERS), b""))
-        with path.open(encoding=self.encoding, errors="replace") as file:
-            start = MARKDOWN_FENCE.sub("", file.read(2**12))
-        if re.search(r"[\0-\x08]", start):
+            lines = iter(lambda: raw.readline(MAX_LINE_CHARACTERS), b"")
+            self.encoding = asked.encoding or encoding_of(lines)
+        start = self._start()
+        if re.search(r"[\0-\x08]", start.replace(asked.delimiter or " ", " ")):
             raise BadData(
                 f"'{filename}' is not an .npz, a table, or any other kind of samples.",
-                "Is it the right file?",
+                f"Is it the right file? If it is a table, set {_SET_ENCODING}.",
             )
-        opening = re.match(r'\s*(?:(\[)\s*\{|\{\s*")', start)
-        self.is_json, self._is_array = bool(opening), bool(opening and opening[1])
-        head = (line for line in islice(self._lines(), _LINES_TO_TELL) if line.strip())
-        self.delimiter = "" if self.is_json else _delimiter(list(head))
+        opening = _JSON_OPENING.match(start)
+        self._is_array = bool(opening and opening[1])
+        head = [line for line in islice(self._unfenced_lines(), _LINES_TO_TELL) if line.strip()]
+        objects = 0 if asked.delimiter else sum(1 for _ in filter(_JSON_LINE.fullmatch, head))
+        self.is_json = bool(opening) or objects > max(len(head) / 2, 1)
+        if self.is_json:
+            self.delimiter = ""
+        elif asked.delimiter:
+            self.delimiter = NAMED_DELIMITERS.get(asked.delimiter, asked.delimiter)
+        else:
+            self.delimiter = _delimiter(head)
 
     def records(self) -> Iterator[tuple[int, dict[str, object]]]:
         if self._is_array:
             return self._array()
-        lines = ((number, x) for number, x in enumerate(self._lines(), start=1) if x.strip())
+        lines = ((number, x) for number, x in enumerate(self._unfenced_lines(), 1) if x.strip())
         return ((number, self._record(self._json(x, number), number)) for number, x in lines)
 
     def rows(self) -> Iterator[Row]:
+        for line, cells in self._cells():
+            # Only a whole row can be a fence: within a quoted cell, backticks are text.
+            if len(cells) == 1 and MARKDOWN_FENCE.fullmatch(cells[0]):
+                continue
+            if line == 1 and _STATED_DELIMITER.fullmatch(self.delimiter.join(cells)):
+                continue
+            is_savetxt_header = self.delimiter == " " and cells[:1] == ["#"]
+            yield line, [*cells[is_savetxt_header:]]
+
+    def _cells(self) -> Iterator[tuple[int, list[str]]]:
         if self._is_line_by_line():
             for number, line in enumerate(self._lines(), start=1):
                 cells = line.rstrip("\n").split(self.delimiter or "\n")
@@ -57,12 +83,13 @@ class TextTable:
         reader = csv.reader(self._lines(), delimiter=delimiter, strict=True, skipinitialspace=True)
         try:
             for cells in reader:
-                yield start, [*cells]
+                yield start, cells
                 start = reader.line_num + 1
         except csv.Error as error:
             raise BadData(
                 f"Line {start} of '{self._filename}' has a quotation mark that is not closed.",
-                'Put the whole cell in quotes, and write each " within it as "".',
+                'Put the whole cell in quotes, and write each " within it as "". If '
+                f"{self.delimiter!r} does not separate its cells, set table.delimiter in the spec.",
             ) from error
 
     def _is_line_by_line(self) -> bool:
@@ -85,16 +112,30 @@ class TextTable:
                             f"'{self._filename}' has a line of over {len(line):,} characters.",
                             "Is it the right file?",
                         )
-                    yield MARKDOWN_FENCE.sub("", line.removeprefix("\ufeff").rstrip("\x1a"))
+                    yield line.removeprefix("\ufeff").rstrip("\x1a")
             except UnicodeError as error:
-                raise BadData(
-                    f"'{self._filename}' mixes text encodings.", "Save it again as UTF-8."
-                ) from error
+                raise self._wrong_encoding() from error
+
+    def _unfenced_lines(self) -> Iterator[str]:
+        return (MARKDOWN_FENCE.sub("", line) for line in self._lines())
+
+    def _start(self) -> str:
+        try:
+            with self._path.open(encoding=self.encoding, errors="replace") as file:
+                return MARKDOWN_FENCE.sub("", file.read(2**12).removeprefix("\ufeff"))
+        except UnicodeError as error:
+            raise self._wrong_encoding() from error
+
+    def _wrong_encoding(self) -> BadData:
+        return BadData(
+            f"'{self._filename}' is not {self.encoding} text, or mixes text encodings.",
+            f"Save it again as UTF-8, or give the right one as {_SET_ENCODING}.",
+        )
 
     def _array(self) -> Iterator[tuple[int, dict[str, object]]]:
         if self._path.stat().st_size > _MAX_JSON_BYTES:
             raise TooLarge(f"'{self._filename}' is over 256 MiB.", "Save it as JSON Lines.")
-        items = self._json("".join(self._lines()), 1)
+        items = self._json("".join(self._unfenced_lines()), 1)
         for number, item in enumerate(items if isinstance(items, list) else [], start=1):
             yield number, self._record(item, number)
 
@@ -105,7 +146,7 @@ class TextTable:
             line = number + (getattr(error, "lineno", 1) - 1) * (text.count("\n") > 1)
             raise BadData(
                 f"Line {line} of '{self._filename}' is not JSON: {getattr(error, 'msg', error)}.",
-                "Write one whole object on each line.",
+                "Write one whole object on each line, and no comments.",
             ) from error
 
     def _record(self, item: object, number: int) -> dict[str, object]:
@@ -119,7 +160,7 @@ class TextTable:
 
 def _delimiter(head: list[str]) -> str:
     """The one that finds a known header, or else cuts the most lines alike. "" for one column."""
-    if head and (stated := re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.IGNORECASE)):
+    if head and (stated := _STATED_DELIMITER.fullmatch(head[0])):
         return stated[1]
 
     def fit(delimiter: str) -> tuple[bool, float]:
@@ -130,11 +171,28 @@ def _delimiter(head: list[str]) -> str:
 
     best = max(_DELIMITERS, key=fit)
     has_header, share = fit(best)
+    if not has_header and share < 0.5 and _is_cut_by_spaces(head):
+        return " "
     alone = [is_header([line.strip().strip('"')]) for line in head[:20]]
     is_title = len(head) > 1 and any(map(is_header, _cut(head[1:3], best))) and has_header
     if (any(alone[:1]) and not is_title) or (not has_header and (any(alone) or share < 0.5)):
         return ""
     return best
+
+
+def _is_cut_by_spaces(head: list[str]) -> bool:
+    """As np.savetxt and R write by default. Words have spaces too, so it takes values to tell."""
+    rows = [_SPACED_CELL.findall(line) for line in head if not line.startswith("#")]
+    body = rows[1:] or rows
+    if len({len(row) for row in body}) != 1 or len(body[0]) < 2:
+        return False
+    if len(rows[0]) == 1 and not rows[0][0].startswith('"'):
+        return False  # one column, with spaces between the thousands
+    cells = (cell for row in body for cell in row)
+    return all(
+        number_in(x, "point") is not None or _QUOTED.fullmatch(x) or PICTURE.fullmatch(x)
+        for x in cells
+    )
 
 
 def _cut(lines: list[str], delimiter: str) -> list[list[str]]:

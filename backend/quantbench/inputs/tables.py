@@ -26,7 +26,9 @@ _TEXT_COLUMNS = (
     ("text",),
     ("sentence",),
 )
-_ROW_NUMBERS = ("", "id", "idx", "index", "unnamed: 0")
+ROW_NUMBERS = ("", "id", "idx", "index", "unnamed: 0")
+_BESIDE_COORDINATES = ("z", "w", "h", "width", "height")
+IF_MISREAD = "If those are not its columns, set table.delimiter or table.header in the spec."
 KNOWN_COLUMNS = {
     *LABEL_COLUMNS,
     *FILE_COLUMNS,
@@ -55,7 +57,8 @@ def table_plan(
     """Unless it has to `insist`, the label column that was asked for may be missing."""
     places = {plain_name(column.name): place for place, column in enumerate(columns)}
     taken = [_place(name, columns) for name in (*(asked.text or ()), *(asked.features or ()))]
-    inputs = {plain_name(each.name) for each in model.inputs} | ({"y"} if "z" in places else set())
+    inputs = {plain_name(each.name) for each in model.inputs}
+    inputs |= {"y"} if _y_is_a_feature(model, list(places)) else set()
     usual = (
         places[x] for x in LABEL_COLUMNS if x in places.keys() - inputs and places[x] not in taken
     )
@@ -68,11 +71,29 @@ def table_plan(
     return _for_features(model, columns, asked, taken or others, label)
 
 
+def _y_is_a_feature(model: ModelSummary, names: list[str]) -> bool:
+    """As a coordinate, beside x. Otherwise it is the usual name for labels."""
+    if "z" in names or "x" not in names:
+        return "z" in names
+    features = [name for name in names if name not in ROW_NUMBERS]
+    has_other_labels = any(name in LABEL_COLUMNS and name != "y" for name in names)
+    is_needed = _width(model.inputs[0]) == len(features) - has_other_labels
+    return is_needed or (len(model.inputs) == 1 and any(x in names for x in _BESIDE_COORDINATES))
+
+
+def _width(wanted: TensorInfo) -> int | None:
+    """How many features a sample has, if the model says."""
+    axes = wanted.shape[1:] if wanted.shape else (None,)
+    sizes = [axis for axis in axes if isinstance(axis, int)]
+    return math.prod(sizes) if len(sizes) == len(axes) else None
+
+
 def _place(name: str, columns: Sequence[Column]) -> int:
     for place, column in enumerate(columns):
         if plain_name(column.name) == plain_name(name):
             return place
-    raise BadData(f"it has no column '{name:.60}'.", suggest(name, [x.name for x in columns]))
+    choices = suggest(name, [column.name for column in columns])
+    raise BadData(f"it has no column '{name:.60}'.", f"{choices} {IF_MISREAD}")
 
 
 def _text_columns(
@@ -86,7 +107,8 @@ def _text_columns(
         return wordy
     raise BadData(
         f"it is not clear which column holds the text: {listed([x.name for x in columns])}.",
-        "Call that column 'text', or name it as table.text in the spec; two names make a pair.",
+        "Call that column 'text', or name it as table.text in the spec; two names make a pair. "
+        + IF_MISREAD,
     )
 
 
@@ -123,12 +145,15 @@ def _for_features(
     label: int | None,
 ) -> TablePlan:
     by_name = {plain_name(columns[place].name): place for place in chosen}
-    if all(plain_name(each.name) in by_name for each in model.inputs):
+    # A lone input that takes several features is not the one column that shares its name.
+    is_row = len(model.inputs) == 1 and (_width(model.inputs[0]) or len(asked.features or ())) > 1
+    if not is_row and all(plain_name(each.name) in by_name for each in model.inputs):
         features = [[by_name[plain_name(each.name)]] for each in model.inputs]
     elif len(model.inputs) > 1:
         raise BadData(
             f"the model takes {len(model.inputs)} inputs, and it has no column for each.",
-            f"Name its columns {listed([each.name for each in model.inputs], 16)}.",
+            f"Name its columns {listed([each.name for each in model.inputs], 16)}. "
+            f"It has {_names(columns, chosen)}. {IF_MISREAD}",
         )
     else:
         features = [chosen if asked.features else _usual_features(model.inputs[0], columns, chosen)]
@@ -161,7 +186,7 @@ def _feature_array(wanted: TensorInfo, places: list[int], columns: Sequence[Colu
         raise BadData(
             f"the model takes {math.prod(sizes)} features, and it has {len(places)}: "
             f"{_names(columns, places)}.",
-            "Name the columns as table.features and table.label in the spec.",
+            f"Name the columns as table.features and table.label in the spec. {IF_MISREAD}",
         )
     return wanted.model_copy(update={"shape": sizes if len(sizes) == len(axes) else (len(places),)})
 
@@ -176,7 +201,8 @@ def _decimals(
             raise BadData(
                 f"its column '{column.name}' is not all numbers"
                 + (f" with a decimal {asked}." if column.decimals else f": {column.not_a_number}."),
-                "Correct it, or name the columns to use as table.features in the spec.",
+                "Correct it, or name the columns to use as table.features in the spec. "
+                "If the file was cut up wrongly, set table.delimiter or table.header.",
             )
         if column.doubtful and not asked:
             raise BadData(
@@ -200,7 +226,7 @@ def _on_labels(columns: Sequence[Column], used: Sequence[int], label: int | None
 
 
 def _numbers_rows(column: Column) -> bool:
-    return plain_name(column.name) in _ROW_NUMBERS
+    return plain_name(column.name) in ROW_NUMBERS
 
 
 def _names(columns: Sequence[Column], places: Sequence[int]) -> str:

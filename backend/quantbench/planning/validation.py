@@ -1,5 +1,7 @@
 """Refuse a request whose parts do not fit each other. It opens no file, so it is instant."""
 
+from urllib.parse import urlencode
+
 from quantbench.errors import BadData
 from quantbench.inputs.compatibility import check_axes, check_same_interface
 from quantbench.planning.request import RunRequest
@@ -9,6 +11,7 @@ from quantbench.planning.splits import data_use
 def check_request(request: RunRequest) -> None:
     model, scoring = request.model.summary, request.scoring_source
     request.workload.check(request.spec, has_data=scoring is not None)
+    check_table_format(request)
     for dataset in filter(None, [request.data, request.calibration]):
         request.plan_for(dataset, scored=dataset is scoring)
     check_axes(model, request.spec.sweep.axis_names)
@@ -19,3 +22,27 @@ def check_request(request: RunRequest) -> None:
             f"The one sample of '{scoring.name}' cannot both calibrate and score.",
             "Bring more samples: a few hundred give useful figures.",
         )
+
+
+def check_table_format(request: RunRequest) -> None:
+    """A server reads a table as it is uploaded, so a later spec cannot have it read otherwise."""
+    asked = request.spec.table.overrides
+    remedy = (
+        "Upload it again with the spec's settings. quantbench submit and the form do that when "
+        f"given the file; over the API, use POST /datasets?{urlencode(asked)}, and in Python "
+        f"upload_dataset(…, table={asked})."
+    )
+    for dataset in filter(None, [request.data, request.calibration]):
+        reading = dataset.summary.table_reading
+        for key, wanted in asked.items():
+            if reading is None and dataset.summary.kind != "arrays":
+                how = f"with no record of its {key}"
+            elif (used := getattr(reading, key, None)) not in (None, wanted):
+                how = f"with the {key} {used!r}"
+            else:
+                continue
+            raise BadData(
+                f"'{dataset.name}' was read at its upload {how}, "
+                f"but the spec's table.{key} is {wanted!r}.",
+                remedy,
+            )

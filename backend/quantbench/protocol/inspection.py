@@ -6,6 +6,7 @@ from typing import Protocol
 from quantbench.planning.request import RunRequest
 from quantbench.protocol.resources import Preview
 from quantbench.schema.assets import DataSummary, Inspected, ModelSummary
+from quantbench.schema.options.preprocessing import GUESS, TableFormat
 from quantbench.storage.local import Store
 
 
@@ -16,6 +17,8 @@ class Inspector(Protocol):
 
     def hub_model(self, reference: str, scratch: Path) -> Inspected[ModelSummary]: ...
 
-    def data(self, path: Path, filename: str, scratch: Path) -> Inspected[DataSummary]: ...
+    def data(
+        self, path: Path, filename: str, scratch: Path, table: TableFormat = GUESS
+    ) -> Inspected[DataSummary]: ...
 
     def preview(self, request: RunRequest, store: Store) -> Preview: ...

@@ -101,6 +101,22 @@ class Column(Record):
     values: tuple[str, ...] | None = None  # the distinct ones, if they are few
 
 
+class LabelArray(Record):
+    """An array with a name such as `label`. Whether it is an input depends on the model."""
+
+    name: str
+    label_range: tuple[int, int] | None = None
+    label_names: tuple[str, ...] = ()
+
+
+class TableReading(Record):
+    """How a file became rows, whether it was told or guessed. None where a setting has no part."""
+
+    delimiter: str | None = None
+    encoding: str | None = None
+    header: int | str | None = None
+
+
 class DataSummary(Record):
     # files: one file of arrays for each sample, so that their sizes may differ
     kind: Open[Literal["arrays", "files", "pictures", "table"]] = "arrays"
@@ -112,6 +128,8 @@ class DataSummary(Record):
     label_names: tuple[str, ...] = ()  # the distinct labels, if they were written as text
     columns: tuple[Column, ...] = ()
     notes: tuple[str, ...] = ()  # what was left out, and why
+    label_arrays: tuple[LabelArray, ...] = ()  # the likeliest first; none if `labels` is there
+    table_reading: TableReading | None = None  # None for arrays, and if it was not recorded
 
 
 SummaryT = TypeVar("SummaryT", ModelSummary, DataSummary)

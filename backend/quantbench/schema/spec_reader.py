@@ -179,18 +179,28 @@ def _explain(error: ErrorDetails) -> BadSpec:
             return BadSpec(f"{_place(path[:-1])} lacks '{path[-1]}'.", "Add it.")
         case "tuple_type":
             return BadSpec(f"{_place(path)} must be a list.", "Put its values in [brackets].")
-        case "int_parsing" | "int_from_float" | "int_type":
-            return BadSpec(f"{_place(path)} cannot be {given!r:.60}.", "Give a whole number.")
-        case "float_parsing":
-            return BadSpec(
-                f"{_place(path)} cannot be {given!r:.60}.", "Give a number, such as 1.5."
-            )
         case "too_short":
             return BadSpec(f"{_place(path)} is empty.", "Give a value, or leave the key out.")
         case "model_type":
             return BadSpec(f"{_place(path)} must hold keys.", suggest("", _keys_at(path)))
+    return _explain_value(error)
+
+
+def _explain_value(error: ErrorDetails) -> BadSpec:
+    place, given = _place(error["loc"]), error["input"]
+    match error["type"]:
+        case "int_parsing" | "int_from_float" | "int_type":
+            return BadSpec(f"{place} cannot be {given!r:.60}.", "Give a whole number.")
+        case "float_parsing":
+            return BadSpec(f"{place} cannot be {given!r:.60}.", "Give a number, such as 1.5.")
+        case "string_type" if not isinstance(given, dict | list | tuple):
+            return BadSpec(
+                f"{place} must be text, but was read as {given!s:.60}.",
+                "Put it in quotes. Without them, YAML does not take no, yes, on, off, null, "
+                "numbers or dates for text.",
+            )
     shown = f" cannot be {given!r:.60}" if isinstance(given, str | int | float) else " is wrong"
-    return BadSpec(f"{_place(path)}{shown}.", error["msg"].replace("Input", "It", 1) + ".")
+    return BadSpec(f"{place}{shown}.", error["msg"].replace("Input", "It", 1) + ".")
 
 
 def _place(path: Sequence[int | str]) -> str:

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ from sqlalchemy.orm import Session
 
 from quantbench.errors import Conflict
 from quantbench.planning.request import RunRequest
+from quantbench.planning.validation import check_table_format
 from quantbench.protocol.inspection import Inspector
 from quantbench.protocol.resources import (
     ANYONE_HERE,
@@ -23,6 +25,7 @@ from quantbench.protocol.resources import (
     StoredModel,
 )
 from quantbench.schema.assets import TOKENIZER, Inspected, Manifest, ModelSummary, SummaryT
+from quantbench.schema.options.preprocessing import GUESS, TableFormat
 from quantbench.schema.spec import Spec
 from quantbench.server.artifacts import digests_in
 from quantbench.server.db.engine import clock, lock_name
@@ -67,8 +70,8 @@ class Uploads:
             manifest = inspected.stored(self._artifacts.keep)
         return self._add_model(manifest, inspected.summary, name, reference, owner)
 
-    def add_dataset(self, file: Received) -> StoredDataset:
-        manifest, summary = self._check_and_store(file, self._inspector.data)
+    def add_dataset(self, file: Received, table: TableFormat = GUESS) -> StoredDataset:
+        manifest, summary = self._check_and_store(file, partial(self._inspector.data, table=table))
         with self._database.writing() as session:
             row = DatasetRow(manifest=manifest, summary=summary, owner=file.owner)
             return _as_dataset(_add_version(session, row, file.name, file.filename))
@@ -77,6 +80,7 @@ class Uploads:
         with self._database.reading() as session:
             model, data = stored_model(session, model_id), stored_dataset(session, data_id)
         request = RunRequest(spec=spec, model=model, data=data)
+        check_table_format(request)
         tokenizer = (digest for x, digest in model.manifest.companions.items() if x == TOKENIZER)
         with self.temporary_folder() as folder:
             self._artifacts.lend([*digests_in(data), *tokenizer], Store(folder))

@@ -66,7 +66,12 @@ def edit(
     url: options.Url = options.LOCAL_SERVER,
 ) -> None:
     """Change what is given, and keep the rest."""
-    body = _settings(url, cron, timezone, data, calibration, config, on_new_version, threshold)
+    table = None
+    if (data or calibration) and not config:  # new samples are read as its own spec says
+        table = _ask(url, "GET", f"/schedules/{schedule}")["spec"].get("table")
+    body = _settings(
+        url, cron, timezone, data, calibration, config, on_new_version, threshold, table
+    )
     _told(
         _ask(url, "PATCH", f"/schedules/{schedule}", json=body | ({"name": name} if name else {}))
     )
@@ -140,16 +145,19 @@ def _settings(
     config: Path | None,
     on_new_version: bool | None,
     threshold: float | None,
+    table: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     from quantbench.client.client import Client
     from quantbench_cli.service.submission import with_files_uploaded
 
     def id_of(samples: str) -> int:
-        is_id = samples.isdecimal() and not Path(samples).exists()
-        return int(samples) if is_id else client.upload_dataset(options.existing(Path(samples)))
+        if samples.isdecimal() and not Path(samples).exists():
+            return int(samples)
+        path = options.existing(Path(samples))
+        return client.upload_dataset(path, table=spec.table if spec else table)
 
     with Client(url) as client:
-        spec = config and with_files_uploaded(client, options.spec_from(config))
+        spec = with_files_uploaded(client, options.spec_from(config)) if config else None
         given = {
             "cron": cron,
             "timezone": timezone,

@@ -59,8 +59,8 @@ def read_request(
     request = RunRequest(
         spec=spec,
         model=_read_model(model, workspace),
-        data=_read_data(data, workspace) if data else None,
-        calibration=_read_data(calibration, workspace) if calibration else None,
+        data=_read_data(data, spec, workspace) if data else None,
+        calibration=_read_data(calibration, spec, workspace) if calibration else None,
         brought={name: _read_model(path, workspace) for name, path in brought.items()},
     )
     if scored:
@@ -153,9 +153,9 @@ def _read_model(path: Path, workspace: Workspace) -> Model:
     )
 
 
-def _read_data(path: Path, workspace: Workspace) -> Dataset:
+def _read_data(path: Path, spec: Spec, workspace: Workspace) -> Dataset:
     name = path.name or path.resolve().name
-    found = ChildInspector().data(path.absolute(), name, workspace.new_folder())
+    found = ChildInspector().data(path.absolute(), name, workspace.new_folder(), spec.table)
     return Dataset(name=name, manifest=found.stored(workspace.store.borrow), summary=found.summary)
 
 

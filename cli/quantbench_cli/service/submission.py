@@ -17,8 +17,10 @@ def send_run(
     model_id = client.upload_model(model)
     return client.start_run(
         model_id,
-        data_id=client.upload_dataset(data) if data else None,
-        calibration_id=client.upload_dataset(calibration) if calibration else None,
+        data_id=client.upload_dataset(data, table=spec.table) if data else None,
+        calibration_id=client.upload_dataset(calibration, table=spec.table)
+        if calibration
+        else None,
         spec=with_files_uploaded(client, spec),
         commit=tags.commit,
         labels=tags.labels,

@@ -4,6 +4,7 @@ import { Problem, post } from "./api.js";
 import { element } from "./dom.js";
 import { tarOf } from "./tar.js";
 
+const TABLE_FORMAT = ["delimiter", "encoding", "header"];
 const STOPPED = {
   cause: "The upload was stopped.",
   remedy: "Start the run again when you are ready.",
@@ -37,6 +38,7 @@ export class Field {
 // Holds a new file or folder with the name to store it under, a hub name, or an earlier upload.
 export class UploadField extends Field {
   #upload = null; // kept, so that correcting another field does not send this file again
+  #sentTo = ""; // the route of that upload, with its query
   #file = null;
   #sending = new AbortController();
 
@@ -84,12 +86,19 @@ export class UploadField extends Field {
   }
 
   // Uploads the file if need be. Gives the id and name that the server knows it by, or null.
-  async stored() {
+  // A table is read as it is uploaded, so it goes again if the spec says to read it otherwise.
+  async stored({ table = {} } = {}) {
     if (this.isEmpty) return null;
     const file = this.#file;
     if (file) {
       const query = new URLSearchParams({ name: this.name.value, filename: file.name });
-      return (this.#upload ??= this.#send(`${this.element.dataset.resource}?${query}`, file));
+      const { resource } = this.element.dataset;
+      for (const key of resource === "datasets" ? TABLE_FORMAT : [])
+        if (key in table) query.set(key, table[key]);
+      const route = `${resource}?${query}`;
+      if (route !== this.#sentTo) this.#forgetUpload();
+      this.#sentTo = route;
+      return (this.#upload ??= this.#send(route, file));
     }
     if (this.hub?.value.trim()) {
       const query = new URLSearchParams({ reference: this.hub.value });

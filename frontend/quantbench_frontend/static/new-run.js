@@ -52,7 +52,7 @@ async function preview() {
   if (fields.model.isEmpty || fields.data.isEmpty)
     throw new Problem({ cause: "There is nothing to preview.", remedy: "Choose a model and data." });
   const { spec } = await readDraft();
-  const [model, data] = await Promise.all([fields.model.stored(), fields.data.stored()]);
+  const [model, data] = await Promise.all([fields.model.stored(), fields.data.stored(spec)]);
   return post("runs/preview", { model_id: model.id, data_id: data.id, spec });
 }
 
@@ -63,7 +63,7 @@ async function startRun() {
   }
   const { spec } = await readDraft(); // first, so that no typing mistake waits for an upload
   const [model, data, calibration] = await Promise.all(
-    [fields.model, fields.data, fields.calibration].map((field) => field.stored()),
+    [fields.model, fields.data, fields.calibration].map((field) => field.stored(spec)),
   );
   const ids = { model_id: model.id, data_id: data?.id, calibration_id: calibration?.id };
   const run = await post("runs", { ...ids, spec });

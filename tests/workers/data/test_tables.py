@@ -196,7 +196,7 @@ def test_y_between_x_and_z_is_a_feature(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("ends_in", "judging"),
+    ("ends_in", "task_spec"),
     [("Sigmoid", ("top1", 0.5)), ("Gemm", ("top1", 0)), ("", ("rmse", None))],
 )
 def test_one_output_with_labels_of_0_and_1_is_cut_where_its_last_operator_says(

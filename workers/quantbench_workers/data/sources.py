@@ -4,7 +4,7 @@ import io
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, compress, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quantbench.extras import needing
+from quantbench.inputs.labels import label_array
 from quantbench.inputs.numbers import number_in
 from quantbench.inputs.plan import DatasetPlan
 from quantbench.inputs.tables import TOKEN_INPUTS, TablePlan
@@ -47,8 +48,15 @@ class Source:
             return self._of_arrays(names, numbers, chosen)
         return self._of_pack(numbers)
 
+    @cached_property
+    def _stored_labels(self) -> str:
+        """The name that the labels have in the file."""
+        found = label_array(self.model, self.plan.data)
+        return found.name if found else LABELS
+
     def _of_arrays(self, names: list[str], numbers: list[int], chosen: Array) -> Iterator[Row]:
-        columns = [chain.from_iterable(npz.chunks(self.path, name)) for name in names]
+        stored = [self._stored_labels if name == LABELS else name for name in names]
+        columns = [chain.from_iterable(npz.chunks(self.path, x)) for x in stored]
         rows = compress(islice(zip(*columns, strict=True), len(chosen)), chosen)
         for number, values in zip(numbers, rows, strict=False):
             arrays = dict(zip(names, values, strict=True))
@@ -74,6 +82,8 @@ class Source:
                 else:
                     stream = io.BytesIO(content)
                     arrays = {str(key): np.load(stream) for key in np.load(stream)}
+                    if self._stored_labels in arrays:
+                        arrays[LABELS] = arrays[self._stored_labels]
                 if self.plan.label_numbers:
                     arrays[LABELS] = self._number_of(label)
                 yield Row(number, arrays, shown)

@@ -14,6 +14,7 @@ from quantbench.errors import BadData, BadInput, BadModel, QuantbenchError
 from quantbench.planning.request import RunRequest
 from quantbench.protocol.resources import Preview
 from quantbench.schema.assets import DataSummary, Inspected, ModelStats, ModelSummary, Origin
+from quantbench.schema.options.preprocessing import GUESS, TableFormat
 from quantbench.storage.local import Store
 from quantbench_workers.process.child import Child
 from quantbench_workers.process.environment import hub_credentials
@@ -42,9 +43,11 @@ class ChildInspector:
             found = child.call(_inspect_download, files, origin, reference, scratch)
             return self._described(found, child, scratch)
 
-    def data(self, path: Path, filename: str, scratch: Path) -> Inspected[DataSummary]:
+    def data(
+        self, path: Path, filename: str, scratch: Path, table: TableFormat = GUESS
+    ) -> Inspected[DataSummary]:
         with _under_limits(BadData, filename) as child:
-            return child.call(_inspect_data, path, filename, scratch)
+            return child.call(_inspect_data, path, filename, scratch, table)
 
     def preview(self, request: RunRequest, store: Store) -> Preview:
         assert request.data is not None
@@ -102,10 +105,12 @@ def _inspect_model(path: Path, filename: str, scratch: Path) -> Inspected[ModelS
     return inspect_model(path, filename, scratch)
 
 
-def _inspect_data(path: Path, filename: str, scratch: Path) -> Inspected[DataSummary]:
+def _inspect_data(
+    path: Path, filename: str, scratch: Path, table: TableFormat
+) -> Inspected[DataSummary]:
     from quantbench_workers.data.checks.detect import inspect_data
 
-    return inspect_data(path, filename, scratch)
+    return inspect_data(path, filename, scratch, table)
 
 
 def _download(reference: str) -> tuple[dict[str, Path], Origin]:

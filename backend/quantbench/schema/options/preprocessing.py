@@ -1,10 +1,12 @@
 """The settings that turn pictures, tables and prompts into a model's inputs."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, PositiveInt, field_validator, model_validator
 
 from quantbench.record import ConfigModel, Open, plain_key
+from quantbench.text import encoding_named
 
 Side = Annotated[int, Field(ge=1, le=8192)]
 Size = Annotated[tuple[Side, ...], Field(min_length=1, max_length=2)]
@@ -49,7 +51,73 @@ class ImageProcessor(Pictures):
     layout: Open[Layout] | None = None
 
 
-class Table(ConfigModel):
+NAMED_DELIMITERS = {"tab": "\t", "space": " ", "none": ""}  # none: each line is one cell
+_DELIMITER_SPELLINGS = {
+    **{name: name for name in NAMED_DELIMITERS},
+    "\t": "tab",
+    "\\t": "tab",
+    " ": "space",
+    "whitespace": "space",
+    "comma": ",",
+    "semicolon": ";",
+    "pipe": "|",
+}
+
+
+def _is_unset(value: object) -> bool:
+    return value is None
+
+
+class TableFormat(ConfigModel):
+    """How a file becomes rows. What is unset is guessed."""
+
+    # Each is written only if it is set, since an older server refuses keys that it does not know.
+    delimiter: str | None = Field(default=None, exclude_if=_is_unset)
+    encoding: str | None = Field(default=None, exclude_if=_is_unset)
+    header: PositiveInt | Literal["none"] | None = Field(default=None, exclude_if=_is_unset)
+
+    @property
+    def overrides(self) -> dict[str, str | int]:
+        """Those of the three that are set."""
+        values = {name: getattr(self, name) for name in TableFormat.model_fields}
+        return {name: value for name, value in values.items() if value is not None}
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, typed: str | None) -> str | None:
+        if typed is None or typed.lower() in _DELIMITER_SPELLINGS:
+            return typed and _DELIMITER_SPELLINGS[typed.lower()]
+        if len(typed) != 1 or typed in '"\r\n\0':
+            raise ValueError(
+                f"{typed!r:.60} cannot separate cells. "
+                "Give one character in quotes, such as ';', or tab, space or none."
+            )
+        return typed
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, typed: str | None) -> str | None:
+        try:
+            return None if typed is None else encoding_named(typed)
+        except LookupError:
+            raise ValueError(
+                f"{typed!r:.60} is no encoding. Give one such as utf-8, utf-16 or cp1252."
+            ) from None
+
+    @field_validator("header", mode="before")
+    @classmethod
+    def _a_row_or_none(cls, typed: Any) -> Any:
+        if isinstance(typed, bool):
+            return 1 if typed else "none"
+        if typed in (None, "none") or re.fullmatch(r"0*[1-9][0-9]{0,8}", str(typed).strip()):
+            return typed
+        raise ValueError(f"{typed!r:.60} is no row. Give its number, counted from 1, or none.")
+
+
+GUESS = TableFormat()
+
+
+class Table(TableFormat):
     """Which column is what. Usual names are found without being told."""
 
     text: tuple[str, ...] | None = Field(default=None, min_length=1, max_length=2)  # two: a pair

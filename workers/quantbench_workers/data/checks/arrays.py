@@ -12,7 +12,8 @@ from numpy.lib import format as npy
 
 from quantbench.errors import BadData
 from quantbench.files.archives import ZIP_ERRORS, Files, members, open_zip
-from quantbench.schema.assets import LABELS, DataSummary, Inspected, TensorInfo
+from quantbench.inputs.labels import named_like_labels
+from quantbench.schema.assets import LABELS, DataSummary, Inspected, LabelArray, TensorInfo
 from quantbench_workers.arrays import Array
 from quantbench_workers.data.formats import npz
 from quantbench_workers.data.formats.pack import MOST_LABELS, new_member
@@ -26,17 +27,19 @@ def inspect_npz(path: Path, filename: str, *, by_name: bool = True) -> Inspected
     with refusing_damage(filename):
         headers = _read_headers(path, filename)
         samples = _count_samples(headers, filename)
-        are_words = LABELS in headers and headers[LABELS].dtype.kind in "US"
+        labels = _as_labels(path, LABELS, headers) if LABELS in headers else LabelArray(name="")
+        stand_ins = named_like_labels(headers)
         summary = DataSummary(
             samples=samples,
             arrays=tuple(
                 TensorInfo(name=name, dtype=dtype_name(each.dtype), shape=each.shape)
                 for name, each in headers.items()
             ),
-            label_range=whole_range(npz.chunks(path, LABELS)) if LABELS in headers else None,
-            label_names=_label_names(path) if are_words else (),
+            label_range=labels.label_range,
+            label_names=labels.label_names,
+            label_arrays=tuple(_as_labels(path, name, headers) for name in stand_ins),
             size_bytes=path.stat().st_size,
-            unnamed=not by_name and len(headers.keys() - {LABELS}) == 1,
+            unnamed=not by_name and len(headers.keys() - {LABELS, *stand_ins[:1]}) == 1,
         )
     return Inspected[DataSummary](entry="data.npz", files={"data.npz": path}, summary=summary)
 
@@ -60,10 +63,12 @@ def inspect_safetensors(path: Path, filename: str, scratch: Path) -> Inspected[D
             tensor = tensors.get_slice(name)
             shape = tuple(tensor.get_shape())
             _check_shape(name, shape, filename)
-            header = {"descr": tensor[:1].dtype.str, "fortran_order": False, "shape": shape}
+            is_empty = 0 in shape  # and so cannot be sliced
+            dtype = (tensors.get_tensor(name) if is_empty else tensor[:1]).dtype
+            header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
             with new_member(archive, f"{name}.npy") as copy:
                 npy.write_array_header_2_0(copy, header)
-                for start in range(0, shape[0], _ROWS_AT_ONCE):
+                for start in range(0, 0 if is_empty else shape[0], _ROWS_AT_ONCE):
                     copy.write(tensor[start : min(start + _ROWS_AT_ONCE, shape[0])].tobytes())
     return inspect_npz(scratch / "data.npz", filename)
 
@@ -98,14 +103,21 @@ def whole_range(chunks: Iterable[Array]) -> tuple[int, int] | None:
             return None
         if labels.dtype.kind == "f" and (labels != np.rint(labels)).any():
             return None
-        lows.append(int(labels.min()))
-        highs.append(int(labels.max()))
-    return min(lows), max(highs)
+        if labels.size:
+            lows.append(int(labels.min()))
+            highs.append(int(labels.max()))
+    return (min(lows), max(highs)) if lows else None
 
 
-def _label_names(path: Path) -> tuple[str, ...]:
+def _as_labels(path: Path, name: str, headers: dict[str, npz.Header]) -> LabelArray:
+    if headers[name].dtype.kind in "US":
+        return LabelArray(name=name, label_names=_label_names(path, name))
+    return LabelArray(name=name, label_range=whole_range(npz.chunks(path, name)))
+
+
+def _label_names(path: Path, name: str) -> tuple[str, ...]:
     names: set[str] = set()
-    for labels in npz.chunks(path, LABELS):
+    for labels in npz.chunks(path, name):
         names.update(labels.astype(str).ravel().tolist())
         if len(names) > MOST_LABELS:
             return ()
@@ -146,7 +158,7 @@ def _check_array(name: str, header: npz.Header, filename: str) -> None:
 
 
 def _check_shape(name: str, shape: tuple[int, ...], filename: str) -> None:
-    if not shape or 0 in shape:
+    if not shape or not shape[0]:  # a later axis may be empty, as a decoder's first cache is
         raise BadData(
             f"'{name}' in '{filename}' has shape {list(shape)}, so it holds no samples.",
             "The first axis of every array must count the samples.",
@@ -154,6 +166,8 @@ def _check_shape(name: str, shape: tuple[int, ...], filename: str) -> None:
 
 
 def _count_samples(headers: dict[str, npz.Header], filename: str) -> int:
+    if not any(header.row_bytes for header in headers.values()):
+        raise BadData(f"Every array in '{filename}' is empty, so it holds no samples.", SAVE)
     counts = {name: header.shape[0] for name, header in headers.items()}
     if len(set(counts.values())) > 1:
         listed = ", ".join(f"'{name}' has {count}" for name, count in counts.items())

@@ -7,9 +7,12 @@ from quantbench.errors import BadData
 from quantbench.files import archives
 from quantbench.files.archives import Files
 from quantbench.files.kinds import checked_kind, holds_files
-from quantbench.files.picture_lists import PICTURE, files_beside, listed_in, lists_pictures
+from quantbench.files.picture_lists import files_beside, listed_in, lists_pictures
 from quantbench.files.tables import TABLE_SUFFIXES, Grid, open_grid
+from quantbench.files.text_tables import PICTURE
+from quantbench.inputs.labels import named_like_labels
 from quantbench.schema.assets import LABELS, DataSummary, Inspected
+from quantbench.schema.options.preprocessing import GUESS, TableFormat
 from quantbench.text import listed
 from quantbench_workers.data.checks.arrays import inspect_npy, inspect_npz, inspect_safetensors
 from quantbench_workers.data.checks.files import (
@@ -30,7 +33,10 @@ _DOCUMENT = re.compile(
 _MOST_INPUTS = 16
 
 
-def inspect_data(path: Path, filename: str, scratch: Path) -> Inspected[DataSummary]:
+def inspect_data(
+    path: Path, filename: str, scratch: Path, table: TableFormat = GUESS
+) -> Inspected[DataSummary]:
+    """`table` is for a table of samples, and for a table of labels among files."""
     scratch.mkdir(parents=True, exist_ok=True)
     kind = checked_kind(path, filename, BadData, _BRING, _WELCOME)
     if kind == "npy":
@@ -43,12 +49,12 @@ def inspect_data(path: Path, filename: str, scratch: Path) -> Inspected[DataSumm
         if not path.is_dir() and archives.is_zip(path) and _is_npz(path, filename):
             return inspect_npz(path, filename, by_name=not filename.lower().endswith(".zip"))
         return _inspect_files(
-            archives.files_of(path, filename, scratch, BadData), filename, scratch
+            archives.files_of(path, filename, scratch, BadData), filename, scratch, table
         )
     if kind == "gzip":
         unpacked = archives.gunzipped(path, filename, scratch, BadData)
-        return inspect_data(unpacked, filename.removesuffix(".gz"), scratch / "inner")
-    grid = open_grid(path, filename)
+        return inspect_data(unpacked, filename.removesuffix(".gz"), scratch / "inner", table)
+    grid = open_grid(path, filename, table)
     if lists_pictures(grid):
         return _inspect_listed_pictures(path, grid, filename, scratch)
     return inspect_table(grid, filename, scratch)
@@ -63,7 +69,9 @@ def _is_npz(path: Path, filename: str) -> bool:
     return not names or (len(names) > 1 and _are_columns(arrays, names)) or names == arrays[:1]
 
 
-def _inspect_files(files: Files, filename: str, scratch: Path) -> Inspected[DataSummary]:
+def _inspect_files(
+    files: Files, filename: str, scratch: Path, table: TableFormat
+) -> Inspected[DataSummary]:
     if inputs := list(filter(TEST_INPUT.fullmatch, files)):
         return inspect_test_sets(inputs, files, scratch)
     content = [name for name in files if not _DOCUMENT.fullmatch(name)] or list(files)
@@ -71,13 +79,13 @@ def _inspect_files(files: Files, filename: str, scratch: Path) -> Inspected[Data
     if sum(1 for _ in filter(PICTURE.fullmatch, content)) > len(arrays):
         # Whatever else is there is tried too, so that no picture goes unnoticed for its name.
         pictures = {x: files[x] for x in content if not x.lower().endswith(TABLE_SUFFIXES)}
-        return inspect_pictures(pictures, *labels_for(pictures, files), filename, scratch)
+        return inspect_pictures(pictures, labels_for(pictures, files, table), filename, scratch)
     if len(content) == 1:
-        return inspect_data(files[content[0]], Path(content[0]).name, scratch / "inner")
+        return inspect_data(files[content[0]], Path(content[0]).name, scratch / "inner", table)
     if arrays and _are_columns(arrays, content):
         return inspect_npy({name: files[name] for name in arrays}, filename, scratch)
     if arrays:
-        return inspect_sample_files(arrays, files, scratch)
+        return inspect_sample_files(arrays, files, scratch, table)
     raise BadData(
         f"It is not clear which file of '{filename}' holds the samples: {listed(content)}.",
         f"Bring that one alone. {_BRING}",
@@ -88,9 +96,9 @@ def _are_columns(arrays: list[str], content: list[str]) -> bool:
     """Whether each file is one input of all samples. Files that are samples are numbered."""
     if len(arrays) > _MOST_INPUTS or any("/" in x or not x.endswith(".npy") for x in content):
         return False
-    return f"{LABELS}.npy" in arrays or len({re.sub(r"\d+", "", name) for name in arrays}) == len(
-        arrays
-    )
+    stems = [Path(name).stem for name in arrays]
+    has_labels = LABELS in stems or bool(named_like_labels(stems))
+    return has_labels or len({re.sub(r"\d+", "", stem) for stem in stems}) == len(stems)
 
 
 def _inspect_listed_pictures(
@@ -99,4 +107,4 @@ def _inspect_listed_pictures(
     """A table on its own names pictures in its folder, and no others are wanted."""
     rows = listed_in(grid, filename)
     pictures = files_beside(table, rows)
-    return inspect_pictures(pictures, *from_table(pictures, rows, filename), filename, scratch)
+    return inspect_pictures(pictures, from_table(pictures, grid, rows, filename), filename, scratch)

@@ -1,6 +1,7 @@
 """Check samples that are a file each, or an ONNX test_data_set_N folder each."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path, PurePosixPath
@@ -9,7 +10,9 @@ import numpy as np
 
 from quantbench.errors import BadData
 from quantbench.files.archives import Files
-from quantbench.schema.assets import LABELS, DataSummary, Inspected, TensorInfo
+from quantbench.inputs.labels import named_like_labels
+from quantbench.schema.assets import LABELS, DataSummary, Inspected, LabelArray, TensorInfo
+from quantbench.schema.options.preprocessing import TableFormat
 from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.data.checks.arrays import (
     dtype_name,
@@ -17,7 +20,7 @@ from quantbench_workers.data.checks.arrays import (
     refusing_damage,
     whole_range,
 )
-from quantbench_workers.data.checks.labels import labels_for
+from quantbench_workers.data.checks.labels import Labelling, labels_for
 from quantbench_workers.data.formats.pack import Entry, PackWriter
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
@@ -29,10 +32,13 @@ def in_natural_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
 
 
-def inspect_sample_files(names: list[str], files: Files, scratch: Path) -> Inspected[DataSummary]:
-    labels, notes = labels_for(names, files)
+def inspect_sample_files(
+    names: list[str], files: Files, scratch: Path, asked: TableFormat
+) -> Inspected[DataSummary]:
+    labelling = labels_for(names, files, asked)
+    labels = labelling.labels
     samples = ((Entry(x, labels[x]), _arrays_in(files[x], x)) for x in in_natural_order(names))
-    return _packed(samples, notes, scratch, unnamed=names[0].lower().endswith(".npy"))
+    return _packed(samples, labelling, scratch, unnamed=names[0].lower().endswith(".npy"))
 
 
 def inspect_test_sets(names: list[str], files: Files, scratch: Path) -> Inspected[DataSummary]:
@@ -41,7 +47,7 @@ def inspect_test_sets(names: list[str], files: Files, scratch: Path) -> Inspecte
         (Entry(folder, None), dict(_tensor_in(files[name], name) for name in inputs))
         for folder, inputs in sets
     )
-    return _packed(samples, [], scratch, unnamed=True)
+    return _packed(samples, Labelling({}), scratch, unnamed=True)
 
 
 def _arrays_in(path: Path, name: str) -> Tensors:
@@ -69,31 +75,40 @@ def _tensor_in(path: Path, name: str) -> tuple[str, Array]:
 
 
 def _packed(
-    samples: Iterator[tuple[Entry, Tensors]], notes: list[str], scratch: Path, *, unnamed: bool
+    samples: Iterator[tuple[Entry, Tensors]], labelling: Labelling, scratch: Path, *, unnamed: bool
 ) -> Inspected[DataSummary]:
-    pack, common, ranges = PackWriter(scratch), dict[str, TensorInfo](), []
+    pack, common = PackWriter(scratch), dict[str, TensorInfo]()
+    ranges = defaultdict[str, list[tuple[int, int] | None]](list)
     for entry, arrays in samples:
         own = {
             name: TensorInfo(name=name, dtype=dtype_name(array.dtype), shape=array.shape)
             for name, array in arrays.items()
         }
         common = _in_common(common or own, own, entry.name)
-        if LABELS in arrays:
-            ranges.append(whole_range([arrays[LABELS]]))
+        for name in (LABELS, *named_like_labels(arrays)):
+            if name in arrays and arrays[name].size:
+                ranges[name].append(whole_range([arrays[name]]))
         with pack.add(entry) as member:
             np.save(member, list(arrays))
             for array in arrays.values():
                 np.save(member, array)
     if any(entry.label for entry in pack.entries):
         common[LABELS] = TensorInfo(name=LABELS, dtype="int64", shape=())
-    count, known = len(pack.entries), [each for each in ranges if each]
+    count = len(pack.entries)
+    stand_ins = [] if unnamed else named_like_labels(common)  # what goes by order is all inputs
     return pack.finish(
-        notes,
+        labelling.notes,
+        table_reading=labelling.reading,
+        label_arrays=[LabelArray(name=x, label_range=_spanning(ranges[x])) for x in stand_ins],
         kind="files",
         arrays=[x.model_copy(update={"shape": (count, *(x.shape or ()))}) for x in common.values()],
-        label_range=whole_range(map(np.array, known)) if known and known == ranges else None,
+        label_range=_spanning(ranges[LABELS]),
         unnamed=unnamed,
     )
+
+
+def _spanning(ranges: list[tuple[int, int] | None]) -> tuple[int, int] | None:
+    return None if None in ranges else whole_range(map(np.array, ranges))
 
 
 def _in_common(

@@ -6,7 +6,7 @@ from quantbench.errors import BadData, TooLarge
 from quantbench.files.archives import Files
 from quantbench.schema.assets import DataSummary, Inspected
 from quantbench.text import listed
-from quantbench_workers.data.checks.labels import Labels
+from quantbench_workers.data.checks.labels import Labelling
 from quantbench_workers.data.formats.pack import Entry, PackWriter
 from quantbench_workers.data.formats.pictures import FORMATS, decoded
 
@@ -14,9 +14,9 @@ _MAX_FILE_BYTES = 2**30
 
 
 def inspect_pictures(
-    files: Files, labels: Labels, notes: list[str], filename: str, scratch: Path
+    files: Files, labelling: Labelling, filename: str, scratch: Path
 ) -> Inspected[DataSummary]:
-    pack, unreadable = PackWriter(scratch), []
+    pack, unreadable, notes = PackWriter(scratch), [], labelling.notes
     for name, path in files.items():
         try:
             if path.stat().st_size > _MAX_FILE_BYTES:
@@ -28,7 +28,7 @@ def inspect_pictures(
         except Exception:  # decoders raise all kinds
             unreadable.append(name)
         else:
-            with pack.add(Entry(name, labels[name])) as member:
+            with pack.add(Entry(name, labelling.labels[name])) as member:
                 member.write(content)
     if not pack.entries:
         raise BadData(
@@ -37,5 +37,5 @@ def inspect_pictures(
         )
     if unreadable:
         count = f"{len(unreadable):,} of the {len(files):,} pictures"
-        notes = [f"{count} cannot be read, and were left out: {listed(unreadable, 20)}.", *notes]
-    return pack.finish(notes, kind="pictures", arrays=())
+        notes = (f"{count} cannot be read, and were left out: {listed(unreadable, 20)}.", *notes)
+    return pack.finish(notes, kind="pictures", arrays=(), table_reading=labelling.reading)

@@ -32,7 +32,10 @@ def inspect_table(grid: Grid, filename: str, scratch: Path) -> Inspected[DataSum
             for survey, cell in zip(surveys, cells, strict=True):
                 survey.add(cell, line)
     if not count:
-        raise BadData(f"'{filename}' has a header, but no rows.", "Is it the right file?")
+        raise BadData(
+            f"'{filename}' has a header, but no rows.",
+            "Is it the right file? If that row is a sample, set table.header to none in the spec.",
+        )
     proven = {survey.decimals[0] for survey in surveys if len(survey.decimals) == 1}
     usual = proven.pop() if len(proven) == 1 else None
     summary = DataSummary(
@@ -42,6 +45,7 @@ def inspect_table(grid: Grid, filename: str, scratch: Path) -> Inspected[DataSum
         size_bytes=path.stat().st_size,
         columns=tuple(survey.column(usual, grid.usual_decimal) for survey in surveys),
         notes=grid.notes,
+        table_reading=grid.reading,
     )
     return Inspected[DataSummary](entry=path.name, files={path.name: path}, summary=summary)
 
@@ -62,7 +66,7 @@ class _Survey:
             self._values.add(cell)
             if len(self._values) > self._most_values or len(cell) > _LONGEST_LABEL:
                 self._values = None
-        if not self.decimals or cell.isdigit():
+        if not self.decimals or (cell.isascii() and cell.isdigit()):
             return
         numbers = {mark: x for mark in self.decimals if (x := number_in(cell, mark)) is not None}
         self.decimals = tuple(numbers)

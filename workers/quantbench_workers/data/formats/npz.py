@@ -38,8 +38,8 @@ def chunks(path: Path, name: str) -> Iterator[Array]:
     """Yield one array of the file as consecutive runs of rows."""
     with zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as stream:
         header = read_header(stream)
-        step = max(_CHUNK_BYTES // header.row_bytes, 1)
-        if header.fortran_order:
+        step = max(_CHUNK_BYTES // max(header.row_bytes, 1), 1)
+        if header.fortran_order and header.row_bytes:
             yield from _column_major_chunks(stream, header, step)
             return
         for start in range(0, header.shape[0], step):
