@@ -40,11 +40,7 @@ class TextTable:
             lines = iter(lambda: raw.readline(MAX_LINE_CHARACTERS), b"")
             self.encoding = asked.encoding or encoding_of(lines)
         start = self._start()
-        if re.search(r"[\0-\x08]", start.replace(asked.delimiter or " ", " ")):
-            raise BadData(
-                f"'{filename}' is not an .npz, a table, or any other kind of samples.",
-                f"Is it the right file? If it is a table, set {_SET_ENCODING}.",
-            )
+        _check_is_text(start.replace(asked.delimiter or " ", " "), filename)
         opening = _JSON_OPENING.match(start)
         self._is_array = bool(opening and opening[1])
         head = [line for line in islice(self._unfenced_lines(), _LINES_TO_TELL) if line.strip()]
@@ -156,6 +152,22 @@ class TextTable:
                 'Write each sample as {"text": …, "label": …}.',
             )
         return item
+
+
+def _check_is_text(start: str, filename: str) -> None:
+    controls = list(re.finditer(r"[\0-\x08]", start))
+    if not controls:
+        return
+    if len(controls) > start.count("\n") or "\N{REPLACEMENT CHARACTER}" in start:
+        raise BadData(
+            f"'{filename}' is not an .npz, a table, or any other kind of samples.",
+            f"Is it the right file? If it is a table, set {_SET_ENCODING}.",
+        )
+    line = start.count("\n", 0, controls[0].start()) + 1
+    raise BadData(
+        f"Line {line} of '{filename}' holds the control character {controls[0][0]!r}.",
+        "Remove it or, if it separates the cells, set it as table.delimiter in the spec.",
+    )
 
 
 def _delimiter(head: list[str]) -> str:

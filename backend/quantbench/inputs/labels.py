@@ -15,6 +15,7 @@ _LABEL_ARRAYS = (
     *("y", "y true", "y test", "y val"),
 )
 _NUMBER = re.compile(r"\s*[-+]?\d+([.,]\d*)?(e[-+]?\d+)?\s*", re.IGNORECASE)
+_MISSING = ("nan", "n/a", "#n/a", "null")
 _NEARLY_ALL = 0.9
 _TRUTHS = {"false": 0, "no": 0, "true": 1, "yes": 1}
 _LIST_THEM = "List the model's class names, in the order of its outputs, as 'classes' in the spec."
@@ -64,7 +65,7 @@ def class_numbers(
     labels: Sequence[str], classes: Sequence[str], class_count: int | None
 ) -> tuple[dict[str, int], list[str]]:
     """Give each label's class, and notes. A label that is missing does not count."""
-    labels = [x for x in labels if x in classes or x.lower() not in ("nan", "n/a", "#n/a", "null")]
+    labels = [x for x in dict.fromkeys(labels) if x in classes or x.lower() not in _MISSING]
     numbers = {label: number for label in labels if (number := _whole(label)) is not None}
     by_name = _by_name(labels, classes, by_start=not numbers)
     if len(by_name) == len(labels):

@@ -159,6 +159,11 @@ class _UniqueKeyLoader(yaml.SafeLoader):
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        if isinstance(node, yaml.ScalarNode) and re.fullmatch("0[0-9]+", node.value):
+            return node.value  # such as the class 010, which YAML takes for octal, and so for 8
+        return super().construct_object(node, deep)
+
 
 def _explain(error: ErrorDetails) -> BadSpec:
     path, given = error["loc"], error["input"]

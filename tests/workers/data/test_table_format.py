@@ -79,6 +79,7 @@ def test_with_no_delimiter_each_line_is_one_cell(tmp_path):
         (CLEAN.replace(",", ":"), {}, "table.delimiter"),
         (CLEAN.encode("cp1252"), {"encoding": "utf-8"}, "not utf-8 text.*table.encoding"),
         (CLEAN + "\n", {"encoding": "utf-32"}, "table.encoding"),
+        (CLEAN.replace("positif", "positif\0"), {}, "Line 2 .* control character"),
         (CLEAN, {"header": 9}, "no header at line 9"),
         ("a,b,label\n1,2,0\n\uff13\uff14,5,1\n", {}, "line 3 has '\uff13\uff14'"),
         ("a,b,label\n1,2,0\n²,5,1\n", {}, "line 3 has '²'"),
@@ -169,6 +170,11 @@ def test_half_an_emoji_is_replaced_in_cells_and_in_names(tmp_path):
 def test_a_wrong_setting_is_explained(typed, message):
     with pytest.raises(BadSpec, match=message):
         read_spec(typed)
+
+
+def test_numbers_with_leading_zeros_are_not_octal():
+    spec = read_spec("classes: [007, 010]\nseed: 010\ntable: {header: 2.0}")
+    assert (spec.classes, spec.seed, spec.table.header) == (("007", "010"), 10, 2)
 
 
 def test_settings_that_are_unset_are_not_sent_to_a_server_that_may_not_know_them():

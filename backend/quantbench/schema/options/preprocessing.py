@@ -109,7 +109,7 @@ class TableFormat(ConfigModel):
     def _a_row_or_none(cls, typed: Any) -> Any:
         if isinstance(typed, bool):
             return 1 if typed else "none"
-        if typed in (None, "none") or re.fullmatch(r"0*[1-9][0-9]{0,8}", str(typed).strip()):
+        if typed in (None, "none") or re.fullmatch(r"0*[1-9][0-9]{0,8}(\.0)?", str(typed).strip()):
             return typed
         raise ValueError(f"{typed!r:.60} is no row. Give its number, counted from 1, or none.")
 
