@@ -201,3 +201,22 @@ def test_a_torch_module_is_submitted_with_the_variant_that_torch_quantized(url, 
         result = client.wait(run_id)
 
     assert 25 < result.variant("by torch").quality[0].sqnr_db < 60
+
+
+def test_a_table_is_uploaded_again_when_the_form_says_to_read_it_otherwise(page, url, tmp_path):
+    net = Net()
+    onnx.save(net.model(net.op("Neg", net.input("x", "batch", 2))), tmp_path / "net.onnx")
+    (tmp_path / "rows.csv").write_text("0,1,2\n7,8,1\n")
+    page.goto(url)
+    page.set_input_files("#model", tmp_path / "net.onnx")
+    page.set_input_files("#data", tmp_path / "rows.csv")
+    page.get_by_text("How samples are read").click()
+    page.get_by_label("Feature columns").fill("0, 1")
+    page.get_by_role("button", name="Preview").click()
+    expect(page.locator(".preview .sample")).to_have_count(1, timeout=60_000)
+
+    page.get_by_label("Header row").fill("none")
+    page.get_by_label("Feature columns").fill("column 1, column 2")
+    page.get_by_role("button", name="Preview").click()
+
+    expect(page.locator(".preview .sample")).to_have_count(2, timeout=60_000)
