@@ -115,7 +115,7 @@ def compress(model, data, recipe="int8", form=None, cache=None, **spec):
             samples.model
         )
         wanted, got = (_outputs(path, samples) for path in (source, built))
-        worst = min(map(sqnr_db, wanted, got))
+        worst = min(map(sqnr_db, wanted, got), default=np.inf)
         return Compressed(onnx.load(built, "protobuf"), made.steps[-1], worst, wanted, got)
 
 

@@ -122,8 +122,9 @@ def _held_to_its_limit(check: Check, quality: Quality, limits: Limits) -> Judgem
 
 def _within_the_drop(metric: str, drop: Interval, most: float, samples: int) -> Judgement:
     kept, name = drop.value <= most, METRIC_NAMES.get(metric, metric)
+    lost = f"{drop.value:.1f}" if drop.value >= 0.05 else "under 0.1"
     certain = drop.high <= most if kept else drop.low > most
-    phrase = f"loses {drop.value:.1f} points of {name}" if drop.value > 0 else f"loses no {name}"
+    phrase = f"loses {lost} points of {name}" if drop.value > 0 else f"loses no {name}"
     limit = f"your limit of {most:g} point{'' if most == 1 else 's'}"
     if metric in ERRORS:
         phrase = f"has {drop.value:.1f}% more {name}" if drop.value > 0 else f"adds no {name}"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from quantbench.errors import BadData
 from quantbench.inputs.compatibility import binding, check_labels
-from quantbench.inputs.labels import class_numbers, label_range, plain_name
+from quantbench.inputs.labels import class_numbers, label_range, plain_name, with_label_array
 from quantbench.inputs.numbers import number_in
 from quantbench.inputs.pictures import PicturePlan, picture_plan
 from quantbench.inputs.tables import TablePlan, table_plan
@@ -66,6 +66,7 @@ def _has_labels(data: DataSummary) -> bool:
 
 
 def _inputs(model: ModelSummary, data: DataSummary, spec: "Spec", scored: bool) -> DatasetPlan:
+    data = with_label_array(model, data)
     plan = DatasetPlan(data, classes=spec.classes or model.classes, notes=data.notes)
     if data.kind == "pictures":
         pictures = picture_plan(model, spec.pictures)
@@ -125,8 +126,9 @@ def _with_classes(plan: DatasetPlan, model: ModelSummary) -> DatasetPlan:
     numbers, notes = class_numbers(plan.data.label_names, plan.classes, model.class_count)
     data = plan.data.model_copy(update={"label_range": label_range(numbers)})
     classes = plan.classes
-    if not classes and sorted(numbers.values()) == list(range(model.class_count or 0)):
-        classes = tuple(sorted(numbers, key=numbers.__getitem__))
+    spellings = {number: label for label, number in numbers.items()}
+    if not classes and sorted(spellings) == list(range(model.class_count or 0)):
+        classes = tuple(spellings[number] for number in sorted(spellings))
     return replace(
         plan,
         data=data if numbers else _unlabelled(data),

@@ -59,12 +59,12 @@ def seen(ms, **more):
     )
 
 
-def result_of(observed, *, steps=None, data=True, measured=None, **spec):
+def result_of(observed, *, steps=None, data=True, measured=None, model=MODEL, **spec):
     """`observed` holds what was observed, by preset; fp32 takes 10 ms unless it is given."""
     variants = {"fp32": seen(10, score=score(noise=0))} | observed
     request = RunRequest(
         spec=parse_spec({"variants": list(variants), **spec}),
-        model=MODEL,
+        model=model,
         data=dataset() if data else None,
         calibration=dataset("calibration") if data else None,
     )

@@ -11,6 +11,8 @@ from quantbench.planning.validation import check_request
 from quantbench.schema.assets import Manifest
 from quantbench.schema.evidence import Measured, Observed
 from quantbench.schema.spec_reader import parse_spec
+from quantbench_frontend.views.findings import grouped_findings
+from quantbench_frontend.views.table import variant_tables
 from tests.backend.analysis.runs import MODEL, SAMPLES, dataset, result_of, score, seen, timed
 
 
@@ -24,7 +26,8 @@ from tests.backend.analysis.runs import MODEL, SAMPLES, dataset, result_of, scor
         (seen(9.9), "fp32", True, "no variant is faster"),
         (seen(20), "fp32", True, "no variant is faster"),
         (seen([7, 9, 11]), "fp32", False, "clearly faster"),
-        (seen([4, 5, 11]), "int8", False, "noisy"),
+        (seen([4, 5, 11]), "fp32", False, "The speed of int8 is unsettled: time it again"),
+        (seen([0.6, 1, 2], score=score(lost=14, gained=6)), "int8", False, "at least 2.2× as fast"),
         (Observed(status="failed", reason="It crashed."), "fp32", True, "no other variant"),
     ],
 )
@@ -203,3 +206,21 @@ def test_a_speedup_over_an_untuned_fp32_is_set_beside_that_over_the_fastest():
         "on onnxruntime-cpu at batch size 1, which is the fastest, it is 2.5× as fast."
     )
     assert "Against" not in why(12)
+
+
+def test_an_interval_too_wide_to_mean_anything_is_shown_in_words():
+    [table] = variant_tables(result_of({"int8": seen([0.2, 0.3, 60])}))
+    assert table.rows[1].cells[2].lines() == ["too noisy unsure", "to tell"]
+
+
+def test_the_recommended_variant_is_not_among_those_that_are_not_faster():
+    result = result_of({"int8": seen(9), "sparse": seen(11)})
+    cause = result.variant("sparse").findings[0]
+    variants = [each.model_copy(update={"findings": (cause,)}) for each in result.variants[1:]]
+    result = result.model_copy(update={"variants": variants})
+
+    assert result.recommendation.variant == "int8"
+    assert [grouped_findings(result, asides=x)[0].variants for x in (False, True)] == [
+        ("sparse",),
+        ("int8",),
+    ]

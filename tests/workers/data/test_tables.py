@@ -128,10 +128,10 @@ def test_a_metric_that_needs_labels_is_refused_without_them(tmp_path):
     [
         (("n", 10), "output", "classes"),
         (("n", 384), "sentence_embedding", "embedding"),
-        (("n", "tokens", 384), "last_hidden_state", "other"),
+        (("n", "tokens", 384), "last_hidden_state", "values"),
         (("n", "tokens", 9), "logits", "classes"),
-        (("n", 84, 8400), "output0", "other"),
-        (("n", 3, 64, 64), "output", "other"),
+        (("n", 84, 8400), "output0", "values"),
+        (("n", 3, 64, 64), "output", "values"),
         (("n", 21, 64, 64), "out", "classes"),
     ],
 )
@@ -204,7 +204,7 @@ def test_one_output_with_labels_of_0_and_1_is_cut_where_its_last_operator_says(
 ):
     model = summary({"x": ("n", 2)}, ("n", 1), ends_in=ends_in)
     found = read(tmp_path, "a,b,label\n1,2,0\n3,4,1\n", model).plan.task_spec
-    assert (found.metric, found.threshold) == task_spec
+    assert (found.metric, found.outputs[0].threshold) == task_spec
 
 
 def test_a_string_input_gets_the_cells_as_they_are(tmp_path):
