@@ -20,7 +20,7 @@ from quantbench_workers.compress.checkpoints import Checkpoints
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import ENTRY, Draft, read_plans
 from quantbench_workers.compress.steps.auto import auto
-from quantbench_workers.compress.steps.cast import cast, cast_only
+from quantbench_workers.compress.steps.cast.step import cast, cast_only
 from quantbench_workers.compress.steps.finetune.step import finetune, finetuning_depends_on
 from quantbench_workers.compress.steps.prune.step import prune, pruned_only
 from quantbench_workers.compress.steps.quantize.step import quantize, quantized_only

@@ -1,6 +1,7 @@
-"""How closely a Draft follows its float model, on samples that were set aside."""
+"""How closely a Draft follows its float model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -8,12 +9,21 @@ from quantbench.schema.result import EXACT_DB
 from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.compress.draft import Draft
 from quantbench_workers.compress.export.materialize import materialize
-from quantbench_workers.data.samples import Samples
+from quantbench_workers.data.samples import Batch, Samples
 from quantbench_workers.metrics.sqnr import OutputNoise
 from quantbench_workers.runtimes.onnxruntime.cpu import processor_form
 from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
+from quantbench_workers.runtimes.onnxruntime.session import Session
 
 _MOST_REFERENCE_BYTES = 2**27
+
+Outputs = Mapping[int, Tensors]  # by the number of the call
+
+
+class Call(NamedTuple):
+    batch: Batch
+    wanted: Tensors  # fp32's outputs
+    got: Tensors
 
 
 def as_on_this_processor(draft: Draft) -> ir.Model:
@@ -21,40 +31,65 @@ def as_on_this_processor(draft: Draft) -> ir.Model:
 
 
 class Fidelity:
-    def __init__(self, reference: ir.Model, samples: Samples, runner: GraphRunner) -> None:
-        self._runner = runner
-        self._feeds: list[Tensors] = []
-        self._wanted: list[Tensors] = []
-        session, held = runner.load(reference), 0
-        for batch in samples.batches():
-            self._feeds.append(batch.feeds)
-            self._wanted.append(session.run(batch.feeds))
-            held += sum(
-                array.nbytes for array in (*batch.feeds.values(), *self._wanted[-1].values())
-            )
-            if held > _MOST_REFERENCE_BYTES:
-                break
+    def __init__(
+        self,
+        reference: ir.Model,
+        samples: Samples,
+        runner: GraphRunner,
+        fitted: Samples | None = None,
+    ) -> None:
+        """`fitted` are further samples, which the Drafts were made from."""
+        self._runner, session = runner, runner.load(reference)
+        self._references = _recorded(session, samples)
+        self._unseen = len(self._references)
+        self._references += _recorded(session, fitted) if fitted else []
 
-    def of(self, draft: Draft, most_calls: int | None = None) -> float:
-        """The SQNR, in dB, of the output that fares worst."""
+    @property
+    def count(self) -> int:
+        """Of the samples, which are fewer than those given if their outputs are very large."""
+        return sum(batch.size for batch, _ in self._references)
+
+    def of(self, draft: Draft) -> float:
+        return self.overall(self.run(draft))
+
+    def run(self, draft: Draft, calls: Iterable[int] | None = None) -> Outputs:
         session = self._runner.load(as_on_this_processor(draft))
-        return self._sqnr(self._wanted, [session.run(feeds) for feeds in self._feeds[:most_calls]])
+        calls = range(len(self._references)) if calls is None else calls
+        return {call: session.run(self._references[call][0].feeds) for call in calls}
 
-    def put_worst_first(self, draft: Draft) -> None:
+    def overall(self, outputs: Outputs) -> float:
+        """Fitted samples flatter a Draft, so they may lower the figure but not raise it."""
+        counts = {self._unseen, len(self._references)} - {0}
+        return min((self.on(range(count), outputs) for count in counts), default=EXACT_DB)
+
+    def on(self, calls: Iterable[int], outputs: Outputs) -> float:
+        return self._sqnr([Call(*self._references[call], outputs[call]) for call in calls])
+
+    def worst_calls(self, outputs: Outputs, count: int) -> list[int]:
         """So that a few calls show the error, even if most samples do not have it."""
-        session = self._runner.load(as_on_this_processor(draft))
-        calls = sorted(
-            zip(self._feeds, self._wanted, strict=True),
-            key=lambda call: self._sqnr([call[1]], [session.run(call[0])]),
-        )
-        self._feeds, self._wanted = [feeds for feeds, _ in calls], [wanted for _, wanted in calls]
+        return sorted(outputs, key=lambda call: self.on([call], outputs))[:count]
 
-    def _sqnr(self, wanted: Sequence[Tensors], got: Sequence[Tensors]) -> float:
-        names = [name for name, array in self._wanted[0].items() if array.dtype.kind in "fiub"]
-        floats = [name for name in names if self._wanted[0][name].dtype.kind == "f"]
-        pairs = list(zip(wanted, got, strict=False))
-        by_output = (_worst([(a[name], b[name]) for a, b in pairs]) for name in floats or names)
+    def _sqnr(self, calls: Sequence[Call]) -> float:
+        """The SQNR, in dB, of the output that fares worst."""
+        first = calls[0].wanted
+        names = [name for name, array in first.items() if array.dtype.kind in "fiub"]
+        floats = [name for name in names if first[name].dtype.kind == "f"]
+        by_output = (
+            _worst([(call.wanted[name], call.got[name]) for call in calls])
+            for name in floats or names
+        )
         return min(by_output, default=EXACT_DB)
+
+
+def _recorded(session: Session, samples: Samples) -> list[tuple[Batch, Tensors]]:
+    references, held = [], 0
+    for batch in samples.batches():
+        wanted = session.run(batch.feeds)
+        references.append((batch, wanted))
+        held += sum(array.nbytes for array in (*batch.feeds.values(), *wanted.values()))
+        if held > _MOST_REFERENCE_BYTES:
+            break
+    return references
 
 
 def _worst(pairs: Sequence[tuple[Array, Array]]) -> float:

@@ -3,8 +3,9 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import onnx_ir as ir
@@ -20,7 +21,16 @@ from quantbench_workers.process import progress
 from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 
 SAMPLES = 8
+FINDING = "Finding the layers that lose accuracy"
 _SECONDS = 60  # for trying layers one at a time; in a huge model the likeliest go first
+# Each trial loads the whole model, so their number must not grow with it.
+_MOST_TRIED_ALONE = 128
+_TRIALS_FOR_MORE = 48
+_WORTH_NAMING_DB = 20.0  # a hundredth of the noise
+_FIRST_GROUPS = 32
+_LAYERS_LOADED_AT_FIRST = 4096
+_PARTS = 4  # halving twice costs as many trials as quartering
+_MOST_MISSES = 3
 
 # From the Drafts before and after a step, one in which it changed only the named layers.
 Restriction = Callable[[Draft, Draft, Sequence[str]], Draft]
@@ -30,9 +40,46 @@ def layer_sensitivity(
     names: Collection[str], sqnr_alone: Callable[[str], float], deadline: float = math.inf
 ) -> dict[str, float]:
     """The output's SQNR with only that layer changed, worst first, for as many as time allows."""
-    tracked = progress.track("Finding the layers that lose accuracy", names, len(names))
+    tracked = progress.track(FINDING, names, len(names))
     alone = {name: sqnr_alone(name) for name in tracked if time.monotonic() < deadline}
     return dict(sorted(alone.items(), key=lambda item: item[1]))
+
+
+def culprits(
+    names: Sequence[str],
+    sqnr_with: Callable[[Sequence[str]], float],
+    matters: Callable[[float], bool],
+    may_try: Callable[[], bool],
+) -> Iterator[tuple[str, float]]:
+    """Yield each layer whose error matters, with its SQNR alone, by splitting the noisiest group.
+
+    The errors of layers add up, so a group that does not matter holds no layer that does. What
+    matters may change between one layer and the next.
+    """
+    tried: dict[tuple[str, ...], float] = {}
+
+    def split(group: Sequence[str], count: int) -> bool:
+        count = min(count, len(group))
+        ends = [len(group) * index // count for index in range(count + 1)]
+        parts = (tuple(group[start:end]) for start, end in pairwise(ends))
+        found = {part: sqnr_with(part) for part in parts if may_try()}
+        tried.update(found)
+        return any(map(matters, found.values()))
+
+    split(names, min(max(_LAYERS_LOADED_AT_FIRST // len(names), _PARTS), _FIRST_GROUPS))
+    misses = 0
+    while True:
+        # Where the noisiest groups keep falling apart into trifles, the noise is spread evenly.
+        may_split = misses < _MOST_MISSES and may_try()
+        suspects = [x for x in tried if matters(tried[x]) and (may_split or len(x) == 1)]
+        if not suspects:
+            return
+        group = min(suspects, key=lambda each: tried[each] + 10 * math.log10(len(each)))
+        level = tried.pop(group)
+        if len(group) == 1:
+            yield group[0], level
+        elif not split(group, _PARTS):
+            misses += 1
 
 
 def layer_errors(
@@ -52,11 +99,25 @@ def layer_errors(
     levels = [so_far.get(name, 0.0) for name in changed]
     falls = dict(zip(changed, np.diff(levels, prepend=max(levels)), strict=True))
     fidelity = Fidelity(untouched.model, samples, runner)
-    alone = layer_sensitivity(
-        sorted(changed, key=falls.__getitem__) if one_by_one else [],
-        lambda name: fidelity.of(restrict(before, after, [name])),
-        time.monotonic() + _SECONDS,
-    )
+    deadline, trials = time.monotonic() + _SECONDS, 0
+
+    def sqnr_with(names: Sequence[str]) -> float:
+        nonlocal trials
+        trials += 1
+        return fidelity.of(restrict(before, after, names))
+
+    def may_try() -> bool:
+        progress.report(FINDING, trials, _TRIALS_FOR_MORE)
+        return trials < _TRIALS_FOR_MORE and time.monotonic() < deadline
+
+    if not one_by_one:
+        alone = {}
+    elif len(changed) <= _MOST_TRIED_ALONE:
+        likeliest_first = sorted(changed, key=falls.__getitem__)
+        alone = layer_sensitivity(likeliest_first, lambda name: sqnr_with([name]), deadline)
+    else:
+        ceiling = sqnr_with(changed) + _WORTH_NAMING_DB
+        alone = dict(culprits(changed, sqnr_with, lambda level: level < ceiling, may_try))
     return [
         LayerError(layer=name, so_far_db=so_far.get(name), alone_db=alone.get(name))
         for name in changed

@@ -99,10 +99,15 @@ class Cast(ConfigModel):
     keep: tuple[str, ...] = ()  # operators that stay in float32
     exclude: tuple[str, ...] = ()
     device: Device = "auto"
+    self_check: bool | None = None  # None: on, except for bfp16, which stands for an NPU as it is
+
+    @property
+    def checks_itself(self) -> bool:
+        return self.format != "bfp16" if self.self_check is None else self.self_check
 
     @property
     def uses_samples(self) -> bool:
-        return self.format == "fp16"  # to find what would overflow
+        return self.checks_itself or self.format == "fp16"  # which looks for overflow
 
 
 class Auto(ConfigModel):

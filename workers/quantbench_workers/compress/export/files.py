@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from quantbench.errors import Unsupported
 from quantbench.schema.assets import Manifest, Model
 from quantbench_workers.cache import cache_key
 from quantbench_workers.process.child import Helper
@@ -10,6 +11,7 @@ from quantbench_workers.runtimes.forms import Form
 from quantbench_workers.workspace import Workspace
 
 ENTRY = "model.onnx"
+_REMEDY = "If that names a node, add it to the step's exclude."
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class VariantFile:
 def file_from_draft(
     draft: Manifest, form: Form, workspace: Workspace, helper: Helper | None = None
 ) -> VariantFile:
-    """With a helper, a crash costs only this file."""
+    """Raise Unsupported if it does not load. With a helper, a crash costs only this file."""
     return _cached(draft, form, workspace, helper)
 
 
@@ -61,3 +63,30 @@ def _write(
     entry = workspace.store.checkout(source, workspace.new_folder())
     model = export(Draft.load(entry.parent), form) if form else load_model(entry)
     save_model(model, path, weights_name)
+    del model  # loading takes as much memory again
+    if form:
+        _prove_that_it_loads(path, form)
+
+
+def _prove_that_it_loads(path: Path, form: Form) -> None:
+    import onnx
+
+    from quantbench_workers.runtimes.onnxruntime.session import Session, gist
+
+    if form.float_formats:  # for an accelerator, whose kernels a processor may lack
+        try:
+            onnx.checker.check_model(path, full_check=True)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+            # onnxruntime has operators of its own in ONNX's domain, and only it can judge those.
+            if "No Op registered" not in str(error):
+                raise Unsupported(
+                    f"The file that was written is not valid ONNX: {gist(error)}", _REMEDY
+                ) from error
+        else:
+            return
+    try:
+        Session(path, 1, {})
+    except Unsupported as error:
+        raise Unsupported(
+            f"The file that was written does not load. {error.cause}", error.remedy or _REMEDY
+        ) from error

@@ -1,16 +1,67 @@
 """Put a FloatPlan into a graph: for real, or emulated in float32."""
 
+from collections.abc import Mapping, Sequence
+
 import onnx
 import onnx_ir as ir
 
 from quantbench_workers.compress.export import block_float
 from quantbench_workers.compress.plans import FloatPlan
-from quantbench_workers.graph.editing import Inserter, constant, graph_of, hand_over, name_of
+from quantbench_workers.graph.editing import (
+    Inserter,
+    constant,
+    graph_of,
+    hand_over,
+    name_of,
+    operator,
+)
 from quantbench_workers.graph.skeleton import raise_opset
 
 FLOAT = ir.DataType.FLOAT
 NARROW_TYPES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
 _BF16_CONVOLUTION_OPSET = 22
+# Inputs with a type of their own that are settings, and no operands.
+_SETTINGS = {"Resize": (1,), "Pow": (1,), "Dropout": (1,), "OneHot": (0, 1)}
+# They set types or hand on sequences, and compute nothing that a 16-bit kernel would speed up.
+_NEVER = {"BitCast", "CastLike", "DequantizeLinear", "Identity"}
+
+
+def narrowable(node: ir.Node, opset: int, types: Mapping[str, ir.DataType]) -> tuple[int, ...]:
+    """The inputs to narrow so that the node computes in 16 bits. None, if it cannot.
+
+    They are all of its float operands. A schema may give each a type of its own, as for
+    Attention's values and mask, but kernels take only one for all.
+    """
+    name = operator(node)
+    branches = any(each.type == ir.AttributeType.GRAPH for each in node.attributes.values())
+    if branches or name in _NEVER or not onnx.defs.has(name, opset):
+        return ()
+    schema = onnx.defs.get_schema(name, opset)
+    allowing = _parameters_allowing(schema, ir.DataType.FLOAT16)
+    slots: dict[str, list[int]] = {}  # by type parameter
+    known: dict[str, ir.DataType] = {}
+    for slot, value in enumerate(node.inputs):
+        if value and slot not in _SETTINGS.get(name, ()):
+            slots.setdefault(parameter := _parameter(schema.inputs, slot), []).append(slot)
+            if dtype := types.get(name_of(value)):
+                known[parameter] = dtype
+    operands = allowing.intersection(slots)
+    floats = {each for each in operands if each not in known or known[each].is_floating_point()}
+    results = {_parameter(schema.outputs, i) for i, x in enumerate(node.outputs) if x.name}
+    all_float32 = all(known.get(each) == FLOAT for each in floats)
+    # The type of a result that shares none with an operand cannot be told from the schema.
+    if not (all_float32 and results & floats and results & allowing <= floats):
+        return ()
+    return tuple(sorted(slot for each in floats for slot in slots[each]))
+
+
+def _parameter(formal: Sequence[onnx.defs.OpSchema.FormalParameter], index: int) -> str:
+    return formal[min(index, len(formal) - 1)].type_str  # the last may be variadic
+
+
+def _parameters_allowing(schema: onnx.defs.OpSchema, dtype: ir.DataType) -> set[str]:
+    wanted = f"tensor({dtype.name.lower()})"
+    return {x.type_param_str for x in schema.type_constraints if wanted in x.allowed_type_strs}
 
 
 def write_floats(model: ir.Model, plan: FloatPlan, *, emulated: bool) -> ir.Model:
@@ -35,21 +86,14 @@ class _Narrower:
 
     def narrow(self, node: ir.Node, slots: tuple[int, ...]) -> None:
         schema = onnx.defs.get_schema(node.op_type, self._opset)
-        shared = schema.outputs[0].type_str
-        allowed = next(each for each in schema.type_constraints if each.type_param_str == shared)
-        if (
-            not self._emulated
-            and f"tensor({self._dtype.name.lower()})" not in allowed.allowed_type_strs
-        ):
+        narrowed = {_parameter(schema.inputs, slot) for slot in slots}
+        if not self._emulated and not narrowed <= _parameters_allowing(schema, self._dtype):
             return
         for slot in slots:
             if value := node.inputs[slot]:
                 node.replace_input_with(slot, self._stand_in(value, node))
         for index, output in enumerate(node.outputs):
-            if (
-                output.name
-                and schema.outputs[min(index, len(schema.outputs) - 1)].type_str == shared
-            ):
+            if output.name and _parameter(schema.outputs, index) in narrowed:
                 self._widen_again(output, node)
 
     def _stand_in(self, value: ir.Value, reader: ir.Node) -> ir.Value:

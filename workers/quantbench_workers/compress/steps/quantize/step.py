@@ -9,6 +9,7 @@ import onnx_ir as ir
 from quantbench.errors import Unsupported
 from quantbench.schema.options.steps import Quantize
 from quantbench.schema.result import StepReport
+from quantbench_workers.compress.back_off import to_check_on
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft, weight_share
 from quantbench_workers.compress.export.placement import place
@@ -58,12 +59,13 @@ def quantize(draft: Draft, config: Quantize, context: Context) -> Draft:
     )
     why = {layer.name: _why_weights_only(layer, config) for layer in layers}
     result = replace(draft, model=model, roundings=found.roundings)
-    if set_aside and set_aside.count:
+    if set_aside and config.checks_itself:
         runner.pin(model)
-        fidelity = Fidelity(model, set_aside, context.runner())
+        fitted = to_check_on(samples, everything, context.seed)
+        fidelity = Fidelity(model, set_aside, context.runner(), fitted)
         checked = self_check(result, plan, {layer.name: layer for layer in layers}, fidelity)
         plan, why = checked.plan, why | checked.changes
-        notes.append(f"It reached {checked.sqnr_db:.1f} dB on {set_aside.count} set-aside samples.")
+        notes += checked.notes
     report = _report(plan, everything, skipped | why, notes)
     return replace(result, integers=plan, reports=(*draft.reports, report))
 

@@ -1,0 +1,1 @@
+"""Store and compute in a 16-bit float format."""
