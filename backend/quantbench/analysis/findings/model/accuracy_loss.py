@@ -13,6 +13,7 @@ KIND = FindingKind("accuracy-loss", "Accuracy is lost", is_cause=False)
 _MOST_NAMED = 3
 _ENOUGH = 0.8  # of the error
 _LISTED = 10
+_TOO_LITTLE = 0.1  # layers that cause less of the measured error are not to blame
 
 
 def find(case: Case) -> Finding | None:
@@ -39,13 +40,23 @@ def find(case: Case) -> Finding | None:
         # Its layers make up for each other, so none can be blamed alone.
         culprits, spec = [], None
         remedy = "Bring more calibration samples: pruning gains far more from them than from time."
+    elif culprits and _lies_between_layers(case, total):
+        culprits, spec = [], None
+        message += " No layer loses that much alone, so look to the operators between the layers."
+        remedy = (
+            "Bring calibration samples like those that score, so that the cast step's self-check "
+            "finds those operators, or list their types under its keep."
+        )
     if culprits:
         step = culprits[0][2]
         named: dict[str, float] = {}
         for noise, layer, own, _ in culprits[:_MOST_NAMED]:
             if own == step and sum(named.values()) < _ENOUGH * total:
                 named[layer] = noise
-        message += f" {sum(named.values()) / total:.0%} of the error comes from {', '.join(named)}."
+        whole = "the error"
+        if len(culprits) < sum(len(each.errors) for each in case.variant.steps):
+            whole += " that was traced to single layers"
+        message += f" {sum(named.values()) / total:.0%} of {whole} comes from {', '.join(named)}."
         remedy = f"Add exclude: {json.dumps(list(named))} to its {step} step"
         remedy += ", or let the auto preset choose." if step == "quantize" else "."
         spec = excluding(case, step, list(named))
@@ -70,6 +81,13 @@ def find(case: Case) -> Finding | None:
         remedy=remedy,
         spec=spec,
     )
+
+
+def _lies_between_layers(case: Case, noise_of_layers: float) -> bool:
+    """A cast also rounds in operators that have no weights, and so no error of their own."""
+    only_casts = all(step.step == "cast" for step in case.variant.steps)
+    measured = 10 ** (-case.quality.sqnr_db / 10) if case.quality else 0
+    return only_casts and noise_of_layers < _TOO_LITTLE * measured
 
 
 def _finetuned_counterpart(case: Case) -> str | None:

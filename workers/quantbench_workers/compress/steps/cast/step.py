@@ -1,5 +1,6 @@
 """The `cast` step."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -112,15 +113,19 @@ def _layers_and_between(nodes: Sequence[ir.Node], weighted: set[ir.Node]) -> lis
 
 
 def _self_check(draft: Draft, layers: Sequence[Layer], context: Context) -> BackedOff:
+    weighted = {name_of(layer.node) for layer in layers}.intersection(_plan(draft).nodes)
+
     def spare(current: Draft, name: str, alone: float, sqnr: Sqnr) -> Draft | None:
         others = [each for each in _plan(current).nodes if each != name]
-        weighted = {layer.node.name for layer in layers}.intersection(_plan(draft).nodes)
         # A variant with none of its layers cast would only mislead.
         is_left = weighted.intersection(others) if weighted else others
         return _only(current, others) if is_left else None
 
     plan, samples = _plan(draft), to_check_on(context.samples, layers, context.seed)
-    fidelity = Fidelity(draft.model, samples, context.runner())
+    try:
+        fidelity = Fidelity(draft.model, samples, context.runner())
+    except Unsupported as error:  # its target may still run it, as with a TensorRT plugin
+        return BackedOff(draft, math.nan, {}, (f"It could not check itself. {error.cause}",))
     good_db = _GOOD_FP16_DB if plan.format == "fp16" else GOOD_DB
     return back_off(draft, list(plan.nodes), _only, spare, fidelity, good_db)
 
