@@ -92,7 +92,7 @@ def test_damage_that_no_set_aside_sample_shows_is_found_and_mended(tmp_path):
     model = net.model(net.op("Add", net.gemm(x, 16, 16), rare))
     data = {"x": net.random(64, 16), "gate": np.zeros((64, 1), np.float32)}
     set_aside, _ = samples_of(model, data, tmp_path).split(TO_SELF_CHECK.of(64), seed=0)
-    data["gate"][np.flatnonzero(~set_aside.chosen)[[5, 20, 50]]] = 1
+    data["gate"][np.flatnonzero(~set_aside.chosen)[[5, 20, 50]]] = 2
 
     result = compress(model, data)
 

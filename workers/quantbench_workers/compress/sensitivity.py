@@ -74,7 +74,8 @@ def culprits(
         suspects = [x for x in tried if matters(tried[x]) and (may_split or len(x) == 1)]
         if not suspects:
             return
-        group = min(suspects, key=lambda each: tried[each] + 10 * math.log10(len(each)))
+        # By noise per layer, for which the factor would be 10. Near ties go to the smaller group.
+        group = min(suspects, key=lambda each: tried[each] + 11 * math.log10(len(each)))
         level = tried.pop(group)
         if len(group) == 1:
             yield group[0], level

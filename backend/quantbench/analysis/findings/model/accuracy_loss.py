@@ -53,9 +53,8 @@ def find(case: Case) -> Finding | None:
         for noise, layer, own, _ in culprits[:_MOST_NAMED]:
             if own == step and sum(named.values()) < _ENOUGH * total:
                 named[layer] = noise
-        whole = "the error"
-        if len(culprits) < sum(len(each.errors) for each in case.variant.steps):
-            whole += " that was traced to single layers"
+        all_tried = len(culprits) == sum(len(each.errors) for each in case.variant.steps)
+        whole = "the error" if all_tried else "the error that was traced to single layers"
         message += f" {sum(named.values()) / total:.0%} of {whole} comes from {', '.join(named)}."
         remedy = f"Add exclude: {json.dumps(list(named))} to its {step} step"
         remedy += ", or let the auto preset choose." if step == "quantize" else "."
@@ -67,8 +66,8 @@ def find(case: Case) -> Finding | None:
         spec = with_preset(case, preset)
     if not verdict.certain:
         message += " With so few samples, the miss may be chance."
-        if verdict.more_samples:
-            remedy = f"About {verdict.more_samples:,} more samples would tell. {remedy}"
+        more = verdict.more_samples
+        remedy = f"About {more:,} more samples would tell. {remedy}" if more else remedy
     return case.finding(
         KIND,
         message=message,
