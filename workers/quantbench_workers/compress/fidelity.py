@@ -1,29 +1,23 @@
 """How closely a Draft follows its float model."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
 
 import onnx_ir as ir
 
 from quantbench.schema.result import EXACT_DB
-from quantbench_workers.arrays import Array, Tensors
+from quantbench_workers.arrays import Tensors
 from quantbench_workers.compress.draft import Draft
 from quantbench_workers.compress.export.materialize import materialize
 from quantbench_workers.data.samples import Batch, Samples
-from quantbench_workers.metrics.sqnr import OutputNoise
+from quantbench_workers.graph.random_ops import RANDOM
 from quantbench_workers.runtimes.onnxruntime.cpu import processor_form
 from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 from quantbench_workers.runtimes.onnxruntime.session import Session
+from quantbench_workers.scoring.scorer import Scorer
 
 _MOST_REFERENCE_BYTES = 2**27
 
 Outputs = Mapping[int, Tensors]  # by the number of the call
-
-
-class Call(NamedTuple):
-    batch: Batch
-    wanted: Tensors  # fp32's outputs
-    got: Tensors
 
 
 def as_on_this_processor(draft: Draft) -> ir.Model:
@@ -40,6 +34,7 @@ class Fidelity:
     ) -> None:
         """`fitted` are further samples, which the Drafts were made from."""
         self._runner, session = runner, runner.load(reference)
+        self._samples = samples
         self._references = _recorded(session, samples)
         self._unseen = len(self._references)
         self._references += _recorded(session, fitted) if fitted else []
@@ -55,7 +50,12 @@ class Fidelity:
     def run(self, draft: Draft, calls: Iterable[int] | None = None) -> Outputs:
         session = self._runner.load(as_on_this_processor(draft))
         calls = range(len(self._references)) if calls is None else calls
-        return {call: session.run(self._references[call][0].feeds) for call in calls}
+        calls = list(calls)
+        # Random operators draw what fp32's did only if no earlier call is left out.
+        is_random = any(name in RANDOM for name in self._samples.model.operators)
+        made = range(max(calls, default=-1) + 1) if is_random else calls
+        outputs = {call: session.run_all(self._references[call][0].feeds) for call in made}
+        return {call: outputs[call] for call in calls}
 
     def overall(self, outputs: Outputs) -> float:
         """Fitted samples flatter a Draft, so they may lower the figure but not raise it."""
@@ -63,38 +63,23 @@ class Fidelity:
         return min((self.on(range(count), outputs) for count in counts), default=EXACT_DB)
 
     def on(self, calls: Iterable[int], outputs: Outputs) -> float:
-        return self._sqnr([Call(*self._references[call], outputs[call]) for call in calls])
+        """The SQNR, in dB, of the output that fares worst, as the final score reads them."""
+        scorer = Scorer(self._samples)
+        for call in calls:
+            scorer.add_for_sqnr(*self._references[call], outputs[call])
+        return scorer.sqnr_db
 
     def worst_calls(self, outputs: Outputs, count: int) -> list[int]:
         """So that a few calls show the error, even if most samples do not have it."""
         return sorted(outputs, key=lambda call: self.on([call], outputs))[:count]
 
-    def _sqnr(self, calls: Sequence[Call]) -> float:
-        """The SQNR, in dB, of the output that fares worst."""
-        first = calls[0].wanted
-        names = [name for name, array in first.items() if array.dtype.kind in "fiub"]
-        floats = [name for name in names if first[name].dtype.kind == "f"]
-        by_output = (
-            _worst([(call.wanted[name], call.got[name]) for call in calls])
-            for name in floats or names
-        )
-        return min(by_output, default=EXACT_DB)
-
 
 def _recorded(session: Session, samples: Samples) -> list[tuple[Batch, Tensors]]:
     references, held = [], 0
     for batch in samples.batches():
-        wanted = session.run(batch.feeds)
+        wanted = session.run_all(batch.feeds)
         references.append((batch, wanted))
         held += sum(array.nbytes for array in (*batch.feeds.values(), *wanted.values()))
         if held > _MOST_REFERENCE_BYTES:
             break
     return references
-
-
-def _worst(pairs: Sequence[tuple[Array, Array]]) -> float:
-    noise = OutputNoise(by_channel=True)
-    for wanted, got in pairs:
-        if wanted.shape == got.shape:  # a list of detections may differ, and then tells nothing
-            noise.add(wanted, got)
-    return noise.sqnr_db

@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Self
@@ -56,7 +57,7 @@ class Samples:
     def data(self) -> DataSummary:
         return self.source.plan.data
 
-    @property
+    @cached_property
     def task_spec(self) -> TaskSpec:
         """Only the labels themselves tell one-hot from multi-label. It reads all of them."""
         spec = self.source.plan.task_spec

@@ -1,5 +1,7 @@
 """Which of a run's samples calibrate, and which score. No sample does both."""
 
+from dataclasses import replace
+
 from quantbench.planning.builds import needs_calibration
 from quantbench.planning.request import RunRequest
 from quantbench.planning.splits import RANDOM_SAMPLES, data_use, shares_one_dataset
@@ -36,10 +38,13 @@ def open_samples(
 
 def stored_samples(dataset: Dataset, request: RunRequest, store: Store) -> Samples:
     manifest, tokenizer = dataset.manifest, request.model.manifest.companions.get(TOKENIZER)
+    plan = request.plan_for(dataset)
+    if request.scoring_source:  # so that steps judge by the same task as the final score
+        plan = replace(plan, task_spec=request.plan_for(request.scoring_source).task_spec)
     source = Source(
         path=store.path(manifest.files[manifest.entry]),
         model=request.model.summary,
-        plan=request.plan_for(dataset),
+        plan=plan,
         tokenizer=store.path(tokenizer) if tokenizer else None,
     )
     return Samples.all_of(source)

@@ -37,6 +37,7 @@ class Scorer:
         self._pictures: list[str] = []
         self._seen: set[str] = set()
         self._samples, self._is_broken = 0, False
+        self._answers = self._changed = 0  # of outputs that name a class, for `add_for_sqnr`
 
     def add(self, batch: Batch, reference: Tensors, outputs: Tensors) -> None:
         main = self._spec.outputs[0].name
@@ -49,15 +50,19 @@ class Scorer:
 
     def add_for_sqnr(self, batch: Batch, reference: Tensors, outputs: Tensors) -> None:
         """Quicker than `add`, for a caller that asks for nothing else."""
-        for _ in self._add_values(batch, reference, outputs):
-            pass
+        for name, (wanted, got, _) in self._add_values(batch, reference, outputs):
+            if not self._tasks[name].has_numbers:
+                self._answers += wanted.size
+                self._changed += int((wanted != got).sum())
 
     @property
     def sqnr_db(self) -> float:
         """Of the output that fares worst, as one figure to rank candidates by."""
         figures = [sqnr_db(*self._worst())]
-        if (matcher := self._matcher) and matcher.rows:
-            # A few rows come and go at any cut-off, so one in a hundred counts as 30 dB.
+        # A few answers change at any cut-off, so one in a hundred counts as 30 dB.
+        if not any(task.has_numbers for task in self._tasks.values()):
+            figures.append(1.5 * sqnr_db(self._answers, self._changed))
+        if matcher := self._matcher:
             figures.append(1.5 * sqnr_db(matcher.rows, matcher.rows - matcher.matched))
         return -EXACT_DB if self._has_broken_output() else min(figures)
 
