@@ -109,13 +109,13 @@ def _held_to_its_limit(check: Check, quality: Quality, limits: Limits) -> Judgem
                 False, True, f"gives one answer{where} whatever its input", "any limit"
             )
         case "sqnr":
-            phrase = f"matches fp32's outputs{where} to {value.value:.0f} dB"
+            phrase = f"matches fp32's outputs{where} to {value.value:z.0f} dB"
             least = limits.min_sqnr_db
             return Judgement(value.value >= least, True, phrase, f"your minimum of {least:g} dB")
         case "variation" | "part-sqnr":
             what = check.part or "the differences between samples"
             least = limits.min_sqnr_db * (0.5 if check.measure == "variation" else 0.3)
-            phrase = f"matches {what}{where} to only {value.value:.0f} dB"
+            phrase = f"matches {what}{where} to only {value.value:z.0f} dB"
             return Judgement(value.value >= least, True, phrase, f"the {least:g} dB needed there")
     return _within_the_drop(check.measure, value, limits.max_drop, quality.samples)
 

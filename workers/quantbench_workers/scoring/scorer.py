@@ -59,11 +59,11 @@ class Scorer:
     def sqnr_db(self) -> float:
         """Of the output that fares worst, as one figure to rank candidates by."""
         figures = [sqnr_db(*self._worst())]
-        # A few answers change at any cut-off, so one in a hundred counts as 30 dB.
+        # A few answers change at any cut-off, so the usual limits are equated: 90% is 20 dB.
         if not any(task.has_numbers for task in self._tasks.values()):
-            figures.append(1.5 * sqnr_db(self._answers, self._changed))
+            figures.append(2 * sqnr_db(self._answers, self._changed))
         if matcher := self._matcher:
-            figures.append(1.5 * sqnr_db(matcher.rows, matcher.rows - matcher.matched))
+            figures.append(2 * sqnr_db(matcher.rows, matcher.rows - matcher.matched))
         return -EXACT_DB if self._has_broken_output() else min(figures)
 
     def score(self, expected: int) -> Score:
