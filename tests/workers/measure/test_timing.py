@@ -84,3 +84,12 @@ def test_a_machine_that_is_never_calm_still_gives_figures(time_against_a_steady_
     series = time_against_a_steady_baseline([5], waiting=[0] + [0.5] * 60)
     assert series.status == "ok"
     assert min(map(len, series.loads)) >= 5
+
+
+def test_a_gain_that_is_not_proved_earns_a_few_loads_beyond_the_budget(
+    time_against_a_steady_baseline,
+):
+    def loads(ms_by_load):
+        return len(time_against_a_steady_baseline(ms_by_load, seconds=0.01, loads=2).loads)
+
+    assert (loads([5]), loads([9, 11]), loads([4, 6]), loads([2, 30])) == (2, 2, 3, 6)

@@ -6,6 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quantbench.analysis.gates import Gates
+from quantbench.analysis.regressions.describe import in_figures
+from quantbench.analysis.regressions.detect import Rules, confirm, suspect
+from quantbench.analysis.regressions.series import snapshot_of
 from quantbench.errors import BadInput
 from tests.backend.analysis.runs import MODEL, result_of, seen
 from tests.workers.scoring.scores import Scored, scores_for
@@ -312,3 +315,31 @@ def test_any_one_damage_is_never_recommended_and_a_harmless_change_always_is(
 
     assert recommended(harmless) == "int8"
     assert recommended(harmless | {victim: damaged(victim, harmless[victim], how, rng)}) == "fp32"
+
+
+@pytest.mark.parametrize("damage", ["boxes", "rare class", None])
+def test_a_schedule_notices_a_loss_that_top1_does_not_show(damage):
+    answers = (np.arange(1000) < 8).astype(int)
+    wanted = {"logits": scores_for(answers, 2), "boxes": RNG.standard_normal((1000, 4))}
+    damages = {
+        "boxes": {"boxes": wanted["boxes"] / 2},
+        "rare class": {"logits": scores_for(answers * (np.arange(1000) < 5), 2)},
+        None: {"boxes": wanted["boxes"] * 1.01},
+    }
+    before, after = (
+        snapshot_of(concluded(Scored(wanted, wanted | changes, answers)), number)
+        for number, changes in enumerate([{}, damages[damage]])
+    )
+    key = next(key for key in after.series if key.startswith("int8"))
+
+    suspicion = suspect([before], after, key, "accuracy", Rules())
+
+    told = suspicion and in_figures(confirm(suspicion, after, after, Rules())).partition(": ")[2]
+    assert (
+        told
+        == {
+            "boxes": "it matches fp32's outputs in 'boxes' to 6 dB, which misses your minimum of 20 dB",
+            "rare class": "its F1 went from 100.0 to 88.4",
+            None: None,
+        }[damage]
+    )

@@ -24,7 +24,8 @@ class TimedVariant:
     ) -> None:
         """`files` holds the points to time it at, each with the file that can take it."""
         self._context, self._files = context, files
-        self._samples = samples.fed_to([each for model in files.values() for each in model.inputs])
+        own_inputs = [each for model in files.values() for each in model.inputs]
+        self._samples = samples.fed_to(own_inputs) if own_inputs else samples
         self._child: Child | None = None
         self._meant_for: tuple[Path, Setup] | None = None
         self._is_loaded = False
