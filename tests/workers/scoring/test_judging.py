@@ -335,11 +335,9 @@ def test_a_schedule_notices_a_loss_that_top1_does_not_show(damage):
     suspicion = suspect([before], after, key, "accuracy", Rules())
 
     told = suspicion and in_figures(confirm(suspicion, after, after, Rules())).partition(": ")[2]
-    assert (
-        told
-        == {
-            "boxes": "it matches fp32's outputs in 'boxes' to 6 dB, which misses your minimum of 20 dB",
-            "rare class": "its F1 went from 100.0 to 88.4",
-            None: None,
-        }[damage]
-    )
+    expected = {
+        "boxes": "it matches fp32's outputs in 'boxes' to 6 dB, which misses your minimum of 20 dB",
+        "rare class": "its F1 went from 100.0 to 88.4",
+        None: None,
+    }
+    assert told == expected[damage]
