@@ -104,9 +104,9 @@ def is_unsettled(speedup: Interval) -> bool:
     return speedup.value >= WORTHWHILE_SPEEDUP and verdict_of(speedup) != "faster"
 
 
-def is_too_wide(ratio: Interval) -> bool:
+def is_too_wide(interval: Interval) -> bool:
     """For its estimate to be worth quoting."""
-    return ratio.high > _WIDEST * ratio.low
+    return interval.high > _WIDEST * interval.low
 
 
 def relative_margin(interval: Interval) -> float:

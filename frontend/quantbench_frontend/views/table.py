@@ -164,9 +164,10 @@ def _speed_cells(measurement: Measurement, is_baseline: bool) -> dict[str, Cell]
     cells = {}
     if latency := measurement.latency_ms:
         interval = measurement.latency_interval_ms
-        cells["Latency"] = Cell(
-            wording.milliseconds(latency.p50), wording.bounds(interval) if interval else ""
-        )
+        spread = ""
+        if interval:
+            spread = "very noisy" if is_too_wide(interval) else wording.bounds(interval)
+        cells["Latency"] = Cell(wording.milliseconds(latency.p50), spread)
     if (speedup := measurement.speedup) and not is_baseline:
         cells["Speed-up"] = ratio_cell(speedup)._replace(verdict=measurement.verdict)
     return cells

@@ -211,6 +211,7 @@ def test_a_speedup_over_an_untuned_fp32_is_set_beside_that_over_the_fastest():
 def test_an_interval_too_wide_to_mean_anything_is_shown_in_words():
     [table] = variant_tables(result_of({"int8": seen([0.2, 0.3, 60])}))
     assert table.rows[1].cells[2].lines() == ["too noisy unsure", "to tell"]
+    assert table.rows[1].cells[1].lines()[1] == "very noisy"
 
 
 def test_the_recommended_variant_is_not_among_those_that_are_not_faster():
