@@ -57,6 +57,15 @@ def deciding_checks(quality: Quality, limits: Limits) -> list[Check]:
         known = by_output.get(guard.output)
         if guard.measure == "sqnr" and (known is None or _is_blind(known, limits)):
             by_output[guard.output] = guard.model_copy(update={"is_guard": False})
+    # Where one class is nearly all, a loss within the limit can still be much of the others.
+    skewed = {x.output for x in quality.checks if x.measure == "agreement" and _is_blind(x, limits)}
+    guards += [
+        check.model_copy(update={"is_guard": True})
+        for check in quality.checks
+        if check.measure == "f1"
+        and check.output in skewed
+        and by_output[check.output].measure in ("top1", "top5")
+    ]
     return [*(by_output.values() or [_sole_check(quality)]), *guards]
 
 
@@ -109,15 +118,21 @@ def _held_to_its_limit(check: Check, quality: Quality, limits: Limits) -> Judgem
                 False, True, f"gives one answer{where} whatever its input", "any limit"
             )
         case "sqnr":
-            phrase = f"matches fp32's outputs{where} to {value.value:z.0f} dB"
             least = limits.min_sqnr_db
+            phrase = f"matches fp32's outputs{where} to {_decibels(value.value, least)}"
             return Judgement(value.value >= least, True, phrase, f"your minimum of {least:g} dB")
         case "variation" | "part-sqnr":
             what = check.part or "the differences between samples"
             least = limits.min_sqnr_db * (0.5 if check.measure == "variation" else 0.3)
-            phrase = f"matches {what}{where} to only {value.value:z.0f} dB"
+            phrase = f"matches {what}{where} to only {_decibels(value.value, least)}"
             return Judgement(value.value >= least, True, phrase, f"the {least:g} dB needed there")
     return _within_the_drop(check.measure, value, limits.max_drop, quality.samples)
+
+
+def _decibels(value: float, least: float) -> str:
+    """A miss is never rounded up to its limit."""
+    is_near_miss = value < least <= round(value)
+    return f"{math.floor(value * 10) / 10:.1f} dB" if is_near_miss else f"{value:z.0f} dB"
 
 
 def _within_the_drop(metric: str, drop: Interval, most: float, samples: int) -> Judgement:

@@ -13,9 +13,11 @@ _SCORES = re.compile("logit|prob|class|softmax|label|seg", re.IGNORECASE)
 _EMBEDDING = re.compile("embed|feature|pool|hidden|vector", re.IGNORECASE)
 _SURELY_EMBEDDING = re.compile("embed|hidden", re.IGNORECASE)
 _NO_ANSWER = re.compile(
-    "box|coord|keypoint|landmark|delta|offset|latent|present|state|attention|^num|count|length",
+    "box|coord|keypoint|landmark|heat_?map|delta|offset|latent|present|state|attention|^num|count"
+    "|length",
     re.IGNORECASE,
 )
+_PICKS = (*SELECTING, "Gather", "GatherElements", "GatherND")
 _SIGMOIDS = ("Sigmoid", "HardSigmoid")
 # By the operator that gives a score: the value above which it means yes.
 _THRESHOLDS = dict.fromkeys(_SIGMOIDS, 0.5) | dict.fromkeys(["Add", "Conv", "Gemm", "MatMul"], 0.0)
@@ -34,6 +36,7 @@ class OutputSpec:
     threshold: float | None = None  # above which a score means yes
     batch_axis: int = 0  # where the model puts it
     follows_mask: bool = False  # whether its second axis counts tokens
+    is_ranking: bool = False  # whether its second axis holds the best few, with the best first
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ def main_output(model: ModelSummary, data: DataSummary, options: TaskOptions) ->
         classes = model.leading_with(output.name).class_count
         return (
             output.dtype == "other",
+            bool(data.label_range and _is_ranking(model, output) and "float" in output.dtype),
             bool(_NO_ANSWER.search(output.name)),
             bool(data.label_range and classes and classes <= data.label_range[1]),
             bool(_EMBEDDING.search(output.name) and model.task != "embedding"),
@@ -134,6 +138,10 @@ def _inferred(model: ModelSummary, data: DataSummary, labels: TensorInfo | None)
     """Of the model's first output. The surest evidence first."""
     output, label_range = model.outputs[0], data.label_range if labels else None
     shape = axes.batch_first(output, model)
+    if _is_ranking(model, output) and data.label_range:
+        if "float" in output.dtype:
+            return OutputSpec(output.name, "values", "it holds the best few scores")
+        return OutputSpec(output.name, "classes", "it holds the best few classes")
     # A model may pick some of its tokens or experts on the way, and still be a classifier.
     classifies = label_range and model.class_count and model.ends_in not in SELECTING
     if _is_unordered(model, shape) and not classifies:
@@ -207,7 +215,23 @@ def _is_unordered(model: ModelSummary, shape: axes.Shape | None) -> bool:
     follows_an_input = len(shape or ()) > 1 and (shape or ())[1] in named
     is_a_count = re.search("^num|count|valid", output.name, re.IGNORECASE)
     is_one_answer = shape is not None and axes.has_batch(output, model) and set(shape[1:]) <= {1}
-    return is_picked and not (follows_an_input or is_a_count or is_one_answer)
+    # A mixture of experts picks on the way, and computes its scores from what it picked.
+    is_scores = len(shape or ()) == 2 and (
+        model.ends_in.endswith("Softmax") or "logit" in output.name.lower()
+    )
+    is_scores = is_scores and axes.has_batch(output, model) and model.ends_in not in _PICKS
+    return is_picked and not (follows_an_input or is_a_count or is_one_answer or is_scores)
+
+
+def _is_ranking(model: ModelSummary, output: TensorInfo) -> bool:
+    """TopK's own outputs, with nothing gathered by them, as a detector's boxes would be."""
+    picked = [each for each in model.outputs if each.name in (model.unordered or ())]
+    return output in picked and all(
+        model.ending(each.name) == "TopK"
+        and len(each.shape or ()) == 2
+        and axes.has_batch(each, model)
+        for each in picked
+    )
 
 
 def _with_axes(
@@ -220,6 +244,7 @@ def _with_axes(
 ) -> OutputSpec:
     output = model.outputs[0]
     batch_axis, shape = axes.batch_axis_of(output, model), axes.batch_first(output, model)
+    found = replace(found, is_ranking=_is_ranking(model, output))
     if found.task == "rows":
         return replace(found, axis=axes.row_axis(output, model))
     axis, threshold = axes.class_axis(shape, labels, data), options.threshold

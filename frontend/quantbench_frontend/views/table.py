@@ -201,5 +201,6 @@ def _quality_cells(quality: Quality, limits: Limits, is_baseline: bool) -> dict[
             wording.percent(quality.agreement),
             wording.bounds(interval, wording.tenths) if interval else "",
         )
-    cells["SQNR"] = Cell(wording.decibels(quality.sqnr_db))
+    if quality.outputs_db or not quality.checks:  # classes and names have none
+        cells["SQNR"] = Cell(wording.decibels(quality.sqnr_db))
     return cells

@@ -341,3 +341,46 @@ def test_a_schedule_notices_a_loss_that_top1_does_not_show(damage):
         None: None,
     }
     assert told == expected[damage]
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_a_ranking_must_keep_its_order(labelled):
+    ranks = np.argsort(RNG.random((200, 50)))[:, :5]
+    wanted = {"scores": -np.sort(-RNG.random((200, 5))), "classes": ranks}
+    model = {"unordered": tuple(wanted), "endings": dict.fromkeys(wanted, "TopK")}
+
+    def scored(order):
+        got = {"scores": wanted["scores"], "classes": ranks[:, order]}
+        if not labelled:
+            got["scores"] = got["scores"][:, order]
+        return Scored(wanted, got, ranks[:, 0] if labelled else None, model=model)
+
+    backwards, tail_swapped = scored([4, 3, 2, 1, 0]), scored([0, 1, 2, 4, 3])
+    assert (backwards.kept, tail_swapped.kept) == (False, True)
+    figures = (backwards.quality.value, tail_swapped.quality.value)
+    assert figures == ((0, 100) if labelled else (None, None))
+
+
+def test_logits_after_an_inner_selection_keep_their_order():
+    model = {"unordered": ("logits",), "endings": {"logits": "MatMul"}}
+    scored = Scored(SCORES, SCORES[:, ::-1], model=model)
+    assert (scored.quality.agreement, scored.kept) == (0, False)
+
+
+def test_labels_do_not_excuse_losing_a_quarter_of_a_rare_class():
+    answers = (np.arange(5000) < 100).astype(int)
+    got = scores_for(answers * (np.arange(5000) < 75), 2)
+    scored = Scored(scores_for(answers, 2), got, answers)
+
+    assert scored.quality.drop.value == pytest.approx(0.5)
+    assert (scored.kept, scored.phrase) == (False, "loses 7.3 points of F1")
+
+
+def test_heatmaps_are_values():
+    maps = RNG.standard_normal((8, 17, 12, 12))
+    assert "read as values" in Scored({"heatmaps": maps}, {"heatmaps": maps}).judged
+
+
+def test_a_near_miss_is_not_rounded_up_to_its_limit():
+    scored = Scored({"boxes": VALUES}, {"boxes": VALUES * 1.103})
+    assert (scored.kept, scored.phrase) == (False, "matches fp32's outputs to 19.7 dB")

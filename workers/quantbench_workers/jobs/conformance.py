@@ -145,14 +145,14 @@ class _Trial:
         if not (kernels := [kernel for _, kernel in self._products(file)]):
             return None, "its profiler does not show the layers"
         count = sum(each.work == "integer" for each in kernels)
-        expected = len(self._weights) if self.found.environment["int8_kernels"] else 0
+        expected = len(self._weights) if self.found.environment.get("int8_kernels") else 0
         in_baseline = sum(each.work == "integer" for _, each in self._products(self._path))
         return (count, in_baseline) == (expected, 0), (
             f"{count} of {len(kernels)} layers ran in int8, where {expected} should"
         )
 
     def sparsity_is_detected(self) -> tuple[bool | None, str]:
-        is_able = self.found.environment["sparse_kernels"]
+        is_able = self.found.environment.get("sparse_kernels")
         if not (
             products := list(self._products(self._variant("sparse-half" if is_able else "sparse")))
         ):

@@ -6,7 +6,7 @@ from quantbench.schema.assets import SELECTING
 
 _KEEPS_VALUES = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 # What they give no longer depends on the order of the rows that were picked.
-_RESTORES_ORDER = ("ScatterND", "ScatterElements", "Scatter")
+_RESTORES_ORDER = ("ScatterND", "ScatterElements", "Scatter", "ReduceSum", "ReduceMean")
 
 
 def endings_of(graph: onnx.GraphProto) -> dict[str, str]:

@@ -36,10 +36,15 @@ class Classes(Task):
         self._samples_with, self._by_position = Counter[int](), ByPosition()
         self._changed: list[Change] = []
         self._samples = self._classes = self._void = 0
+        self._ranked = self._still_ranked = 0  # classes among fp32's best few, and the variant's
 
     def add(self, batch: Batch, pair: Pair, labels: Array | None) -> None:
         if self.has_numbers and not self.is_broken and self._may_need_values():
             self._add_spread(pair, by_position=self.spec.is_guess)
+        if self.spec.is_ranking and pair.wanted.dtype.kind != "f":
+            self._ranked += pair.wanted.size
+            self._still_ranked += sum(map(np.sum, map(np.isin, pair.wanted, pair.got)))
+            pair = Pair(pair.wanted[:, :1], pair.got[:, :1])
         scores = self._scores(pair)
         if (answers := self._answers(pair, scores)) is None:
             return
@@ -112,6 +117,9 @@ class Classes(Task):
         if len(given) == 1 or self.spec.is_guess:
             yield from self._checks_of_values(is_guard=self.spec.is_guess)
         yield from self._lost_parts(given, kept)
+        if self._ranked:
+            kept_share = exactly(100 * self._still_ranked / self._ranked)
+            yield self._check("part-agreement", kept_share, part="the best few", is_guard=True)
 
     def _lost_parts(self, given: Counter[int], kept: Counter[int]) -> Iterator[Check]:
         for (label, before, after), count in self._cases.items():

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from quantbench.analysis.quality import share_interval
+from quantbench.analysis.quality import exactly, share_interval
 from quantbench.inputs.task import OutputSpec
 from quantbench.schema.result import Check
 from quantbench_workers.arrays import Array, Tensors
@@ -24,7 +24,7 @@ Rows = Mapping[str, tuple[Array, Array]]  # by output: fp32's, and the variant's
 class RowMatcher:
     def __init__(self, specs: Sequence[OutputSpec]) -> None:
         self._specs = specs
-        self.rows = self.matched = self._samples = 0
+        self.rows = self.matched = self._samples = self._same_first = 0
 
     def match(
         self, batch: Batch, reference: Tensors, outputs: Tensors
@@ -40,6 +40,7 @@ class RowMatcher:
             ours, theirs = _matches(rows)
             self.rows, self.matched = self.rows + sum(counts), self.matched + 2 * len(ours)
             self._samples += any(counts)
+            self._same_first += bool(((ours == 0) & (theirs == 0)).any())
             for name, (wanted, got) in rows.items() if len(ours) else ():
                 if not (naming := _names_something(wanted, got)).all():
                     yield name, Pair(wanted[ours][:, ~naming], got[theirs][:, ~naming])
@@ -52,6 +53,14 @@ class RowMatcher:
             value=share or share_interval(1, 1),
             constant=None if self.rows else 100,
         )
+        if self._specs[0].is_ranking and self._samples:
+            yield Check(
+                output=self._specs[0].name,
+                measure="part-agreement",
+                value=exactly(100 * self._same_first / self._samples),
+                part="the first rank",
+                is_guard=True,
+            )
 
 
 def _by_sample(array: Array, spec: OutputSpec, batch: Batch) -> list[Array]:
