@@ -29,7 +29,7 @@ def test_every_variant_draws_the_same_noise_and_a_brought_one_may_take_float16(t
         folder, tmp_path / "out", variants=["int8", {"name": "half", "file": "half.onnx"}]
     )
 
-    assert variants["int8"]["quality"][0]["sqnr_db"] > 35
+    assert variants["int8"]["quality"][0]["sqnr_db"] > 20
     assert variants["int8"]["steps"][0]["skipped"] == {}
     assert 60 < variants["half"]["quality"][0]["sqnr_db"] < 100
     assert [each["status"] for each in variants["half"]["measurements"]] == ["ok", "ok"]

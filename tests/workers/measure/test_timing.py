@@ -1,6 +1,7 @@
 """How rounds and loads are dealt, with variants whose times are scripted."""
 
 from itertools import cycle, repeat
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,6 +15,7 @@ from quantbench_workers.measure.timed_variant import TimedVariant
 from quantbench_workers.runtimes.onnxruntime.cpu import OnnxRuntimeCpu
 
 POINT = Point(batch_size=1, threads=1, concurrency=1)
+NO_SAMPLES = SimpleNamespace(fed_to=lambda inputs: None)
 
 
 class ScriptedChild:
@@ -54,7 +56,8 @@ def time_against_a_steady_baseline(monkeypatch):
         loads, waits = cycle(ms_by_load), cycle(waiting)
         starts = lambda: ScriptedChild(10, repeat(0)), lambda: ScriptedChild(next(loads), waits)
         everyone = [
-            TimedVariant(scripted(start), {POINT: ModelToLoad("file")}, None) for start in starts
+            TimedVariant(scripted(start), {POINT: ModelToLoad("file")}, NO_SAMPLES)
+            for start in starts
         ]
         timing.time_variants(everyone, [POINT], Timing(**settings), seed=0)
         return everyone[1].series(POINT)
@@ -86,10 +89,12 @@ def test_a_machine_that_is_never_calm_still_gives_figures(time_against_a_steady_
     assert min(map(len, series.loads)) >= 5
 
 
-def test_a_gain_that_is_not_proved_earns_a_few_loads_beyond_the_budget(
-    time_against_a_steady_baseline,
+def test_a_gain_that_is_not_proved_earns_a_few_more_loads(
+    time_against_a_steady_baseline, monkeypatch
 ):
+    monkeypatch.setattr(timing, "_is_tight", lambda *_: True)  # the other reason to go on
+
     def loads(ms_by_load):
         return len(time_against_a_steady_baseline(ms_by_load, seconds=0.01, loads=2).loads)
 
-    assert (loads([5]), loads([9, 11]), loads([4, 6]), loads([2, 30])) == (2, 2, 3, 6)
+    assert (loads([5]), loads([10, 11]), loads([4, 6]), loads([2, 30])) == (2, 2, 3, 6)

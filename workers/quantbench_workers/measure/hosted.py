@@ -181,7 +181,7 @@ class _Ration:
             if calls == 1:  # the first may have compiled and checked the model
                 started = time.monotonic()
             allowed = max(self.seconds, calls * _VERY_SLOW_SECONDS)
-            if time.monotonic() - started > allowed:
+            if calls and time.monotonic() - started > allowed:
                 self.ran_out = True
                 return
             yield batch

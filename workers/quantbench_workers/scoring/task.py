@@ -27,7 +27,8 @@ class Task:
     judges_channels_apart = True  # False where they are all of one kind, as scores are
 
     def __init__(self, spec: OutputSpec, *, is_main: bool) -> None:
-        self.spec, self.noise = spec, OutputNoise(by_channel=self.judges_channels_apart)
+        self.spec = spec
+        self.noise = OutputNoise(by_channel=self.judges_channels_apart or spec.is_guess)
         self.is_broken = self.has_numbers = False
         self.labels_unfit: str | None = None  # why they cannot judge
         self._metrics = accumulators_for(spec.task) if is_main else {}
