@@ -54,18 +54,14 @@ class Bucket:
             self._client.head_bucket(Bucket=self._name)
 
     def has(self, digest: str) -> bool:
-        try:
-            with self._asking():
-                self._client.head_object(**self._place(digest))
-        except NotFound:
-            return False
-        return True
+        return self._size_of(digest) is not None
 
     def add(self, path: Path, digest: str | None = None) -> str:
         from boto3.s3.transfer import TransferConfig
 
         digest = digest or digest_of(path)
-        if not self.has(digest):
+        # SeaweedFS keeps an empty file of an upload that was cut off after its headers.
+        if self._size_of(digest) != path.stat().st_size:
             modest = TransferConfig(max_concurrency=2, preferred_transfer_client="classic")
             with self._asking():
                 self._client.upload_file(str(path), **self._place(digest), Config=modest)
@@ -123,6 +119,11 @@ class Bucket:
         if not DIGEST.fullmatch(digest):
             raise no_such_file(digest)
         return {"Bucket": self._name, "Key": self._prefix + digest}
+
+    def _size_of(self, digest: str) -> int | None:
+        with suppress(NotFound), self._asking():
+            return int(self._client.head_object(**self._place(digest))["ContentLength"])
+        return None
 
     def _pull(self, digest: str, to: Path) -> None:
         content = hashlib.sha256()

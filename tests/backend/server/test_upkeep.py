@@ -12,6 +12,7 @@ from quantbench.errors import Conflict, NotFound, QuantbenchError, Unreachable
 from quantbench.planning.dag import Outcome
 from quantbench.schema.assets import Manifest
 from quantbench.schema.evidence import Built
+from quantbench.storage.local import digest_of
 from quantbench.storage.s3 import Bucket
 from quantbench_cli.service.startup import open_installation
 from tests.backend.server.bench import Bench
@@ -141,6 +142,15 @@ def test_a_file_that_does_not_have_its_hash_is_refused_and_not_cached(bucket, ne
     with pytest.raises(NotFound):
         bucket.path("b" * 64)
     assert list(bucket.root.glob("*/*")) == []
+
+
+@pytest.mark.parametrize("arrived", [0, 400])
+def test_what_an_upload_that_was_cut_off_left_is_replaced(bucket, new_file, arrived):
+    whole, part = new_file(), new_file()
+    part.write_bytes(whole.read_bytes()[:arrived])
+    bucket.add(part, digest_of(whole))
+
+    assert bucket.path(bucket.add(whole)).read_bytes() == whole.read_bytes()
 
 
 def test_a_wrong_key_is_named_as_the_cause(bucket, tmp_path, monkeypatch):
