@@ -1,5 +1,7 @@
 """The `quantbench` command. Each command imports its machinery late, so that --help is quick."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -71,6 +73,9 @@ def _before_any_command(
 
 def main() -> None:
     """Exit with 0 when done, 1 on failure and 2 on bad input. Only debugging shows a traceback."""
+    # Otherwise a quarter of a start and an end goes to looking for garbage among the libraries.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     debugging = bool(os.environ.get("QUANTBENCH_DEBUG"))
     if debugging:
         logging.basicConfig()
