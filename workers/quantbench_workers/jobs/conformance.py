@@ -38,6 +38,7 @@ _FLOAT_DB, _ROUNDED_DB = 50.0, 20.0  # TF32 would give about 65
 _SIZES = (1, 8)
 _HEAVY_BATCH = {True: 512, False: 65536}  # by whether it is the CPU: far longer than its launch
 _TIMED_CALLS = 30
+_ENOUGH_SECONDS = 2.0  # of those calls, which on a processor's untuned kernels would take 20
 _LEAST_SHARE_TIMED = 0.5
 _RECIPES = {
     "int8": [{"quantize": {"calibration": "minmax", "activations": "static"}}],
@@ -131,6 +132,8 @@ class _Trial:
             # Long enough that the copies of the last call, which vary, do not count.
             for _ in range(_TIMED_CALLS * (1 if self.on_cpu else 30)):
                 timed += staged.seconds()
+                if self.on_cpu and timed > max(_ENOUGH_SECONDS, 2 * lone_call):
+                    break
             engine.run(feeds)
             passed = max(time.perf_counter() - started - lone_call, timed)
         return (
