@@ -56,7 +56,8 @@ class TunerProcess(Helper):
 
     def _start(self) -> None:
         self._limit = math.inf
-        self._child = Child(env=self._env, on_tick=self._check_the_time)
+        imports = [BuilderRunner.__module__]
+        self._child = Child(env=self._env, on_tick=self._check_the_time, imports=imports)
         self._child.host(BuilderRunner, *self._builder)
 
     def _check_the_time(self) -> None:

@@ -111,7 +111,8 @@ class RelaxEngine(Engine):
         how = shapes, self._runtime, lowered, self._schedules
 
         def write(folder: Path) -> None:
-            with Child() as child:  # the compiler's memory is no part of the model's
+            # The compiler's memory is no part of the model's.
+            with Child(imports=[compile_into.__module__]) as child:
                 child.call(compile_into, folder, self._model, *how)
 
         assert setup.cache, "every context has one"
