@@ -14,7 +14,8 @@ expect.set_options(timeout=15_000)
 
 @pytest.fixture(scope="module")
 def browser():
-    names = ("chromium", "chromium-browser", "google-chrome")
+    # The shell is the same engine without a browser's windows, which cost a second of each test.
+    names = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
     executable = next(filter(None, map(shutil.which, names)), None)
     if not executable:
         missing("Chromium")
