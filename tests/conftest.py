@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import ExitStack
 from functools import cache
@@ -13,6 +14,9 @@ from tests.builders import write_workload
 from tests.support import missing
 
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as in a job; tests import torch earlier
+# For xdist's workers and all that tests start. On shared cores its threads spin for each other.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # the search reads every installed package
 
 settings.register_profile(
     "seeded",
@@ -80,6 +84,18 @@ def shared_stack(request, tmp_path_factory):
         yield stack
 
 
+@pytest.fixture(scope="module")
+def shared_embedded(tmp_path_factory):
+    with open_stack("embedded", tmp_path_factory.mktemp("stack")) as stack:
+        yield stack
+
+
+@pytest.fixture(scope="module")
+def shared_fleet(tmp_path_factory):
+    with open_stack("fleet", tmp_path_factory.mktemp("stack")) as stack:
+        yield stack
+
+
 @pytest.fixture
 def api(server):
     """An HTTP client for the `server` fixture, which each file defines for itself."""
@@ -98,11 +114,24 @@ def pytest_runtest_setup():
 pytest_runtest_call = pytest_runtest_setup
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The libraries are millions of objects, and no garbage."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
+
+
 # By `pytest --durations`. One of these that started last would run alone for minutes.
 HEAVY = (
     *("test_conformance", "test_torch", "test_tune", "test_manual", "test_run", "test_tvm"),
     *("test_dashboard", "test_tuning", "test_runs", "test_finetune", "test_chaos", "test_faults"),
     *("test_compose", "test_journey", "test_stored_homes", "test_example", "test_stored"),
+    *("test_generated_graphs", "test_judging", "test_gaudi", "test_search", "test_auto"),
 )
 
 

@@ -36,12 +36,12 @@ class Missing(Exception):
     """Names a service or a package that the stack needs."""
 
 
-def wait_for(look: Callable[[], T | None], seconds: float = 90) -> T:
+def wait_for(look: Callable[[], T | None], seconds: float = 90, pause: float = 0.1) -> T:
     """Give the first true value that `look` returns."""
     deadline = time.monotonic() + seconds
     while not (found := look()):
         assert time.monotonic() < deadline, f"It did not happen within {seconds} seconds."
-        time.sleep(0.1)
+        time.sleep(pause)
     return found
 
 

@@ -22,7 +22,13 @@ def unpack_home(release, to):
     return json.loads((to / "told.json").read_text())
 
 
+@cache
+def _result_validator(release):
+    schema = surface_of(release)["result"]
+    return jsonschema.validators.validator_for(schema)(schema)
+
+
 def check_released_clients_read(result):
     """For a run that every release could make. The first knows only its own choices."""
     for release in RELEASES:
-        jsonschema.validate(result, surface_of(release)["result"])
+        _result_validator(release).validate(result)

@@ -9,7 +9,6 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.harness.stacks import open_stack
 from quantbench.analysis.conclude import conclude
 from quantbench.planning.dag import Concluded, Outcome
 from quantbench.schema.evidence import Built, Measured
@@ -84,16 +83,10 @@ class WorkerPool:
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    with open_stack("embedded", tmp_path_factory.mktemp("stack")) as stack:
-        yield stack
-
-
-@pytest.fixture(scope="module")
-def worker_pool(stack):
+def worker_pool(shared_embedded):
     """Runs 1 to 3 are of a schedule with an alert; 4 has two targets, and 5 is the largest."""
-    with open_installation(stack.settings) as installation:
-        worker_pool = WorkerPool(Bench(installation, stack.folder))
+    with open_installation(shared_embedded.settings) as installation:
+        worker_pool = WorkerPool(Bench(installation, shared_embedded.folder))
         nights = Nights(worker_pool.bench, f"{NAME} nightly")
         nights.run(), nights.upload(12.5), nights.run()
         assert [worker_pool.finish(worker_pool.start(each)) for each in (TWO_TARGETS, LARGEST)] == [
@@ -105,8 +98,8 @@ def worker_pool(stack):
 
 
 @pytest.fixture(scope="module")
-def url(stack, worker_pool):
-    return stack.start_server("--workers=0").url
+def url(shared_embedded, worker_pool):
+    return shared_embedded.start_server("--workers=0").url
 
 
 def section(page, name):

@@ -10,7 +10,6 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from benchmarks.harness.stacks import open_stack
 from quantbench import Client
 from tests.builders import QUICK_TIMING, Net, images, write_workload
 from tests.e2e.browser.browsing import download, drawn, press_start, run_id_of, upload
@@ -19,9 +18,8 @@ A_WHOLE_RUN_MS = 180_000
 
 
 @pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    with open_stack("embedded", tmp_path_factory.mktemp("server")) as stack:
-        yield stack.start_server().url
+def url(shared_embedded):
+    return shared_embedded.start_server().url
 
 
 def expect_charts_to_show(page, result):

@@ -6,7 +6,6 @@ import pytest
 from playwright.sync_api import expect
 
 from benchmarks.harness.receivers import webhook_receiver
-from benchmarks.harness.stacks import open_stack
 from quantbench_cli.service.startup import open_installation
 from tests.backend.server.bench import Bench
 from tests.backend.server.nights import Nights
@@ -16,22 +15,16 @@ NAME = "<b>net</b> %{x}"
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    with open_stack("embedded", tmp_path_factory.mktemp("stack")) as stack:
-        yield stack
-
-
-@pytest.fixture(scope="module")
-def nights(stack):
-    with open_installation(stack.settings) as installation:
-        nights = Nights(Bench(installation, stack.folder), NAME)
+def nights(shared_embedded):
+    with open_installation(shared_embedded.settings) as installation:
+        nights = Nights(Bench(installation, shared_embedded.folder), NAME)
         nights.run(2), nights.upload(12.5), nights.run()
         yield nights
 
 
 @pytest.fixture(scope="module")
-def url(stack, nights):
-    return stack.start_server("--workers=0").url
+def url(shared_embedded, nights):
+    return shared_embedded.start_server("--workers=0").url
 
 
 def test_a_run_is_watched_with_a_click_and_then_edited_paused_and_started(
@@ -92,9 +85,9 @@ def test_an_alert_is_read_and_acknowledged_on_a_phone_and_a_destination_is_teste
     assert json.loads(receiver.received[0][1])["type"] == "test"
 
 
-def test_the_command_line_makes_edits_and_lists(stack, url, nights):
+def test_the_command_line_makes_edits_and_lists(shared_embedded, url, nights):
     def command(*arguments):
-        finished = stack.command(*arguments, "--url", url)
+        finished = shared_embedded.command(*arguments, "--url", url)
         assert finished.returncode == 0, finished.stderr
         return finished.stdout
 

@@ -5,23 +5,16 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.harness.stacks import open_stack
 from quantbench_frontend.pages.runs import RUNS_PER_PAGE
-from tests.builders import images, write_workload
+from tests.builders import images
 from tests.e2e.browser.browsing import overflows_sideways, press_start, run_id_of, upload
 
 HOSTILE = '<b>"it\'s" %{x} &amp; 🙂</b>' + "long" * 30
 
 
 @pytest.fixture(scope="module")
-def workload(tmp_path_factory):
-    return write_workload(tmp_path_factory.mktemp("workload"))
-
-
-@pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    with open_stack("embedded", tmp_path_factory.mktemp("server")) as stack:
-        yield stack.start_server("--workers=0").url
+def url(shared_embedded):
+    return shared_embedded.start_server("--workers=0").url
 
 
 @pytest.fixture(scope="module")

@@ -51,7 +51,7 @@ def test_two_workers_share_a_run_and_a_killed_one_loses_and_repeats_no_trial(
     expect(page.get_by_role("row", name="<b>layer")).to_be_visible()
     expect(page.get_by_text("% busy")).to_have_count(2)
     assert not overflows_sideways(page)
-    wait_for(lambda: api.get("/runs/1").json()["status"] == "succeeded", 280)
+    wait_for(lambda: api.get("/runs/1").json()["status"] == "succeeded", 280, pause=1)
 
     after = records()
     assert after[: len(before)] == before

@@ -27,5 +27,6 @@ def test_the_wheel_holds_every_source_file_and_runs_the_main_job(pytestconfig, w
     (tmp_path / "spec.yaml").write_text("{timing: {seconds: 0.1, loads: 1}, variants: [int8]}")
     command = [sys.executable, "-S", "-m", "quantbench_cli", "run", workload / "model.onnx"]
     command += ["--data", workload / "evaluation.npz", "--config", "spec.yaml", "--out", "out"]
-    subprocess.run(command, check=True, cwd=tmp_path, env=os.environ | {"PYTHONPATH": path})
+    variables = {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": ""}  # or each child compiles it
+    subprocess.run(command, check=True, cwd=tmp_path, env=os.environ | variables)
     assert (tmp_path / "out/variants/int8.onnx").exists()

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 from sqlalchemy import func, select
@@ -38,9 +37,7 @@ def busy_shares(stack: Stack, bench: Bench, workers: int, seconds: float, each: 
         program.wait_to_say("ready for jobs", seconds=600)
     runs = [bench.start_run("a", "b", "c") for _ in range(workers * each // 5)]
     for run in runs:
-        wait_for(
-            lambda run=run: time.sleep(seconds / 5) or bench.service.runs.get(run).has_ended, 600
-        )
+        wait_for(lambda run=run: bench.service.runs.get(run).has_ended, 600, 0.1 + seconds / 5)
     with bench.installation.database.reading() as session:
         jobs = session.scalars(select(JobRow)).all()
         assert {(job.status, job.attempt) for job in jobs} == {("succeeded", 1)}

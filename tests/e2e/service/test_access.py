@@ -3,7 +3,6 @@
 import httpx
 import pytest
 
-from benchmarks.harness.stacks import open_stack
 from quantbench import Client
 from quantbench.errors import NotFound, Unauthorized
 from tests.e2e.service.calls import problem, unfinished_upload
@@ -12,19 +11,13 @@ TOKEN = "sésame: open"
 
 
 @pytest.fixture(scope="module")
-def module_stack(tmp_path_factory):
-    with open_stack("embedded", tmp_path_factory.mktemp("stack")) as stack:
-        yield stack
+def server(shared_embedded):
+    return shared_embedded.start_server("--workers=0")
 
 
 @pytest.fixture(scope="module")
-def server(module_stack):
-    return module_stack.start_server("--workers=0")
-
-
-@pytest.fixture(scope="module")
-def locked_server(module_stack):
-    return module_stack.start_server("--workers=0", token=TOKEN)
+def locked_server(shared_embedded):
+    return shared_embedded.start_server("--workers=0", token=TOKEN)
 
 
 @pytest.mark.parametrize("host", ["localhost:8000", "127.0.0.1", "[::1]:8000"])

@@ -7,7 +7,6 @@ import httpx
 import pytest
 from sqlalchemy import select, update
 
-from benchmarks.harness.stacks import open_stack
 from quantbench.errors import BadInput, Conflict, Throttled, Unauthorized
 from quantbench.protocol.resources import Caller
 from quantbench.server.db.tables import SignInRow, TokenRow, UserRow
@@ -60,9 +59,9 @@ class Team:
 
 
 @pytest.fixture(scope="module")
-def team(tmp_path_factory):
-    with open_stack("fleet", tmp_path_factory.mktemp("team")) as stack, ExitStack() as cleanup:
-        yield Team(stack, cleanup)
+def team(shared_fleet):
+    with ExitStack() as cleanup:
+        yield Team(shared_fleet, cleanup)
 
 
 def test_every_route_in_the_schema_lets_in_just_whom_it_should(team):

@@ -5,7 +5,7 @@ import json
 import psutil
 import pytest
 
-from benchmarks.harness.stacks import is_alive, open_stack, wait_for, working
+from benchmarks.harness.stacks import is_alive, wait_for, working
 from quantbench_cli.service.startup import open_installation
 from tests.backend.server.bench import Bench
 from tests.support import start_sleeper
@@ -14,21 +14,15 @@ SECRETS = {"token": "secret-1", "AWS_SECRET_ACCESS_KEY": "secret-2", "HF_TOKEN":
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    with open_stack("fleet", tmp_path_factory.mktemp("stack")) as stack:
-        yield stack
+def bench(shared_fleet):
+    with open_installation(shared_fleet.settings) as installation:
+        yield Bench(installation, shared_fleet.folder)
 
 
 @pytest.fixture(scope="module")
-def bench(stack):
-    with open_installation(stack.settings) as installation:
-        yield Bench(installation, stack.folder)
-
-
-@pytest.fixture(scope="module")
-def worker(stack, bench):
+def worker(shared_fleet, bench):
     limits = {"job_memory_gb": "0.3", "job_hours": "0.002"}
-    return start_sleeper(stack, log_format="json", **limits, **SECRETS)
+    return start_sleeper(shared_fleet, log_format="json", **limits, **SECRETS)
 
 
 @pytest.fixture
@@ -66,12 +60,12 @@ def test_a_job_past_a_limit_is_ended_once_and_told_the_setting(build, worker, va
     wait_for(lambda: not working(psutil.Process(worker.process.pid)), seconds=10)
 
 
-def test_a_job_sees_none_of_the_services_secrets(build, stack):
+def test_a_job_sees_none_of_the_services_secrets(build, shared_fleet):
     job, log = build("nosy")
 
     assert job.status == "succeeded"
     assert "'PATH'" in log
-    addresses = stack.values["database_url"], stack.values["broker_url"]
+    addresses = shared_fleet.values["database_url"], shared_fleet.values["broker_url"]
     assert [each for each in (*SECRETS.values(), *addresses) if each in log] == []
 
 

@@ -3,7 +3,6 @@
 import onnx
 import pytest
 
-from benchmarks.harness.stacks import open_stack
 from quantbench import Client
 from quantbench.errors import BadData, BadSpec
 from tests.builders import Net
@@ -24,23 +23,19 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    with open_stack("embedded", tmp_path_factory.mktemp("stack")) as stack:
-        yield stack
-
-
-@pytest.fixture(scope="module")
-def server(stack):
-    return stack.start_server("--workers=0")
+def server(shared_embedded):
+    return shared_embedded.start_server("--workers=0")
 
 
 def columns(api, data_id):
     return [each["name"] for each in api.get(f"/datasets/{data_id}").json()["summary"]["columns"]]
 
 
-def test_submit_and_schedules_upload_with_the_specs_settings(stack, server, api, folder):
+def test_submit_and_schedules_upload_with_the_specs_settings(shared_embedded, server, api, folder):
     def command(*words):
-        finished = stack.command(*words, "--data", folder / "sizes.csv", "--url", server.url)
+        finished = shared_embedded.command(
+            *words, "--data", folder / "sizes.csv", "--url", server.url
+        )
         assert finished.returncode == 0, finished.stderr
         return finished.stdout.strip()
 
@@ -68,8 +63,8 @@ def test_a_spec_that_contradicts_an_upload_is_refused_with_the_remedy(server, ap
     assert "counted from 1" in api.post("/datasets?header=0", content=b"a,b").json()["detail"]
 
 
-def test_compress_reads_its_calibration_as_the_spec_says(stack, folder):
-    finished = stack.command(
+def test_compress_reads_its_calibration_as_the_spec_says(shared_embedded, folder):
+    finished = shared_embedded.command(
         *("compress", folder / "net.onnx", "--variant", "int8", "-o", folder / "int8.onnx"),
         *("--calibration", folder / "sizes.csv", "--config", folder / "spec.yaml"),
     )

@@ -32,10 +32,10 @@ SIZES = {
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film", "a"]
 
 
-def save_bert(folder, kind=transformers.BertForSequenceClassification):
+def save_bert(folder, kind="BertForSequenceClassification"):
     torch.manual_seed(0)
     config = transformers.BertConfig(vocab_size=len(WORDS), id2label={0: "NEG", 1: "POS"}, **SIZES)
-    model = kind(config).eval()
+    model = getattr(transformers, kind)(config).eval()
     model.save_pretrained(folder)
     (folder / "vocab.txt").write_text("\n".join(WORDS))
     return model
@@ -68,7 +68,7 @@ def test_a_text_classifier_brings_its_tokenizer_its_labels_and_its_source(tmp_pa
 
 
 def test_a_sentence_model_gives_its_pooled_embedding_and_a_bare_encoder_its_raw_outputs(tmp_path):
-    model = save_bert(folder := tmp_path / "bert", transformers.BertModel)
+    model = save_bert(folder := tmp_path / "bert", "BertModel")
     assert inspected(folder).summary.task == "other"
     shutil.rmtree(tmp_path / "scratch")
     kinds = {"": "Transformer", "1_Pooling": "Pooling", "2_Normalize": "Normalize"}

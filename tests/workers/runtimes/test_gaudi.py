@@ -130,7 +130,9 @@ def test_fine_tuning_on_a_gaudi_worker_uses_the_fused_steps_when_asked(gaudi, wo
     assert [each["what"] for each in calls] == ["is_available", "set_device", *step * 4]
 
 
-def test_a_pipeline_on_a_gaudi_is_one_of_optimum_habanas(pipeline, monkeypatch):
+def test_a_pipeline_on_a_gaudi_is_one_of_optimum_habanas(tmp_path, monkeypatch):
+    index = tmp_path / "model_index.json"
+    index.write_text(json.dumps({"_class_name": "StableDiffusionPipeline"}))
     seen = {}
 
     class Scheduler:
@@ -162,7 +164,7 @@ def test_a_pipeline_on_a_gaudi_is_one_of_optimum_habanas(pipeline, monkeypatch):
     def opened(scheduler):
         asked = {"workload": ImageGeneration(Generation(scheduler=scheduler)), "precision": "bf16"}
         setup = setup_for("torch-hpu", options={"autocast": True}, **asked)
-        return GenerationEngine(pipeline / "model_index.json", device, setup, ExitStack())
+        return GenerationEngine(index, device, setup, ExitStack())
 
     made = opened("ddim").run({"prompt": np.array(["a", "b"]), "seed": np.array([1, 2])})
 

@@ -45,7 +45,10 @@ def with_shape_arithmetic():
     return net.model(net.op("Softmax", net.gemm(x, 64, 8))), lambda: {"x": net.random(2, 4, 16)}
 
 
-def test_the_compiled_bridge_is_one_graph_that_gives_onnxruntimes_outputs(tmp_path):
+def test_the_compiled_bridge_is_one_graph_that_gives_onnxruntimes_outputs(tmp_path, monkeypatch):
+    # Inductor would try out each instruction set, and compile a header that one kernel uses.
+    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", False)
+    monkeypatch.setattr("torch._inductor.config.cpp_cache_precompile_headers", False)
     model, feeds = with_shape_arithmetic()
     counters = torch._dynamo.utils.counters
     counters.clear()
