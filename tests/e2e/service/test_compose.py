@@ -79,11 +79,11 @@ def test_its_commands_and_settings_make_a_service(services, tmp_path, workload):
         here = [each.replace(":8000", f":{port}") for each in arguments]
         return subprocess.run([sys.executable, *here], env={}, capture_output=True).returncode == 0
 
-    port, redis_port = free_ports(2)
     with ExitStack() as cleanup:
         store, settings = services["store"], services["api"]["environment"]
         s3 = cleanup.enter_context(s3_server(tmp_path, store["command"], store["environment"]))
         broker = cleanup.enter_context(ExitStack())
+        [redis_port] = free_ports(1)  # only now, or the store could have taken it
         broker.enter_context(redis_server(tmp_path, redis_port, services["redis"]["command"]))
         stack = cleanup.enter_context(open_stack("fleet", tmp_path))
         postgres = services["postgres"]["environment"]
@@ -106,6 +106,7 @@ def test_its_commands_and_settings_make_a_service(services, tmp_path, workload):
         assert not is_healthy("worker")
         worker = started("worker")
         stack.command("user", "add", "ada", "--admin", typed="a long password")
+        [port] = free_ports(1)
         server = started("api", "--host=127.0.0.1", f"--port={port}")
         token = stack.command("user", "token", "ada").stdout.strip()
         server.wait_to_say("quantbench is at")
