@@ -23,6 +23,11 @@ def without_repeats(values: tuple[T, ...]) -> tuple[T, ...]:
 Distinct = Annotated[tuple[T, ...], Field(min_length=1), AfterValidator(without_repeats)]
 
 
+def optional(**constraints: Any) -> Any:
+    """A field that is written only if it is set, since older readers refuse unknown settings."""
+    return Field(default=None, exclude_if=lambda value: value is None, **constraints)
+
+
 def _any_text(choices: Any, _: object) -> CoreSchema:
     return str_schema(metadata={"pydantic_js_updates": {"examples": list(get_args(choices))}})
 

@@ -12,8 +12,8 @@ from quantbench_cli.options import existing_file, pairs_from
 
 if TYPE_CHECKING:
     from quantbench.analysis.gates import Gates
+    from quantbench.schema.options.tags import Tags
     from quantbench.schema.result import Result
-    from quantbench.schema.tags import Tags
 
 GATE_MISSED = 3
 _PANEL = "For CI. A missed gate exits with 3"
@@ -66,7 +66,7 @@ def gates_from(
 def tags_from(commit: str | None, labels: list[str] | None) -> "Tags":
     from pydantic import ValidationError
 
-    from quantbench.schema.tags import Tags
+    from quantbench.schema.options.tags import Tags
 
     try:
         return Tags(commit=commit or None, labels=pairs_from(labels))

@@ -153,7 +153,11 @@ def _scored_steps(built: Built, name: str, sites: Sequence[_Site]) -> Iterator[S
             scores = dict(enumerate(seen.earlier_scores)) | {len(built.steps) - 1: seen.score}
             if score := scores.get(index):
                 figures = quality_of(score, site.target.id, site.target.runtime)
-                quality.append(figures.model_copy(update={"changed": (), "checks": ()}))
+                quality.append(
+                    figures.model_copy(
+                        update=dict.fromkeys(("changed", "differences", "checks"), ())
+                    )
+                )
         yield step.model_copy(update={"quality": tuple(quality)})
 
 

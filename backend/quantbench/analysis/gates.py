@@ -7,7 +7,7 @@ from typing import NamedTuple
 from quantbench.analysis.judgement import deciding_checks, judge, missed_elsewhere
 from quantbench.analysis.quality import SHARES
 from quantbench.analysis.regressions.series import snapshot_of
-from quantbench.schema.options.metrics import METRIC_NAMES
+from quantbench.schema.options.metrics import title_of
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import EXACT_DB, Result, VariantResult
 
@@ -51,12 +51,15 @@ def _drops(result: Result, variant: VariantResult, most: float) -> Iterator[Chec
             changed = 100 - main.value.value
             which = "less usual answers" if main.measure == "rare-agreement" else "answers"
             words = f"{name} changes {changed:.2f}% of the {which}; the most is {most:g}."
+            if main.measure == "agreement" and main.part:
+                apart = f"{changed:.2f} points of {main.part} from {BASELINE}"
+                words = f"{name} is {apart}; the most is {most:g}."
             yield Check(changed <= most, words)
         elif main.measure == "sqnr":
             yield Check(False, f"{name} has no accuracy to go by: no labels can judge it.")
         else:
             drop = main.value.value
-            of = "" if main.measure == quality.metric else f" in {METRIC_NAMES.get(main.measure)}"
+            of = "" if main.measure == quality.metric else f" in {title_of(main.measure)}"
             yield Check(drop <= most, f"{name} has a drop of {drop:.2f}{of}; the most is {most:g}.")
         if quality.sqnr_db == -EXACT_DB:
             yield Check(False, f"{name} {judge(quality, limits).phrase}.")

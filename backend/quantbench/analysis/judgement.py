@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from quantbench.analysis.quality import SHARES, exactly
-from quantbench.schema.options.metrics import ERRORS, METRIC_NAMES
+from quantbench.schema.options.metrics import ERRORS, LOWER_IS_BETTER, title_of
 from quantbench.schema.result import EXACT_DB, Check, Interval, Limits, Quality
 
 _MOST_SAMPLES_ASKED = 100_000
@@ -105,6 +105,8 @@ def _held_to_its_limit(check: Check, quality: Quality, limits: Limits) -> Judgem
                 "rare-agreement": f"agrees with fp32 on {value.value:.1f}% of the answers{where} "
                 f"other than {check.part or 'the usual'}",
             }[check.measure]
+            if check.measure == "agreement" and check.part:
+                phrase = f"agrees with fp32 to {value.value:.1f}% by {check.part}"
             more = None if certain else _more_samples(value, least, quality.samples)
             return Judgement(kept, certain, phrase, f"your minimum of {least:g}%", more)
         case "part-agreement":
@@ -136,13 +138,14 @@ def _decibels(value: float, least: float) -> str:
 
 
 def _within_the_drop(metric: str, drop: Interval, most: float, samples: int) -> Judgement:
-    kept, name = drop.value <= most, METRIC_NAMES.get(metric, metric)
+    kept, name = drop.value <= most, title_of(metric)
     lost = f"{drop.value:.1f}" if drop.value >= 0.05 else "under 0.1"
     certain = drop.high <= most if kept else drop.low > most
-    phrase = f"loses {lost} points of {name}" if drop.value > 0 else f"loses no {name}"
+    loses = "adds" if metric in LOWER_IS_BETTER else "loses"
+    phrase = f"{loses} {lost} points of {name}" if drop.value > 0 else f"{loses} no {name}"
     limit = f"your limit of {most:g} point{'' if most == 1 else 's'}"
     if metric in ERRORS:
-        phrase = f"has {drop.value:.1f}% more {name}" if drop.value > 0 else f"adds no {name}"
+        phrase = f"has {drop.value:.1f}% more {name}" if drop.value > 0 else phrase
         limit = f"your limit of {most:g}%"
     return Judgement(
         kept, certain, phrase, limit, None if certain else _more_samples(drop, most, samples)

@@ -9,10 +9,10 @@ from quantbench.inputs.plan import DatasetPlan
 from quantbench.inputs.task import BY_SPEC
 from quantbench.planning.request import RunRequest
 from quantbench.planning.splits import data_use, shares_one_dataset
-from quantbench.schema.assets import LABELS
 from quantbench.schema.evidence import Observed, Score
-from quantbench.schema.options.metrics import METRIC_NAMES, METRICS
+from quantbench.schema.options.metrics import DECODED, METRIC_NAMES, METRICS, title_of
 from quantbench.schema.options.steps import BASELINE
+from quantbench.schema.result import Check
 from quantbench.schema.spec import Spec
 from quantbench.text import listed
 
@@ -21,8 +21,12 @@ _TAKEN_FOR = {
     "multilabel": "several labels",
     "embedding": "an embedding",
     "regression": "quantities",
+    "detection": "detections",
+    "segmentation": "a class for each pixel",
+    "ranking": "a ranking",
+    "speech": "a transcript",
 }
-_MEASURES = METRIC_NAMES | {
+_MEASURES = {
     "agreement": "agreement with fp32",
     "rare-agreement": "agreement on all but the commonest answer",
     "matched-rows": "the rows that match fp32's, and their SQNR",
@@ -40,21 +44,31 @@ def what_was_judged(request: RunRequest, baseline: Score | None) -> str | None:
     for name, task in baseline.tasks.items():
         spec = specs[name]
         own = (
-            x for x in checks if x.output == name or (task, x.measure) == ("rows", "matched-rows")
+            x
+            for x in checks
+            if x.output == name or task in DECODED or (task, x.measure) == ("rows", "matched-rows")
         )
         if check := next(own, None):
-            why = spec.why if spec.task == task else "its labels are one-hot"
-            by = _MEASURES.get(check.measure, check.measure)
+            why = spec.why if task in (spec.task, *DECODED) else "its labels are one-hot"
+            by = _in_words(check)
             by += " and SQNR" if spec.is_guess and check.measure != "sqnr" else ""
             usual = next(x for x in baseline.checks if x.output == check.output)
             if usual.measure != check.measure and usual.constant is not None:
-                by += f", since a constant answer would pass {_MEASURES[usual.measure]}"
+                by += f", since a constant answer would pass {_in_words(usual)}"
             words = f"as {_TAKEN_FOR.get(task, task)}, because {why}, and judged by {by}"
             groups.setdefault(words, []).append(name)
     return " ".join(
-        f"{listed(names, _MOST_NAMED)} {'is' if len(names) == 1 else 'are'} read {words}."
+        f"{listed(names, _MOST_NAMED)} {'is' if len(names) == 1 else 'are each'} read {words}."
+        if baseline.tasks[names[0]] not in DECODED or len(names) == 1
+        else f"{listed(names, _MOST_NAMED)} are read together {words}."
         for words, names in groups.items()
     )
+
+
+def _in_words(check: Check) -> str:
+    if check.measure == "agreement" and check.part:
+        return f"{check.part}, with fp32's predictions for labels"
+    return _MEASURES.get(check.measure) or title_of(check.measure)
 
 
 def notes_on(request: RunRequest, baseline: Score | None, also_calibrated: int) -> Iterator[str]:
@@ -116,8 +130,9 @@ def _on_the_baseline(score: Score, plan: DatasetPlan, scored: int) -> Iterator[s
 
 def _on_the_labels(score: Score, plan: DatasetPlan) -> Iterator[str]:
     """At most one note says that they were not used."""
-    has_labels = any(array.name == LABELS for array in plan.data.arrays)
-    were_read = score.labelled or any(METRICS[name].needs_labels for name in score.figures)
+    were_read = score.labelled or any(
+        name in METRICS and METRICS[name].needs_labels for name in score.figures
+    )
     hint = f" {score.labels_hint[0].upper()}{score.labels_hint[1:]}." if score.labels_hint else ""
     main = plan.task_spec.outputs[0]
     if score.labels_unfit and were_read:
@@ -134,8 +149,9 @@ def _on_the_labels(score: Score, plan: DatasetPlan) -> Iterator[str]:
         if score.void_labels:
             what = "samples" if score.answers == score.samples else "tokens or pixels"
             yield f"{score.void_labels:,} {what} have no label, or a void one, and do not count."
-    elif (has_labels or plan.drops_labels) and not any(_UNUSED in note for note in plan.notes):
-        kind = _TAKEN_FOR.get(main.task, main.task)
+    elif (plan.has_labels or plan.drops_labels) and not any(_UNUSED in note for note in plan.notes):
+        task = plan.decoding.task if plan.decoding else main.task
+        kind = _TAKEN_FOR.get(task, task)
         why = f"they do not suit '{main.name}', which is read as {kind}"
         yield f"{_UNUSED}: {score.labels_unfit or why}. The spec's task can say what they are for."
     if score.metric in ("top5", "recall") and score.metric not in score.figures:
@@ -150,10 +166,10 @@ def _on_the_task(score: Score, plan: DatasetPlan, spec: Spec) -> Iterator[str]:
     )
     checks = deciding_checks(quality_of(score, "", ""), spec.limits)
     if all(check.measure == "sqnr" for check in checks if not check.is_guard):
-        how = (
-            name_it if main.task == "values" else "Labels, or samples that differ more, would help."
-        )
-        how = "" if main.why == BY_SPEC and main.task == "values" else f" {how}"
+        if main.task != "values" or plan.decoding:
+            how = " Samples on which fp32's answers differ more would let those judge."
+        else:
+            how = "" if main.why == BY_SPEC else f" {name_it}"
         yield f"The verdict rests on SQNR alone, and not on the task's own accuracy.{how}"
     elif main.is_guess:
         yield f"'{main.name}' only looks like scores, so its values must hold too. {name_it}"

@@ -36,6 +36,7 @@ def quality_of(score: Score, target: str, runtime: str) -> Quality:
         metrics={name: each.value for name, each in figures.items()},
         outputs_db=score.outputs_db,
         changed=score.changed,
+        differences=score.differences,
         pictures=score.pictures,
         checks=tuple(
             check.model_copy(update={"value": exactly(check.value.value)}) if identical else check

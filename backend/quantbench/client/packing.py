@@ -9,7 +9,7 @@ from typing import IO
 
 from quantbench.errors import BadData, BadModel
 from quantbench.files.archives import Files, files_of, is_collection
-from quantbench.files.picture_lists import pictures_listed_in
+from quantbench.files.file_lists import files_listed_in
 from quantbench.files.tables import TABLE_SUFFIXES
 from quantbench.schema.options.preprocessing import GUESS, TableFormat
 
@@ -31,11 +31,11 @@ def data_files(path: Path, table: TableFormat = GUESS) -> Files | None:
     """None if the file can go as it is."""
     if path.is_dir():
         return files_of(path, path.resolve().name, path, BadData)
-    if not (pictures := pictures_listed_in(path, table)):
+    if not (listed := files_listed_in(path, table)):
         return None
     # In an archive, the table of labels is known by its name.
     suffix = path.suffix if path.suffix.lower() in TABLE_SUFFIXES else ".csv"
-    return {**pictures, f"labels{suffix}": path}
+    return {**listed, f"labels{suffix}": path}
 
 
 @contextmanager

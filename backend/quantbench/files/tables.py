@@ -12,7 +12,7 @@ from quantbench.errors import BadData, TooLarge
 from quantbench.extras import needing
 from quantbench.files.archives import ZIP_ERRORS
 from quantbench.files.kinds import checked_kind
-from quantbench.files.text_tables import PICTURE, Row, TextTable, is_header
+from quantbench.files.text_tables import SAMPLE_FILE, Row, TextTable, is_header
 from quantbench.inputs.labels import plain_name
 from quantbench.inputs.numbers import number_in
 from quantbench.inputs.tables import IF_MISREAD
@@ -48,13 +48,13 @@ class _Header(NamedTuple):
 def open_grid(path: Path, filename: str, asked: TableFormat = GUESS) -> Grid:
     kind = checked_kind(path, filename, BadData, "Bring a table.", TABLE_KINDS)
     if kind == "parquet":
-        return _from_records(lambda: _parquet_records(path, filename), filename)
+        return from_records(lambda: _parquet_records(path, filename), filename)
     if kind == "xlsx":
         sheet = _only_sheet(path, filename)
         return _below_the_header(lambda: _sheet_rows(path, sheet), filename, asked)
     text = TextTable(path, filename, asked)
     if text.is_json:
-        grid, delimiter = _from_records(text.records, filename), None
+        grid, delimiter = from_records(text.records, filename), None
     else:
         grid = _below_the_header(text.rows, filename, asked)
         names = {character: name for name, character in NAMED_DELIMITERS.items()}
@@ -162,7 +162,7 @@ def _header_in(head: Sequence[Filled]) -> tuple[int, list[str] | None]:
     wide = [(line, cells) for line, cells in head if len(cells) >= width]
     first = wide[0][1]
     for line, cells in wide[:10]:
-        if any(map(PICTURE.fullmatch, cells)):
+        if any(map(SAMPLE_FILE.fullmatch, cells)):
             break
         if _counts_columns(cells) and (cells is first or _is_surely_header(cells)):
             return line, cells
@@ -200,7 +200,7 @@ def _is_surely_header(cells: list[str]) -> bool:
 
 
 def _is_value(cell: str) -> bool:
-    return _is_number(cell) or bool(PICTURE.fullmatch(cell))
+    return _is_number(cell) or bool(SAMPLE_FILE.fullmatch(cell))
 
 
 def _counts_columns(cells: list[str]) -> bool:
@@ -240,7 +240,7 @@ def _checked_names(names: list[str], filename: str) -> list[str]:
     return names
 
 
-def _from_records(read: Records, filename: str) -> Grid:
+def from_records(read: Records, filename: str) -> Grid:
     """A list or an object in a record becomes as many columns."""
     names: dict[str, str] = {}
     for _, record in read():

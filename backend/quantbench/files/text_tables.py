@@ -16,7 +16,7 @@ from quantbench.schema.options.preprocessing import GUESS, NAMED_DELIMITERS, Tab
 from quantbench.text import MARKDOWN_FENCE, encoding_of
 
 MAX_LINE_CHARACTERS = 2**22
-_MAX_JSON_BYTES = 2**28  # for one array, which has to be read whole
+MAX_JSON_BYTES = 2**28  # for one array, which has to be read whole
 _DELIMITERS = "\t;,|"  # the likelier to be meant where both fit comes first
 _LINES_TO_TELL = 200
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
@@ -27,6 +27,8 @@ _JSON_LINE = re.compile(r'\s*\{\s*".*\}\s*')
 _SET_ENCODING = "table.encoding in the spec, such as utf-8, utf-16 or cp1252"
 
 PICTURE = re.compile(r".*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[pgb]m|avif|hei[cf])", re.IGNORECASE)
+SOUND = re.compile(r".*\.(wav|flac|mp3|og[ga]|opus|aiff?|m4a|aac|wma)", re.IGNORECASE)
+SAMPLE_FILE = re.compile(f"{PICTURE.pattern}|{SOUND.pattern}", re.IGNORECASE)
 
 Row = tuple[int, list[object]]  # the line that it starts at, and its cells
 
@@ -43,7 +45,7 @@ class TextTable:
         _check_is_text(start.replace(asked.delimiter or " ", " "), filename)
         opening = _JSON_OPENING.match(start)
         self._is_array = bool(opening and opening[1])
-        head = [line for line in islice(self._unfenced_lines(), _LINES_TO_TELL) if line.strip()]
+        head = [line for line in islice(self.unfenced_lines(), _LINES_TO_TELL) if line.strip()]
         objects = 0 if asked.delimiter else sum(1 for _ in filter(_JSON_LINE.fullmatch, head))
         self.is_json = bool(opening) or objects > max(len(head) / 2, 1)
         if self.is_json:
@@ -56,7 +58,7 @@ class TextTable:
     def records(self) -> Iterator[tuple[int, dict[str, object]]]:
         if self._is_array:
             return self._array()
-        lines = ((number, x) for number, x in enumerate(self._unfenced_lines(), 1) if x.strip())
+        lines = ((number, x) for number, x in enumerate(self.unfenced_lines(), 1) if x.strip())
         return ((number, self._record(self._json(x, number), number)) for number, x in lines)
 
     def rows(self) -> Iterator[Row]:
@@ -89,13 +91,13 @@ class TextTable:
             ) from error
 
     def _is_line_by_line(self) -> bool:
-        """Tab-separated text is often written with no quoting, so a quote in it is just text."""
-        if self.delimiter not in ("\t", ""):
+        """Text between tabs or bars is often written with no quoting, so a quote is just text."""
+        if (delimiter := self.delimiter or "\t") not in "\t|":
             return False
         try:
-            cells = csv.reader(self._lines(), delimiter="\t", strict=True)
-            # A stray quote can swallow whole rows, which then show by their tabs.
-            return any("\n" in cell and "\t" in cell for row in cells for cell in row)
+            cells = csv.reader(self._lines(), delimiter=delimiter, strict=True)
+            # A stray quote can swallow whole rows, which then show by their delimiters.
+            return any("\n" in cell and delimiter in cell for row in cells for cell in row)
         except csv.Error:
             return True
 
@@ -112,7 +114,7 @@ class TextTable:
             except UnicodeError as error:
                 raise self._wrong_encoding() from error
 
-    def _unfenced_lines(self) -> Iterator[str]:
+    def unfenced_lines(self) -> Iterator[str]:
         return (MARKDOWN_FENCE.sub("", line) for line in self._lines())
 
     def _start(self) -> str:
@@ -129,9 +131,9 @@ class TextTable:
         )
 
     def _array(self) -> Iterator[tuple[int, dict[str, object]]]:
-        if self._path.stat().st_size > _MAX_JSON_BYTES:
+        if self._path.stat().st_size > MAX_JSON_BYTES:
             raise TooLarge(f"'{self._filename}' is over 256 MiB.", "Save it as JSON Lines.")
-        items = self._json("".join(self._unfenced_lines()), 1)
+        items = self._json("".join(self.unfenced_lines()), 1)
         for number, item in enumerate(items if isinstance(items, list) else [], start=1):
             yield number, self._record(item, number)
 
@@ -202,7 +204,7 @@ def _is_cut_by_spaces(head: list[str]) -> bool:
         return False  # one column, with spaces between the thousands
     cells = (cell for row in body for cell in row)
     return all(
-        number_in(x, "point") is not None or _QUOTED.fullmatch(x) or PICTURE.fullmatch(x)
+        number_in(x, "point") is not None or _QUOTED.fullmatch(x) or SAMPLE_FILE.fullmatch(x)
         for x in cells
     )
 

@@ -89,6 +89,11 @@ def class_numbers(
     return _by_order(labels, class_count)
 
 
+def numbers_by_name(labels: Sequence[str], classes: Sequence[str]) -> dict[str, int]:
+    """For those labels that name exactly one of the classes."""
+    return _by_name(labels, classes, by_start=False)
+
+
 def label_range(numbers: Mapping[str, int]) -> tuple[int, int] | None:
     return (min(numbers.values()), max(numbers.values())) if numbers else None
 

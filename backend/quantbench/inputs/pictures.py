@@ -22,6 +22,7 @@ PRESETS: dict[str, tuple[Pictures, float | None]] = {
     "caffe": (Pictures(scale=1, mean=(103.939, 116.779, 123.68), channels="bgr"), 0.875),
     "unit": (Pictures(), None),
     "raw": (Pictures(scale=1), None),
+    "letterbox": (Pictures(pad=114), None),
 }
 
 
@@ -30,36 +31,52 @@ class PicturePlan:
     input: TensorInfo
     source: str  # of the settings that the spec left out
     resize: tuple[int, ...]  # the short side, or height and width
-    crop: tuple[int, int]
+    crop: tuple[int, int] | None  # None: all of it, so that pictures differ in size
     interpolation: str
     scale: float
     mean: tuple[float, ...]
     std: tuple[float, ...]
     channels: str
     layout: str
+    longest: int | None = None
+    pad: int | None = None  # if set, the picture keeps its shape within the crop
+    mask: TensorInfo | None = None  # an input that marks the pixels which are no padding
 
     @property
     def arrays(self) -> tuple[TensorInfo, ...]:
-        count = 1 if self.channels == "grey" else 3
-        shape = (count, *self.crop) if self.layout == "nchw" else (*self.crop, count)
-        return (self.input.model_copy(update={"shape": shape}),)
+        count, sides = 1 if self.channels == "grey" else 3, self.crop or (None, None)
+        shape = (count, *sides) if self.layout == "nchw" else (*sides, count)
+        picture = self.input.model_copy(update={"shape": shape})
+        if self.mask is None:
+            return (picture,)
+        own = zip((self.mask.shape or ())[1:], sides, strict=True)
+        shape = tuple(axis if isinstance(axis, int) else side for axis, side in own)
+        return picture, self.mask.model_copy(update={"shape": shape})
 
     @property
     def in_words(self) -> str:
-        size, crop = ("×".join(map(str, each)) for each in (self.resize, self.crop))
+        size, crop = ("×".join(map(str, each)) for each in (self.resize, self.crop or self.resize))
+        framing = f"resized to {size if len(self.resize) > 1 else f'a short side of {size}'}"
+        framing += f" and a long one of at most {self.longest}" if self.longest else ""
+        framing += f", cropped to {crop}" if crop != size else ""
+        framing = framing if self.pad is None else f"letterboxed into {crop}"
         mean, std = (", ".join(f"{value:.4g}" for value in row) for row in (self.mean, self.std))
         return (
-            f"Pictures are resized to {size if len(self.resize) > 1 else f'a short side of {size}'}"
-            f"{'' if size == crop else f', cropped to {crop}'}, scaled to at most "
+            f"Pictures are {framing}, scaled to at most "
             f"{255 * self.scale:.4g}, less ({mean}) and divided by ({std}), as {self.channels} in "
             f"{self.layout}. Unless the spec says otherwise, that follows {self.source}."
         )
 
 
-def picture_plan(model: ModelSummary, asked: Pictures) -> PicturePlan:
-    wanted = model.inputs[0]
+def picture_plan(
+    model: ModelSummary, asked: Pictures, *, whole_at: int | None = None, usual: str = "imagenet"
+) -> PicturePlan:
+    """With `whole_at`, nothing is cropped unasked, and that is the side if none is stated."""
+    wanted, *others = model.inputs
+    mask = next((x for x in others if x.name == "pixel_mask" and len(x.shape or ()) == 3), None)
     shape = wanted.shape or ()
-    if len(model.inputs) > 1 or len(shape) != 4:
+    shape = (1, *shape) if whole_at and len(shape) == 3 else shape  # torchvision's have no batch
+    if len(others) > bool(mask) or len(shape) != 4:
         takes = ", ".join(f"'{each.name}' {each.describe_shape()}" for each in model.inputs)
         raise BadData(
             f"it holds pictures, but the model takes {takes}.", "Bring arrays or a table."
@@ -67,18 +84,18 @@ def picture_plan(model: ModelSummary, asked: Pictures) -> PicturePlan:
     layout = asked.layout or ("nhwc" if shape[3] in (1, 3) and shape[1] not in (1, 3) else "nchw")
     count, sides = (shape[1], shape[2:]) if layout == "nchw" else (shape[3], shape[1:3])
     is_float = "float" in wanted.dtype
-    preset = asked.preset or ("raw" if not is_float else "unit" if count == 1 else "imagenet")
+    preset = asked.preset or ("raw" if not is_float else "unit" if count == 1 else usual)
     start, cropped = PRESETS[preset]
     source = f"the {preset} preset"
     if model.pictures and not asked.preset:
         start, source = model.pictures, "the model's own image processor"
     if asked.resize or asked.crop:
-        start = start.model_copy(update={"resize": None, "crop": None})
+        start = start.model_copy(update=dict.fromkeys(("resize", "crop", "longest")))
     if {asked.channels, start.channels or "rgb"} == {"rgb", "bgr"}:
         turned = {name: x[::-1] for name, x in (("mean", start.mean), ("std", start.std)) if x}
         start = start.model_copy(update=turned)
     settings = asked.over(start)
-    resize, crop = _geometry(settings, sides, cropped)
+    resize, crop = _geometry(settings, sides, None if whole_at else cropped, whole_at)
     plan = PicturePlan(
         input=wanted,
         source=source,
@@ -90,18 +107,26 @@ def picture_plan(model: ModelSummary, asked: Pictures) -> PicturePlan:
         std=settings.std or (1,),
         channels=settings.channels or ("grey" if count == 1 else "rgb"),
         layout=layout,
+        longest=None if crop else settings.longest,
+        pad=settings.pad,
+        mask=mask,
     )
     _check(plan, is_float)
     return plan
 
 
 def _geometry(
-    settings: Pictures, sides: tuple[object, ...], cropped: float | None
-) -> tuple[tuple[int, ...], tuple[int, int]]:
+    settings: Pictures, sides: tuple[object, ...], cropped: float | None, whole_at: int | None
+) -> tuple[tuple[int, ...], tuple[int, int] | None]:
     fixed = [side for side in sides if isinstance(side, int)]
-    stretched = settings.resize if len(settings.resize or ()) == 2 else None
-    size = settings.crop or (fixed if len(fixed) == 2 else stretched or settings.resize)
-    crop = (size[0], size[-1]) if size else (_USUAL_SIDE, _USUAL_SIDE)
+    size = settings.crop or (fixed if len(fixed) == 2 else settings.resize)
+    size = size or (whole_at or _USUAL_SIDE,)
+    crop = size[0], size[-1]
+    is_whole = (whole_at or settings.longest) and not settings.crop
+    if settings.pad is not None or (is_whole and fixed):
+        return crop, crop
+    if is_whole and settings.resize and len(settings.resize) == 1:
+        return settings.resize, None
     return settings.resize or ((round(max(crop) / cropped),) if cropped else crop), crop
 
 

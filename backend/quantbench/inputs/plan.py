@@ -6,12 +6,17 @@ from typing import TYPE_CHECKING
 
 from quantbench.errors import BadData
 from quantbench.inputs.compatibility import binding, check_labels
+from quantbench.inputs.decoding.base import Decoding
+from quantbench.inputs.decoding.registry import find_decoding
 from quantbench.inputs.labels import class_numbers, label_range, plain_name, with_label_array
 from quantbench.inputs.numbers import number_in
 from quantbench.inputs.pictures import PicturePlan, picture_plan
+from quantbench.inputs.sound import SoundPlan, sound_plan
 from quantbench.inputs.tables import TablePlan, table_plan
 from quantbench.inputs.task import TaskSpec, infer_task, main_output, stated_task
 from quantbench.schema.assets import LABELS, Dataset, DataSummary, ModelSummary, TensorInfo
+from quantbench.schema.options.metrics import DECODED, OF_DECODED_TASKS, Metric, usual_metric
+from quantbench.schema.options.preprocessing import Sound
 
 if TYPE_CHECKING:  # every timed process imports this module, and needs no spec
     from quantbench.schema.spec import Spec
@@ -25,11 +30,17 @@ class DatasetPlan:
     classes: tuple[str, ...] = ()
     label_numbers: Mapping[str, float] = field(default_factory=dict)  # for labels written as text
     pictures: PicturePlan | None = None
+    sound: SoundPlan | None = None
     table: TablePlan | None = None
+    decoding: Decoding | None = None
     task_spec: TaskSpec = field(default_factory=TaskSpec)
     notes: tuple[str, ...] = ()
     batch_axes: Mapping[str, int | None] = field(default_factory=dict)  # as the spec states them
     drops_labels: bool = False  # the data has some, which are of no use
+
+    @property
+    def has_labels(self) -> bool:
+        return self.decoding.has_labels if self.decoding else _has_labels(self.data)
 
 
 def plan_dataset(
@@ -37,9 +48,16 @@ def plan_dataset(
 ) -> DatasetPlan:
     """Raises BadInput if they do not fit. Labels that are not scored need not."""
     try:
-        plan = _inputs(model, dataset.summary, spec, scored)
+        data = with_label_array(model, dataset.summary)
+        decoding = find_decoding(model, data, spec, insist=scored)
+        asked, spec = spec.metric, _without_decoded_tasks(spec)
+        plan = _inputs(model, data, spec, decoding, scored)
         binding(model, plan.data, spec.task.batch_axis)
-        had_labels = _has_labels(plan.data)
+        had_labels = _has_labels(plan.data) or data.annotations is not None
+        if decoding:
+            metric = asked if asked in OF_DECODED_TASKS else usual_metric(decoding.task)
+            plan = _decoded(plan, decoding, model, spec, metric)
+            return replace(plan, drops_labels=had_labels and not decoding.has_labels)
         model = model.leading_with(main_output(model, plan.data, spec.task))
         try:
             plan = _with_labels(plan, model, spec)
@@ -65,16 +83,55 @@ def _has_labels(data: DataSummary) -> bool:
     return any(array.name == LABELS for array in data.arrays)
 
 
-def _inputs(model: ModelSummary, data: DataSummary, spec: "Spec", scored: bool) -> DatasetPlan:
-    data = with_label_array(model, data)
+def _without_decoded_tasks(spec: "Spec") -> "Spec":
+    """For reading each output by itself."""
+    outputs = {name: task for name, task in spec.task.outputs.items() if task not in DECODED}
+    metric = None if spec.metric in OF_DECODED_TASKS else spec.metric
+    task = spec.task.model_copy(update={"outputs": outputs})
+    return spec.model_copy(update={"metric": metric, "task": task})
+
+
+def _decoded(
+    plan: DatasetPlan, decoding: Decoding, model: ModelSummary, spec: "Spec", metric: Metric | None
+) -> DatasetPlan:
+    """Each output is still read by itself, for its SQNR."""
+    unlabelled = _unlabelled(plan.data)
+    found = infer_task(model.leading_with(decoding.outputs[0]), unlabelled, None, spec.task)
+    outputs = (
+        replace(each, why=decoding.why, is_guess=False) if each.name in decoding.outputs else each
+        for each in found.outputs
+    )
+    return replace(
+        plan,
+        data=unlabelled if decoding.reading or not decoding.has_labels else plan.data,
+        classes=decoding.classes,
+        task_spec=replace(found, outputs=tuple(outputs), metric=metric),
+        decoding=decoding,
+        notes=(*plan.notes, *decoding.notes),
+        batch_axes=spec.task.batch_axis,
+    )
+
+
+def _inputs(
+    model: ModelSummary, data: DataSummary, spec: "Spec", decoding: Decoding | None, scored: bool
+) -> DatasetPlan:
     plan = DatasetPlan(data, classes=spec.classes or model.classes, notes=data.notes)
+    own = decoding and decoding.reading
+    if data.kind == "sound":
+        sound = own if isinstance(own, SoundPlan) else sound_plan(model, spec.sound or Sound())
+        data = _with_arrays(data, sound.arrays, labelled=bool(data.label_names))
+        return replace(plan, data=data, sound=sound, notes=(*data.notes, sound.in_words))
     if data.kind == "pictures":
-        pictures = picture_plan(model, spec.pictures)
+        pictures = own if isinstance(own, PicturePlan) else picture_plan(model, spec.pictures)
         data = _with_arrays(data, pictures.arrays, labelled=bool(data.label_names))
         notes = *data.notes, pictures.in_words, *model.notes
         return replace(plan, data=data, pictures=pictures, notes=notes)
     if data.kind == "table":
-        table = table_plan(model, data.columns, spec.table, insist=scored)
+        table = (
+            own
+            if isinstance(own, TablePlan)
+            else table_plan(model, data.columns, spec.table, insist=scored)
+        )
         label = None if table.label is None else data.columns[table.label]
         data = _with_arrays(data, table.arrays, labelled=bool(label and label.values != ()))
         data = data.model_copy(update={"label_names": (label and label.values) or ()})

@@ -12,7 +12,11 @@ from quantbench.text import listed
 
 # Each in the order of preference.
 LABEL_COLUMNS = ("label", "labels", "target", "class", "y", "category", "sentiment", "score")
-FILE_COLUMNS = ("file", "filename", "file name", "path", "filepath", "image", "picture")
+FILE_COLUMNS = (
+    *("file", "filename", "file name", "path", "filepath", "image", "picture"),
+    *("audio", "audio filepath", "wav filename"),
+)
+TRANSCRIPT_COLUMNS = ("transcription", "transcript", "normalized text", "text", "sentence")
 _TEXT_COLUMNS = (
     ("text", "text pair"),
     ("text1", "text2"),
@@ -32,6 +36,7 @@ IF_MISREAD = "If those are not its columns, set table.delimiter or table.header 
 KNOWN_COLUMNS = {
     *LABEL_COLUMNS,
     *FILE_COLUMNS,
+    *TRANSCRIPT_COLUMNS,
     *(name for names in _TEXT_COLUMNS for name in names),
 }
 TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
@@ -65,10 +70,20 @@ def table_plan(
     is_named = asked.label and (insist or plain_name(asked.label) in places)
     label = _place(asked.label, columns) if asked.label and is_named else next(usual, None)
     others = [place for place in range(len(columns)) if place != label]
-    if any(each.name == "input_ids" for each in model.inputs) and not asked.features:
+    if takes_text(model) and not asked.features:
         text = taken or _text_columns(columns, places, others)
-        return _for_text(model, columns, asked, text, label)
+        return text_plan(model, columns, asked, text, label)
     return _for_features(model, columns, asked, taken or others, label)
+
+
+def takes_text(model: ModelSummary) -> bool:
+    return any(each.name == "input_ids" for each in model.inputs)
+
+
+def find_column(columns: Sequence[Column], names: Sequence[str]) -> int | None:
+    """The place of the first of these names that is there."""
+    places = {plain_name(column.name): place for place, column in enumerate(columns)}
+    return next((places[name] for name in map(plain_name, names) if name in places), None)
 
 
 def _y_is_a_feature(model: ModelSummary, names: list[str]) -> bool:
@@ -89,9 +104,8 @@ def _width(wanted: TensorInfo) -> int | None:
 
 
 def _place(name: str, columns: Sequence[Column]) -> int:
-    for place, column in enumerate(columns):
-        if plain_name(column.name) == plain_name(name):
-            return place
+    if (place := find_column(columns, [name])) is not None:
+        return place
     choices = suggest(name, [column.name for column in columns])
     raise BadData(f"it has no column '{name:.60}'.", f"{choices} {IF_MISREAD}")
 
@@ -112,8 +126,12 @@ def _text_columns(
     )
 
 
-def _for_text(
-    model: ModelSummary, columns: Sequence[Column], asked: Table, text: list[int], label: int | None
+def text_plan(
+    model: ModelSummary,
+    columns: Sequence[Column],
+    asked: Table,
+    text: list[int],
+    label: int | None = None,
 ) -> TablePlan:
     if model.tokenizing is None or any(each.name not in TOKEN_INPUTS for each in model.inputs):
         raise BadData(

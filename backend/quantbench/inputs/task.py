@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from quantbench.errors import BadSpec, suggest
 from quantbench.inputs import axes
 from quantbench.schema.assets import LABELS, SELECTING, DataSummary, ModelSummary, TensorInfo
-from quantbench.schema.options.metrics import METRICS, Metric, TaskName, TaskOptions
+from quantbench.schema.options.metrics import METRICS, Metric, TaskName, TaskOptions, usual_metric
 
 BY_SPEC = "the spec says so"
 _SCORES = re.compile("logit|prob|class|softmax|label|seg", re.IGNORECASE)
@@ -45,6 +45,7 @@ class TaskSpec:
     metric: Metric | None = None
     mask: str | None = None  # an input
     void_label: int | None = None
+    custom_metric: str | None = None
 
     @property
     def task(self) -> TaskName:
@@ -112,11 +113,12 @@ def infer_task(
             found = OutputSpec(output.name, stated, why)
         settings = options if is_main else TaskOptions()
         outputs.append(_with_axes(found, own, data, labels if is_main else None, mask, settings))
-    usual = next((name for name, info in METRICS.items() if info.task == outputs[0].task), None)
+    usual = usual_metric(outputs[0].task)
     metric = next((name for name in METRICS if name == asked), None if asked else usual)
     if asked and metric and insist:
         _check_metric(metric, outputs[0], labels is not None, data)
-    return TaskSpec(tuple(outputs), metric, mask.name if mask else None, options.void_label)
+    mask_name = mask.name if mask else None
+    return TaskSpec(tuple(outputs), metric, mask_name, options.void_label, options.custom_metric)
 
 
 def _check_metric(metric: Metric, main: OutputSpec, has_labels: bool, data: DataSummary) -> None:

@@ -3,9 +3,9 @@
 from quantbench.inputs.plan import DatasetPlan, plan_dataset
 from quantbench.record import Record
 from quantbench.schema.assets import Dataset, Manifest, Model
+from quantbench.schema.options.tags import Tags
 from quantbench.schema.result import Point
 from quantbench.schema.spec import Spec
-from quantbench.schema.tags import Tags
 from quantbench.schema.workloads import Workload, workload_for
 
 

@@ -9,7 +9,7 @@ from quantbench.analysis.regressions.detect import Cause, Regression
 from quantbench.analysis.regressions.judge import AlertState
 from quantbench.analysis.regressions.series import Snapshot
 from quantbench.record import ConfigModel, Record
-from quantbench.schema.tags import Line
+from quantbench.schema.options.tags import Line
 
 AlertCause = Cause | Literal["failure", "unattended"]
 Channel = Literal["webhook", "slack", "email"]

@@ -10,7 +10,8 @@ from quantbench.protocol.progress import Progress
 from quantbench.record import Record
 from quantbench.schema.assets import DataSummary, ModelSummary
 from quantbench.schema.kernel_tuning import TuningStatus
-from quantbench.schema.result import Recommendation, Sample
+from quantbench.schema.result import Recommendation
+from quantbench.schema.samples import Sample
 
 RunStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 # A job is `waiting` for other jobs, then `queued` for a worker.

@@ -5,7 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Generic, Literal, TypeVar
 
+from pydantic import JsonValue
+
 from quantbench.record import Open, Record
+from quantbench.schema.options.metrics import DecodedTask, Pooling
 from quantbench.schema.options.preprocessing import ImageProcessor
 
 LABELS = "labels"
@@ -46,6 +49,15 @@ class Tokenizing(Record):
     special_ids: tuple[int, ...] = ()  # tokens that stand for no text
 
 
+class Listening(Record):
+    """A model's feature extractor."""
+
+    rate: int
+    normalize: bool = False
+    blank: int | None = None  # of a CTC model
+    spectrogram: dict[str, JsonValue] | None = None  # its settings, unless it passes the wave on
+
+
 class Origin(Record):
     """Where on the Hugging Face hub a model came from."""
 
@@ -84,6 +96,10 @@ class ModelSummary(Record):
     # Both are None in what an earlier release stored.
     endings: dict[str, str] | None = None  # `ends_in`, for each output
     unordered: tuple[str, ...] | None = None  # outputs whose rows the values pick or sort
+    head: Open[DecodedTask] | None = None  # if its settings say so, like all that follows
+    sound: Listening | None = None
+    pooling: Open[Pooling] | None = None  # that its token vectors still need
+    first_label: int = 0  # the number that masks give its first class
 
     def leading_with(self, name: str) -> "ModelSummary":
         """The same, as if that output were its first."""
@@ -114,6 +130,7 @@ class Column(Record):
     doubtful: str | None = None  # a cell, with its line, that is another number with each mark
     not_a_number: str | None = None  # the first such cell, with its line
     values: tuple[str, ...] | None = None  # the distinct ones, if they are few
+    empty: int = 0  # cells
 
 
 class LabelArray(Record):
@@ -132,9 +149,17 @@ class TableReading(Record):
     header: int | str | None = None
 
 
+class Annotations(Record):
+    """Labels that are more than one class or number for each sample."""
+
+    kind: Open[Literal["boxes", "masks", "tags", "transcripts"]]
+    counts: dict[str, int] = {}  # how often each tag, or each class's number, occurs
+    names: dict[int, str] = {}  # of all the classes, if the data names them
+
+
 class DataSummary(Record):
     # files: one file of arrays for each sample, so that their sizes may differ
-    kind: Open[Literal["arrays", "files", "pictures", "table"]] = "arrays"
+    kind: Open[Literal["arrays", "files", "pictures", "sound", "table"]] = "arrays"
     samples: int
     arrays: tuple[TensorInfo, ...]  # whole arrays: the first axis counts samples
     label_range: tuple[int, int] | None = None  # None unless the labels are whole numbers
@@ -145,6 +170,7 @@ class DataSummary(Record):
     notes: tuple[str, ...] = ()  # what was left out, and why
     label_arrays: tuple[LabelArray, ...] = ()  # the likeliest first; none if `labels` is there
     table_reading: TableReading | None = None  # None for arrays, and if it was not recorded
+    annotations: Annotations | None = None
 
 
 SummaryT = TypeVar("SummaryT", ModelSummary, DataSummary)

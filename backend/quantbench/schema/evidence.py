@@ -5,24 +5,23 @@ from typing import Literal, Self
 
 from pydantic import JsonValue
 
-from quantbench.record import Record
+from quantbench.record import Open, Record
 from quantbench.schema.assets import Manifest
 from quantbench.schema.kernel_tuning import TuningStatus
 from quantbench.schema.options.metrics import Metric, TaskName
 from quantbench.schema.options.steps import FloatFormat
 from quantbench.schema.result import (
-    Change,
     Check,
     DeviceState,
     Interval,
     Noise,
     Point,
     Profile,
-    Sample,
     Status,
     StepReport,
     Transfers,
 )
+from quantbench.schema.samples import Change, Difference, Sample
 
 
 class Built(Record):
@@ -57,10 +56,11 @@ class Score(Record):
     lost: int = 0  # fp32 was right and the variant is wrong
     gained: int = 0
     classes: int = 0
-    metric: Metric | None = "top1"  # the one to go by, if it could be measured
-    figures: dict[Metric, Figure] = {}
+    metric: Open[Metric] | None = "top1"  # the one to go by, if it could be measured
+    figures: dict[Open[Metric], Figure] = {}
     outputs_db: dict[str, float] = {}
     changed: tuple[Change, ...] = ()
+    differences: tuple[Difference, ...] = ()
     pictures: tuple[str, ...] = ()
     rationed: bool = False  # its calls were too slow for all samples to be scored
     checks: tuple[Check, ...] = ()

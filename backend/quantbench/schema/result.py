@@ -13,6 +13,7 @@ from quantbench.schema.kernel_tuning import TuningStatus
 from quantbench.schema.options.metrics import Metric
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.options.targets import label_of
+from quantbench.schema.samples import Change, Difference, Sample
 
 Status = Literal["ok", "failed", "skipped"]
 Verdict = Literal["faster", "slower", "same", "unsure"]
@@ -86,22 +87,6 @@ class Target(Record):
         return label_of(self.runtime, self.swept)
 
 
-class Change(Record):
-    """A sample whose answer is not fp32's. Answers and labels are class numbers."""
-
-    sample: int  # its place in the data set, from 0, and its key in the result's `samples`
-    label: int | None
-    before: int
-    after: int
-
-
-class Sample(Record):
-    name: str  # its file, or its line
-    text: str | None = None
-    picture: str | None = None  # a small JPEG of what the model saw, in base 64
-    label: str | None = None
-
-
 class Check(Record):
     """One way in which one output was compared. docs/method.md has the limit of each."""
 
@@ -111,7 +96,7 @@ class Check(Record):
     # A guard always holds. Of an output's other checks, the first that can see damage decides.
     is_guard: bool = False
     constant: float | None = None  # the value of a file that ignores its input, if it may pass
-    part: str | None = None  # the class or position that it is of
+    part: str | None = None  # the class or position that it is of, or an agreement's metric
 
 
 class Quality(Record):
@@ -122,7 +107,7 @@ class Quality(Record):
     samples: int
     metric: Open[Metric] | None = None  # None if none can be measured, like `value` and `drop`
     value: float | None = None  # percent; an error is in the labels' own unit
-    drop: Interval | None = None  # points lost, or the percent by which an error grew
+    drop: Interval | None = None  # points lost, or the percent by which RMSE or MAE grew
     agreement: float | None = None  # percent; None when no output names a class
     agreement_interval: Interval | None = None
     sqnr_db: float
@@ -131,6 +116,7 @@ class Quality(Record):
     changed: tuple[Change, ...] = ()  # the first few
     pictures: tuple[str, ...] = ()  # the first few that a pipeline made: JPEGs in base 64
     checks: tuple[Check, ...] = ()  # the main output's first
+    differences: tuple[Difference, ...] = ()  # the few largest, of a decoded task
 
 
 class Latency(Record):
@@ -431,7 +417,6 @@ class Result(Record):
         ]
 
     def _repr_html_(self) -> str:
-
         return _as_html(self)
 
     def __repr__(self) -> str:

@@ -11,10 +11,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from quantbench.errors import suggest
-from quantbench.record import ConfigModel, Distinct, plain_key, without_repeats
+from quantbench.record import ConfigModel, Distinct, optional, plain_key, without_repeats
 from quantbench.schema.options.kernel_tuning import Tune
 from quantbench.schema.options.metrics import Metric, TaskOptions
-from quantbench.schema.options.preprocessing import Generation, Pictures, Table
+from quantbench.schema.options.preprocessing import Generation, Pictures, Sound, Table
 from quantbench.schema.options.presets import PRESETS
 from quantbench.schema.options.steps import BASELINE, Cast, Step, in_running_order
 from quantbench.schema.options.targets import (
@@ -203,6 +203,7 @@ class Spec(ConfigModel):
     timing: Timing = Timing()
     tune: Tune | None = None
     pictures: Pictures = Pictures()
+    sound: Sound | None = optional()
     table: Table = Table()
     classes: tuple[str, ...] | None = None  # in the order of the outputs. None: the model's own
     metric: Metric | Literal["sqnr"] | None = None  # None: the one that suits the model and labels

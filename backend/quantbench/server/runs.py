@@ -23,9 +23,9 @@ from quantbench.protocol.resources import (
 )
 from quantbench.schema.evidence import Measured
 from quantbench.schema.kernel_tuning import records_file
+from quantbench.schema.options.tags import Annotations, Tags, keywords_of
 from quantbench.schema.result import Result
 from quantbench.schema.spec import Spec
-from quantbench.schema.tags import Annotations, Tags, keywords_of
 from quantbench.server.db.engine import clock, lock_name
 from quantbench.server.db.queries import find, page
 from quantbench.server.db.search import matching_runs, sorted_by_key

@@ -11,8 +11,8 @@ from quantbench_cli import gating, options
 
 if TYPE_CHECKING:
     from quantbench.analysis.gates import Gates
+    from quantbench.schema.options.tags import Tags
     from quantbench.schema.spec import Spec
-    from quantbench.schema.tags import Tags
 
 
 def run(

@@ -5,8 +5,8 @@ from pathlib import Path
 from quantbench.client.client import Client
 from quantbench.protocol.progress import Progress
 from quantbench.protocol.resources import ENDED, Run
+from quantbench.schema.options.tags import Tags
 from quantbench.schema.spec import Spec, Variant
-from quantbench.schema.tags import Tags
 from quantbench_cli.terminal import JobBars
 
 

@@ -11,8 +11,8 @@ from quantbench.planning.dag import Concluded, Outcome
 from quantbench.protocol.resources import Caller, RunQuery
 from quantbench.schema.assets import Manifest
 from quantbench.schema.evidence import Built, Measured
+from quantbench.schema.options.tags import Annotations, Tags
 from quantbench.schema.spec_reader import parse_spec
-from quantbench.schema.tags import Annotations, Tags
 from quantbench.server.db.tables import JobRow, RunRow
 from quantbench_migrations.migrate import migrating
 from tests.backend.server.bench import LONG_AGO

@@ -12,9 +12,9 @@ from playwright.sync_api import expect
 from quantbench.analysis.conclude import conclude
 from quantbench.planning.dag import Concluded, Outcome
 from quantbench.schema.evidence import Built, Measured
+from quantbench.schema.options.tags import Annotations, Tags
 from quantbench.schema.result import StepReport
 from quantbench.schema.spec_reader import parse_spec, read_spec
-from quantbench.schema.tags import Annotations, Tags
 from quantbench.server.uploads import Received
 from quantbench_cli.service.startup import open_installation
 from tests.backend.analysis.runs import FILE, score, seen, timed

@@ -15,7 +15,7 @@ from safetensors.numpy import save_file
 
 from quantbench.errors import BadData, TooLarge
 from quantbench.files import archives
-from quantbench.files.picture_lists import pictures_listed_in
+from quantbench.files.file_lists import files_listed_in
 from quantbench_workers.data.formats import pictures
 from tests.workers.reading import Read, summary
 
@@ -113,8 +113,8 @@ def test_a_workbook_takes_its_pictures_along_though_it_is_a_zip(tmp_path):
     book.save(source / "val.xlsx")
     archive = tmp_path / shutil.make_archive(source, "zip", source)
 
-    assert pictures_listed_in(source / "val.xlsx") == {"a.png": source / "a.png"}
-    assert pictures_listed_in(source) == pictures_listed_in(archive) == {}
+    assert files_listed_in(source / "val.xlsx") == {"a.png": source / "a.png"}
+    assert files_listed_in(source) == files_listed_in(archive) == {}
 
 
 @pytest.mark.parametrize(

@@ -206,7 +206,8 @@ class Builder:
 def _limits_for_searches(request: RunRequest) -> Limits:
     """If the run is judged by labels that the calibration samples lack, agreement stands in."""
     limits = request.spec.limits
-    if request.data is None or request.plan_for(request.data).data.label_range is None:
+    plan = request.data and request.plan_for(request.data)
+    if not (plan and (plan.decoding.has_labels if plan.decoding else plan.data.label_range)):
         return limits
     least = max(limits.min_agreement, 100 - _CHANGED_ANSWERS_PER_LOST * limits.max_drop)
     return limits.model_copy(update={"min_agreement": least})

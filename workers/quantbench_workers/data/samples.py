@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,9 +16,10 @@ from quantbench.inputs.compatibility import InputBinding, binding
 from quantbench.inputs.plan import DatasetPlan
 from quantbench.inputs.task import BY_SPEC, TaskSpec, infer_task
 from quantbench.schema.assets import LABELS, DataSummary, ModelSummary, TensorInfo
-from quantbench.schema.result import Sample
+from quantbench.schema.samples import Sample
 from quantbench_workers.arrays import Array, Tensors
-from quantbench_workers.data.sources import Row, Source
+from quantbench_workers.data.examples.base import Example, Row
+from quantbench_workers.data.sources import Source
 
 _LARGE_BATCH_BYTES = 2**26
 _SAMPLES_TO_FIND_A_SIZE = 63
@@ -30,7 +31,8 @@ class Batch:
     labels: Array | None
     size: int
     filled_to: int | None  # the fixed batch size, if further rows follow that only fill it up
-    rows: tuple[int, ...] = ()  # their numbers in the data set
+    rows: tuple[int, ...] = ()  # their samples' numbers in the data set
+    examples: tuple[Example[Any], ...] = ()  # for each row, if the task is a decoded one
 
 
 @dataclass(frozen=True)
@@ -76,15 +78,23 @@ class Samples:
     def count(self) -> int:
         return int(self.chosen.sum())
 
+    @cached_property
+    def rows(self) -> int:
+        """That the model is fed, at most. A text may take several."""
+        plan = self.source.plan
+        return sum(1 for _ in self._rows()) if plan.decoding and plan.table else self.count
+
     @property
     def calls(self) -> int:
         """How many batches `batches` yields, at most."""
-        return math.ceil(self.count / self.binding.natural_batch)
+        return math.ceil(self.rows / self.binding.natural_batch)
 
-    def split(self, count: int, seed: int) -> tuple[Self, Self]:
+    def split(self, count: int, seed: int, *, by_group: bool = True) -> tuple[Self, Self]:
         """Give `count` rows and the rest. At random, because files are often sorted by class."""
-        picked = np.zeros_like(self.chosen)
-        rows = np.random.default_rng(seed).permutation(np.flatnonzero(self.chosen))
+        picked, rng = np.zeros_like(self.chosen), np.random.default_rng(seed)
+        rows = rng.permutation(np.flatnonzero(self.chosen))
+        if by_group and (groups := self.source.groups) is not None:
+            rows = rows[np.argsort(rng.permutation(len(groups))[groups[rows]], kind="stable")]
         picked[rows[:count]] = True
         return replace(self, chosen=picked), replace(self, chosen=self.chosen & ~picked)
 
@@ -98,7 +108,7 @@ class Samples:
         return replace(self, source=replace(self.source, model=model))
 
     def at_most(self, count: int, seed: int = 0) -> Self:
-        return self.split(count, seed)[0]
+        return self.split(count, seed, by_group=False)[0]
 
     def batches(self) -> Iterator[Batch]:
         """Yield every row once, in the smallest batch that the model takes."""
@@ -116,6 +126,7 @@ class Samples:
                 len(group),
                 len(filled) if len(group) < len(filled) else None,
                 tuple(numbers),
+                tuple(row.example for row in group if row.example),
             )
 
     def shown(self, numbers: Collection[int]) -> dict[int, Sample]:
@@ -124,14 +135,16 @@ class Samples:
         return {row.number: row.shown() for row in self.source.rows(self._names, chosen)}
 
     def fingerprints(self) -> Iterator[bytes]:
-        """Equal for rows that feed the model alike."""
-        how = self.binding
+        """Equal for samples that feed the model alike."""
+        how, digests = self.binding, dict[int, bytes]()
         for row in self._rows():
             feeds = self._join([row.arrays], how).values()
             content = (
                 str(x.tolist()).encode() if x.dtype == object else x.tobytes() for x in feeds
             )
-            yield hashlib.sha256(b"".join(content)).digest()[:12]
+            so_far = digests.get(row.number, b"")
+            digests[row.number] = hashlib.sha256(so_far + b"".join(content)).digest()[:12]
+        return iter(digests.values())
 
     def for_timing(
         self, batch_size: int, axes: Mapping[str, int] | None = None, most: int = 4

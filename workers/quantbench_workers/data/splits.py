@@ -40,7 +40,9 @@ def stored_samples(dataset: Dataset, request: RunRequest, store: Store) -> Sampl
     manifest, tokenizer = dataset.manifest, request.model.manifest.companions.get(TOKENIZER)
     plan = request.plan_for(dataset)
     if request.scoring_source:  # so that steps judge by the same task as the final score
-        plan = replace(plan, task_spec=request.plan_for(request.scoring_source).task_spec)
+        scored = request.plan_for(request.scoring_source)
+        if type(scored.decoding) is type(plan.decoding):
+            plan = replace(plan, task_spec=scored.task_spec)
     source = Source(
         path=store.path(manifest.files[manifest.entry]),
         model=request.model.summary,

@@ -52,6 +52,10 @@ def _perform(
     history: TuningHistory | None,
 ) -> Outcome:
     # Imported here, so that each child loads only what its job needs.
+    if (own := request.spec.task.custom_metric) and job.kind != "conclude":
+        from quantbench_workers.metrics.counted.custom import installed_metric
+
+        installed_metric(own)  # before any long work
     match job.kind:
         case "build":
             from quantbench_workers.compress.build import build_variant

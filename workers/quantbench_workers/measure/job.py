@@ -16,7 +16,8 @@ from quantbench.schema.evidence import BatchScan, Built, Measured, Observed, Ser
 from quantbench.schema.kernel_tuning import ExtractedTasks, TuningHistory
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.options.targets import PlannedTarget, is_torch
-from quantbench.schema.result import Point, Profile, Sample
+from quantbench.schema.result import Point, Profile
+from quantbench.schema.samples import Sample
 from quantbench.schema.spec import Variant
 from quantbench_workers.data.splits import count_overlap, scoring_samples
 from quantbench_workers.devices.cpu import usable_cores

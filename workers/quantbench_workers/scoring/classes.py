@@ -9,14 +9,15 @@ import numpy as np
 from quantbench.analysis.quality import exactly, share_interval
 from quantbench.inputs.labels import plain_name
 from quantbench.inputs.task import OutputSpec
-from quantbench.schema.result import Change, Check
+from quantbench.schema.result import Check
+from quantbench.schema.samples import Change
 from quantbench_workers.arrays import Array
 from quantbench_workers.data.samples import Batch
 from quantbench_workers.metrics.base import Predictions, count_tuples
 from quantbench_workers.scoring.alignment import Pair
 from quantbench_workers.scoring.label_fit import better_numbering, why_labels_fail
 from quantbench_workers.scoring.parts import ByPosition, lost_part
-from quantbench_workers.scoring.task import Task
+from quantbench_workers.scoring.task import Metrics, Task
 
 MOST_CHANGES = 24
 _USUAL_VOID = 255  # for pixels, where the model gives class numbers and not their count
@@ -26,9 +27,9 @@ class Classes(Task):
     judges_channels_apart = False
 
     def __init__(
-        self, spec: OutputSpec, *, is_main: bool, names: Sequence[str], void_label: int | None
+        self, spec: OutputSpec, metrics: Metrics, *, names: Sequence[str], void_label: int | None
     ) -> None:
-        super().__init__(spec, is_main=is_main)
+        super().__init__(spec, metrics)
         self._names, self._void_label = list(names), void_label
         self._numbers = {plain_name(name): number for number, name in enumerate(names)}
         self._pairs = Counter[tuple[int, ...]]()  # fp32's answer, and the variant's

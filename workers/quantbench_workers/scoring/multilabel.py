@@ -14,7 +14,7 @@ from quantbench_workers.metrics.base import Predictions
 from quantbench_workers.metrics.micro_f1 import best_constant_f1
 from quantbench_workers.scoring.alignment import Pair
 from quantbench_workers.scoring.parts import lost_part
-from quantbench_workers.scoring.task import Task
+from quantbench_workers.scoring.task import Metrics, Task
 
 _LEAST_CORRELATION = 0.1  # of fp32's answers with the labels
 
@@ -22,8 +22,8 @@ _LEAST_CORRELATION = 0.1  # of fp32's answers with the labels
 class MultiLabel(Task):
     judges_channels_apart = False
 
-    def __init__(self, spec: OutputSpec, *, is_main: bool) -> None:
-        super().__init__(spec, is_main=is_main)
+    def __init__(self, spec: OutputSpec, metrics: Metrics) -> None:
+        super().__init__(spec, metrics)
         self._samples = 0
         # By class, the answers that are yes in both, only in the first, only in the second, and in
         # neither: for fp32 with the variant, and for fp32 with the labels.

@@ -12,15 +12,15 @@ from quantbench_workers.arrays import Array
 from quantbench_workers.data.samples import Batch
 from quantbench_workers.metrics.base import Means, Predictions
 from quantbench_workers.scoring.alignment import Pair
-from quantbench_workers.scoring.task import Task
+from quantbench_workers.scoring.task import Metrics, Task
 
 _LEAST_EXPLAINED = 0.1  # of the labels' variance, by fp32
 _FEWEST_TO_TELL = 5
 
 
 class Regression(Task):
-    def __init__(self, spec: OutputSpec, *, is_main: bool) -> None:
-        super().__init__(spec, is_main=is_main)
+    def __init__(self, spec: OutputSpec, metrics: Metrics) -> None:
+        super().__init__(spec, metrics)
         self._fit = Means(3)  # of the labels, their squares, and fp32's squared errors
 
     def add(self, batch: Batch, pair: Pair, labels: Array | None) -> None:

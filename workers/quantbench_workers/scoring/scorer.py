@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
-from quantbench.analysis.quality import sqnr_db
+from quantbench.analysis.quality import exactly, sqnr_db
 from quantbench.inputs.task import OutputSpec
-from quantbench.schema.evidence import Score
-from quantbench.schema.options.metrics import METRICS, Metric
+from quantbench.schema.evidence import Figure, Score
+from quantbench.schema.options.metrics import METRICS, Metric, custom
 from quantbench.schema.result import EXACT_DB, Check
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.data.samples import Batch, Samples
+from quantbench_workers.metrics.registry import accumulators_for
 from quantbench_workers.scoring.alignment import Pair, aligned, real_tokens
 from quantbench_workers.scoring.classes import Classes
+from quantbench_workers.scoring.decoded import DecodedScorer
 from quantbench_workers.scoring.multilabel import MultiLabel
 from quantbench_workers.scoring.quantities import Embedding, Regression
 from quantbench_workers.scoring.rows import RowMatcher
@@ -34,6 +36,10 @@ class Scorer:
         self._tasks = {each.name: self._new_task(each) for each in self._spec.outputs}
         unordered = [each for each in self._spec.outputs if each.task == "rows"]
         self._matcher = RowMatcher(unordered) if unordered else None
+        decoding = self._plan.decoding
+        self._decoded = decoding and DecodedScorer(decoding, self._spec)
+        self._decoded_outputs = decoding.outputs if decoding else ()
+        self._rows = samples.rows if decoding and self._plan.table else 0
         self._pictures: list[str] = []
         self._seen: set[str] = set()
         self._samples, self._is_broken = 0, False
@@ -42,11 +48,14 @@ class Scorer:
     def add(self, batch: Batch, reference: Tensors, outputs: Tensors) -> None:
         main = self._spec.outputs[0].name
         for name, pair in self._add_values(batch, reference, outputs):
-            self._tasks[name].add(batch, pair, batch.labels if name == main else None)
+            if name not in self._decoded_outputs:
+                self._tasks[name].add(batch, pair, batch.labels if name == main else None)
             if name == main and len(self._pictures) < self._room_for_pictures:
                 from quantbench_workers.data.formats.pictures import shown  # it loads Pillow
 
                 self._pictures += map(shown, pair.got)
+        if self._decoded and not self._has_broken_output():
+            self._decoded.add(batch, reference, outputs)
 
     def add_for_sqnr(self, batch: Batch, reference: Tensors, outputs: Tensors) -> None:
         """Quicker than `add`, for a caller that asks for nothing else."""
@@ -69,39 +78,66 @@ class Scorer:
     def score(self, expected: int) -> Score:
         tasks = [task for name, task in self._tasks.items() if name in self._seen]
         main = tasks[0] if tasks and tasks[0].spec == self._spec.outputs[0] else None
-        counts: dict[str, Any] = main.counts() if main else {}
-        figures, (signal, noise) = main.figures() if main else {}, self._worst()
-        deciding: list[Metric | None] = [self._spec.metric, "f1"]  # F1 sees a rare class
+        figures, labels_unfit, counts = self._of_the_main_task(main)
+        metric, (signal, noise) = self._spec.metric, self._worst()
+        if (own := self._spec.custom_metric) and custom(own) in figures:
+            metric = custom(own)
+        deciding: list[Metric | None] = [metric, self._spec.metric, "f1"]  # F1 sees a rare class
         of_metrics = (
             Check(
-                output=main.spec.name,
+                output=self._spec.outputs[0].name,
                 measure=name,
                 value=figure.drop,
                 constant=figure.constant_drop,
             )
             for name in dict.fromkeys(deciding)
-            if main
-            and name
+            if name
             and (figure := figures.get(name))
-            and not (main.labels_unfit and METRICS[name].needs_labels)
+            and not (labels_unfit and (name not in METRICS or METRICS[name].needs_labels))
         )
+        decoding = self._plan.decoding
+        kinds = dict.fromkeys(decoding.outputs, decoding.task) if decoding else {}
+        # A text may take several calls, or none if it only repeats others.
+        samples = round(expected * self._samples / self._rows) if self._rows else self._samples
         return Score(
-            samples=self._samples,
-            unusable=expected - self._samples,
+            samples=samples,
+            unusable=expected - samples,
             signal=signal,
             noise=noise,
             broken=self._has_broken_output(),
-            metric=self._spec.metric,
+            metric=metric,
             figures=figures,
             outputs_db={task.spec.name: task.noise.sqnr_db for task in tasks if task.has_numbers},
             pictures=tuple(self._pictures),
             checks=(*of_metrics, *self._checks(tasks)),
-            tasks={task.spec.name: task.spec.task for task in tasks},
-            labels_unfit=main.labels_unfit if main else None,
+            tasks={x.spec.name: kinds.get(x.spec.name, x.spec.task) for x in tasks},
+            labels_unfit=labels_unfit,
             **counts,
         )
 
+    def _of_the_main_task(
+        self, main: Task | None
+    ) -> tuple[dict[Metric, Figure], str | None, dict[str, Any]]:
+        """Its figures, why its labels cannot judge, and further fields of a Score."""
+        if decoded := self._decoded:
+            if not self._has_broken_output():
+                decoded.finish()
+                return (
+                    decoded.figures(),
+                    decoded.labels_unfit(),
+                    {"differences": decoded.differences()},
+                )
+        elif main:
+            counts = main.counts()
+            return main.figures(), main.labels_unfit, counts
+        return {}, None, {}
+
     def _checks(self, tasks: list[Task]) -> Iterator[Check]:
+        if self._decoded:
+            yield from self._decoded.checks()
+            worst = min(self._tasks[name].noise.sqnr_db for name in self._decoded_outputs)
+            yield Check(output=self._decoded_outputs[0], measure="sqnr", value=exactly(worst))
+            tasks = [task for task in tasks if task.spec.name not in self._decoded_outputs]
         for task in tasks:
             if task.spec.task != "rows":
                 yield from task.checks()
@@ -146,7 +182,8 @@ class Scorer:
 
     def _new_task(self, spec: OutputSpec) -> Task:
         is_main = spec == self._spec.outputs[0]
+        metrics = accumulators_for(spec.task, self._spec.custom_metric) if is_main else {}
         if spec.task != "classes":
-            return _TASKS.get(spec.task, Task)(spec, is_main=is_main)
+            return _TASKS.get(spec.task, Task)(spec, metrics)
         names = self._plan.classes if is_main else ()
-        return Classes(spec, is_main=is_main, names=names, void_label=self._spec.void_label)
+        return Classes(spec, metrics, names=names, void_label=self._spec.void_label)

@@ -12,11 +12,12 @@ from quantbench.schema.options.metrics import Metric
 from quantbench.schema.result import Check, Comparison, Interval
 from quantbench_workers.arrays import Array
 from quantbench_workers.data.samples import Batch
-from quantbench_workers.metrics.base import Predictions
-from quantbench_workers.metrics.registry import accumulators_for
+from quantbench_workers.metrics.base import Accumulator, Predictions
 from quantbench_workers.metrics.sqnr import OutputNoise
 from quantbench_workers.scoring.alignment import Pair
 from quantbench_workers.scoring.parts import ByPosition, ruined_position
+
+Metrics = dict[Metric, Accumulator]
 
 _NO_VARIATION = 1e-10  # of the signal: the model itself ignores its input
 
@@ -26,12 +27,13 @@ class Task:
 
     judges_channels_apart = True  # False where they are all of one kind, as scores are
 
-    def __init__(self, spec: OutputSpec, *, is_main: bool) -> None:
+    def __init__(self, spec: OutputSpec, metrics: Metrics) -> None:
+        """Only the main output has metrics."""
         self.spec = spec
         self.noise = OutputNoise(by_channel=self.judges_channels_apart or spec.is_guess)
         self.is_broken = self.has_numbers = False
         self.labels_unfit: str | None = None  # why they cannot judge
-        self._metrics = accumulators_for(spec.task) if is_main else {}
+        self._metrics = metrics
         self._positions, self._variation = ByPosition(), _Variation()
 
     def add_values(self, pair: Pair) -> None:

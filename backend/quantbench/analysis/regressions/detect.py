@@ -14,7 +14,7 @@ from quantbench.analysis.regressions.change_points import (
 )
 from quantbench.analysis.regressions.series import Figures, Quantity, Snapshot
 from quantbench.record import Record
-from quantbench.schema.options.metrics import ERRORS
+from quantbench.schema.options.metrics import ERRORS, LOWER_IS_BETTER, OF_DECODED_TASKS
 
 Cause = Literal["model", "recipe", "software", "host", "unknown"]
 
@@ -243,7 +243,7 @@ def _since_it_last_improved(good: Sequence[Snapshot], key: str, rules: Rules) ->
 def _best(good: Sequence[Snapshot], key: str, quantity: Quantity) -> Snapshot:
     """Against the best, small losses add up. Memory is noisy, so there it is the middle one."""
     figures = good[-1].series[key]
-    sign = -1 if quantity == "accuracy" and figures.metric not in ERRORS else 1
+    sign = -1 if quantity == "accuracy" and figures.metric not in LOWER_IS_BETTER else 1
     recent = good[-RECENT:] if quantity == "memory" else good
     ranked = sorted(recent, key=lambda x: (sign * (x.series[key].value(quantity) or 0), -x.run_id))
     return ranked[len(ranked) // 2 if quantity == "memory" else 0]
@@ -261,8 +261,12 @@ def _is_worse(suspicion: Suspicion, figures: Figures, rules: Rules) -> bool:
             return False
         if figures.metric in ERRORS:
             return after > before * (1 + rules.max_drop / 100)
-        lost = round((before - after) / 100 * figures.scored)
-        return before - after > rules.max_drop and lost >= _FEWEST_SAMPLES_LOST
+        drop = after - before if figures.metric in LOWER_IS_BETTER else before - after
+        # A clip or a picture holds many answers, so there the samples bound no loss.
+        lost = figures.metric in OF_DECODED_TASKS or (
+            round(drop / 100 * figures.scored) >= _FEWEST_SAMPLES_LOST
+        )
+        return drop > rules.max_drop and lost
     if quantity == "memory":
         history = _values(suspicion.good, key, lambda each: each.memory)
         is_noise = bool(history and after) and sudden(history, [after]).chance > _WORTH_A_RERUN

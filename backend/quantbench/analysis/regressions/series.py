@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import JsonValue
 
 from quantbench.analysis.judgement import deciding_checks, judge, missed_elsewhere
-from quantbench.record import Record
+from quantbench.record import Open, Record
 from quantbench.schema.options.metrics import METRIC_NAMES, Metric
 from quantbench.schema.result import Interval, Limits, Point, Quality, Result
 
@@ -26,7 +26,7 @@ class Figures(Record):
     throughput: Interval | None = None
     over_reference: float | None = None
     over_earlier: Interval | None = None
-    metric: Metric | Literal["agreement", "sqnr"] | None = None
+    metric: Open[Literal[Metric, "agreement", "sqnr"]] | None = None
     accuracy: float | None = None
     scored: int = 0
     # What `accuracy` cannot see: another measure that decides in its place, and another miss.

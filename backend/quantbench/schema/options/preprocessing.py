@@ -1,17 +1,17 @@
-"""The settings that turn pictures, tables and prompts into a model's inputs."""
+"""The settings that turn pictures, sound, tables and prompts into a model's inputs."""
 
 import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, PositiveInt, field_validator, model_validator
 
-from quantbench.record import ConfigModel, Open, plain_key
+from quantbench.record import ConfigModel, Open, optional, plain_key
 from quantbench.text import encoding_named
 
 Side = Annotated[int, Field(ge=1, le=8192)]
 Size = Annotated[tuple[Side, ...], Field(min_length=1, max_length=2)]
 ByChannel = Annotated[tuple[float, ...], Field(min_length=1, max_length=3)]
-Preset = Literal["imagenet", "inception", "clip", "caffe", "unit", "raw"]
+Preset = Literal["imagenet", "inception", "clip", "caffe", "unit", "raw", "letterbox"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
 Channels = Literal["rgb", "bgr", "grey"]
 Layout = Literal["nchw", "nhwc"]
@@ -29,6 +29,8 @@ class Pictures(ConfigModel):
     std: ByChannel | None = None
     channels: Channels | None = None
     layout: Layout | None = None
+    longest: Side | None = optional()  # with a short side, and no crop: the most for the other
+    pad: int | None = optional(ge=0, le=255)  # the grey around a picture that keeps its shape
 
     def over(self, other: Self) -> Self:
         return other.model_copy(update=self.model_dump(exclude_none=True))
@@ -51,6 +53,13 @@ class ImageProcessor(Pictures):
     layout: Open[Layout] | None = None
 
 
+class Sound(ConfigModel):
+    """What is unset comes from the model's own feature extractor."""
+
+    rate: int | None = Field(default=None, ge=1000, le=384_000)  # samples a second
+    normalize: bool | None = None  # each clip to a mean of 0 and a variance of 1
+
+
 NAMED_DELIMITERS = {"tab": "\t", "space": " ", "none": ""}  # none: each line is one cell
 _DELIMITER_SPELLINGS = {
     **{name: name for name in NAMED_DELIMITERS},
@@ -64,17 +73,12 @@ _DELIMITER_SPELLINGS = {
 }
 
 
-def _is_unset(value: object) -> bool:
-    return value is None
-
-
 class TableFormat(ConfigModel):
     """How a file becomes rows. What is unset is guessed."""
 
-    # Each is written only if it is set, since an older server refuses keys that it does not know.
-    delimiter: str | None = Field(default=None, exclude_if=_is_unset)
-    encoding: str | None = Field(default=None, exclude_if=_is_unset)
-    header: PositiveInt | Literal["none"] | None = Field(default=None, exclude_if=_is_unset)
+    delimiter: str | None = optional()
+    encoding: str | None = optional()
+    header: PositiveInt | Literal["none"] | None = optional()
 
     @property
     def overrides(self) -> dict[str, str | int]:

@@ -16,9 +16,9 @@ from quantbench.protocol.progress import Progress
 from quantbench.protocol.resources import JobStatus, Role, RunStatus, RuntimeReport
 from quantbench.schema.assets import DataSummary, Manifest, ModelSummary
 from quantbench.schema.kernel_tuning import KernelTrial
+from quantbench.schema.options.tags import Tags
 from quantbench.schema.result import Recommendation, Result
 from quantbench.schema.spec import Spec
-from quantbench.schema.tags import Tags
 from quantbench.server.db.columns import TypedJson, UtcDateTime
 
 LARGEST_ID = 2**31 - 1

@@ -13,7 +13,7 @@ from quantbench.planning.request import Controls, EarlierFile
 from quantbench.protocol.monitoring import Explanation
 from quantbench.protocol.resources import ENDED
 from quantbench.schema.evidence import Measured
-from quantbench.schema.tags import Tags
+from quantbench.schema.options.tags import Tags
 from quantbench.server.db.queries import find
 from quantbench.server.db.tables import AlertRow, CheckRow, JobRow, RunRow, ScheduleRow
 from quantbench.server.installation import Installation

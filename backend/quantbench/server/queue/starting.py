@@ -6,8 +6,8 @@ from quantbench.errors import BadSpec
 from quantbench.planning.request import RunRequest
 from quantbench.planning.validation import check_request
 from quantbench.schema.assets import Dataset, Model
+from quantbench.schema.options.tags import keywords_of
 from quantbench.schema.spec import Spec
-from quantbench.schema.tags import keywords_of
 from quantbench.server.db.engine import clock
 from quantbench.server.db.queries import find
 from quantbench.server.db.tables import DatasetRow, ModelRow, RunRow

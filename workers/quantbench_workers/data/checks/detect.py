@@ -6,14 +6,23 @@ from pathlib import Path
 from quantbench.errors import BadData
 from quantbench.files import archives
 from quantbench.files.archives import Files
+from quantbench.files.file_lists import files_and_labels, files_beside, lists_files, lists_sound
 from quantbench.files.kinds import checked_kind, holds_files
-from quantbench.files.picture_lists import files_beside, listed_in, lists_pictures
 from quantbench.files.tables import TABLE_SUFFIXES, Grid, open_grid
-from quantbench.files.text_tables import PICTURE
+from quantbench.files.text_tables import PICTURE, SOUND
 from quantbench.inputs.labels import named_like_labels
 from quantbench.schema.assets import LABELS, DataSummary, Inspected
 from quantbench.schema.options.preprocessing import GUESS, TableFormat
 from quantbench.text import listed
+from quantbench_workers.data.checks.annotations.base import start_of
+from quantbench_workers.data.checks.annotations.coco import is_coco
+from quantbench_workers.data.checks.annotations.pictures import annotated
+from quantbench_workers.data.checks.annotations.squad import is_squad, squad_grid
+from quantbench_workers.data.checks.annotations.tags import (
+    conll_sentences,
+    inspect_sentences,
+    listed_sentences,
+)
 from quantbench_workers.data.checks.arrays import inspect_npy, inspect_npz, inspect_safetensors
 from quantbench_workers.data.checks.files import (
     ARRAY_SUFFIXES,
@@ -21,14 +30,14 @@ from quantbench_workers.data.checks.files import (
     inspect_sample_files,
     inspect_test_sets,
 )
-from quantbench_workers.data.checks.labels import from_table, labels_for
+from quantbench_workers.data.checks.labels import Labelling, from_table, labels_for
 from quantbench_workers.data.checks.pictures import inspect_pictures
 from quantbench_workers.data.checks.table import inspect_table
 
-_BRING = "Bring a folder or zip of pictures, a table, or arrays as .npz, .npy or safetensors."
+_BRING = "Bring a folder or zip of pictures or sound, a table, or .npz, .npy or safetensors arrays."
 _WELCOME = ("json", "npy", "gzip", "parquet", "xlsx", "safetensors")
 _DOCUMENT = re.compile(
-    r".*\.(txt|md|json|xml|ya?ml|pdf|html)|(.*/)?(readme|licen[cs]e)", re.IGNORECASE
+    r".*\.(txt|md|json|xml|ya?ml|pdf|html|names|cache)|(.*/)?(readme|licen[cs]e)", re.IGNORECASE
 )
 _MOST_INPUTS = 16
 
@@ -54,9 +63,27 @@ def inspect_data(
     if kind == "gzip":
         unpacked = archives.gunzipped(path, filename, scratch, BadData)
         return inspect_data(unpacked, filename.removesuffix(".gz"), scratch / "inner", table)
+    return _inspect_text(path, kind, filename, scratch, table)
+
+
+def _inspect_text(
+    path: Path, kind: str, filename: str, scratch: Path, table: TableFormat
+) -> Inspected[DataSummary]:
+    if kind in ("", "json"):
+        if is_squad(start := start_of(path)):
+            return inspect_table(squad_grid(path, filename), filename, scratch)
+        if is_coco(start):
+            raise BadData(
+                f"'{filename}' is COCO's JSON, without its pictures.",
+                "Bring the folder, or a zip, that holds both.",
+            )
+        if sentences := conll_sentences(path, filename, table):
+            return inspect_sentences(sentences, filename, scratch)
     grid = open_grid(path, filename, table)
-    if lists_pictures(grid):
-        return _inspect_listed_pictures(path, grid, filename, scratch)
+    if lists_files(grid):
+        return _inspect_listed_files(path, grid, filename, scratch)
+    if sentences := listed_sentences(grid, filename):
+        return inspect_sentences(sentences, filename, scratch)
     return inspect_table(grid, filename, scratch)
 
 
@@ -76,9 +103,17 @@ def _inspect_files(
         return inspect_test_sets(inputs, files, scratch)
     content = [name for name in files if not _DOCUMENT.fullmatch(name)] or list(files)
     arrays = [name for name in content if name.lower().endswith(ARRAY_SUFFIXES)]
-    if sum(1 for _ in filter(PICTURE.fullmatch, content)) > len(arrays):
+    clips = {name: files[name] for name in filter(SOUND.fullmatch, content)}
+    picture_count = sum(1 for _ in filter(PICTURE.fullmatch, content))
+    if len(clips) > max(picture_count, len(arrays)):
+        labelling = labels_for(clips, files, table, of_sound=True)
+        return _inspect_sound(clips, labelling, filename, scratch)
+    if picture_count > len(arrays):
         # Whatever else is there is tried too, so that no picture goes unnoticed for its name.
         pictures = {x: files[x] for x in content if not x.lower().endswith(TABLE_SUFFIXES)}
+        if found := annotated(pictures, files):
+            labelling = Labelling({}, found.notes)
+            return inspect_pictures(found.pictures, labelling, filename, scratch, found.annotator)
         return inspect_pictures(pictures, labels_for(pictures, files, table), filename, scratch)
     if len(content) == 1:
         return inspect_data(files[content[0]], Path(content[0]).name, scratch / "inner", table)
@@ -101,10 +136,19 @@ def _are_columns(arrays: list[str], content: list[str]) -> bool:
     return has_labels or len({re.sub(r"\d+", "", stem) for stem in stems}) == len(stems)
 
 
-def _inspect_listed_pictures(
+def _inspect_listed_files(
     table: Path, grid: Grid, filename: str, scratch: Path
 ) -> Inspected[DataSummary]:
-    """A table on its own names pictures in its folder, and no others are wanted."""
-    rows = listed_in(grid, filename)
-    pictures = files_beside(table, rows)
-    return inspect_pictures(pictures, from_table(pictures, grid, rows, filename), filename, scratch)
+    """A table on its own names files in its folder, and no others are wanted."""
+    rows, of_sound = files_and_labels(grid, filename), lists_sound(grid)
+    files = files_beside(table, rows)
+    labelling = from_table(files, grid, rows, filename, of_sound=of_sound)
+    return (_inspect_sound if of_sound else inspect_pictures)(files, labelling, filename, scratch)
+
+
+def _inspect_sound(
+    files: Files, labelling: Labelling, filename: str, scratch: Path
+) -> Inspected[DataSummary]:
+    from quantbench_workers.data.checks.sound import inspect_sound  # it needs an extra
+
+    return inspect_sound(files, labelling, filename, scratch)

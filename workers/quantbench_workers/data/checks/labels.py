@@ -2,14 +2,13 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path, PurePosixPath
 
 from quantbench.errors import BadData
 from quantbench.files.archives import Files
-from quantbench.files.picture_lists import listed_in
+from quantbench.files.file_lists import listed_in, transcript_column
 from quantbench.files.tables import TABLE_SUFFIXES, Grid, open_grid
 from quantbench.files.text_tables import is_header
 from quantbench.inputs.labels import plain_name
@@ -28,22 +27,28 @@ class Labelling:
     labels: Labels
     notes: tuple[str, ...] = ()
     reading: TableReading = field(default_factory=TableReading)  # of the table that gave them
+    are_transcripts: bool = False
 
 
-def labels_for(samples: Collection[str], files: Files, asked: TableFormat) -> Labelling:
+def labels_for(
+    samples: Collection[str], files: Files, asked: TableFormat, *, of_sound: bool = False
+) -> Labelling:
     tables = [name for name in files if name.lower().endswith(TABLE_SUFFIXES)]
     named = [name for name in tables if Path(name).stem.lower() in ("labels", "metadata")]
+    named = named or (tables if of_sound and len(tables) == 1 else [])
     if len(named) > 1:
         raise BadData(
             f"It holds several tables of labels: {listed(named)}.", "Bring one part alone."
         )
     if named:
         grid = open_grid(files[table := named[0]], table, asked)
-        if Path(table).stem.lower() == "labels" or _has_labels(grid):
-            is_there = partial(_candidates, _by_spelling(samples))
+        is_read = of_sound and transcript_column(grid) is not None
+        if is_read or Path(table).stem.lower() == "labels" or _has_labels(grid):
+            is_there = file_finder(samples)
             if not (asked.header or is_header(grid.names)) and _names_a_file(grid, is_there):
                 grid = open_grid(files[table], table, asked.model_copy(update={"header": "none"}))
-            return from_table(samples, grid, listed_in(grid, table, is_there), table)
+            rows = listed_in(grid, table, is_there, transcript_column(grid) if of_sound else None)
+            return from_table(samples, grid, rows, table, of_sound=of_sound)
     labels = _from_folders(samples)
     if tables and not any(labels.values()):
         note = f"{listed(tables)} was not read. If it has the labels, call it labels.csv."
@@ -61,14 +66,18 @@ def _has_labels(grid: Grid) -> bool:
 
 
 def from_table(
-    samples: Collection[str], grid: Grid, rows: Iterable[tuple[str, str | None]], filename: str
+    samples: Collection[str],
+    grid: Grid,
+    rows: Iterable[tuple[str, str | None]],
+    filename: str,
+    *,
+    of_sound: bool = False,
 ) -> Labelling:
-    by_spelling = _by_spelling(samples)
+    find = file_finder(samples)
     labels: Labels = {}
     absent = []
     for file, label in rows:
-        candidates = _candidates(by_spelling, file)
-        found = [file] if file in candidates else candidates
+        found = find(file)
         if len(found) > 1:
             raise BadData(f"'{file}' in '{filename}' could be {listed(found)}.", "Give its folder.")
         if not found:
@@ -86,19 +95,23 @@ def from_table(
     if unlisted := [sample for sample in samples if sample not in labels]:
         notes.append(f"{len(unlisted)} files have no row in {filename}: {listed(unlisted)}.")
     about_table = (f"{filename}: {note}" for note in grid.notes)
-    return Labelling(dict.fromkeys(unlisted) | labels, (*notes, *about_table), grid.reading)
+    are_transcripts = of_sound and transcript_column(grid) is not None
+    labels = dict.fromkeys(unlisted) | labels
+    return Labelling(labels, (*notes, *about_table), grid.reading, are_transcripts)
 
 
-def _by_spelling(samples: Collection[str]) -> Mapping[str, list[str]]:
+def file_finder(samples: Collection[str]) -> Callable[[str], list[str]]:
+    """Gives the samples that a name may mean, whatever its letter case, folders or suffix."""
     by_spelling = defaultdict(list)
     for sample in samples:
         for spelling in _spellings(sample):
             by_spelling[spelling].append(sample)
-    return by_spelling
 
+    def find(file: str) -> list[str]:
+        candidates = next(filter(None, map(by_spelling.get, _spellings(file))), list[str]())
+        return [file] if file in candidates else candidates
 
-def _candidates(by_spelling: Mapping[str, list[str]], file: str) -> list[str]:
-    return next(filter(None, map(by_spelling.get, _spellings(file))), [])
+    return find
 
 
 def _spellings(name: str) -> list[str]:

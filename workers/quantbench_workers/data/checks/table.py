@@ -57,11 +57,12 @@ class _Survey:
         self._most_values = MOST_LABELS if is_label else most_values
         self._values: set[str] | None = set()
         self._doubtful: str | None = None
-        self._has_comma = False
+        self._has_comma, self._empty = False, 0
         self._not_a_number: str | None = None
         self.decimals: tuple[Decimal, ...] = get_args(Decimal)
 
     def add(self, cell: str, line: int) -> None:
+        self._empty += not cell
         if self._values is not None and cell:
             self._values.add(cell)
             if len(self._values) > self._most_values or len(cell) > _LONGEST_LABEL:
@@ -84,5 +85,6 @@ class _Survey:
             decimals=tuple(sorted(self.decimals, key=lambda mark: mark != (usual or "point"))),
             doubtful=self._doubtful if len(self.decimals) > 1 and not usual else None,
             not_a_number=self._not_a_number,
+            empty=self._empty,
             values=None if self._values is None else tuple(sorted(self._values)),
         )

@@ -1,17 +1,20 @@
 """A pack: samples that came as many files, kept as one plain zip.
 
 `index.json` lists each sample's name and label, and the member `N` is the Nth sample's content.
+`N.labels` has its boxes or its mask, if it has any.
 """
 
 import json
 import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Self
 
 from quantbench.schema.assets import DataSummary, Inspected
 
 MOST_LABELS = 30_000
+MAX_FILE_BYTES = 2**30
 _INDEX = "index.json"
 
 
@@ -35,12 +38,18 @@ class PackWriter:
         self.entries.append(entry)
         return new_member(self._archive, str(len(self.entries) - 1))
 
+    def annotate(self, labels: bytes) -> None:
+        """The sample that was added last."""
+        with new_member(self._archive, f"{len(self.entries) - 1}.labels") as member:
+            member.write(labels)
+
     def finish(self, notes: Sequence[str], **summary: Any) -> Inspected[DataSummary]:
         with self._archive, new_member(self._archive, _INDEX) as index:
             index.write(json.dumps(self.entries).encode())
+        classes = [] if summary.get("annotations") else [each.label for each in self.entries]
         described = DataSummary(
             samples=len(self.entries),
-            label_names=tuple(sorted({each.label for each in self.entries if each.label})),
+            label_names=tuple(sorted(set(filter(None, classes)))),
             size_bytes=self._path.stat().st_size,
             notes=tuple(notes),
             **summary,
@@ -62,3 +71,8 @@ class Pack:
 
     def read(self, row: int) -> bytes:
         return self._archive.read(str(row))
+
+    def annotation(self, row: int) -> bytes | None:
+        with suppress(KeyError):
+            return self._archive.read(f"{row}.labels")
+        return None

@@ -3,48 +3,81 @@
 import base64
 import io
 import warnings
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from quantbench.errors import TooLarge
 from quantbench.inputs.pictures import PicturePlan
-from quantbench_workers.arrays import Array
+from quantbench_workers.arrays import Array, Tensors
 
 MAX_PIXELS = 120_000_000
 # Not all that Pillow knows: for some formats it would start another program.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _THUMBNAIL_SIDE = 96
+_LONGEST_SIDE = 4096  # of a picture that is neither cropped nor stretched
 
-Image.MAX_IMAGE_PIXELS = None  # `_opened` has the limit
+Image.MAX_IMAGE_PIXELS = None  # `opened` has the limit
 
 
-def framed(content: bytes, plan: PicturePlan) -> Image.Image:
-    """Resized and cropped, but not yet normalised."""
+class Framed(NamedTuple):
+    picture: Image.Image  # resized, and cropped or padded, but not yet normalised
+    window: Array  # its left, top, right and bottom, in shares of the whole picture's sides
+
+
+def framed(content: bytes, plan: PicturePlan) -> Framed:
     picture = decoded(content, "", side=4 * max(plan.resize))
     picture = picture.convert("L" if plan.channels == "grey" else "RGB")
     sizes = np.array(picture.size[::-1])
-    resized = (
-        np.array(plan.resize) if len(plan.resize) == 2 else sizes * plan.resize[0] // min(sizes)
-    )
+    resized = _resized(sizes, plan)
+    crop = np.array(plan.crop or resized)
     # Only the part that the crop keeps is computed, however long and thin the picture is.
-    kept = np.minimum(resized, plan.crop)
+    kept = np.minimum(resized, crop)
     start = (resized - kept) // 2
     (top, left), (bottom, right) = (
         np.minimum(x * sizes / resized, sizes) for x in (start, start + kept)
     )
     how = Image.Resampling[plan.interpolation.upper()]
     picture = picture.resize((int(kept[1]), int(kept[0])), how, (left, top, right, bottom))
-    down, across = (kept - plan.crop) // 2
-    return picture.crop((across, down, across + plan.crop[1], down + plan.crop[0]))
+    margin = (crop - kept + (plan.pad is None)) // 2
+    canvas = Image.new(picture.mode, crop[::-1].tolist(), (plan.pad or 0,) * len(picture.mode))
+    canvas.paste(picture, tuple(margin[::-1].tolist()))
+    corners = np.array([start - margin, start - margin + crop]) / resized
+    return Framed(canvas, corners[:, ::-1].ravel())
 
 
-def as_input(picture: Image.Image, plan: PicturePlan) -> Array:
-    pixels = np.asarray(picture).reshape(*plan.crop, -1).transpose(2, 0, 1)
+def _resized(sizes: Array, plan: PicturePlan) -> Array:
+    if plan.pad is not None:
+        scale = min(np.array(plan.resize) / sizes)
+    elif len(plan.resize) == 2:
+        return np.array(plan.resize)
+    elif plan.crop is None and plan.resize[0] * max(sizes) > (
+        most := plan.longest or _LONGEST_SIDE
+    ) * min(sizes):
+        scale = most / max(sizes)
+    else:
+        return np.array(sizes * plan.resize[0] // min(sizes))
+    return np.array(np.maximum(np.rint(sizes * scale), 1), int)
+
+
+def as_inputs(picture: Image.Image, plan: PicturePlan) -> Tensors:
+    pixels = np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)
     pixels = np.ascontiguousarray(pixels[::-1] if plan.channels == "bgr" else pixels, np.float32)
     mean, std = (np.array(each, np.float32)[:, None, None] for each in (plan.mean, plan.std))
-    values: Array = (pixels * np.float32(plan.scale) - mean) / std
-    return values if plan.layout == "nchw" else values.transpose(1, 2, 0)
+    values = (pixels * np.float32(plan.scale) - mean) / std
+    inputs = {plan.input.name: values if plan.layout == "nchw" else values.transpose(1, 2, 0)}
+    for mask in plan.arrays[1:]:
+        sides = zip(mask.shape or (), pixels.shape[1:], strict=True)
+        inputs[mask.name] = np.ones([int(fixed or side) for fixed, side in sides], mask.dtype)
+    return inputs
+
+
+def upright_size(content: bytes) -> tuple[int, int]:
+    picture = opened(content, "")
+    with warnings.catch_warnings(action="ignore"):  # about odd EXIF
+        is_on_its_side = picture.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    return (picture.height, picture.width) if is_on_its_side else picture.size
 
 
 def thumbnail(picture: Image.Image, side: int = _THUMBNAIL_SIDE, quality: int = 75) -> str:
@@ -59,7 +92,7 @@ def shown(made: Array) -> str:
     return thumbnail(Image.fromarray(values), side=256, quality=90)
 
 
-def _opened(content: bytes, name: str) -> Image.Image:
+def opened(content: bytes, name: str) -> Image.Image:
     picture = Image.open(io.BytesIO(content), formats=FORMATS)
     if picture.width * picture.height > MAX_PIXELS:
         raise TooLarge(
@@ -72,7 +105,7 @@ def _opened(content: bytes, name: str) -> Image.Image:
 
 def decoded(content: bytes, name: str, side: int) -> Image.Image:
     """As a viewer shows it: upright, in 8 bits, and on white. A JPEG may shrink towards `side`."""
-    picture = _opened(content, name)
+    picture = opened(content, name)
     picture.draft(None, (side, side))
     with warnings.catch_warnings(action="ignore"):  # about odd EXIF
         picture = ImageOps.exif_transpose(picture)

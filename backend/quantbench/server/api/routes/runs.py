@@ -13,9 +13,9 @@ from pydantic import Field
 
 from quantbench.errors import BadInput, QuantbenchError
 from quantbench.protocol.resources import Page, Preview, Run, RunQuery, RunSummary
+from quantbench.schema.options.tags import Annotations, Tags
 from quantbench.schema.result import Result
 from quantbench.schema.spec_reader import parse_spec
-from quantbench.schema.tags import Annotations, Tags
 from quantbench.server.api.bodies import CHECKS_AT_ONCE, json_body, read_json
 from quantbench.server.api.parameters import TheCaller, TheService
 from quantbench.server.db.engine import DATABASE_AWAY

@@ -1,4 +1,4 @@
-"""Tables that name pictures, with or without their labels."""
+"""Tables that name pictures or sound files, with or without their labels."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -9,7 +9,7 @@ from quantbench.errors import BadData, QuantbenchError
 from quantbench.files.archives import Files
 from quantbench.files.kinds import checked_kind, holds_files
 from quantbench.files.tables import TABLE_KINDS, Grid, open_grid
-from quantbench.files.text_tables import PICTURE
+from quantbench.files.text_tables import SAMPLE_FILE, SOUND
 from quantbench.inputs.labels import plain_name
 from quantbench.inputs.tables import (
     FILE_COLUMNS,
@@ -17,6 +17,7 @@ from quantbench.inputs.tables import (
     KNOWN_COLUMNS,
     LABEL_COLUMNS,
     ROW_NUMBERS,
+    TRANSCRIPT_COLUMNS,
 )
 from quantbench.schema.options.preprocessing import GUESS, TableFormat
 from quantbench.text import listed
@@ -24,29 +25,34 @@ from quantbench.text import listed
 _ROWS_TO_TELL = 50
 
 
-def pictures_listed_in(path: Path, asked: TableFormat = GUESS) -> Files:
+def files_listed_in(path: Path, asked: TableFormat = GUESS) -> Files:
     """Those that must travel with this file, if it is a table that names some."""
     with suppress(QuantbenchError):  # whoever inspects it says what is wrong with it
         if not holds_files(path, checked_kind(path, path.name, BadData, "", TABLE_KINDS)):
             grid = open_grid(path, path.name, asked)
-            return files_beside(path, listed_in(grid, path.name)) if lists_pictures(grid) else {}
+            return (
+                files_beside(path, files_and_labels(grid, path.name)) if lists_files(grid) else {}
+            )
     return {}
 
 
-def lists_pictures(grid: Grid) -> bool:
+def lists_files(grid: Grid) -> bool:
     """By a column with a usual name, or by any other if there is only a label beside it."""
     names, head = list(map(plain_name, grid.names)), _head(grid)
     is_short = sum(name not in ROW_NUMBERS for name in names) <= 2
     return any(
-        PICTURE.fullmatch(cells[0])
+        SAMPLE_FILE.fullmatch(cells[0])
         if name in FILE_COLUMNS
-        else is_short and name not in KNOWN_COLUMNS and all(map(PICTURE.fullmatch, cells))
+        else is_short and name not in KNOWN_COLUMNS and all(map(SAMPLE_FILE.fullmatch, cells))
         for name, cells in zip(names, zip(*head, strict=True), strict=False)
     )
 
 
 def listed_in(
-    grid: Grid, filename: str, is_there: Callable[[str], object] = PICTURE.fullmatch
+    grid: Grid,
+    filename: str,
+    is_there: Callable[[str], object] = SAMPLE_FILE.fullmatch,
+    label: int | None = None,
 ) -> list[tuple[str, str | None]]:
     """The files that a table names, with their labels. `is_there` tells a cell that names one."""
     names, head = list(map(plain_name, grid.names)), _head(grid)
@@ -56,7 +62,8 @@ def listed_in(
         found = [cells[place] for cells in head if is_there(cells[place].replace("\\", "/"))]
         return sum("." in cell for cell in found), len(found), names[place] not in ROW_NUMBERS
 
-    label = next((names.index(x) for x in LABEL_COLUMNS if x in names), None)
+    if label is None:
+        label = next((names.index(x) for x in LABEL_COLUMNS if x in names), None)
     others = [place for place in range(len(names)) if place != label] or [0]
     named = [names.index(x) for x in FILE_COLUMNS if x in names]
     file = named[0] if named else max([x for x in others if names[x]] or others, key=naming_files)
@@ -73,6 +80,25 @@ def listed_in(
         (cells[file].replace("\\", "/"), None if label is None else cells[label] or None)
         for _, cells in grid.rows()
     ]
+
+
+def transcript_column(grid: Grid) -> int | None:
+    """Of a table that names sound files. With no header, as LJ Speech's, the last column of words."""
+    names, head = list(map(plain_name, grid.names)), _head(grid)
+    if any(name in LABEL_COLUMNS for name in names):
+        return None
+    has_sentences = sum(len(cells[-1].split()) > 2 for cells in head) > len(head) / 2
+    named = (names.index(each) for each in TRANSCRIPT_COLUMNS if each in names)
+    return next(named, len(names) - 1 if has_sentences else None)
+
+
+def files_and_labels(grid: Grid, filename: str) -> list[tuple[str, str | None]]:
+    """Of a table that came by itself."""
+    return listed_in(grid, filename, label=transcript_column(grid) if lists_sound(grid) else None)
+
+
+def lists_sound(grid: Grid) -> bool:
+    return any(SOUND.fullmatch(cell) for cells in _head(grid)[:1] for cell in cells)
 
 
 def _head(grid: Grid) -> list[list[str]]:

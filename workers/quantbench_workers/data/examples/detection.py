@@ -1,0 +1,81 @@
+"""A picture, and the boxes of the objects in it."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from quantbench.inputs.decoding.detection import Detection
+from quantbench.schema.samples import Sample
+from quantbench_workers.arrays import Tensors
+from quantbench_workers.data.examples.base import Example, Part
+from quantbench_workers.data.examples.boxes import Boxes, boxes_in, overlaps
+from quantbench_workers.data.formats import drawing
+from quantbench_workers.data.formats.pictures import Framed, decoded
+
+_SAME_OBJECT = 0.5
+_STILL_FOUND = 0.75  # of the threshold, so that a score just above it may fall just below
+_MOST_SHOWN = 40
+
+
+@dataclass(eq=False)
+class Photo(Example[Boxes]):
+    plan: Detection
+    name: str
+    content: bytes
+    frame: Framed
+    labels: Boxes | None
+
+    def predict(self, calls: Sequence[Tensors]) -> Boxes:
+        named = self.plan.named_classes
+        found = boxes_in(calls[0], self.plan.layout, self.frame.picture.size, named)
+        start, stop = self.frame.window.reshape(2, 2)
+        corners = np.tile(start, 2) + found.corners * np.tile(stop - start, 2)
+        found = found._replace(corners=corners.clip(0, 1))
+        return found.only((found.corners[:, 2:] > found.corners[:, :2]).all(1))
+
+    def as_labels(self, prediction: Boxes) -> Boxes:
+        return prediction.only(prediction.scores >= self.plan.threshold)
+
+    def constant(self, first: Boxes) -> Boxes:
+        return first
+
+    def parts(self, before: Boxes, after: Boxes) -> Iterator[Part]:
+        """Each one's confident boxes, and whether the other has them. mAP sees only their order."""
+        kept, total = Counter[int](), Counter[int]()
+        for own, other in ((before, after), (after, before)):
+            own, other = (
+                self.as_labels(own),
+                other.only(other.scores >= _STILL_FOUND * self.plan.threshold),
+            )
+            is_same = overlaps(own.corners, other.corners) >= _SAME_OBJECT
+            is_found = (is_same & (own.classes[:, None] == other.classes)).any(1)
+            total.update(own.classes.tolist())
+            kept.update(own.classes[is_found].tolist())
+        yield Part("its confident boxes", kept.total(), total.total())
+        yield from (Part(f"class {self._name(x)}", kept[x], total[x]) for x in total)
+
+    def shown(self, prediction: Boxes | None, beside: object = None) -> Sample:
+        picture = decoded(self.content, self.name, drawing.SIDE)
+        if prediction is None:
+            return Sample(name=self.name, picture=drawing.with_boxes(picture, []))
+        found = self.as_labels(prediction)
+        found = found.only(np.argsort(-found.scores, kind="stable")[:_MOST_SHOWN])
+        names = [self._name(each) for each in found.classes]
+        drawn = drawing.with_boxes(picture, zip(found.corners, found.classes, names, strict=True))
+        label = ", ".join(f"{name} ×{count}" for name, count in sorted(Counter(names).items()))
+        return Sample(name=self.name, picture=drawn, label=label or "nothing")
+
+    def _name(self, number: int) -> str:
+        names = self.plan.classes
+        return f"{names[number]:.40}" if 0 <= number < len(names) else str(number)
+
+
+def labelled_boxes(plan: Detection, stored: bytes | None) -> Boxes | None:
+    if not (stored and plan.has_labels):
+        return None
+    known = [[plan.class_of[x[0]], *x[1:]] for x in json.loads(stored) if x[0] in plan.class_of]
+    rows = np.array(known, float).reshape(-1, 6)
+    return Boxes(rows[:, 1:5], rows[:, 0].astype(int), np.ones(len(rows)), rows[:, 5] > 0)

@@ -1,0 +1,124 @@
+"""A sentence, and the entities in it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from quantbench.inputs.decoding.entities import OUTSIDE, PREFIXED, Entities
+from quantbench.schema.samples import Sample
+from quantbench_workers.arrays import Array, Tensors
+from quantbench_workers.data.examples.base import Example, Line, Part, Row, marked
+from quantbench_workers.data.formats.tokens import as_inputs
+
+
+class Entity(NamedTuple):
+    start: int  # words, from 0
+    stop: int
+    type: str
+
+
+def entities_in(tags: Sequence[str], *, joins_plain_tags: bool = True) -> frozenset[Entity]:
+    """By CoNLL's lenient rule, under which an I- after an O starts an entity too."""
+    found, is_open = list[Entity](), False
+    for place, tag in enumerate(tags):
+        prefixed = PREFIXED.fullmatch(tag)
+        plain = "I" if joins_plain_tags else "S"
+        prefix, kind = (prefixed[1].upper(), prefixed[2]) if prefixed else (plain, tag)
+        if tag == OUTSIDE:
+            prefix = OUTSIDE
+        elif is_open and prefix in "IEL" and found[-1].type == kind:
+            found[-1] = found[-1]._replace(stop=place + 1)
+        else:
+            found.append(Entity(place, place + 1, kind))
+        is_open = prefix in "BI"
+    return frozenset(found)
+
+
+@dataclass(eq=False)
+class Sentence(Example[frozenset[Entity]]):
+    plan: Entities
+    name: str
+    text: str
+    words: Sequence[tuple[int, int]]  # stretches of the text
+    firsts: Sequence[tuple[int, int] | None]  # each word's first piece: its call, and its place
+    tags: Sequence[str] | None
+
+    def __post_init__(self) -> None:
+        self.labels = None if self.tags is None else self._entities(self.tags)
+
+    def predict(self, calls: Sequence[Tensors]) -> frozenset[Entity]:
+        classes = [each[self.plan.outputs[0]][0].argmax(-1) for each in calls]
+        return self._entities(
+            [self.plan.classes[classes[x[0]][x[1]]] if x else OUTSIDE for x in self.firsts]
+        )
+
+    def constant(self, first: frozenset[Entity]) -> frozenset[Entity]:
+        return frozenset()
+
+    def parts(self, before: frozenset[Entity], after: frozenset[Entity]) -> Iterator[Part]:
+        kept = Counter(each.type for each in before & after)
+        for kind, total in Counter(each.type for each in before).items():
+            yield Part(f"'{kind:.60}'", kept[kind], total)
+
+    def shown(self, prediction: frozenset[Entity] | None, beside: object = None) -> Sample:
+        marks = [
+            (self.words[start][0], self.words[stop - 1][1], kind)
+            for start, stop, kind in sorted(prediction or ())
+        ]
+        return marked(self.name, self.text, marks)
+
+    def _entities(self, tags: Sequence[str]) -> frozenset[Entity]:
+        """With no tag for outside, as for parts of speech, each word counts by itself."""
+        return entities_in(tags, joins_plain_tags=OUTSIDE in self.plan.classes)
+
+
+def sentence_rows(plan: Entities, lines: Iterable[Line], tokenizer: Any) -> Iterator[Row]:
+    assert plan.reading is not None
+    for number, name, cells in lines:
+        encoding = tokenizer.encode(text := cells[plan.reading.text[0]])
+        calls, tags = [encoding, *encoding.overflowing], None
+        if plan.has_labels:
+            lengths = np.array([len(word) + 1 for word in text.split(" ")])
+            starts = (lengths.cumsum() - lengths).tolist()
+            tagged = [
+                ((start, start + int(length) - 1), plan.tags[tag])
+                for start, length, tag in zip(starts, lengths, cells[1].split(" "), strict=True)
+                if tag in plan.tags
+            ]
+            words, tags = [word for word, _ in tagged], [tag for _, tag in tagged]
+        else:
+            words = [found.span() for found in re.finditer(r"\w+|[^\w\s]", text)]
+        pieces = _pieces_by_character(calls)
+        firsts = [next(filter(None, map(pieces.get, range(*word))), None) for word in words]
+        sentence = Sentence(plan, name, text, words, firsts, tags)
+        yield from (Row(number, as_inputs(each), sentence.labelled, sentence) for each in calls)
+
+
+def _pieces_by_character(calls: Sequence[Any]) -> dict[int, tuple[int, int]]:
+    pieces: dict[int, tuple[int, int]] = {}
+    for call, encoding in enumerate(calls):
+        for place, stretch in enumerate(encoding.offsets):
+            for character in range(*stretch):
+                pieces.setdefault(character, (call, place))
+    return pieces
+
+
+def sentence_of_arrays(
+    plan: Entities, name: str, arrays: Tensors, labels: Array | None
+) -> Sentence:
+    """Each token with a label is a word or, without labels, each that is no padding."""
+    if labels is None:
+        counts = np.ravel(arrays.get("attention_mask", np.ones_like(next(iter(arrays.values())))))
+    else:
+        counts = ((labels >= 0) & (labels < len(plan.classes))).ravel()
+    places = np.flatnonzero(counts).tolist()
+    tags = None if labels is None else [plan.classes[int(labels.flat[x])] for x in places]
+    text = " ".join(map(str, places))
+    words = [found.span() for found in re.finditer(r"\d+", text)]
+    return Sentence(
+        plan, f"{name}, by its tokens' places", text, words, [(0, x) for x in places], tags
+    )

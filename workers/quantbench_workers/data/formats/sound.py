@@ -1,0 +1,65 @@
+"""Decode sound, and turn it into a model's input."""
+
+import io
+import json
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from quantbench.errors import BadModel, TooLarge
+from quantbench.extras import needing
+from quantbench.inputs.sound import SoundPlan
+from quantbench_workers.arrays import Array, Tensors
+
+with needing("sound", "Sound"):
+    import soundfile
+    import soxr
+
+MAX_SECONDS = 120  # attention's memory grows with its square
+_LEAST_SECONDS = 0.1
+_MOST_VALUES = 2**28
+
+
+def decoded(content: bytes, name: str) -> tuple[Array, int]:
+    """One channel, and its rate. Raises RuntimeError or ValueError if it is damaged."""
+    with soundfile.SoundFile(io.BytesIO(content)) as file:
+        most = min(MAX_SECONDS * file.samplerate, _MOST_VALUES // file.channels)
+        wave = file.read(most + 1, dtype="float32", always_2d=True)
+        if len(wave) > most:
+            raise TooLarge(
+                f"'{name}' lasts over {MAX_SECONDS} s.", "Cut it into clips, or leave it out."
+            )
+        if len(wave) < _LEAST_SECONDS * file.samplerate or not np.isfinite(wave).all():
+            raise ValueError("it holds no sound")
+        return wave.mean(axis=1), file.samplerate
+
+
+def as_inputs(content: bytes, plan: SoundPlan) -> Tensors:
+    wave, rate = decoded(content, "")
+    wave = (wave if rate == plan.rate else soxr.resample(wave, rate, plan.rate))[: plan.length]
+    sound, *others = plan.arrays
+    if plan.spectrogram:
+        made = extractor_for(json.dumps(plan.spectrogram))(wave, sampling_rate=plan.rate)
+        return {each.name: np.asarray(made[each.name][0]) for each in plan.arrays}
+    if plan.normalize:
+        wave = (wave - wave.mean()) / np.sqrt(wave.var() + 1e-7)
+    filled = np.pad(wave, (0, (plan.length or len(wave)) - len(wave)))
+    return {sound.name: filled.reshape(*(sound.shape or ())[:-1], -1)} | {  # type: ignore[arg-type]
+        each.name: np.arange(len(filled)) < len(wave) if each.shape else np.array(len(wave))
+        for each in others
+    }
+
+
+@cache
+def extractor_for(settings: str) -> Any:
+    with needing("hub", "A spectrogram"):
+        import transformers
+    stated = json.loads(settings)
+    kind = getattr(transformers, name := str(stated.get("feature_extractor_type")), None)
+    if not (isinstance(kind, type) and issubclass(kind, transformers.SequenceFeatureExtractor)):
+        raise BadModel(
+            f"Its {name:.60} is no feature extractor of sound that transformers knows.",
+            "Bring its inputs as arrays.",
+        )
+    return kind.from_dict(stated)

@@ -1,0 +1,1 @@
+"""Metrics that keep a few counts for each sample, and resample those for their interval."""
