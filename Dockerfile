@@ -11,7 +11,7 @@ RUN apt-get update \
 RUN python3 -m venv --system-site-packages /opt/quantbench
 ENV PATH=/opt/quantbench/bin:$PATH
 
-ARG EXTRAS=diffusers,example,finetune,hub,openvino,postgres,redis,s3,tables,tvm
+ARG EXTRAS=diffusers,example,finetune,hub,openvino,postgres,redis,s3,sound,tables,tvm
 # A file under requirements/, to install in place of the extras and the usual dependencies.
 ARG REQUIREMENTS=
 COPY . /source

@@ -120,7 +120,7 @@ services:
     profiles: [nvidia]
     build:
       context: .
-      args: {EXTRAS: "cuda,diffusers,finetune,hub,postgres,redis,s3,tables,tensorrt,tvm-cuda"}
+      args: {EXTRAS: "cuda,diffusers,finetune,hub,postgres,redis,s3,sound,tables,tensorrt,tvm-cuda"}
     command: [quantbench, worker, --device=all]
     deploy:
       resources:

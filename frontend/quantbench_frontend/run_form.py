@@ -79,7 +79,7 @@ _READERS: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(("max_drop", "min_agreement", "min_sqnr_db", "max_latency_ms"), _number),
     **{f"pictures.{x}": _numbers for x in ("resize", "crop", "mean", "std")},
     **{f"pictures.{x}": str for x in ("preset", "channels", "layout")},
-    "pictures.scale": _number,
+    **dict.fromkeys(("pictures.scale", "sound.rate"), _number),
     **dict.fromkeys(("table.text", "table.features", "classes"), _words),
     **dict.fromkeys(("table.label", "table.decimal", "metric"), str),
     **dict.fromkeys(("table.delimiter", "table.encoding"), str),
@@ -128,7 +128,9 @@ def fields_of(spec: Spec, offer: Offer) -> Fields:
         fields[path] = text if is_faithful else ""
         if is_faithful:
             _place_of(path, left)[0].pop(key, None)
-    emptied = [each for each in (*_TICKED, "sweep", "pictures", "table") if not left.get(each)]
+    emptied = [
+        each for each in (*_TICKED, "sweep", "pictures", "sound", "table") if not left.get(each)
+    ]
     further = {key: value for key, value in left.items() if key not in emptied}
     return fields | {"further": as_yaml(further) if further else ""}
 

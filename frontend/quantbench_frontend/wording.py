@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 from quantbench.protocol.resources import Estimate, RunSummary
-from quantbench.schema.options.metrics import ERRORS, METRIC_NAMES
+from quantbench.schema.options.metrics import ERRORS, is_known, title_of
 from quantbench.schema.result import EXACT_DB, Interval, Result
 from quantbench.schema.workloads import workload_named
 
@@ -34,12 +34,12 @@ def percent(value: float) -> str:
 
 
 def metric(name: str) -> str:
-    words = METRIC_NAMES.get(name, name)
-    return words[0].upper() + words[1:]
+    words = title_of(name)
+    return words if words[1:2].isupper() else words[0].upper() + words[1:]  # as mAP is written
 
 
 def score(name: str, value: float) -> str:
-    if name in ERRORS or name not in METRIC_NAMES:  # a later release's may have any unit
+    if name in ERRORS or not is_known(name):
         return number(value)
     return f"{hundredths(value)}%" if name == "cosine" else percent(value)
 

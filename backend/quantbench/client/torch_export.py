@@ -135,7 +135,13 @@ def _export(
         varying = [
             x for x in range(first.ndim) if any(o[name].shape[x] != first.shape[x] for o in outputs)
         ]
-        dynamic[name] = {x: axes.get(x, f"{name}_{x}") for x in varying}
+        # Axes of one name must be of one size, which frames of sound and its samples are not.
+        shared = {
+            x: axes[x]
+            for x in axes
+            if any(i.shape[x : x + 1] == first.shape[x : x + 1] for i in inputs.values())
+        }
+        dynamic[name] = {x: shared.get(x, f"{name}_{x}") for x in varying}
     # The newer exporter takes neither TorchScript nor quantized modules.
     torch.onnx.export(
         module,

@@ -83,7 +83,7 @@ def listed_in(
 
 
 def transcript_column(grid: Grid) -> int | None:
-    """Of a table that names sound files. With no header, as LJ Speech's, the last column of words."""
+    """Of a table that names sound files. With no header, as in LJ Speech, it is the last."""
     names, head = list(map(plain_name, grid.names)), _head(grid)
     if any(name in LABEL_COLUMNS for name in names):
         return None

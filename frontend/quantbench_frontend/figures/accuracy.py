@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import plotly.graph_objects as go
 
 from quantbench.analysis.judgement import deciding_checks
-from quantbench.schema.options.metrics import ERRORS, METRIC_NAMES
+from quantbench.schema.options.metrics import ERRORS, LOWER_IS_BETTER, is_known
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import EXACT_DB, Interval, Quality, Result
 from quantbench_frontend import wording
@@ -37,12 +37,13 @@ def _scale_on(result: Result, target: str) -> Scale:
     """That which decides. Where a rare class does, agreement is drawn without a limit."""
     baseline, limits = result.variant(BASELINE).quality_on(target), result.limits
     main = deciding_checks(baseline, limits)[0].measure if baseline else None
-    if baseline and baseline.value is not None and main == baseline.metric and main in METRIC_NAMES:
+    if baseline and baseline.value is not None and main == baseline.metric and is_known(main or ""):
         caption = f"Bars are 95% intervals; the upright ones are of the drop from {BASELINE}."
         name = wording.metric(baseline.metric or "top1")
-        if baseline.metric in ERRORS:
+        if baseline.metric in LOWER_IS_BETTER:
+            unit = "%" if baseline.metric in ERRORS else " points"
             # Negated, so that up is better on every chart.
-            return Scale(f"{name} saved", "%", -limits.max_drop, _error_saved, caption)
+            return Scale(f"{name} saved", unit, -limits.max_drop, _error_saved, caption)
         name += " accuracy" if name.startswith("Top") else ""
         return Scale(name, "%", baseline.value - limits.max_drop, _share, caption)
     if baseline and baseline.agreement is not None and main != "sqnr":

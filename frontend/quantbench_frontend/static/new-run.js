@@ -6,7 +6,7 @@ import { Field, UploadField } from "./fields.js";
 import { QuarkField } from "./quark.js";
 import { ReadingField } from "./reading.js";
 
-const READING = ["pictures", "table", "classes", "metric"];
+const READING = ["pictures", "sound", "table", "classes", "metric", "task"];
 const PAUSE_MS = 300;
 
 const form = document.getElementById("new-run");

@@ -1,4 +1,4 @@
-// The settings for pictures and tables, and a preview of the samples that they give.
+// The settings for pictures, sound and tables, and a preview of the samples that they give.
 
 import { element } from "./dom.js";
 import { Field } from "./fields.js";
@@ -23,10 +23,14 @@ export class ReadingField extends Field {
   }
 }
 
-function view({ name, text, picture, label }) {
+function marked({ text, mark }) {
+  return mark === null ? text : element("mark", {}, text, ...(mark ? [" ", element("b", {}, mark)] : []));
+}
+
+function view({ name, text, picture, label, pieces }) {
   const src = `data:image/jpeg;base64,${picture}`;
   const caption = element("small", {}, label ? `${name}, labelled ${label}` : name);
-  const parts = [element("span", {}, text ?? "", caption)];
+  const parts = [element("span", {}, ...(pieces.length ? pieces.map(marked) : [text ?? ""]), caption)];
   if (picture) parts.unshift(element("img", { src, alt: "" }));
   return element("div", { className: "sample" }, ...parts);
 }

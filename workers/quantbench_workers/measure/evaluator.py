@@ -20,11 +20,12 @@ from quantbench_workers.data.samples import Samples
 from quantbench_workers.devices.cpu import usable_cores
 from quantbench_workers.graph.random_ops import RANDOM, seeded_copy
 from quantbench_workers.measure.hosted import HostedVariant
+from quantbench_workers.measure.reference import Reference
 from quantbench_workers.measure.runtime_context import ModelToLoad, RuntimeContext
 from quantbench_workers.models.companions import CONFIG
 from quantbench_workers.process import progress
 from quantbench_workers.process.child import Child, Helper
-from quantbench_workers.runtimes.base import Available
+from quantbench_workers.runtimes.base import Available, Runtime, Setup
 from quantbench_workers.runtimes.registry import RUNTIMES
 from quantbench_workers.workspace import Workspace
 
@@ -50,7 +51,8 @@ class Evaluator:
     ) -> None:
         self._context, self._found, self._request = context, found, request
         self._samples, self._workspace, self._helper = samples, workspace, helper
-        self._reference = workspace.new_folder() / "outputs"
+        self._reference: Reference | None = None
+        self._hosted: tuple[Runtime, Path, Setup, Samples] | None = None  # most recently
         self._of_baseline: FixedBatch | None = None
         self._scores: dict[str, Score] = {}  # by file
         self._is_random = any(name in RANDOM for name in request.model.summary.operators)
@@ -193,7 +195,8 @@ class Evaluator:
         if self._is_random and to_load.kind == "onnx":
             path = self._helper.call(seeded_copy, path, self._workspace.new_folder())
         with context.start_host(timed=False) as child:
-            child.host(HostedVariant, context.runtime, path, setup, samples)
+            self._hosted = context.runtime, path, setup, samples
+            child.host(HostedVariant, *self._hosted)
             yield child
 
     def _calls(self) -> Iterable[Tensors]:
@@ -203,6 +206,9 @@ class Evaluator:
 
     def _score(self, name: str, child: Child) -> Score:
         how = HostedVariant.record_outputs if name == BASELINE else HostedVariant.compare_outputs
+        if name == BASELINE and self._hosted:
+            self._reference = Reference(self._workspace.new_folder() / "outputs", *self._hosted)
+        assert self._reference is not None
         seconds = self._request.spec.timing.seconds
         score = child.call_hosted(how, self._reference, f"Scoring {name}", seconds)
         return score.model_copy(update={"same_noise": self._is_random})

@@ -5,12 +5,11 @@ import statistics
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import psutil
 from pydantic import JsonValue
 
@@ -20,6 +19,7 @@ from quantbench.schema.evidence import Score, Turn
 from quantbench.schema.result import Point, Transfers
 from quantbench_workers.data.samples import Batch, Samples
 from quantbench_workers.measure import process_stats
+from quantbench_workers.measure.reference import Reference
 from quantbench_workers.process import progress
 from quantbench_workers.runtimes.base import Runtime, Setup, Staged
 from quantbench_workers.runtimes.rounds import calls_in
@@ -45,6 +45,8 @@ class WarmedUp(Record):
 
 class HostedVariant:
     def __init__(self, runtime: Runtime, model: Path, setup: Setup, samples: Samples) -> None:
+        if (sound := samples.source.plan.sound) and sound.spectrogram:
+            next(samples.batches())  # it loads transformers, which is none of the model's memory
         self._resident_before = process_stats.resident_bytes()
         started = time.perf_counter()
         self._open = ExitStack()  # never closed: the engine lives as long as the process
@@ -58,25 +60,20 @@ class HostedVariant:
         self._may_be_very_slow = runtime.may_be_very_slow
         self._last_call_seconds = 0.0
 
-    def record_outputs(self, reference: Path, stage: str, seconds: float = math.inf) -> Score:
-        """Write this variant's outputs for the others to be compared with, and score it."""
-        scorer, known = self._new_scorer(), [x.name for x in self._samples.model.outputs]
-        with reference.open("wb") as file:
+    def record_outputs(self, reference: Reference, stage: str, seconds: float = math.inf) -> Score:
+        """Keep this variant's outputs for the others to be compared with, and score it."""
+        scorer = self._new_scorer()
+        with reference.recording() as record:
             for batch in (batches := self._rationed(stage, seconds)):
-                given = self._engine.run_all(batch.feeds)
-                outputs = {name: given[name] for name in known if name in given}
-                np.save(file, list(outputs))
-                for output in outputs.values():
-                    np.save(file, output.astype(str) if output.dtype == object else output)
+                outputs = record(self._engine.run_all(batch.feeds))
                 scorer.add(batch, outputs, outputs)
         return self._score(scorer, batches)
 
-    def compare_outputs(self, reference: Path, stage: str, seconds: float = math.inf) -> Score:
+    def compare_outputs(self, reference: Reference, stage: str, seconds: float = math.inf) -> Score:
         scorer = self._new_scorer()
-        with reference.open("rb") as file:
+        with closing(reference.outputs()) as wanted:
             for batch in (batches := self._rationed(stage, seconds)):
-                wanted = {str(name): np.load(file) for name in np.load(file)}
-                scorer.add(batch, wanted, self._engine.run_all(batch.feeds))
+                scorer.add(batch, next(wanted), self._engine.run_all(batch.feeds))
         return self._score(scorer, batches)
 
     def takes_other_batch_sizes(self) -> bool:

@@ -9,7 +9,8 @@ from quantbench.files.kinds import TO_SAFETENSORS, checked_kind
 from quantbench.files.onnx_files import EXPORT
 from quantbench.schema.assets import Inspected, ModelSummary
 from quantbench.text import listed
-from quantbench_workers.models.companions import CONFIG, with_companions
+from quantbench_workers.models.companions import CONFIG, settings_in, with_companions
+from quantbench_workers.models.from_timm import inspect_timm, is_timm
 from quantbench_workers.models.onnx_file import inspect_onnx
 from quantbench_workers.models.pipelines import INDEX, inspect_pipeline
 
@@ -31,6 +32,8 @@ def inspect_model_files(files: Files, filename: str, scratch: Path) -> Inspected
     has_weights = any(name.endswith(".safetensors") and "/" not in name for name in files)
     # An export in a folder of its own may be any of the model's quantized copies.
     if CONFIG in files and has_weights and not (len(graphs) == 1 and "/" not in graphs[0]):
+        if is_timm(settings_in(files, CONFIG)):
+            return inspect_timm(files, filename, scratch)
         from quantbench_workers.models.from_transformers import inspect_transformers
 
         return inspect_transformers(files, filename, scratch)

@@ -1,4 +1,4 @@
-"""What the files beside a model say: its task, class names, tokenizer and image processor."""
+"""What the files beside a model say: its task, class names, tokenizer and preprocessing."""
 
 import json
 import re
@@ -6,8 +6,9 @@ from typing import Any
 
 from quantbench.errors import BadModel
 from quantbench.files.archives import Files
-from quantbench.schema.assets import TOKENIZER, Inspected, ModelSummary, Task, Tokenizing
-from quantbench.schema.options.preprocessing import ImageProcessor
+from quantbench.schema.assets import TOKENIZER, Inspected, Listening, ModelSummary, Task, Tokenizing
+from quantbench.schema.options.metrics import DecodedTask, Pooling
+from quantbench.schema.options.preprocessing import ImageProcessor, Sound
 
 CONFIG = "config.json"
 PROCESSOR = "preprocessor_config.json"
@@ -18,6 +19,16 @@ _USUAL_MAX_LENGTH = 512
 _NO_LIMIT = 100_000  # a tokenizer without one states a huge number
 _INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}  # Pillow's numbers
 _CONVNEXT_STRETCHES_FROM = 384
+_HEADS: dict[str, DecodedTask] = {
+    "ObjectDetection": "detection",
+    "SemanticSegmentation": "segmentation",
+    "CTC": "speech",
+}
+POOLINGS: dict[str, Pooling] = {
+    "pooling_mode_mean_tokens": "mean",
+    "pooling_mode_cls_token": "cls",
+    "pooling_mode_max_tokens": "max",
+}
 
 
 def settings_in(files: Files, name: str) -> Any:
@@ -46,11 +57,20 @@ def with_companions(found: Inspected[ModelSummary], files: Files) -> Inspected[M
             b'"model_type"|"id2label"', files[CONFIG].read_bytes()
         )
         config = settings_in(files, CONFIG) if is_ours else {}
-        task = _task(config)
-        names = config.get("id2label") if task == "classes" else None
+        architecture = (config.get("architectures") or [""])[0]
+        task, head = _task(architecture, config), _HEADS.get(architecture.rpartition("For")[2])
+        names = _class_names(config.get("id2label") or {}) if task == "classes" or head else ()
+        sound, pooling = sound_of(files), settings_in(files, f"1_Pooling/{CONFIG}")
+        if sound and (head == "speech" or not config):
+            head, names = head or ("speech" if _letters(files) else None), _letters(files)
+            sound = sound.model_copy(update={"blank": config.get("pad_token_id")})
         facts = {
             "task": task,
-            "classes": _class_names(names or {}),
+            "head": head,
+            "classes": names or found.summary.classes,
+            "sound": sound,
+            "pooling": next((POOLINGS[key] for key in POOLINGS if pooling.get(key)), None),
+            "first_label": int(bool(settings_in(files, PROCESSOR).get("do_reduce_labels"))),
             "pictures": pictures_of(files),
             "tokenizing": _tokenizing(files, config) if TOKENIZER in files else None,
         }
@@ -64,8 +84,7 @@ def with_companions(found: Inspected[ModelSummary], files: Files) -> Inspected[M
     return found.model_copy(update={"summary": summary, "companions": companions})
 
 
-def _task(config: dict[str, Any]) -> Task | None:
-    architecture = (config.get("architectures") or [""])[0]
+def _task(architecture: str, config: dict[str, Any]) -> Task | None:
     if architecture.endswith("ForQuestionAnswering"):
         return "other"
     if "Classification" not in architecture:
@@ -80,6 +99,31 @@ def _task(config: dict[str, Any]) -> Task | None:
 
 def _class_names(by_number: dict[str, str]) -> tuple[str, ...]:
     return tuple(str(by_number.get(str(number), number)) for number in range(len(by_number)))
+
+
+def _letters(files: Files) -> tuple[str, ...]:
+    """Of a CTC model. One with a vocabulary for each language names its own."""
+    tokenizer, numbers = (
+        settings_in(files, "tokenizer_config.json"),
+        settings_in(files, "vocab.json"),
+    )
+    if language := tokenizer.get("target_lang"):
+        numbers = numbers.get(language, numbers)
+    between_words = tokenizer.get("word_delimiter_token")
+    letters = {str(number): "|" if x == between_words else x for x, number in numbers.items()}
+    return _class_names(letters)
+
+
+def sound_of(files: Files) -> Listening | None:
+    settings = settings_in(files, PROCESSOR)
+    if "sampling_rate" not in settings:
+        return None
+    is_wave = settings.get("feature_extractor_type") in (None, "Wav2Vec2FeatureExtractor")
+    return Listening(
+        rate=Sound(rate=settings["sampling_rate"]).rate or 0,  # which checks its range
+        normalize=settings.get("do_normalize", True),
+        spectrogram=None if is_wave else without_risky_keys(settings),
+    )
 
 
 def _tokenizing(files: Files, config: dict[str, Any]) -> Tokenizing:
@@ -125,6 +169,7 @@ def pictures_of(files: Files) -> ImageProcessor | None:
         {
             "resize": resize,
             "crop": crop,
+            "longest": size.get("longest_edge") if isinstance(size, dict) and not crop else None,
             "interpolation": _INTERPOLATIONS.get(processor.get("resample", 2), "bilinear"),
             "scale": processor.get("rescale_factor") if processor.get("do_rescale", True) else 1,
             "mean": processor.get("image_mean") if normalises else None,

@@ -1,37 +1,38 @@
 """Export a transformers model to ONNX, running none of its own code and opening no pickle."""
 
-import inspect
 import io
 import json
 import re
 import tempfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from quantbench.client.torch_export import Inputs, export_checked
+from quantbench.client.torch_export import export_checked
 from quantbench.errors import BadModel
 from quantbench.extras import needing
 from quantbench.files.archives import Files
 from quantbench.inputs.pictures import picture_plan
-from quantbench.inputs.tables import TOKEN_INPUTS
 from quantbench.schema.assets import TOKENIZER, Inspected, ModelSummary
 from quantbench.schema.options.preprocessing import Pictures
 from quantbench.text import listed
 from quantbench_workers.data.formats import pictures
 from quantbench_workers.models.companions import (
     CONFIG,
+    POOLINGS,
     PROCESSOR,
     SOURCE_FILE,
-    pictures_of,
     refuse_other_files,
     settings_in,
     with_companions,
     without_risky_keys,
 )
+from quantbench_workers.models.example_inputs import EXPORT_IT, example_inputs
+from quantbench_workers.models.from_timm import is_plain_name
 from quantbench_workers.models.heads import (
     has_kept_head,
     head_weights,
@@ -45,15 +46,10 @@ with needing("hub", "A transformers model"):
     import torch
     import transformers
 
-_EXPORT_IT = "Export it to ONNX yourself, as with quantbench.export_module, and bring that file."
 _DTYPE = "torch_dtype" if transformers.__version__.startswith("4.") else "dtype"  # Gaudi pins 4
 _INDEX = "model.safetensors.index.json"
 _ONLY_THESE_FILES: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
-_POOLINGS = {
-    "pooling_mode_mean_tokens": "mean",
-    "pooling_mode_cls_token": "cls",
-    "pooling_mode_max_tokens": "max",
-}
+_BACKBONE_SETTINGS = ("out_indices", "output_stride")
 
 
 def inspect_transformers(files: Files, filename: str, scratch: Path) -> Inspected[ModelSummary]:
@@ -68,8 +64,8 @@ def inspect_transformers(files: Files, filename: str, scratch: Path) -> Inspecte
     has_head = has_kept_head(type(model).__name__)
     if not (has_head or is_pooled):
         refuse_unused_weights(model, unused, filename)
-    processor = _image_processor(folder, source, scratch)
-    examples, free_axes = _examples(model, source, filename)
+    processor = _processor(model.main_input_name, folder, source, scratch)
+    examples, free_axes = example_inputs(model, source, filename)
     if "input_ids" in examples[0] and (tokenizer := _saved_tokenizer(folder, scratch)):
         source[TOKENIZER] = tokenizer
     encoder = _Encoder(model, list(examples[0]), source)
@@ -83,7 +79,11 @@ def inspect_transformers(files: Files, filename: str, scratch: Path) -> Inspecte
     if is_pooled and (head := head_weights(model, unused)):
         note = f"As a sentence model it gives its embedding, and not its head ({listed(head, 2)})."
         summary = summary.model_copy(update={"notes": (note,)})
-    if processor and not _is_followed(processor, summary):
+    if (
+        model.main_input_name == "pixel_values"
+        and processor
+        and not _is_followed(processor, summary)
+    ):
         note = f"Its {type(processor).__name__} does more than that: check, or bring arrays."
         summary = summary.model_copy(update={"notes": (note,)})
     return found.model_copy(update={"summary": summary, "companions": source})
@@ -108,7 +108,7 @@ def _harmless_copy(source: Files, filename: str, folder: Path) -> Path:
             f"'{filename}' needs code of its own (remote code), which is never run."
             if needs_code
             else f"'{filename}' is of no model_type that transformers knows.",
-            _EXPORT_IT,
+            EXPORT_IT,
         )
     if "quantization_config" in config:
         raise BadModel(f"'{filename}' is quantized already.", "Bring its float version.")
@@ -121,10 +121,29 @@ def _harmless_copy(source: Files, filename: str, folder: Path) -> Path:
     folder.mkdir(parents=True)
     for name, path in source.items():
         if name in (CONFIG, "tokenizer_config.json", "special_tokens_map.json"):
-            (folder / name).write_text(json.dumps(without_risky_keys(settings_in(source, name))))
+            settings = _with_own_backbone(without_risky_keys(settings_in(source, name)), filename)
+            (folder / name).write_text(json.dumps(settings))
         elif "/" not in name:
             (folder / name).symlink_to(path.absolute())
     return folder
+
+
+def _with_own_backbone(settings: dict[str, Any], filename: str) -> dict[str, Any]:
+    """A backbone's name may lead to the hub or to a folder, and timm's arguments to a pickle."""
+    settings = {
+        key: _with_own_backbone(x, filename)
+        if key.endswith("config") and isinstance(x, dict)
+        else x
+        for key, x in settings.items()
+    }
+    name = None if settings.get("backbone_config") else settings.get("backbone")
+    is_wrapper = settings.get("model_type") == "timm_wrapper"
+    if is_wrapper or (name and not is_plain_name(name)):
+        raise BadModel(f"'{filename}' names a backbone that is not in its own files.", EXPORT_IT)
+    if name and isinstance(stated := settings.pop("backbone_kwargs", None), dict) and stated:
+        own = {key: stated[key] for key in _BACKBONE_SETTINGS if key in stated}
+        settings["backbone_config"] = {"model_type": "timm_backbone", "backbone": name, **own}
+    return settings
 
 
 def _modules(source: Files) -> dict[str, Any]:
@@ -142,7 +161,7 @@ def _load(
         has_head = has_kept_head(architecture) and not is_pooled
         if config.is_encoder_decoder and not has_head:
             raise BadModel(
-                f"'{filename}' has a decoder, and only encoders are exported.", _EXPORT_IT
+                f"'{filename}' has a decoder, and only encoders are exported.", EXPORT_IT
             )
         kind: Any = getattr(transformers, architecture) if has_head else transformers.AutoModel
         model, loaded = kind.from_pretrained(
@@ -157,9 +176,7 @@ def _load(
         raise
     except Exception as error:  # transformers' errors share no narrower base class
         cause = str(error).replace(str(folder), filename)
-        raise BadModel(
-            f"transformers cannot load '{filename}': {cause:.300}", _EXPORT_IT
-        ) from error
+        raise BadModel(f"transformers cannot load '{filename}': {cause:.300}", EXPORT_IT) from error
     missing = sorted(loaded["missing_keys"])
     if missing and all(name.startswith("pooler.") for name in missing):
         model.pooler, missing = None, []  # a language model's checkpoint has none
@@ -185,14 +202,15 @@ def _saved_tokenizer(folder: Path, scratch: Path) -> Path | None:
     return None
 
 
-def _image_processor(folder: Path, source: Files, scratch: Path) -> Any:
+def _processor(main_input: str, folder: Path, source: Files, scratch: Path) -> Any:
     """Its settings are put into `source` in full, with those that its class fills in."""
     with suppress(Exception):
         from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-        processor: Any = AutoImageProcessor.from_pretrained(
-            folder, backend="pil", **_ONLY_THESE_FILES
-        )
+        load: Any = partial(AutoImageProcessor.from_pretrained, backend="pil")
+        if main_input in ("input_values", "input_features"):
+            load = transformers.AutoFeatureExtractor.from_pretrained
+        processor = load(folder, **_ONLY_THESE_FILES)
         processor.to_json_file(scratch / PROCESSOR)
         source[PROCESSOR] = scratch / PROCESSOR
         return processor
@@ -206,44 +224,10 @@ def _is_followed(processor: Any, summary: ModelSummary) -> bool:
     picture.save(saved, "BMP")
     with suppress(Exception):
         plan = picture_plan(summary, Pictures())
-        ours = pictures.as_input(pictures.framed(saved.getvalue(), plan), plan)
+        [ours] = pictures.as_inputs(pictures.framed(saved.getvalue(), plan).picture, plan).values()
         theirs = np.asarray(processor(picture)["pixel_values"][0])
         return bool(np.abs(ours - theirs).mean() < 0.05 * theirs.std())
     return False
-
-
-def _examples(model: Any, source: Files, filename: str) -> tuple[list[Inputs], dict[int, str]]:
-    """Two batches of different sizes, and the axes other than the batch that are free."""
-    config, generator = model.config, torch.Generator().manual_seed(0)
-    if model.main_input_name == "pixel_values":
-        settings = pictures_of(source)
-        stated = settings.crop or settings.resize if settings else None
-        size = stated or np.atleast_1d(getattr(config, "image_size", 224)).tolist()
-        sides = size[0], size[-1]
-        shape = getattr(config, "num_channels", 3), *sides
-        return [{"pixel_values": torch.randn(n, *shape, generator=generator)} for n in (2, 3)], {}
-    if model.main_input_name == "input_values":
-        sounds = (torch.randn(shape, generator=generator) for shape in ((2, 8000), (3, 12000)))
-        return [{"input_values": each} for each in sounds], {1: "time"}
-    if model.main_input_name != "input_ids":
-        raise BadModel(
-            f"'{filename}' takes {model.main_input_name}, which cannot be made up.", _EXPORT_IT
-        )
-    takes = inspect.signature(model.forward).parameters
-    if "pixel_values" in takes or not hasattr(config, "vocab_size"):
-        raise BadModel(
-            f"'{filename}' is a {type(model).__name__}, which takes more than text.", _EXPORT_IT
-        )
-    has_segments = "token_type_ids" in takes and getattr(config, "type_vocab_size", 0) > 1
-    examples: list[Inputs] = []
-    for batch, length in ((2, 8), (3, 11)):
-        ids = torch.randint(4, config.vocab_size, (batch, length), generator=generator)
-        mask = (torch.arange(length) < length - torch.arange(batch)[:, None]).long()
-        segments = (torch.arange(length) > 3).long().expand(batch, length).contiguous()
-        examples.append(
-            dict(zip(TOKEN_INPUTS[: 2 + has_segments], (ids, mask, segments), strict=False))
-        )
-    return examples, {1: "sequence"}
 
 
 class _Encoder(torch.nn.Module):
@@ -257,22 +241,22 @@ class _Encoder(torch.nn.Module):
         if pooling := modules.get("Pooling"):
             modes = settings_in(source, f"{pooling['path']}/{CONFIG}")
             chosen = [
-                _POOLINGS.get(key)
-                for key in modes
-                if key.startswith("pooling_mode_") and modes[key]
+                POOLINGS.get(key) for key in modes if key.startswith("pooling_mode_") and modes[key]
             ]
             chosen = chosen or [modes.get("pooling_mode")]
             if modules.keys() - {"Transformer", "Pooling", "Normalize"} or chosen not in [
-                [x] for x in _POOLINGS.values()
+                [x] for x in POOLINGS.values()
             ]:
                 raise BadModel(
-                    "It pools by more than a mean, a maximum or the first token.", _EXPORT_IT
+                    "It pools by more than a mean, a maximum or the first token.", EXPORT_IT
                 )
             [self.pooling] = chosen
 
     def forward(self, *tensors: torch.Tensor) -> dict[str, torch.Tensor]:
         inputs = dict(zip(self._names, tensors, strict=True))
         outputs = self.model(**inputs, return_dict=True)
+        if "pred_boxes" in outputs:  # the rest are states, and its layers' earlier guesses
+            return {name: outputs[name] for name in ("logits", "pred_boxes")}
         if not self.pooling:
             return {name: each for name, each in outputs.items() if isinstance(each, torch.Tensor)}
         states = outputs.last_hidden_state

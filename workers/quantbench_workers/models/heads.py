@@ -7,12 +7,12 @@ from typing import Any
 from quantbench.errors import BadModel
 from quantbench.text import listed
 
-_KEPT = re.compile("Classification|ForQuestionAnswering")
+_KEPT = re.compile("Classification|For(QuestionAnswering|ObjectDetection|SemanticSegmentation|CTC)")
 _ANY = re.compile("(For|With)[A-Z]|Head")  # as in BertForMaskedLM and GPT2LMHeadModel
 _REMEDY = (
-    "Heads that classify or that answer questions are supported. For this one, export the model "
-    "with quantbench.export_module, and bring that file. To measure it without its head, save "
-    "AutoModel.from_pretrained(…) to a folder, and bring that."
+    "Heads that classify, answer questions, detect, segment or transcribe by CTC are supported. "
+    "For this one, export the model with quantbench.export_module, and bring that file. To measure "
+    "it without its head, save AutoModel.from_pretrained(…) to a folder, and bring that."
 )
 
 

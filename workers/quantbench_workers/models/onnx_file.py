@@ -1,6 +1,7 @@
 """Check an ONNX file, and summarise it."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -64,7 +65,16 @@ def _summarise(model: onnx.ModelProto, size_bytes: int) -> ModelSummary:
         ends_in=endings_of(model.graph)[model.graph.output[0].name],
         endings=endings_of(model.graph),
         unordered=unordered_outputs(model.graph),
+        classes=_class_names(model),
     )
+
+
+def _class_names(model: onnx.ModelProto) -> tuple[str, ...]:
+    """Ultralytics writes them into the file, as Python prints a dict."""
+    written = next((each.value for each in model.metadata_props if each.key == "names"), "")
+    pairs = re.findall(r"""(\d{1,6})"?: (['"])(.{0,200}?)\2[,}]""", written)
+    is_whole = [int(number) for number, _, _ in pairs] == list(range(len(pairs)))
+    return tuple(name for _, _, name in pairs) if is_whole else ()
 
 
 def _parameters(model: onnx.ModelProto) -> int:

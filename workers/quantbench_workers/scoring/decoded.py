@@ -140,10 +140,10 @@ class DecodedScorer:
             (self._constant_agreement, constant),
         ):
             tally.add(prediction, stand_in)
-        for name, kept, total in example.parts(before, after):
-            self._kept[name] += kept
-            self._total[name] += total
-            self._samples_with[name] += total > 0
+        for part in example.parts(before, after):
+            self._kept[part.name] += part.kept
+            self._total[part.name] += part.total
+            self._samples_with[part.name] += int(part.total > 0)
         if alone.value is not None and (loss := round(100 - _score_of(alone), 6)) > 0:
             heapq.heappush(
                 self._changed, _Changed(loss, -next(self._order), example, before, after)

@@ -78,10 +78,12 @@ def _in_several_outputs(model: ModelSummary, asked: BoxOptions) -> BoxLayout | N
         return None
     # TensorFlow's detectors name their outputs so.
     usual: BoxFormat = "yxyx" if boxes.name.startswith("detection_boxes") else "xyxy"
-    layout = BoxLayout("separate", usual, boxes.name, scores.name, count=count and count.name)
+    layout = BoxLayout(
+        "separate", usual, boxes.name, scores.name, count=count.name if count else None
+    )
     if _rank(scores) < _rank(boxes):
         classes = take(asked.classes, "class|label", [x for x in flat if x in left])
-        return replace(layout, classes=classes and classes.name, class_count=None if classes else 1)
+        return replace(layout, classes=classes.name) if classes else replace(layout, class_count=1)
     if asked.layout == "queries" or (not asked.layout and "logit" in scores.name.lower()):
         layout = replace(layout, kind="queries", format="cxcywh")
     return replace(layout, class_count=_last(scores))

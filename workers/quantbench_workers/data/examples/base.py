@@ -45,7 +45,7 @@ class Example(ABC, Generic[P]):
 
     @abstractmethod
     def constant(self, first: P) -> P:
-        """What a file that ignores its input would predict. `first` is fp32's for the first case."""
+        """What a file that ignores its input would predict. `first` is fp32's very first."""
 
     def parts(self, before: P, after: P) -> Iterator[Part]:
         return iter(())

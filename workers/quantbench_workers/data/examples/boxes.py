@@ -76,7 +76,7 @@ def _corners(numbers: Array, layout: BoxLayout, size: tuple[int, int]) -> Array:
     }
     are_small = np.abs(numbers).max(initial=0) <= _LARGEST_SHARE
     are_shares = layout.units == "shares" if layout.units else are_small
-    return np.hstack(parts[layout.format]) / (1 if are_shares else size * 2)
+    return np.array(np.hstack(parts[layout.format]) / (1 if are_shares else size * 2))
 
 
 def _of_queries(corners: Array, logits: Array, named: int) -> Boxes:

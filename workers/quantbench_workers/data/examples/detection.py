@@ -34,7 +34,7 @@ class Photo(Example[Boxes]):
         start, stop = self.frame.window.reshape(2, 2)
         corners = np.tile(start, 2) + found.corners * np.tile(stop - start, 2)
         found = found._replace(corners=corners.clip(0, 1))
-        return found.only((found.corners[:, 2:] > found.corners[:, :2]).all(1))
+        return found.only((found.corners[:, 2:] - found.corners[:, :2]).min(1) > 0)
 
     def as_labels(self, prediction: Boxes) -> Boxes:
         return prediction.only(prediction.scores >= self.plan.threshold)

@@ -47,7 +47,7 @@ class Scene(Example[Array]):
     def parts(self, before: Array, after: Array) -> Iterator[Part]:
         totals = np.bincount(before[before >= 0])
         kept = np.bincount(before[(before == after) & (before >= 0)], minlength=len(totals))
-        for number in np.flatnonzero(totals):
+        for number in np.flatnonzero(totals).tolist():
             yield Part(f"class {self._name(number)}", kept[number], totals[number])
 
     def shown(self, prediction: Array | None, beside: object = None) -> Sample:

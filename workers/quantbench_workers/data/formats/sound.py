@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -40,19 +41,24 @@ def as_inputs(content: bytes, plan: SoundPlan) -> Tensors:
     wave = (wave if rate == plan.rate else soxr.resample(wave, rate, plan.rate))[: plan.length]
     sound, *others = plan.arrays
     if plan.spectrogram:
-        made = extractor_for(json.dumps(plan.spectrogram))(wave, sampling_rate=plan.rate)
-        return {each.name: np.asarray(made[each.name][0]) for each in plan.arrays}
+        made = spectrograms([wave], plan.rate, plan.spectrogram)
+        return {each.name: made[each.name][0] for each in plan.arrays}
     if plan.normalize:
         wave = (wave - wave.mean()) / np.sqrt(wave.var() + 1e-7)
     filled = np.pad(wave, (0, (plan.length or len(wave)) - len(wave)))
-    return {sound.name: filled.reshape(*(sound.shape or ())[:-1], -1)} | {  # type: ignore[arg-type]
+    return {sound.name: np.array(filled, ndmin=len(sound.shape or "?"))} | {
         each.name: np.arange(len(filled)) < len(wave) if each.shape else np.array(len(wave))
         for each in others
     }
 
 
+def spectrograms(waves: list[Array], rate: int, settings: Mapping[str, object]) -> Tensors:
+    made = _extractor(json.dumps(settings))(waves, sampling_rate=rate)
+    return {name: np.asarray(values) for name, values in made.items()}
+
+
 @cache
-def extractor_for(settings: str) -> Any:
+def _extractor(settings: str) -> Any:
     with needing("hub", "A spectrogram"):
         import transformers
     stated = json.loads(settings)

@@ -1,4 +1,4 @@
-"""nDCG and the reciprocal rank, in the first ten. A query with no relevant passage does not count."""
+"""nDCG and the reciprocal rank, in the first ten. A query with nothing relevant does not count."""
 
 import numpy as np
 
