@@ -89,7 +89,8 @@ def transcript_column(grid: Grid) -> int | None:
         return None
     has_sentences = sum(len(cells[-1].split()) > 2 for cells in head) > len(head) / 2
     named = (names.index(each) for each in TRANSCRIPT_COLUMNS if each in names)
-    return next(named, len(names) - 1 if has_sentences else None)
+    is_last = has_sentences or (len(names) > 2 and grid.reading.header == "none")
+    return next(named, len(names) - 1 if is_last else None)
 
 
 def files_and_labels(grid: Grid, filename: str) -> list[tuple[str, str | None]]:

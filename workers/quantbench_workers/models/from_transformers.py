@@ -177,7 +177,8 @@ def _load(
     except Exception as error:  # transformers' errors share no narrower base class
         cause = str(error).replace(str(folder), filename)
         raise BadModel(f"transformers cannot load '{filename}': {cause:.300}", EXPORT_IT) from error
-    missing = sorted(loaded["missing_keys"])
+    # Only training masks parts of a sound with that vector.
+    missing = sorted(x for x in loaded["missing_keys"] if not x.endswith("masked_spec_embed"))
     if missing and all(name.startswith("pooler.") for name in missing):
         model.pooler, missing = None, []  # a language model's checkpoint has none
     if missing:

@@ -99,6 +99,8 @@ def _numbering(
         return next(agreeing, by_name) if is_same_list else by_name, "to the model's by name"
     remedy = "If that is wrong, list the model's classes as 'classes' in the spec"
     # COCO's ids have gaps, which YOLO closes, and torchvision and TensorFlow keep.
-    if first is None and names and (count == len(names) or (not count and layout.kind == "rows")):
+    spare = count - len(names) if count else None
+    has_no_gaps = spare == 0 or (spare, layout.kind) in ((1, "queries"), (None, "rows"))
+    if first is None and names and has_no_gaps:
         return in_order, f"to the model's in the order of their ids. {remedy}"
     return as_written, f"to the model's by their numbers. {remedy}, or set task.first_label"

@@ -42,7 +42,7 @@ def labels_for(
         )
     if named:
         grid = open_grid(files[table := named[0]], table, asked)
-        is_read = of_sound and transcript_column(grid) is not None
+        is_read = of_sound and (len(grid.names) == 2 or transcript_column(grid) is not None)
         if is_read or Path(table).stem.lower() == "labels" or _has_labels(grid):
             is_there = file_finder(samples)
             if not (asked.header or is_header(grid.names)) and _names_a_file(grid, is_there):
