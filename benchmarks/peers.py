@@ -15,6 +15,8 @@ import numpy as np
 
 
 def samples(workload: Path) -> list[dict[str, Any]]:
+    if (folder := workload / "calibration").is_dir():  # a file for each call, of its own size
+        return [dict(np.load(each)) for each in sorted(folder.iterdir())]
     arrays = dict(np.load(workload / "calibration.npz"))
     arrays.pop("labels", None)
     count = len(next(iter(arrays.values())))
@@ -22,7 +24,7 @@ def samples(workload: Path) -> list[dict[str, Any]]:
 
 
 def is_transformer(workload: Path) -> bool:
-    return "input_ids" in np.load(workload / "calibration.npz")
+    return not samples(workload)[0].keys().isdisjoint(["input_ids", "input_values"])
 
 
 def reader_of(workload: Path) -> Any:
@@ -57,7 +59,12 @@ def onnxruntime_dynamic(workload: Path, output: Path, *, seven_bits: bool) -> No
     from onnxruntime import quantization
 
     quantization.quantize_dynamic(
-        workload / "model.onnx", output, per_channel=seven_bits, reduce_range=seven_bits
+        workload / "model.onnx",
+        output,
+        per_channel=seven_bits,
+        reduce_range=seven_bits,
+        # Its integer convolutions are slower than float ones.
+        op_types_to_quantize=None if "input_ids" in samples(workload)[0] else ["MatMul", "Gemm"],
     )
 
 
