@@ -35,6 +35,8 @@ def judge(quality: Quality, limits: Limits) -> Judgement:
         return Judgement(
             False, False, phrase, "any limit: bring samples that differ", is_measured=False
         )
+    if all(check.measure == "sqnr" for check in checks if not check.is_guard):
+        checks.sort(key=lambda check: (check.is_guard, check.value.value))  # as the table shows it
     return _worst([_held_to_its_limit(check, quality, limits) for check in checks])
 
 

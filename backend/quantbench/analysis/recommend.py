@@ -7,6 +7,7 @@ from quantbench.analysis.judgement import Judgement, judge
 from quantbench.analysis.speed import WORTHWHILE_SPEEDUP, is_too_wide, is_unsettled
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import (
+    EXACT_DB,
     Interval,
     Limits,
     Measurement,
@@ -29,6 +30,7 @@ class _Option:
     milliseconds: float
     accuracy: Judgement
     where: str
+    sqnr_db: float
 
     @property
     def least_milliseconds(self) -> float:
@@ -58,9 +60,12 @@ def recommend(
     if not contenders:
         return None
     best = next(option for option in contenders if option.accuracy.kept or random_inputs)
-    # Of those that are faster but miss the limit, one that might yet pass matters most.
+    # Of those that are faster but miss the limit, one that might yet pass matters most, and then the
+    # one that is nearest to fp32.
     rival = min(
-        contenders[: contenders.index(best)], key=lambda x: x.accuracy.certain, default=None
+        contenders[: contenders.index(best)],
+        key=lambda x: (x.accuracy.certain, -x.sqnr_db),
+        default=None,
     )
     if best.name == BASELINE:
         why, confirmed = _for_the_baseline(best, rival, options)
@@ -115,7 +120,8 @@ def _options(
                     accuracy = Judgement(True, True, accuracy.phrase, accuracy.limit)
                 runtime = f"on {labels[each.target]} " if len(references) > 1 else ""
                 where = f"{runtime}at {each.describe_size()}"
-                yield _Option(variant.name, each, each.speedup, milliseconds, accuracy, where)
+                db = quality.sqnr_db if quality else -EXACT_DB
+                yield _Option(variant.name, each, each.speedup, milliseconds, accuracy, where, db)
 
 
 def _on_a_slow_baseline(best: _Option, options: Sequence[_Option]) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from quantbench.errors import BadData
-from quantbench.inputs.compatibility import binding, check_labels
+from quantbench.inputs.compatibility import InputBinding, binding, check_labels
 from quantbench.inputs.decoding.base import Decoding
 from quantbench.inputs.decoding.registry import find_decoding
 from quantbench.inputs.labels import class_numbers, label_range, plain_name, with_label_array
@@ -17,6 +17,7 @@ from quantbench.inputs.task import TaskSpec, infer_task, main_output, stated_tas
 from quantbench.schema.assets import LABELS, Dataset, DataSummary, ModelSummary, TensorInfo
 from quantbench.schema.options.metrics import DECODED, OF_DECODED_TASKS, Metric, usual_metric
 from quantbench.schema.options.preprocessing import Sound
+from quantbench.text import listed
 
 if TYPE_CHECKING:  # every timed process imports this module, and needs no spec
     from quantbench.schema.spec import Spec
@@ -52,7 +53,7 @@ def plan_dataset(
         decoding = find_decoding(model, data, spec, insist=scored)
         asked, spec = spec.metric, _without_decoded_tasks(spec)
         plan = _inputs(model, data, spec, decoding, scored)
-        binding(model, plan.data, spec.task.batch_axis)
+        plan = _naming_spare_arrays(plan, binding(model, plan.data, spec.task.batch_axis))
         had_labels = _has_labels(plan.data) or data.annotations is not None
         if decoding:
             metric = asked if asked in OF_DECODED_TASKS else usual_metric(decoding.task)
@@ -77,6 +78,13 @@ def plan_dataset(
         batch_axes=spec.task.batch_axis,
         drops_labels=had_labels and not _has_labels(plan.data),
     )
+
+
+def _naming_spare_arrays(plan: DatasetPlan, how: InputBinding) -> DatasetPlan:
+    """They may be labels under a name of their own."""
+    spare = [x.name for x in plan.data.arrays if x.name not in (LABELS, *how.arrays.values())]
+    note = f"These arrays feed no input and are not read as labels: {listed(spare)}."
+    return replace(plan, notes=(*plan.notes, note)) if spare else plan
 
 
 def _has_labels(data: DataSummary) -> bool:

@@ -189,6 +189,8 @@ def _by_looks(model: ModelSummary, shape: axes.Shape | None) -> OutputSpec:
     name, ending = model.outputs[0].name, model.ends_in
     sizes = [axis for axis in (shape or ())[1:] if axis != 1]
     if model.values_for_each_sample == 1:
+        if ending in _SIGMOIDS and not _NO_ANSWER.search(name):
+            return OutputSpec(name, "classes", "it is one score from a Sigmoid", is_guess=True)
         return OutputSpec(name, "values", "it is one number")
     if shape and len(shape) > 3 and len(sizes) > 1 and 1 in (shape[1], shape[-1]):
         return OutputSpec(name, "values", "it is a map of one channel")

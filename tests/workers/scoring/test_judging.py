@@ -11,7 +11,7 @@ from quantbench.analysis.regressions.detect import Rules, confirm, suspect
 from quantbench.analysis.regressions.series import snapshot_of
 from quantbench.errors import BadInput
 from tests.backend.analysis.runs import MODEL, result_of, seen
-from tests.workers.scoring.scores import Scored, scores_for
+from tests.workers.scoring.scores import Scored, described, scores_for
 
 RNG = np.random.default_rng(0)
 CLASSES = np.arange(120) % 4
@@ -384,3 +384,21 @@ def test_heatmaps_are_values():
 def test_a_near_miss_is_not_rounded_up_to_its_limit():
     scored = Scored({"boxes": VALUES}, {"boxes": VALUES * 1.103})
     assert (scored.kept, scored.phrase) == (False, "matches fp32's outputs to 19.7 dB")
+
+
+def test_flips_of_a_single_probability_count_without_labels():
+    wanted = np.random.default_rng(0).uniform(0.45, 0.55, (200, 1))
+
+    scored = Scored({"p": wanted}, {"p": wanted + 0.015}, model={"ends_in": "Sigmoid"})
+
+    assert scored.quality.sqnr_db > 30
+    assert (scored.kept, round(scored.quality.agreement)) == (False, 85)
+
+
+def test_arrays_that_are_neither_inputs_nor_labels_are_named():
+    inputs = dict.fromkeys(("x", "start_positions"), np.ones((9, 1), np.float32))
+    scores, takes = scores_for(np.arange(9) % 3, 3), [described("x", inputs["x"])]
+
+    scored = Scored(scores, scores, inputs=inputs, model={"inputs": takes})
+
+    assert "are not read as labels: 'start_positions'." in " ".join(scored.notes)

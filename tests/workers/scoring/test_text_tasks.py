@@ -2,11 +2,13 @@
 
 import json
 import sys
+import tomllib
 
 import numpy as np
 import pytest
 
 from quantbench.errors import BadData, BadSpec
+from tests.e2e.commands.manual import ROOT, blocks
 from tests.workers.scoring.decoding import VOCABULARY, Judged, text_model
 from tests.workers.scoring.scores import Scored, scores_for
 
@@ -229,21 +231,19 @@ def test_a_relevance_that_is_no_number_is_refused_with_its_line(tmp_path):
 def installed(tmp_path, monkeypatch):
     (info := tmp_path / "team-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: team\nVersion: 1\n")
-    (info / "entry_points.txt").write_text(
-        "[quantbench.metrics]\npeople = team:people\nnear = team:near\nfaulty = team:faulty\n"
-    )
-    (tmp_path / "team.py").write_text(
-        "def people(found, labels):\n"
-        "    wanted = {each for each in labels if each.type == 'PER'}\n"
-        "    return len(wanted & found), len(wanted)\n"
-        "def near(given, labels):\n"
-        "    return (abs(given - labels) <= 1).mean()\n"
-        "def faulty(given, labels):\n"
-        "    return 7\n"
+    guide = ROOT / "docs/guides/custom-metric.md"
+    [program], [project] = blocks(guide, "python"), blocks(guide, "toml")
+    [(group, points)] = tomllib.loads(project)["project"]["entry-points"].items()
+    points |= {"near": "team_metrics:near", "faulty": "team_metrics:faulty"}
+    lines = (f"{name} = {function}" for name, function in points.items())
+    (info / "entry_points.txt").write_text("\n".join([f"[{group}]", *lines]))
+    (tmp_path / "team_metrics.py").write_text(
+        f"{program}near = lambda given, labels: (abs(given - labels) <= 1).mean()\n"
+        "faulty = lambda given, labels: 7\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
     yield
-    sys.modules.pop("team", None)
+    sys.modules.pop("team_metrics", None)
 
 
 @pytest.mark.usefixtures("installed")
