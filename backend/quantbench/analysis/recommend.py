@@ -60,8 +60,8 @@ def recommend(
     if not contenders:
         return None
     best = next(option for option in contenders if option.accuracy.kept or random_inputs)
-    # Of those that are faster but miss the limit, one that might yet pass matters most, and then the
-    # one that is nearest to fp32.
+    # Of those that are faster but miss the limit, one that might yet pass matters most. Then
+    # comes the one that is nearest to fp32.
     rival = min(
         contenders[: contenders.index(best)],
         key=lambda x: (x.accuracy.certain, -x.sqnr_db),

@@ -89,7 +89,7 @@ def _why(node: ir.Node, *, has_weights: bool) -> str:
         return "it multiplies two computed tensors, and has no weight"
     if operator(node) not in WEIGHTED:
         full_name = f"{node.domain}.{node.op_type}".lstrip(".")
-        return f"its weights are inside a {full_name} that cannot be rewritten as a layer"
+        return f"its weights are inside {full_name}, which cannot be rewritten as a layer"
     if ir.DataType.DOUBLE in stored:
         return "its float64 weights are too large for float32; rescale them"
     if node.op_type == "Gemm" and is_constant(node.inputs[0]):
