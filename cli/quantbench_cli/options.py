@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from quantbench.errors import BadInput, BadSpec
-from quantbench.schema.hub import is_on_hub
+from quantbench.schema.options.hub import is_on_hub
 
 if TYPE_CHECKING:
     from quantbench.schema.spec import Spec

@@ -14,7 +14,7 @@ from quantbench.client.torch_export import export_module, named_inputs
 from quantbench.errors import Unreachable
 from quantbench.files.archives import Files
 from quantbench.protocol.resources import Run, RunOrder, RunStatus, RunSummary
-from quantbench.schema.hub import is_on_hub
+from quantbench.schema.options.hub import is_on_hub
 from quantbench.schema.options.preprocessing import TableFormat
 from quantbench.schema.result import Result
 from quantbench.schema.spec import Spec

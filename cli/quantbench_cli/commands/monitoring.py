@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from quantbench.schema.hub import is_on_hub
+from quantbench.schema.options.hub import is_on_hub
 from quantbench_cli import options
 
 schedules = typer.Typer(no_args_is_help=True, help="Measure a model again and again, on a server.")

@@ -16,8 +16,8 @@ from quantbench.planning.dag import Concluded, Job, Outcome, plan, ready
 from quantbench.planning.request import RunRequest
 from quantbench.planning.validation import check_request
 from quantbench.schema.assets import Dataset, Model
-from quantbench.schema.hub import HubReference, is_on_hub
 from quantbench.schema.kernel_tuning import ExtractedTasks, records_file
+from quantbench.schema.options.hub import HubReference, is_on_hub
 from quantbench.schema.result import Result
 from quantbench.schema.spec import Spec
 from quantbench.settings import load_settings

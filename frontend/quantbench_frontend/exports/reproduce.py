@@ -7,7 +7,7 @@ from typing import Any
 
 from quantbench.errors import NotFound
 from quantbench.protocol.resources import RunSummary, StoredModel, Upload
-from quantbench.schema.hub import HubReference, is_on_hub
+from quantbench.schema.options.hub import HubReference, is_on_hub
 from quantbench.schema.spec import Spec
 from quantbench.schema.spec_reader import as_typed, as_yaml
 from quantbench.server.service import Service

@@ -18,6 +18,7 @@ class Nights:
         self.bench, self.service, self.name = bench, bench.service, name
         self.host, self.runtime, self.device, self.failure = 1.0, "1.0", CPU.device, None
         self.reference = 1.0  # its time, beside what the host does to it
+        self.scores = lambda drop: {}  # in place of top-1's
         self._versions = {}
         self.upload(10)
         usual = {
@@ -70,6 +71,7 @@ class Nights:
             return Outcome(output=Measured(variants={"fp32": Observed(file=manifest)}))
         ms, drop = self._versions[digest := manifest.files[manifest.entry]]
         fp32 = variant("fp32", ms * self.host, drop=drop, batch_sizes=(1, 8))
+        fp32 = changed(fp32, quality=(changed(fp32.quality[0], **self.scores(drop)),))
         earlier = {
             x.point: self._versions[x.manifest.files[x.manifest.entry]][0]
             for x in lease.request.controls.earlier

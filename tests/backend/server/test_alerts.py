@@ -109,6 +109,16 @@ def test_a_loss_of_accuracy_is_told_and_a_few_samples_are_not(nights):
         assert [each.message for each in nights.alerts] == expected
 
 
+@only_embedded
+def test_a_word_error_rate_is_worse_when_it_rises_even_on_a_few_clips(nights):
+    nights.scores = lambda drop: {"metric": "wer", "value": 9 + drop, "samples": 16}
+    nights.run()
+    for drop, expected in ((-3, []), (-1, ["Version 3 of net is less accurate."])):
+        nights.upload(10, drop=drop)
+        nights.run()
+        assert [each.message for each in nights.alerts] == expected
+
+
 def test_worse_still_is_news_and_accepting_it_makes_the_baseline(nights):
     nights.run()
     for ms in (12, 15):

@@ -10,7 +10,7 @@ from quantbench.errors import BadModel, TooLarge, suggest
 from quantbench.extras import needing
 from quantbench.files.archives import MAX_UNPACKED_BYTES, Files
 from quantbench.schema.assets import Inspected, ModelSummary, Origin
-from quantbench.schema.hub import HubReference
+from quantbench.schema.options.hub import HubReference
 from quantbench_workers.models.check import inspect_model_files, only_graph, why_no_model
 from quantbench_workers.models.companions import CONFIG, SOURCE_FILE
 from quantbench_workers.models.pipelines import INDEX, pipeline_files

@@ -13,7 +13,7 @@ from quantbench.errors import BadInput, NotFound, QuantbenchError
 from quantbench.planning.request import Controls
 from quantbench.protocol.monitoring import HistoryEntry, Schedule, ScheduleChange, ScheduleSettings
 from quantbench.protocol.resources import ANYONE_HERE, Caller, Page
-from quantbench.schema.hub import HubReference
+from quantbench.schema.options.hub import HubReference
 from quantbench.schema.spec_reader import parse_spec, read_spec
 from quantbench.server.db import queries
 from quantbench.server.db.engine import clock

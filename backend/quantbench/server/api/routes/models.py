@@ -6,7 +6,7 @@ from anyio import to_thread
 from fastapi import APIRouter, Request
 
 from quantbench.protocol.resources import PAGE_SIZE, Page, StoredModel
-from quantbench.schema.hub import HubReference
+from quantbench.schema.options.hub import HubReference
 from quantbench.server.api.bodies import CHECKS_AT_ONCE, FILE_BODY, checked, receive_upload
 from quantbench.server.api.parameters import Cursor, Limit, Search, TheCaller, TheService
 

@@ -1,0 +1,65 @@
+"""A result as flat rows, for a data frame and for a notebook's table."""
+
+from html import escape
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from quantbench.schema.result import Interval, Measurement, Result, VariantResult
+
+
+def row_of(result: "Result", variant: "VariantResult", timed: "Measurement") -> dict[str, object]:
+    target, quality = result.target(timed.target), variant.quality_on(timed.target)
+    percentiles = ("p50", "p90", "p95", "p99")
+    return {
+        "model": result.model_name,
+        "variant": variant.name,
+        "target": target.label,
+        "device": target.device,
+        "batch_size": timed.batch_size,
+        "axes": " ".join(f"{name}={size}" for name, size in timed.axes.items()),
+        "threads": timed.threads,
+        "concurrency": timed.concurrency,
+        "status": timed.status,
+        "reason": timed.reason,
+        **{f"{each}_ms": getattr(timed.latency_ms, each, None) for each in percentiles},
+        "throughput": timed.throughput,
+        **_with_bounds("speedup", timed.speedup),
+        "verdict": timed.verdict,
+        **{x: getattr(quality, x, None) for x in ("samples", "metric", "value")},
+        **_with_bounds("drop", quality.drop if quality else None),
+        **{x: getattr(quality, x, None) for x in ("agreement", "sqnr_db")},
+        "size_bytes": variant.size_bytes,
+        "peak_memory_bytes": timed.peak_memory_bytes,
+    }
+
+
+def _with_bounds(name: str, interval: "Interval | None") -> dict[str, float | None]:
+    columns = {name: "value", f"{name}_low": "low", f"{name}_high": "high"}
+    return {column: getattr(interval, part, None) for column, part in columns.items()}
+
+
+_SHOWN = (
+    *("variant", "target", "batch_size", "axes", "status", "p50_ms", "speedup", "verdict"),
+    *("metric", "value", "drop", "agreement", "sqnr_db"),
+)
+
+
+def as_html(result: "Result") -> str:
+    """The answer, and the main columns that hold anything."""
+    rows = result.rows()
+    columns = [name for name in _SHOWN if any(row[name] not in (None, "") for row in rows)]
+    head = "".join(f"<th>{name}</th>" for name in columns)
+    cells = ("".join(f"<td>{_shown(row[name])}</td>" for name in columns) for row in rows)
+    body = "".join(f"<tr>{each}</tr>" for each in cells)
+    answer = result.recommendation.why if result.recommendation else result.failure or ""
+    notes = "".join(f"<p>{escape(note)}</p>" for note in result.notes)
+    return (
+        f"<p><b>{escape(result.model_name)}</b>: {escape(answer)}</p>{notes}"
+        f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+    )
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return "" if value is None else escape(str(value))
