@@ -88,7 +88,8 @@ def picture_plan(
     start, cropped = PRESETS[preset]
     source = f"the {preset} preset"
     if model.pictures and not asked.preset:
-        start, source = model.pictures, "the model's own image processor"
+        start = model.pictures.model_copy(update={"longest": model.longest_side})
+        source = "the model's own image processor"
     if asked.resize or asked.crop:
         start = start.model_copy(update=dict.fromkeys(("resize", "crop", "longest")))
     if {asked.channels, start.channels or "rgb"} == {"rgb", "bgr"}:

@@ -1,6 +1,7 @@
 """From an upload to a chart, in Chromium, against a real server with a real worker."""
 
 import hashlib
+import json
 import os
 
 import httpx
@@ -12,7 +13,8 @@ from playwright.sync_api import expect
 
 from quantbench import Client
 from tests.builders import QUICK_TIMING, Net, images, write_workload
-from tests.e2e.browser.browsing import download, drawn, press_start, run_id_of, upload
+from tests.e2e.browser.browsing import barriers, download, drawn, press_start, run_id_of, upload
+from tests.workers.scoring.decoding import VOCABULARY, save_tokenizer
 
 A_WHOLE_RUN_MS = 180_000
 
@@ -36,9 +38,9 @@ def expect_charts_to_show(page, result):
         assert accuracy[name] == (medians[:1], [variant["quality"][0]["value"]])
 
 
-def time_briefly(page):
+def time_briefly(page, more=""):
     page.locator("summary", has_text="Recipes, runtime options, tuning and prompts").click()
-    page.get_by_label("Further settings").fill("timing: {seconds: 1, loads: 1}")
+    page.get_by_label("Further settings").fill(f"timing: {{seconds: 1, loads: 1}}\n{more}")
 
 
 def test_upload_a_model_start_a_run_and_read_the_charts(page, url, tmp_path, monkeypatch):
@@ -218,3 +220,43 @@ def test_a_table_is_uploaded_again_when_the_form_says_to_read_it_otherwise(page,
     page.get_by_role("button", name="Preview").click()
 
     expect(page.locator(".preview .sample")).to_have_count(2, timeout=60_000)
+
+
+def save_tagger(folder, names):
+    """It takes the words in `names` for people."""
+    folder.mkdir()
+    net, scores = Net(), np.eye(2)[[int(word in names) for word in VOCABULARY]]
+    ids = net.input("input_ids", "batch", "sequence", dtype=np.int64)
+    onnx.save(net.model(net.op("Gather", scores, ids)), folder / "model.onnx")
+    save_tokenizer(folder / "tokenizer.json")
+    config = {"architectures": ["BertForTokenClassification"], "id2label": {0: "O", 1: "B-<i>"}}
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def test_entities_are_marked_in_the_preview_and_in_what_changed(page, url, tmp_path):
+    (data := tmp_path / "a.conll").write_text("🙂<b> O\nann B-<i>\nmet O\nlee B-<i>\n\n" * 9)
+    with Client(url) as client:
+        worse = client.upload_model(save_tagger(tmp_path / "worse", ["ann"]) / "model.onnx")
+    page.goto(url)
+    with page.expect_file_chooser() as chooser:
+        page.get_by_role("button", name="Choose a folder for model").click()
+    chooser.value.set_files(save_tagger(tmp_path / "tagger", ["ann", "lee"]))
+    page.set_input_files("#data", data)
+    page.get_by_text("How samples are read").click()
+    page.get_by_role("button", name="Preview").click()
+    first = page.locator(".preview .sample").first
+    expect(first.locator("mark")).to_have_text(["ann <i>", "lee <i>"], timeout=60_000)
+
+    for preset in ("int8", "sparse"):
+        page.locator(f"[name=variants][value={preset}]").uncheck()
+    page.get_by_label("Batch sizes").fill("1")
+    time_briefly(page, f"variants: [{{name: worse, model_id: {worse}}}]")
+    press_start(page)
+    expect(page.locator("#status")).to_have_text("succeeded", timeout=A_WHOLE_RUN_MS)
+
+    expect(page.get_by_role("columnheader", name="Entity F1").first).to_be_visible()
+    page.locator("summary", has_text="furthest from fp32").click()
+    cells = page.locator(".differences tbody").first.locator("td")
+    expect(cells).to_have_text(["🙂<b> ann <i> met lee <i>"] * 2 + ["🙂<b> ann <i> met lee"])
+    assert barriers(page) == {}

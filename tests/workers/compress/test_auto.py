@@ -6,7 +6,7 @@ import pytest
 from quantbench_workers.compress.steps import auto
 from quantbench_workers.runtimes.base import Staged
 from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
-from tests.builders import Net, run_model
+from tests.builders import Net, images, run_model
 from tests.workers.harness import compress
 
 
@@ -99,3 +99,18 @@ def test_a_layer_that_int8_makes_slower_is_left_in_float(monkeypatch):
 
     assert report.skipped == {"wasteful": "the search found that it is slower in int8"}
     assert report.changed == ("heavy",)
+
+
+def test_a_decoded_task_judges_the_search():
+    net = Net()
+    model = net.model(
+        net.conv(net.relu(net.conv(net.input("image", "batch", 3, 8, 8), 3, 16)), 16, 4)
+    )
+    data = {"image": images(32)}
+    data["labels"] = run_model(model, data)[0].argmax(axis=1)
+
+    built = compress(model, data, [{"auto": {"seconds": 1}}], metric="miou", max_drop=50)
+
+    first = built.report.trials[0]
+    assert 0 < first.drop == pytest.approx(100 - first.agreement)
+    assert first.kept

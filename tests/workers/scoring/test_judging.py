@@ -387,7 +387,7 @@ def test_a_near_miss_is_not_rounded_up_to_its_limit():
 
 
 def test_flips_of_a_single_probability_count_without_labels():
-    wanted = np.random.default_rng(0).uniform(0.45, 0.55, (200, 1))
+    wanted = np.arange(0.45025, 0.55, 0.0005)[:, None]
 
     scored = Scored({"p": wanted}, {"p": wanted + 0.015}, model={"ends_in": "Sigmoid"})
 

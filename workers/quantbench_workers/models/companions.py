@@ -68,6 +68,7 @@ def with_companions(found: Inspected[ModelSummary], files: Files) -> Inspected[M
             "task": task,
             "head": head,
             "classes": names or found.summary.classes,
+            "longest_side": longest_side_of(files),
             "sound": sound,
             "pooling": next((POOLINGS[key] for key in POOLINGS if pooling.get(key)), None),
             "first_label": int(bool(settings_in(files, PROCESSOR).get("do_reduce_labels"))),
@@ -169,13 +170,20 @@ def pictures_of(files: Files) -> ImageProcessor | None:
         {
             "resize": resize,
             "crop": crop,
-            "longest": size.get("longest_edge") if isinstance(size, dict) and not crop else None,
             "interpolation": _INTERPOLATIONS.get(processor.get("resample", 2), "bilinear"),
             "scale": processor.get("rescale_factor") if processor.get("do_rescale", True) else 1,
             "mean": processor.get("image_mean") if normalises else None,
             "std": processor.get("image_std") if normalises else None,
             "channels": "bgr" if processor.get("do_flip_channel_order") else None,
         }
+    )
+
+
+def longest_side_of(files: Files) -> int | None:
+    """Of a processor that keeps a picture's shape."""
+    size = settings_in(files, PROCESSOR).get("size")
+    return (
+        ImageProcessor(longest=size.get("longest_edge")).longest if isinstance(size, dict) else None
     )
 
 

@@ -10,7 +10,7 @@ from quantbench.errors import BadModel
 from quantbench.extras import needing
 from quantbench.files.archives import Files
 from quantbench.inputs.tables import TOKEN_INPUTS
-from quantbench_workers.models.companions import pictures_of, sound_of
+from quantbench_workers.models.companions import longest_side_of, pictures_of, sound_of
 
 with needing("hub", "A transformers model"):
     import torch
@@ -37,7 +37,7 @@ def _pictures(config: Any, source: Files, generator: torch.Generator) -> Example
     stated = settings.crop or settings.resize if settings else None
     size = stated or np.atleast_1d(getattr(config, "image_size", 224)).tolist()
     shapes, free = [(n, channels, size[0], size[-1]) for n in (2, 3)], {}
-    if settings and settings.longest:
+    if longest_side_of(source):
         shapes, free = [(2, channels, 256, 320), (3, channels, 368, 304)], {2: "height", 3: "width"}
     return [{"pixel_values": torch.randn(each, generator=generator)} for each in shapes], free
 

@@ -43,7 +43,7 @@ class TrainingBatches:
     ) -> None:
         self._inputs = {each.name: ActivationCache(memory) for each in samples.model.inputs}
         self._labels: list[Array | None] = []
-        are_classes = samples.task_spec.task == "classes"
+        are_classes = samples.task_spec.task == "classes" and not samples.source.plan.decoding
         for batch in samples.batches():
             self._labels.append(batch.labels if are_classes and not batch.filled_to else None)
             for name, cached in self._inputs.items():
