@@ -34,7 +34,7 @@ def answers(tmp_path_factory):
 def test_every_reader_takes_it(answers, run, capsys):
     stored = answers[f"/runs/{run}/result"]
     later = from_the_future(stored)
-    later["model"]["pictures"] = {"preset": "novel", "pad": 114, "resize": [8]}
+    later["model"]["pictures"] = {"preset": "novel", "blur": 2, "resize": [8]}
 
     result = Result.model_validate(later)
 

@@ -200,6 +200,8 @@ def test_a_cross_encoder_ranks_the_rows_of_each_query_wherever_they_are(tmp_path
         {x.examples[0].name for x in part.batches()} for part in shifted.samples.split(16, seed=0)
     )
     assert (len(calibrating), len(scored)) == (4, 8)
+    [previewed] = shifted.samples.shown([1]).values()
+    assert [(x.text, x.mark) for x in previewed.pieces if x.mark] == [("1. ann met dogs", "1")]
 
 
 @pytest.mark.parametrize("only_relevant", [False, True])

@@ -132,7 +132,10 @@ class Samples:
     def shown(self, numbers: Collection[int]) -> dict[int, Sample]:
         """These rows, as a person would recognise them."""
         chosen = np.isin(np.arange(len(self.chosen)), list(numbers))
-        return {row.number: row.shown() for row in self.source.rows(self._names, chosen)}
+        if (groups := self.source.groups) is not None:
+            chosen = np.isin(groups, groups[chosen])
+        rows = self.source.rows(self._names, chosen)
+        return {row.number: row.shown() for row in rows if row.number in numbers}
 
     def fingerprints(self) -> Iterator[bytes]:
         """Equal for samples that feed the model alike."""
