@@ -45,6 +45,19 @@ def test_noise_that_is_spread_evenly_ends_the_search_soon(layers):
     assert (found, trials < 40) == ([], True)
 
 
+def test_a_slow_model_has_its_fragile_layer_found_within_the_few_trials_that_it_allows():
+    trials = []
+
+    def sqnr_with(names):
+        trials.append(names)
+        return 10 if "2" in names else 40
+
+    names = list(map(str, range(82)))
+    found = culprits(names, sqnr_with, lambda db: db < 20, lambda: len(trials) < 25, affordable=32)
+
+    assert list(found) == [("2", 10)]
+
+
 def test_a_small_model_has_its_layers_named_worst_first():
     assert search([1, 8, 0.001, 3]) == ([1, 3, 0], 4)
 

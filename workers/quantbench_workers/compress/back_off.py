@@ -74,8 +74,9 @@ class _Check:
         self.spared: dict[str, float] = {}
         self._trials, self._calls = 0, list[int]()
         self._adopt(draft)
-        seconds = _TIMES_THE_FIRST_CHECK * (time.monotonic() - started)
-        self._started, self._seconds = started, max(seconds, _LEAST_SECONDS)
+        first = time.monotonic() - started
+        self._started, self._seconds = started, max(_TIMES_THE_FIRST_CHECK * first, _LEAST_SECONDS)
+        self._affordable = self._seconds / first * max(len(self._outputs) / _CALLS_FOR_A_TRIAL, 1)
 
     def may_try(self, share: float = 1) -> bool:
         """Whether less than this share of the budget is spent."""
@@ -94,7 +95,13 @@ class _Check:
 
         # The search stops early enough to leave room for sparing what it has found.
         may_search = partial(self.may_try, _FOR_SEARCHING)
-        found = culprits(parts, lambda names: self._trial(only(start, names)), matters, may_search)
+        found = culprits(
+            parts,
+            lambda names: self._trial(only(start, names)),
+            matters,
+            may_search,
+            self._affordable,
+        )
         for name, alone in found:
             if milder := spare(self.draft, name, alone, self._trial):
                 self._adopt(milder)

@@ -28,6 +28,7 @@ _MOST_TRIED_ALONE = 128
 _TRIALS_FOR_MORE = 48
 _WORTH_NAMING_DB = 20.0  # a hundredth of the noise
 _FIRST_GROUPS = 32
+_FOR_FIRST_GROUPS = 1 / 8  # of the trials, so that most are left to narrow down and to mend
 _LAYERS_LOADED_AT_FIRST = 4096
 _PARTS = 4  # halving twice costs as many trials as quartering
 _MOST_MISSES = 3
@@ -50,11 +51,12 @@ def culprits(
     sqnr_with: Callable[[Sequence[str]], float],
     matters: Callable[[float], bool],
     may_try: Callable[[], bool],
+    affordable: float = math.inf,
 ) -> Iterator[tuple[str, float]]:
     """Yield each layer whose error matters, with its SQNR alone, by splitting the noisiest group.
 
     The errors of layers add up, so a group that does not matter holds no layer that does. What
-    matters may change between one layer and the next.
+    matters may change between one layer and the next. About `affordable` trials can be made.
     """
     tried: dict[tuple[str, ...], float] = {}
 
@@ -66,7 +68,10 @@ def culprits(
         tried.update(found)
         return any(map(matters, found.values()))
 
-    split(names, min(max(_LAYERS_LOADED_AT_FIRST // len(names), _PARTS), _FIRST_GROUPS))
+    groups = min(
+        _LAYERS_LOADED_AT_FIRST / len(names), _FOR_FIRST_GROUPS * affordable, _FIRST_GROUPS
+    )
+    split(names, max(int(groups), _PARTS))
     misses = 0
     while True:
         # Where the noisiest groups keep falling apart into trifles, the noise is spread evenly.
