@@ -107,8 +107,9 @@ def _head(grid: Grid) -> list[list[str]]:
 
 
 def files_beside(table: Path, rows: Iterable[tuple[str, str | None]]) -> Files:
+    folders = table.parent, table.parent / "clips"  # the second is Common Voice's
     beside = {
-        name: table.parent / name
+        name: next((x / name for x in folders if (x / name).is_file()), table.parent / name)
         for name, _ in rows
         if not Path(name).is_absolute() and ".." not in Path(name).parts and name != table.name
     }

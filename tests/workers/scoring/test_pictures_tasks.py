@@ -150,6 +150,7 @@ def test_yolo_labels_are_read_with_their_names_and_only_the_validation_part(tmp_
         (lambda corners, kinds: (corners[::-1] + 0.05, kinds[::-1]), True),
         (lambda corners, kinds: (corners + 2, kinds), False),
         (lambda corners, kinds: (corners, kinds % 2), False),
+        (lambda corners, kinds: (corners / SIDE, kinds), False),
         (lambda corners, kinds: (corners[:1], kinds[:1]), False),
     ],
 )
@@ -163,7 +164,7 @@ def test_a_detector_is_rejected_for_damage_and_not_for_its_order(coco, has_label
 
 def test_scores_that_all_sink_below_the_threshold_are_rejected_although_map_is_the_same(coco):
     model = described(IMAGE, LAYOUTS["yolov8"][0])
-    faint = np.array([1, 1, 1, 1, 0.1, 0.1, 0.1])[:, None]
+    faint = np.array([1, 1, 1, 1, 0.26, 0.26, 0.26])[:, None]
 
     judged = Judged(
         model, coco, lambda x: yolov8(*seen(x)), lambda x: [yolov8(*seen(x))[0] * faint]
@@ -230,6 +231,68 @@ def test_labels_that_fp32_fails_do_not_judge_and_the_spec_can_mend_the_reading(c
     )
     mended = Judged(model, coco, turned, task={"detection": {"format": "yxyx"}})
     assert mended.quality.value == pytest.approx(100)
+
+
+def test_labels_that_fp32_only_just_passes_do_not_judge_alone(tmp_path):
+    def edit(content):
+        for each in content["annotations"][::2] + content["annotations"][1:8:2]:
+            each["bbox"][2] /= 4
+
+    path = write_coco(tmp_path, edit=edit)
+
+    # It moves only the left boxes, which the labels already get wrong.
+    judged = detector(path, change=lambda c, k: (c + [0, 2, 0, 2] * (c[:, :1] < 24), k), max_drop=5)
+
+    assert 10 < judged.baseline.value < 25
+    assert (judged.kept, judged.phrase[:16]) == (False, "agrees with fp32")
+
+
+def test_the_labels_classes_may_be_more_or_fewer_than_the_models(tmp_path):
+    def as_roboflow(content):
+        content["categories"] = [x | {"supercategory": "all"} for x in content["categories"]]
+        content["categories"].insert(0, {"id": 0, "name": "all", "supercategory": "none"})
+
+    def without_blue(content):
+        content["categories"].pop()
+        content["annotations"] = [x for x in content["annotations"] if x["category_id"] < 2]
+
+    more = write_coco(tmp_path / "more", (1, 2, 3), as_roboflow)
+    fewer = write_coco(tmp_path / "fewer", (0, 1, 2), without_blue)
+
+    for path, layout in ((more, "yolov8"), (more, "yolov5"), (fewer, "yolov8")):
+        assert detector(path, layout).quality.value == pytest.approx(100)
+
+
+def test_a_classifier_keeps_its_folders_whatever_lies_beside_them_or_comes_out_with_it(tmp_path):
+    rng = np.random.default_rng(0)
+    for channel, folder in enumerate(("image", "label")):
+        (tmp_path / folder).mkdir()
+        for name in "abc":
+            pixels = (
+                rng.integers(0, 99, (40, 40, 3), np.uint8) + 99 * np.eye(3, dtype=np.uint8)[channel]
+            )
+            Image.fromarray(pixels).save(tmp_path / folder / f"{name}.png")
+            (tmp_path / folder / f"{name}.xml").write_text("<annotation/>")
+    model = described(IMAGE, {"logits": [1, 2], "bbox": [1, 4]})
+
+    judged = Judged(model, tmp_path, lambda x: [x.mean((2, 3))[:, :2], np.ones((1, 4))])
+
+    assert (judged.quality.metric, judged.quality.value) == ("top1", 100)
+    assert "'image/c.xml' and 3 more were not read as labels" in judged.notes
+
+
+def test_blank_margins_of_a_map_do_not_make_its_sqnr(tmp_path):
+    model = described(IMAGE, {"out": [1, 1, SIDE, SIDE]}, ends_in="Sigmoid")
+
+    def scores(image):
+        return [(0.001 + image.max(1, keepdims=True)) * (np.arange(SIDE) < 60) + 0.001]
+
+    path = write_masks(tmp_path, inks=[255] * 3)
+    judged = Judged(
+        model, path, scores, lambda x: [scores(x)[0] + 0.003], pictures={"preset": "unit"}
+    )
+
+    assert judged.quality.sqnr_db > 40
 
 
 def test_a_classifier_leaves_boxes_unused_and_says_so(coco):

@@ -57,6 +57,7 @@ def clips(folder, suffix="wav", rate=RATE, channels=1, table="file_name,transcri
         {"suffix": "flac", "rate": 44100, "channels": 2},
         {"suffix": "mp3", "rate": 22050},
         {"table": "", "row": lambda number, text: f'{number}|"{text} 1|{text}'},
+        {"table": "", "row": lambda number, text: f"{number}|{text}|{text}"},
     ],
 )
 def test_sound_in_any_form_is_transcribed_and_compared_by_its_words(tmp_path, form):

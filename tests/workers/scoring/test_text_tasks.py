@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from quantbench.errors import BadData, BadSpec
+from quantbench_workers.data.checks.detect import inspect_data
 from tests.e2e.commands.manual import ROOT, blocks
 from tests.workers.scoring.decoding import VOCABULARY, Judged, text_model
 from tests.workers.scoring.scores import Scored, scores_for
@@ -43,7 +44,7 @@ def conll(line=lambda number, word, tag: f"{word} {tag}", head=""):
 TAGGED = {
     "two.conll": conll(),
     "2003.txt": conll(lambda _, x, tag: f"{x} NN B-NP {tag}", "-DOCSTART- -X- -X- O\n\n"),
-    "uner.iob2": conll(lambda n, x, tag: f"{n}\t{x}\t{tag}\t-\t-", "# text = ann lee\n"),
+    "uner.iob2": conll(lambda n, x, tag: f"{n}\t{x}\t{tag}\t-\t-", "# text = an e-mail\n"),
     "windows.tsv": "\ufeff" + conll(lambda _, x, tag: f"{x}\t{tag.lower()}").replace("\n", "\r\n"),
     "names.jsonl": "\n".join(json.dumps({"tokens": x, "tags": y}) for x, y in SENTENCES),
     "numbers.jsonl": "\n".join(
@@ -218,6 +219,43 @@ def test_an_embedder_with_a_vector_for_each_token_is_pooled_and_searched(tmp_pat
     assert (judged.baseline.value, judged.quality.value, judged.kept) == (100, 87.5, False)
     assert ("all the table's passages" in judged.notes) == only_relevant
     assert "not used to judge" in by_first.notes
+
+
+def test_an_embedder_that_ranks_alike_with_other_vectors_is_rejected(tmp_path):
+    model = text_model({"last_hidden_state": ["batch", "sequence", 4]})
+
+    judged = Judged(
+        model, table(tmp_path), lambda x, _: [topic_counts(x)], lambda x, _: [-topic_counts(x)]
+    )
+
+    assert (judged.quality.drop.value, judged.kept) == (0, False)
+    assert "fp32's embeddings" in judged.phrase
+
+
+def test_a_classifier_of_pairs_is_no_embedder(tmp_path):
+    def scores(ids, _):
+        return [topic_counts(ids).sum(1)]
+
+    path = table(tmp_path, header="query,text,label")
+    model = text_model({"out": ["batch", 4]})
+
+    judged = Judged(model, path, scores, lambda *x: [np.roll(scores(*x)[0], 1, 1)])
+
+    assert (judged.kept, judged.quality.agreement < 50) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("cars.tsv", "text\tlabel\n" + "fine\tE-Class\nquick\tS-Class\n" * 9),
+        ("posts.csv", "text,words,tags\n" + "a good film,3,film review\n" * 9),
+        ("posts.jsonl", '{"text": "a good film", "words": 3, "tags": ["film", "review"]}\n' * 9),
+    ],
+)
+def test_a_table_that_only_resembles_tagged_words_stays_a_table(tmp_path, name, content):
+    summary = inspect_data(written(tmp_path, name, content), name, tmp_path / "scratch").summary
+
+    assert (summary.annotations, summary.columns[0].name) == (None, "text")
 
 
 def test_a_relevance_that_is_no_number_is_refused_with_its_line(tmp_path):

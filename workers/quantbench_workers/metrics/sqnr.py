@@ -30,6 +30,8 @@ class OutputNoise:
         self._noise += float(noise.sum())
         for axis, known in list(self._channels.items()) if wanted.size else ():
             count = wanted.shape[axis] if wanted.ndim > 1 else 0
+            if wanted.ndim > 3 and count > min(wanted.shape[1], wanted.shape[-1]):
+                count = 0  # a side of a map, whose margins may be blank
             if not 1 < count <= _MOST_CHANNELS or (known is not None and known.shape[1] != count):
                 del self._channels[axis]
                 continue

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quantbench.analysis.quality import share_interval
+from quantbench.analysis.quality import exactly, share_interval
 from quantbench.errors import Unsupported
 from quantbench.inputs.decoding.base import Decoding
 from quantbench.inputs.task import TaskSpec
@@ -25,7 +25,9 @@ from quantbench_workers.metrics.registry import tallies_for, tally_against_fp32
 from quantbench_workers.scoring.parts import lost_part
 
 DIFFERENCES_KEPT = 6
-_NEAR_CONSTANT = 0.1  # of the way from a constant prediction to a perfect one
+# Of the way from a constant prediction to a perfect one. Below the first, fp32 fails the labels.
+# Below the second they may be misread in part, so they do not judge alone.
+_FAILING, _DOUBTFUL = 0.1, 0.25
 
 
 class _Changed(NamedTuple):
@@ -92,24 +94,29 @@ class DecodedScorer:
         before, constant = self._metrics[self._metric].before, self._constants[self._metric]
         if before.value is None:
             return "they name nothing to find" if before.samples else None
-        least = max(_score_of(constant), 0)
-        if _score_of(before) > least + _NEAR_CONSTANT * (100 - least) or least == 100:
+        if self._beats_a_constant(by=_FAILING):
             return None
         return (
             f"fp32's {title_of(self._metric)} is {before.value:.1f}, and a file that ignores its "
             f"input would have {constant.value or 0:.1f}"
         )
 
-    def checks(self) -> Iterator[Check]:
+    def checks(self, sqnr_db: float) -> Iterator[Check]:
         output, cases = self._decoding.outputs[0], self._agreement.samples
         if self._agreement.value is not None:
-            yield Check(
+            agreement = Check(
                 output=output,
                 measure="agreement",
                 value=share_interval(max(_score_of(self._agreement), 0) / 100, cases),
                 constant=_score_of(self._constant_agreement),
                 part=title_of(self._metric),
             )
+            yield agreement
+            if self._beats_a_constant(by=_FAILING) and not self._beats_a_constant(by=_DOUBTFUL):
+                yield agreement.model_copy(update={"is_guard": True})
+        yield (values := Check(output=output, measure="sqnr", value=exactly(sqnr_db)))
+        if part := self._decoding.values_in_use:
+            yield values.model_copy(update={"measure": "part-sqnr", "is_guard": True, "part": part})
         names = list(self._total)
         tallies = self._kept, self._total, self._samples_with
         yield from lost_part(
@@ -125,6 +132,12 @@ class DecodedScorer:
             )
             for _, _, example, before, after in sorted(self._changed, reverse=True)
         )
+
+    def _beats_a_constant(self, *, by: float) -> bool:
+        """Or else cannot, since that is perfect."""
+        own = _score_of(self._metrics[self._metric].before)
+        least = max(_score_of(self._constants[self._metric]), 0)
+        return own > least + by * (100 - least) or least == 100
 
     def _add_case(self, example: Example[Any], before: Any, after: Any) -> None:
         self._first = before if self._first is None else self._first

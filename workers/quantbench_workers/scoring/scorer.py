@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from quantbench.analysis.quality import exactly, sqnr_db
+from quantbench.analysis.quality import sqnr_db
 from quantbench.inputs.task import OutputSpec
 from quantbench.schema.evidence import Figure, Score
 from quantbench.schema.options.metrics import METRICS, Metric, custom
@@ -134,9 +134,8 @@ class Scorer:
 
     def _checks(self, tasks: list[Task]) -> Iterator[Check]:
         if self._decoded:
-            yield from self._decoded.checks()
             worst = min(self._tasks[name].noise.sqnr_db for name in self._decoded_outputs)
-            yield Check(output=self._decoded_outputs[0], measure="sqnr", value=exactly(worst))
+            yield from self._decoded.checks(worst)
             tasks = [task for task in tasks if task.spec.name not in self._decoded_outputs]
         for task in tasks:
             if task.spec.task != "rows":

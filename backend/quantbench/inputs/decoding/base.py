@@ -38,3 +38,8 @@ class Decoding:
     reading: PicturePlan | SoundPlan | TablePlan | None  # None for arrays
     classes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+
+    @property
+    def values_in_use(self) -> str | None:
+        """In words, the outputs' own values, if they matter beside the prediction."""
+        return None

@@ -24,7 +24,8 @@ class BoxLayout:
     scores: str | None = None
     classes: str | None = None
     count: str | None = None  # of the rows that are no padding
-    units: str | None = None  # None: shares of the input if no coordinate is over 2, else pixels
+    units: str | None = None  # None until fp32's values have told
+    background: int | None = None  # the class for no object, likewise
     class_count: int | None = None  # None if the model gives the classes' numbers
     transposed: bool = False  # whether each box is a column
 
@@ -42,7 +43,7 @@ class BoxLayout:
 
 
 def box_layout(model: ModelSummary, asked: BoxOptions, labelled: int | None) -> BoxLayout | None:
-    """`labelled` is how many classes the data has."""
+    """`labelled` is how many classes the data names, which may be fewer than the model has."""
     names = [each.name for each in model.outputs]
     for name in filter(None, [asked.boxes, asked.scores, asked.classes]):
         if name not in names:
@@ -53,7 +54,7 @@ def box_layout(model: ModelSummary, asked: BoxOptions, labelled: int | None) -> 
     if asked.layout in (None, "queries", "separate"):
         found = _in_several_outputs(model, asked)
     if found is None and asked.layout not in ("queries", "separate"):
-        found = _in_one_output(model, asked, len(model.classes) or labelled)
+        found = _in_one_output(model, asked, labelled)
     return found and replace(found, format=asked.format or found.format, units=asked.units)
 
 
@@ -89,7 +90,9 @@ def _in_several_outputs(model: ModelSummary, asked: BoxOptions) -> BoxLayout | N
     return replace(layout, class_count=_last(scores))
 
 
-def _in_one_output(model: ModelSummary, asked: BoxOptions, classes: int | None) -> BoxLayout | None:
+def _in_one_output(
+    model: ModelSummary, asked: BoxOptions, labelled: int | None
+) -> BoxLayout | None:
     outputs = (each for each in model.outputs if asked.boxes in (None, each.name))
     output = next((each for each in outputs if _rank(each) in (2, 3)), None)
     if output is None:
@@ -100,12 +103,14 @@ def _in_one_output(model: ModelSummary, asked: BoxOptions, classes: int | None) 
     if _rank(output) != 3:
         return None
     sizes = [axis if isinstance(axis, int) else 2**31 for axis in (output.shape or ())[1:]]
+    classes = len(model.classes) or labelled
     fitting = [size for size in sizes if classes and size - classes in (4, 5)]
     width = min(fitting or sizes)
     if not 5 <= width < 2**31:
         return None
     transposed = sizes[1] != width
     is_v5 = width - 5 == classes if fitting else not transposed and width > 5
+    is_v5 = is_v5 and not (transposed and not model.classes)  # only YOLOv8 exports it so
     kind = asked.layout or ("yolov5" if is_v5 else "yolov8")
     count = width - (5 if kind == "yolov5" else 4)
     return BoxLayout(kind, "cxcywh", output.name, class_count=count, transposed=transposed)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from quantbench.inputs.axes import has_batch
 from quantbench.inputs.decoding.base import Brought, Decoding
 from quantbench.inputs.decoding.box_layouts import BoxLayout, box_layout
 from quantbench.inputs.labels import numbers_by_name
@@ -35,7 +36,7 @@ def recognise(brought: Brought) -> Detection | None:
     names |= enumerate(options.label_names or (), options.first_label or 0)
     counts = {int(number): count for number, count in boxes.counts.items()} if boxes else {}
     asked = options.detection or BoxOptions()
-    layout = box_layout(model, asked, len(names) or max(counts, default=-1) + 1 or None)
+    layout = box_layout(model, asked, len(names) or None)
     if brought.data.kind != "pictures" or layout is None:
         return None
     is_stated = brought.is_stated or options.detection is not None
@@ -68,9 +69,11 @@ def recognise(brought: Brought) -> Detection | None:
 
 def _is_plain(layout: BoxLayout, brought: Brought) -> bool:
     """Whether it is a detector beyond doubt. A vision transformer's tokens have a YOLO's shape."""
+    boxes = next(each for each in brought.model.outputs if each.name == layout.boxes)
+    shape = boxes.shape or ()
     if layout.kind in ("queries", "separate"):
-        return "box" in layout.boxes.lower()
-    shape = next(each.shape for each in brought.model.outputs if each.name == layout.boxes) or ()
+        is_one_box = len(shape) == 2 and has_batch(boxes, brought.model)  # of a classifier
+        return "box" in layout.boxes.lower() and not is_one_box
     is_long = any(isinstance(axis, int) and axis >= _FEWEST_ANCHORS for axis in shape)
     return layout.kind == "rows" or (is_long and layout.class_count == len(brought.model.classes))
 

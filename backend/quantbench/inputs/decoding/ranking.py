@@ -11,6 +11,7 @@ from quantbench.schema.options.metrics import Pooling
 
 _PASSAGES = ("passage", "document", "doc", "text", "context", "answer", "sentence", "positive")
 _RELEVANCE = ("relevance", "relevant", "rel", "is selected")
+_LEAST_EMBEDDING = 32  # values in a row. Fewer are classes
 _TRUTHS = {"": 0.0, "false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
 
 
@@ -24,6 +25,10 @@ class Ranking(Decoding):
     pooling: Pooling
     searches_all: bool  # whether every passage of the table is a candidate for every query
 
+    @property
+    def values_in_use(self) -> str | None:
+        return "fp32's embeddings" if self.embeds else None  # an index may hold those
+
 
 def recognise(brought: Brought) -> Ranking | None:
     model, columns, asked = brought.model, brought.data.columns, brought.table
@@ -36,7 +41,7 @@ def recognise(brought: Brought) -> Ranking | None:
         return None
     output = _scored_or_embedded(model, brought.options.output)
     embeds = len(output.shape or ()) == 3 or (model.leading_with(output.name).class_count or 3) > 2
-    is_classifier = model.task == "classes" and (embeds or not is_meant)
+    is_classifier = _gives_classes(model, output) and (embeds or not is_meant)
     if is_classifier or (asked.text and not is_meant):
         return None
     label = find_column(columns, [asked.label] if asked.label else [*_RELEVANCE, "label", "score"])
@@ -64,6 +69,14 @@ def grade_in(cell: str) -> float | None:
     """A negative grade, which some collections give to spam, counts as 0."""
     number = _TRUTHS.get(cell.lower(), number_in(cell.replace(",", "."), "point"))
     return None if number is None else max(0.0, number)
+
+
+def _gives_classes(model: ModelSummary, output: TensorInfo) -> bool:
+    led = model.leading_with(output.name)
+    if led.values_for_each_sample == 1 or model.task == "embedding":
+        return False
+    is_named = bool(model.classes) or "logit" in output.name.lower()
+    return is_named or (led.class_count or _LEAST_EMBEDDING) < _LEAST_EMBEDDING
 
 
 def _scored_or_embedded(model: ModelSummary, stated: str | None) -> TensorInfo:

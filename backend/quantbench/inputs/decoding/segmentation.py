@@ -50,8 +50,7 @@ def recognise(brought: Brought) -> Segmentation | None:
     count = count if isinstance(count, int) else len(model.classes) or _MOST_CLASSES
     first = model.first_label if options.first_label is None else options.first_label
     void = options.void_label
-    values = set(data.annotations.counts) if data.annotations else set()
-    is_black_and_white = has_masks and void is None and values <= {"0", str(_USUAL_VOID)}
+    is_black_and_white = has_masks and void is None and _are_white(data.annotations, count)
     if void is None and not (is_black_and_white or _USUAL_VOID < count < _MOST_CLASSES):
         void = _USUAL_VOID
     usual = 0.5 if led.ends_in.endswith("Sigmoid") else 0
@@ -75,6 +74,13 @@ def recognise(brought: Brought) -> Segmentation | None:
 
 def _is_a_map(output: TensorInfo) -> bool:
     return len(output.shape or ()) in (3, 4)
+
+
+def _are_white(masks: Annotations | None, classes: int) -> bool:
+    """Where they are not black. For two classes, their edges may be grey."""
+    counts = dict(masks.counts if masks else {})
+    white, _ = counts.pop(str(_USUAL_VOID), 0), counts.pop("0", 0)
+    return not counts or (classes == 2 and white > max(counts.values()) and len(counts) > 2)
 
 
 def _on_the_masks(masks: Annotations | None, known: range, void: int | None) -> tuple[str, ...]:

@@ -1,6 +1,8 @@
 """Tell what kind of samples a user has brought, check them, and summarise them."""
 
 import re
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from quantbench.errors import BadData
@@ -37,7 +39,8 @@ from quantbench_workers.data.checks.table import inspect_table
 _BRING = "Bring a folder or zip of pictures or sound, a table, or .npz, .npy or safetensors arrays."
 _WELCOME = ("json", "npy", "gzip", "parquet", "xlsx", "safetensors")
 _DOCUMENT = re.compile(
-    r".*\.(txt|md|json|xml|ya?ml|pdf|html|names|cache)|(.*/)?(readme|licen[cs]e)", re.IGNORECASE
+    r".*\.(txt|md|json|xml|ya?ml|pdf|html|names|cache)|(.*/)?obj\.data|(.*/)?(readme|licen[cs]e)",
+    re.IGNORECASE,
 )
 _MOST_INPUTS = 16
 
@@ -112,7 +115,10 @@ def _inspect_files(
         # Whatever else is there is tried too, so that no picture goes unnoticed for its name.
         pictures = {x: files[x] for x in content if not x.lower().endswith(TABLE_SUFFIXES)}
         if found := annotated(pictures, files):
-            labelling = Labelling({}, found.notes)
+            labelling = Labelling({})
+            with suppress(BadData):  # a classifier may still go by their folders
+                labelling = labels_for(found.pictures, files, table)
+            labelling = replace(labelling, notes=found.notes)
             return inspect_pictures(found.pictures, labelling, filename, scratch, found.annotator)
         return inspect_pictures(pictures, labels_for(pictures, files, table), filename, scratch)
     if len(content) == 1:

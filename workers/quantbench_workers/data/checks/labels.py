@@ -1,9 +1,11 @@
 """Find the labels of samples that are files: in a table beside them, or in their folders' names."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from quantbench.errors import BadData
@@ -18,6 +20,8 @@ from quantbench.schema.options.preprocessing import TableFormat
 from quantbench.text import listed
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "calibration", "evaluation"}
+
+_MAY_HOLD_LABELS = re.compile(r"(?!.*(readme|licen[cs]e)).*\.(txt|xml|json)", re.IGNORECASE)
 
 Labels = dict[str, str | None]  # by file
 
@@ -41,19 +45,40 @@ def labels_for(
             f"It holds several tables of labels: {listed(named)}.", "Bring one part alone."
         )
     if named:
-        grid = open_grid(files[table := named[0]], table, asked)
+        table, is_there = named[0], file_finder(samples)
+        if (
+            of_sound
+            and not asked.header
+            and _starts_with_a_sample(files[table], table, asked, is_there)
+        ):
+            asked = asked.model_copy(update={"header": "none"})
+        grid = open_grid(files[table], table, asked)
         is_read = of_sound and (len(grid.names) == 2 or transcript_column(grid) is not None)
         if is_read or Path(table).stem.lower() == "labels" or _has_labels(grid):
-            is_there = file_finder(samples)
             if not (asked.header or is_header(grid.names)) and _names_a_file(grid, is_there):
                 grid = open_grid(files[table], table, asked.model_copy(update={"header": "none"}))
             rows = listed_in(grid, table, is_there, transcript_column(grid) if of_sound else None)
             return from_table(samples, grid, rows, table, of_sound=of_sound)
     labels = _from_folders(samples)
+    notes = []
     if tables and not any(labels.values()):
-        note = f"{listed(tables)} was not read. If it has the labels, call it labels.csv."
-        return Labelling(labels, (note,))
-    return Labelling(labels)
+        notes.append(f"{listed(tables)} was not read. If it has the labels, call it labels.csv.")
+    if len(others := list(filter(_MAY_HOLD_LABELS.fullmatch, files))) > 1 or ".trans." in str(
+        others
+    ):
+        notes.append(
+            f"{listed(others, 3)} were not read as labels. Those are read from a labels.csv or "
+            "metadata.csv, COCO's JSON, YOLO's numbers, or masks."
+        )
+    return Labelling(labels, tuple(notes))
+
+
+def _starts_with_a_sample(
+    path: Path, filename: str, asked: TableFormat, is_there: Callable[[str], object]
+) -> bool:
+    """A transcript that is given twice, as in LJ Speech, could not even be tried as a header."""
+    grid = open_grid(path, filename, asked.model_copy(update={"header": "none"}))
+    return any(is_there(cells[0]) for _, cells in islice(grid.rows(), 1) if cells[0])
 
 
 def _names_a_file(grid: Grid, is_there: Callable[[str], object]) -> bool:

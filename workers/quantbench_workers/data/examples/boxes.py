@@ -1,5 +1,6 @@
 """A detector's outputs as boxes with their scores and classes."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -39,11 +40,30 @@ def overlaps(corners: Array, others: Array, crowds: Array | bool = False) -> Arr
     return np.array(shared / np.maximum(np.where(crowds, own, own + theirs - shared), 1e-30))
 
 
-def boxes_in(outputs: Tensors, layout: BoxLayout, size: tuple[int, int], named: int) -> Boxes:
-    """In shares of the input, which is of `size` pixels. `named` classes have a name."""
+def settled(layout: BoxLayout, outputs: Tensors, named: int) -> BoxLayout:
+    """With what only fp32's values can tell. `named` classes have a name."""
+    rows, background = _rows(outputs, layout), None
+    numbers = rows[:, 1:5] if layout.kind == "rows" and rows.shape[1] == 7 else rows[:, :4]
+    units = "shares" if 0 < np.abs(numbers).max(initial=0) <= _LARGEST_SHARE else "pixels"
+    if layout.scores and outputs[layout.scores].size > len(rows):
+        scores = np.nan_to_num(outputs[layout.scores]).reshape(len(rows), -1)
+        usual, count = int(np.bincount(scores.argmax(1)).argmax()), scores.shape[1]
+        if layout.kind != "queries":
+            background = usual if np.allclose(scores.sum(1), 1, atol=0.05) else None
+        elif count == named + 1 or (count != named and usual == count - 1):
+            background = count - 1
+    return replace(layout, units=layout.units or units, background=background)
+
+
+def _rows(outputs: Tensors, layout: BoxLayout) -> Array:
+    rows = np.nan_to_num(outputs[layout.boxes].astype(float))
+    return np.array(rows[0].T if layout.transposed else rows.reshape(-1, rows.shape[-1]))
+
+
+def boxes_in(outputs: Tensors, layout: BoxLayout, size: tuple[int, int]) -> Boxes:
+    """In shares of the input, which is of `size` pixels."""
     values = {name: np.nan_to_num(outputs[name].astype(float)) for name in layout.outputs}
-    rows = values[layout.boxes]
-    rows = rows[0].T if layout.transposed else rows.reshape(-1, rows.shape[-1])
+    rows = _rows(outputs, layout)
     if layout.kind == "rows":
         if rows.shape[1] == 7:  # YOLOv7's: its picture, the box, the class and the score
             rows = rows[:, [1, 2, 3, 4, 6, 5]]
@@ -60,9 +80,9 @@ def boxes_in(outputs: Tensors, layout: BoxLayout, size: tuple[int, int], named: 
         return found.only((np.arange(len(rows)) < count) & (found.scores > 0))
     scores = scores.reshape(len(rows), -1)
     if layout.kind == "queries":
-        return _of_queries(corners, scores, named)
-    if scores.shape[1] > 1 and np.allclose(scores.sum(1), 1, atol=0.05):  # one is the background
-        scores[:, scores.sum(0).argmax()] = 0
+        return _of_queries(corners, scores, has_softmax=layout.background is not None)
+    if layout.background is not None:
+        scores[:, layout.background] = 0
     return _suppressed(_candidates(corners, scores, _MOST_CANDIDATES))
 
 
@@ -74,16 +94,12 @@ def _corners(numbers: Array, layout: BoxLayout, size: tuple[int, int]) -> Array:
         "xywh": (first, first + second),
         "cxcywh": (first - second / 2, first + second / 2),
     }
-    are_small = np.abs(numbers).max(initial=0) <= _LARGEST_SHARE
-    are_shares = layout.units == "shares" if layout.units else are_small
-    return np.array(np.hstack(parts[layout.format]) / (1 if are_shares else size * 2))
+    return np.array(np.hstack(parts[layout.format]) / (1 if layout.units == "shares" else size * 2))
 
 
-def _of_queries(corners: Array, logits: Array, named: int) -> Boxes:
+def _of_queries(corners: Array, logits: Array, *, has_softmax: bool) -> Boxes:
     """DETR's last class is 'no object', under a softmax. Its successors have a sigmoid for each."""
-    count = logits.shape[1]
-    is_usually_last = count > 1 and np.bincount(logits.argmax(1)).argmax() == count - 1
-    if count == named + 1 or (count != named and is_usually_last):
+    if has_softmax:
         shares = np.exp(logits - logits.max(1, keepdims=True))
         shares = (shares / shares.sum(1, keepdims=True))[:, :-1]
         return Boxes.of(corners, shares.argmax(1), shares.max(1))

@@ -11,12 +11,12 @@ from quantbench.inputs.decoding.detection import Detection
 from quantbench.schema.samples import Sample
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.data.examples.base import Example, Part
-from quantbench_workers.data.examples.boxes import Boxes, boxes_in, overlaps
+from quantbench_workers.data.examples.boxes import Boxes, boxes_in, overlaps, settled
 from quantbench_workers.data.formats import drawing
 from quantbench_workers.data.formats.pictures import Framed, decoded
 
 _SAME_OBJECT = 0.5
-_STILL_FOUND = 0.75  # of the threshold, so that a score just above it may fall just below
+_STILL_FOUND = 0.75  # of its score, so that one just above the threshold may fall just below
 _MOST_SHOWN = 40
 
 
@@ -29,8 +29,16 @@ class Photo(Example[Boxes]):
     labels: Boxes | None
 
     def predict(self, calls: Sequence[Tensors]) -> Boxes:
-        named = self.plan.named_classes
-        found = boxes_in(calls[0], self.plan.layout, self.frame.picture.size, named)
+        return self._boxes(calls[0], like=calls[0])
+
+    def cases(
+        self, wanted: Sequence[Tensors], got: Sequence[Tensors]
+    ) -> Iterator[tuple[Example[Boxes], Boxes, Boxes]]:
+        yield self, self.predict(wanted), self._boxes(got[0], like=wanted[0])
+
+    def _boxes(self, outputs: Tensors, like: Tensors) -> Boxes:
+        layout = settled(self.plan.layout, like, self.plan.named_classes)
+        found = boxes_in(outputs, layout, self.frame.picture.size)
         start, stop = self.frame.window.reshape(2, 2)
         corners = np.tile(start, 2) + found.corners * np.tile(stop - start, 2)
         found = found._replace(corners=corners.clip(0, 1))
@@ -45,12 +53,11 @@ class Photo(Example[Boxes]):
     def parts(self, before: Boxes, after: Boxes) -> Iterator[Part]:
         """Each one's confident boxes, and whether the other has them. mAP sees only their order."""
         kept, total = Counter[int](), Counter[int]()
-        for own, other in ((before, after), (after, before)):
-            own, other = (
-                self.as_labels(own),
-                other.only(other.scores >= _STILL_FOUND * self.plan.threshold),
-            )
+        for first, other in ((before, after), (after, before)):
+            own = self.as_labels(first)
+            least = np.minimum(_STILL_FOUND * own.scores, self.plan.threshold)
             is_same = overlaps(own.corners, other.corners) >= _SAME_OBJECT
+            is_same &= other.scores >= least[:, None]
             is_found = (is_same & (own.classes[:, None] == other.classes)).any(1)
             total.update(own.classes.tolist())
             kept.update(own.classes[is_found].tolist())

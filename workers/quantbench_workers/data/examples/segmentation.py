@@ -114,7 +114,7 @@ def _one_map(values: Array) -> Array:
 
 def _numbered(plan: Segmentation, mask: Array) -> Array:
     if plan.is_black_and_white:
-        return np.array(mask > 0, np.int32)
+        return np.array(mask > 127, np.int32)
     classes = mask.astype(np.int32) - plan.first_label
     counts = (classes >= 0) & (classes < plan.class_count) & (mask != plan.void_label)
     return np.where(counts, classes, VOID)

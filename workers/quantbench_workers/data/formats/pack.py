@@ -46,7 +46,8 @@ class PackWriter:
     def finish(self, notes: Sequence[str], **summary: Any) -> Inspected[DataSummary]:
         with self._archive, new_member(self._archive, _INDEX) as index:
             index.write(json.dumps(self.entries).encode())
-        classes = [] if summary.get("annotations") else [each.label for each in self.entries]
+        are_sentences = (found := summary.get("annotations")) and found.kind == "transcripts"
+        classes = [] if are_sentences else [each.label for each in self.entries]
         described = DataSummary(
             samples=len(self.entries),
             label_names=tuple(sorted(set(filter(None, classes)))),

@@ -1,6 +1,7 @@
 """What the readers of boxes and masks share."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,7 @@ from quantbench.files.text_tables import MAX_JSON_BYTES
 from quantbench.schema.assets import Annotations
 from quantbench.text import decode, listed
 
+PICTURE_FOLDER = re.compile(r"(\w+_)?(images?|imgs?|pictures)|img_dir|jpegimages|leftimg8bit")
 _SLACK = 0.01  # of a picture's side, by which a box may stick out from rounding
 
 

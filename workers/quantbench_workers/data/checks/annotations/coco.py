@@ -45,12 +45,15 @@ class Coco(BoxAnnotator):
         self._boxes = defaultdict[object, list[tuple[str, Box]]](list)  # in pixels
         where = "its list of categories"
         try:
-            for each in content.get("categories") or []:
-                self._names[int(each["id"])] = well_formed(str(each["name"]))
+            categories = content.get("categories") or []
+            self._names = {int(each["id"]): well_formed(str(each["name"])) for each in categories}
+            groups = {x.get("supercategory") for x in categories if int(x["id"])}
             for place, each in enumerate(content["images"]):
                 where, name = f"images[{place}]", well_formed(each["file_name"]).replace("\\", "/")
                 sides = (float(each.get(side) or 0) for side in ("width", "height"))
-                if len(matches := find(name)) == 1:
+                matches = find(name)
+                is_anothers = matches and matches[0] in self._images and "/" in name
+                if len(matches) == 1 and (matches[0].endswith(name) or not is_anothers):
                     self._images[matches[0]] = (str(each["id"]), next(sides), next(sides))
                 else:
                     self.misfit(f"Pictures that {filename} lists are missing", name)
@@ -60,6 +63,10 @@ class Coco(BoxAnnotator):
                 self._boxes[str(each["image_id"])].append((where, _box(each)))
                 if str(each["image_id"]) not in known:
                     self.misfit("Boxes of a picture that is not listed were left out", where)
+            # Roboflow lists the group of all classes as the class 0.
+            used = {box.number for boxes in self._boxes.values() for _, box in boxes}
+            if 0 in self._names.keys() - used and self._names[0] in groups:
+                del self._names[0]
         except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
             what = f"lacks {error}" if isinstance(error, KeyError) else f"is wrong: {error}"
             raise BadData(

@@ -4,7 +4,8 @@ import io
 import math
 import re
 from collections.abc import Collection
-from pathlib import PurePosixPath
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 from PIL import Image
@@ -13,28 +14,38 @@ from quantbench.errors import BadData
 from quantbench.files.archives import Files
 from quantbench.schema.assets import Annotations
 from quantbench_workers.arrays import Array
-from quantbench_workers.data.checks.annotations.base import Annotator
+from quantbench_workers.data.checks.annotations.base import PICTURE_FOLDER, Annotator
 from quantbench_workers.data.formats.pictures import opened
 
 _MASK_FOLDER = re.compile(
-    "masks?|labels?|annotations?|ann_dir|segmentations?|segmentationclass|trimaps|gt|gtfine"
+    r"(\w+_)?(masks?|labels?|annotations?|segmentations?|gt|ground_?truth)"
+    "|ann_dir|segmentationclass|trimaps|gtfine"
 )
-_PICTURE_FOLDER = re.compile("images?|imgs?|img_dir|pictures|jpegimages|leftimg8bit")
-_MASK_SUFFIX = re.compile(r"[_.-](mask|seg|segmentation|label|gt|gtfine_labeltrainids)$")
+_MASK_SUFFIX = re.compile(r"[_.-](mask|seg|segmentation|label|gt|gtfine_label(train)?ids)$")
 _MOST_VALUES = 4096
 
 
 def find_masks(names: Collection[str], files: Files) -> "Masks | None":
-    """A folder called 'mask' may be a class, so the pictures' own folder must have a usual name."""
+    """A folder called 'mask' or 'label' may also be a class of photographs."""
     keys = {name: _key(name) for name in names}
     masks = {key: name for name, (key, is_mask) in keys.items() if is_mask}
     own = {name: masks.get(key) for name, (key, is_mask) in keys.items() if not is_mask}
     if 2 * sum(map(bool, own.values())) < max(min(len(own), len(masks)), 1):
         return None
-    found = Masks(own, files)
+    if _is_a_photograph(files[next(filter(None, own.values()))]):
+        return None
+    # Any other folder holds yet another kind of mask, as VOC's SegmentationObject does.
+    folders = {PurePosixPath(name).parent for name, mask in own.items() if mask}
+    found = Masks({x: mask for x, mask in own.items() if PurePosixPath(x).parent in folders}, files)
     for name in sorted({*masks.values()} - {*own.values()}):
         found.misfit("Masks have no picture", name)
     return found
+
+
+def _is_a_photograph(path: Path) -> bool:
+    with suppress(Exception):  # a damaged one is named later
+        return opened(path.read_bytes(), "").convert("RGB").getcolors(256) is None
+    return False
 
 
 def _key(name: str) -> tuple[tuple[str, ...], bool]:
@@ -43,7 +54,7 @@ def _key(name: str) -> tuple[tuple[str, ...], bool]:
     stem = _MASK_SUFFIX.sub("", path.stem)
     folders = [x for x in path.parts[:-1] if not _MASK_FOLDER.fullmatch(x)]
     is_mask = stem != path.stem or len(folders) < len(path.parts) - 1
-    rest = (each for each in folders if not _PICTURE_FOLDER.fullmatch(each))
+    rest = (each for each in folders if not PICTURE_FOLDER.fullmatch(each))
     return (*rest, stem.removesuffix("_leftimg8bit")), is_mask
 
 

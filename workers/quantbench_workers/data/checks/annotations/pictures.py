@@ -9,8 +9,11 @@ from quantbench_workers.data.checks.annotations.coco import find_coco
 from quantbench_workers.data.checks.annotations.masks import find_masks
 from quantbench_workers.data.checks.annotations.yolo import find_yolo
 
-_VALIDATION = re.compile(r"(^|[/_])val(id|idation)?\d*[/.]", re.IGNORECASE)
-_OTHER_SPLITS = re.compile(r"(^|[/_])(train|training|test)\d*[/.]", re.IGNORECASE)
+# A folder or a file of labels, such as val2017/, obj_Train_data/ and instances_test.json.
+_TRAINING, _VALIDATION, _TESTING = (
+    re.compile(rf"(^|[/_])({names})\d*(_[a-z]+/|/|\.json)", re.IGNORECASE)
+    for names in ("train|training", "val|valid|validation", "test|testing")
+)
 
 
 @dataclass(frozen=True)
@@ -22,10 +25,16 @@ class Annotated:
 
 def annotated(pictures: Files, files: Files) -> Annotated | None:
     notes: tuple[str, ...] = ()
-    if any(map(_VALIDATION.search, pictures)) and any(map(_OTHER_SPLITS.search, pictures)):
-        files = {name: path for name, path in files.items() if not _OTHER_SPLITS.search(name)}
+    parts = {"validation": _VALIDATION, "test": _TESTING, "training": _TRAINING}
+    if present := [name for name, part in parts.items() if any(map(part.search, pictures))]:
+        wanted = parts.pop(present[0])
+        files = {
+            name: path
+            for name, path in files.items()
+            if wanted.search(name) or not any(part.search(name) for part in parts.values())
+        }
         pictures = {name: path for name, path in pictures.items() if name in files}
-        notes = ("Only its validation part was taken, and not that for training or testing.",)
+        notes = (f"Only its {present[0]} part was taken.",) * (len(present) > 1)
     if masks := find_masks(pictures, files):
         return Annotated({name: pictures[name] for name in masks.pictures}, masks, notes)
     boxes = find_coco(pictures, files) or find_yolo(pictures, files)

@@ -10,7 +10,7 @@ from quantbench_workers.data.checks.annotations.base import read_json
 
 
 def is_squad(start: str) -> bool:
-    return bool(re.search(r'"data"\s*:\s*\[\s*\{', start) and re.search('"(context|qas)"', start))
+    return bool(re.search(r'"data"\s*:\s*\[\s*\{', start) and re.search('"(qas|answers)"', start))
 
 
 def squad_grid(path: Path, filename: str) -> Grid:

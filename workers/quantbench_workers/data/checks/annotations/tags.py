@@ -20,6 +20,7 @@ Sentences = Callable[[], Iterator[tuple[int, list[str], list[str]]]]  # line, wo
 
 _SUFFIXES = (".conll", ".conll03", ".iob", ".iob2", ".bio")
 _TAG = re.compile(r"O|[BIESLU]-\S+", re.IGNORECASE)
+_COMMENT = re.compile(r"# *[\w.: -]{1,40}=")
 _WORD_COLUMNS = ("tokens", "words")
 _TAG_COLUMNS = ("ner tags", "tags", "ner", "labels", "ner labels")
 _LINES_TO_TELL = 2000
@@ -39,7 +40,8 @@ def conll_sentences(path: Path, filename: str, asked: TableFormat) -> Sentences 
         for place in range(1, width)
         if sum(bool(_TAG.fullmatch(cells[place])) for cells in rows) >= 0.9 * len(head)
     ]
-    has_spans = tagged and any(cells[tagged[-1]][1:2] == "-" for cells in rows)
+    tags = {cells[tagged[-1]].upper()[:2] for cells in rows} if tagged else set()
+    has_spans = "O" in tags and not tags.isdisjoint(["B-", "I-", "S-", "U-"])
     if not (has_spans or (filename.lower().endswith(_SUFFIXES) and width > 1)):
         return None
     tag = tagged[-1] if tagged else width - 1
@@ -65,8 +67,8 @@ def conll_sentences(path: Path, filename: str, asked: TableFormat) -> Sentences 
 def _cells(text: TextTable) -> Iterator[tuple[int, list[str]]]:
     for number, line in enumerate(text.unfenced_lines(), start=1):
         cells = [x.strip() for x in line.strip().split("\t" if "\t" in line.strip() else None)]
-        is_comment = line.startswith("#") and not any(map(_TAG.fullmatch, cells[1:][-3:]))
-        if not is_comment:
+        is_tagged = any(map(_TAG.fullmatch, cells[1:][-3:])) and not _COMMENT.match(line)
+        if is_tagged or not line.startswith("#"):
             yield number, [] if line.startswith("-DOCSTART-") else cells
 
 
@@ -77,16 +79,21 @@ def listed_sentences(grid: Grid, filename: str) -> Sentences | None:
         next(([x for x, name in enumerate(names) if name == it] for it in usual if it in names), [])
         for usual in (_WORD_COLUMNS, _TAG_COLUMNS)
     )
-    first = next(grid.rows(), None)
-    is_listed = any(grid.names[place].endswith("]") for place in tags[:1])
-    if not (words and tags and first and (is_listed or len(first[1][tags[0]].split()) > 1)):
+    if not (words and tags):
         return None
+    is_listed = grid.names[tags[0]].endswith("]")
 
     def items(cells: list[str], places: list[int]) -> list[str]:
         if not is_listed:
             return _items_in(cells[places[0]])
         last = max((count for count, place in enumerate(places, 1) if cells[place]), default=0)
         return [cells[place] for place in places[:last]]
+
+    head = [[len(items(cells, x)) for x in (words, tags)] for _, cells in islice(grid.rows(), 50)]
+    are_lists = is_listed and grid.names[words[0]].startswith(f"{TOKENS}[")
+    # Or they are such as a post's count of words, and its keywords.
+    if not (are_lists or 2 * sum(ours == theirs > 1 for ours, theirs in head) > len(head)):
+        return None
 
     def sentences() -> Iterator[tuple[int, list[str], list[str]]]:
         for line, cells in grid.rows():

@@ -9,10 +9,16 @@ import yaml
 from quantbench.errors import BadData
 from quantbench.files.archives import Files
 from quantbench.text import decode
-from quantbench_workers.data.checks.annotations.base import Box, BoxAnnotator, start_of
+from quantbench_workers.data.checks.annotations.base import (
+    PICTURE_FOLDER,
+    Box,
+    BoxAnnotator,
+    start_of,
+)
 
 _LINE = re.compile(r"^\s*\d+(\.0*)?([ \t,]+[-+.,\deE]+){4}", re.MULTILINE)
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "coco.names")
+_FOLDERS = ("labels", "label", "annotations", "txt")
 _FILES_TO_TELL = 50
 
 
@@ -24,7 +30,7 @@ def find_yolo(pictures: Collection[str], files: Files) -> "Yolo | None":
         return None
     found, folders = Yolo(own, files), {PurePosixPath(name).parent for name in own.values()}
     for name in map(PurePosixPath, texts.values()):
-        if name.parent in folders and name.name not in _NAME_LISTS:
+        if name.parent in folders and name.name.lower() not in _NAME_LISTS:
             found.misfit("Label files have no picture", str(name))
     return found
 
@@ -70,12 +76,13 @@ def _box(line: str) -> Box:
 def _key(name: str) -> tuple[str, ...]:
     """The same for images/val/a.jpg and labels/val/a.txt."""
     path = PurePosixPath(name.casefold())
-    return *(part for part in path.parts[:-1] if part not in ("images", "labels")), path.stem
+    folders = (x for x in path.parts[:-1] if not (PICTURE_FOLDER.fullmatch(x) or x in _FOLDERS))
+    return *folders, path.stem
 
 
 def _class_names(files: Files) -> dict[int, str]:
     for name, path in files.items():
-        if PurePosixPath(name).name in _NAME_LISTS:
+        if PurePosixPath(name).name.lower() in _NAME_LISTS:
             return dict(enumerate(filter(None, map(str.strip, start_of(path).splitlines()))))
         if name.endswith((".yaml", ".yml")) and (names := _names_in(start_of(path), name)):
             return names
