@@ -5,6 +5,7 @@ imagenet-sample/evaluation. A third of each calibrates, for both tools alike, an
 """
 
 import argparse
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -51,7 +52,7 @@ def write_workload(name: str, data: Path, folder: Path) -> None:
         np.savez(folder / "calibration" / f"{number}.npz", **batch.feeds)
 
 
-def compare(task: str, folder: Path, ours: list[str], scratch: Path) -> None:
+def compare(task: str, folder: Path, ours: list[str], scratch: Path, keep: Path | None) -> None:
     name, data = f"hf:{TASKS[task][0]}", folder / TASKS[task][1]
     write_workload(name, data, scratch)
     variants: list[object] = [*ours]
@@ -60,7 +61,8 @@ def compare(task: str, folder: Path, ours: list[str], scratch: Path) -> None:
         watched([sys.executable, Path(__file__).with_name("peers.py"), peer, scratch, file])
         variants.append({"name": peer, "file": str(file)})
     out = scratch / "out"
-    cost = quantbench("run", name, "--data", data, "--out", out, spec={"variants": variants})
+    spec = {"variants": variants, "sweep": {"batch_sizes": [1]}}
+    cost = quantbench("run", name, "--data", data, "--out", out, spec=spec)
     result = Result.model_validate_json((out / "result.json").read_bytes())
     metric = result.variants[0].quality[0].metric or ""
     print_table(
@@ -71,6 +73,8 @@ def compare(task: str, folder: Path, ours: list[str], scratch: Path) -> None:
     for variant in result.variants[: len(ours) + 1]:
         print(*(f"{variant.name}: {each.message}\n" for each in variant.findings), sep="", end="")
     print(f"{result.data.scored} scored, in {cost.seconds:.0f} s and {cost.peak_gb:.1f} GB\n")
+    if keep:
+        shutil.copytree(out, keep / task, ignore=shutil.ignore_patterns("*.onnx"))
 
 
 if __name__ == "__main__":
@@ -78,7 +82,9 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("tasks", nargs="*", default=list(TASKS))
     parser.add_argument("--variants", default="int8", help="ours, with commas between")
+    parser.add_argument("--keep", type=Path, help="a folder for the reports")
     arguments = parser.parse_args()
+    ours = arguments.variants.split(",")
     for each in arguments.tasks:
         with tempfile.TemporaryDirectory() as temporary:
-            compare(each, arguments.folder, arguments.variants.split(","), Path(temporary))
+            compare(each, arguments.folder, ours, Path(temporary), arguments.keep)

@@ -70,7 +70,7 @@ class Samples:
                 return spec.as_single_label()
         return spec
 
-    @property
+    @cached_property
     def binding(self) -> InputBinding:
         return binding(self.model, self.data, self.source.plan.batch_axes)
 
