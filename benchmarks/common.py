@@ -37,6 +37,8 @@ def watched(command: Sequence[object], env: dict[str, str] | None = None) -> Cos
                 peak = max(peak, sum(each.memory_info().rss for each in family))
             if peak > MOST_MEMORY_BYTES:
                 process.kill()
+                process.wait()
+                raise MemoryError(f"it took over {MOST_MEMORY_BYTES / 1e9:.0f} GB")
             # Seldom, since looking takes time from the command that is being watched.
             with suppress(psutil.TimeoutExpired):
                 process.wait(0.25)

@@ -58,8 +58,12 @@ def compare(task: str, folder: Path, ours: list[str], scratch: Path, keep: Path 
     variants: list[object] = [*ours]
     for peer in PEERS:
         file = scratch / f"{peer}.onnx"
-        watched([sys.executable, Path(__file__).with_name("peers.py"), peer, scratch, file])
-        variants.append({"name": peer, "file": str(file)})
+        try:
+            watched([sys.executable, Path(__file__).with_name("peers.py"), peer, scratch, file])
+        except MemoryError as error:
+            print(f"{peer} was stopped: {error}\n")
+        else:
+            variants.append({"name": peer, "file": str(file)})
     out = scratch / "out"
     spec = {"variants": variants, "sweep": {"batch_sizes": [1]}}
     cost = quantbench("run", name, "--data", data, "--out", out, spec=spec)
