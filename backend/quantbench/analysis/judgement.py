@@ -142,6 +142,8 @@ def _decibels(value: float, least: float) -> str:
 def _within_the_drop(metric: str, drop: Interval, most: float, samples: int) -> Judgement:
     kept, name = drop.value <= most, title_of(metric)
     lost = f"{drop.value:.1f}" if drop.value >= 0.05 else "under 0.1"
+    if round(drop.value, 1) <= most < drop.value:  # a miss is never rounded down to its limit
+        lost = f"{math.ceil(drop.value * 100) / 100:.2f}"
     certain = drop.high <= most if kept else drop.low > most
     loses = "adds" if metric in LOWER_IS_BETTER else "loses"
     phrase = f"{loses} {lost} points of {name}" if drop.value > 0 else f"{loses} no {name}"

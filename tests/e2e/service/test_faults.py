@@ -21,7 +21,6 @@ def start_slow_run(client, workload, seconds=2):
     return run_id
 
 
-@pytest.mark.parametrize("stack", ["embedded"], indirect=True)  # test_chaos.py does it to both
 def test_a_killed_worker_is_replaced_and_its_job_is_done_again(stack, workload):
     server = stack.start_server(lease_seconds="4")
     with Client(server.url) as client:
@@ -36,7 +35,6 @@ def test_a_killed_worker_is_replaced_and_its_job_is_done_again(stack, workload):
         assert [job.attempt for job in client.run(run_id).jobs] == [2, 1]
 
 
-@pytest.mark.parametrize("stack", ["fleet"], indirect=True)
 def test_a_killed_server_takes_its_workers_along_and_loses_nothing(stack, workload):
     server = stack.start_server()
     with Client(server.url) as client, ThreadPoolExecutor(1) as pool:

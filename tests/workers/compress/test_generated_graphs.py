@@ -90,7 +90,7 @@ def test_equalizing_changes_no_output(tmp_path, graph, scales):
     assert_same_function(model, ir.to_proto(evened), data)
 
 
-@settings(max_examples=75)
+@settings(max_examples=120)
 @given(graphs(), st.sampled_from([None, CPU_WITHOUT_VNNI, TENSORRT]))
 def test_int8_is_valid_and_faithful_in_every_form(graph, form):
     assert compress(*graph, "int8", form).sqnr_db > 18

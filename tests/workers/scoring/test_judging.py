@@ -402,3 +402,12 @@ def test_arrays_that_are_neither_inputs_nor_labels_are_named():
     scored = Scored(scores, scores, inputs=inputs, model={"inputs": takes})
 
     assert "are not read as labels: 'start_positions'." in " ".join(scored.notes)
+
+
+def test_a_near_miss_is_not_rounded_down_to_the_limit():
+    labels = np.arange(97) % 2
+    one_wrong = np.append(labels[:-1], 1)
+
+    scored = Scored(scores_for(labels, 2), scores_for(one_wrong, 2), labels)
+
+    assert (scored.kept, scored.phrase) == (False, "loses 1.04 points of top-1")
