@@ -347,7 +347,7 @@ def test_a_segmenter_that_loses_a_class_is_rejected(tmp_path, has_labels):
 
     assert not damaged.kept
     assert 60 < damaged.quality.agreement < 75
-    assert "3 " in damaged.quality.differences[0].before.label
+    assert "class 3: " in damaged.quality.differences[0].before.label
     assert segmenter(path, change=lambda scores: scores * 1.01, metric="miou").kept
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ class Question(Example[Texts]):
     context: str
     windows: Sequence[Any]  # the tokenizer's encodings
     labels: Texts | None
+    starts: dict[str, int] = field(default_factory=dict)  # of answers, whose words may recur
 
     def predict(self, calls: Sequence[Tensors]) -> Texts:
         best, answer, abstaining = -np.inf, "", np.inf
@@ -41,6 +42,7 @@ class Question(Example[Texts]):
                 first, last = places[list(np.unravel_index(scores.argmax(), scores.shape))]
                 best = scores.max()
                 answer = self.context[window.offsets[first][0] : window.offsets[last][1]]
+                self.starts[answer.strip()] = window.offsets[first][0]
         return ("" if self.plan.may_abstain and abstaining > best else answer.strip(),)
 
     def constant(self, first: Texts) -> Texts:
@@ -48,7 +50,7 @@ class Question(Example[Texts]):
 
     def shown(self, prediction: Texts | None, beside: object = None) -> Sample:
         answer = prediction[0] if prediction else ""
-        start = self.context.find(answer) if answer else -1
+        start = self.context.find(answer, self.starts.get(answer, 0)) if answer else -1
         sample = marked(self.name, self.context, [(start, start + len(answer), "")] * (start >= 0))
         label = (answer[:200] or "no answer") if prediction and start < 0 else None
         return sample.model_copy(update={"label": label})

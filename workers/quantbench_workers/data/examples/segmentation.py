@@ -48,7 +48,7 @@ class Scene(Example[Array]):
         totals = np.bincount(before[before >= 0])
         kept = np.bincount(before[(before == after) & (before >= 0)], minlength=len(totals))
         for number in np.flatnonzero(totals).tolist():
-            yield Part(f"class {self._name(number)}", kept[number], totals[number])
+            yield Part(self._name(number), kept[number], totals[number])
 
     def shown(self, prediction: Array | None, beside: object = None) -> Sample:
         picture = self.picture
@@ -59,7 +59,7 @@ class Scene(Example[Array]):
             return Sample(name=self.name, picture=picture and drawing.with_boxes(picture, []))
         counts = np.bincount(prediction[prediction >= 0])
         largest = [x for x in np.argsort(-counts)[:_CLASSES_NAMED] if counts[x]]
-        label = ", ".join(f"{self._name(x)} {counts[x] / counts.sum():.0%}" for x in largest)
+        label = ", ".join(f"{self._name(x)}: {counts[x] / counts.sum():.0%}" for x in largest)
         return Sample(name=self.name, picture=drawing.with_mask(picture, prediction), label=label)
 
     def _best_class(self, scores: Array) -> Array:
@@ -81,7 +81,7 @@ class Scene(Example[Array]):
 
     def _name(self, number: int) -> str:
         names = self.plan.classes
-        return f"{names[number]:.40}" if number < len(names) else str(number)
+        return f"{names[number]:.40}" if number < len(names) else f"class {number}"
 
 
 def scene_of_picture(plan: Segmentation, name: str, frame: Framed, mask: bytes | None) -> Scene:
