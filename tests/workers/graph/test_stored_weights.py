@@ -129,7 +129,7 @@ def quantized(net, x):
         (diagonal, "not a matrix product"),
         (computed, "computed from constants"),
         (weight_first, "first operand"),
-        (classical, "inside a ai.onnx.ml.LinearRegressor"),
+        (classical, "inside ai.onnx.ml.LinearRegressor"),
         (quantized, "already quantized"),
     ],
 )
