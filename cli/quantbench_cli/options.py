@@ -23,7 +23,7 @@ DataPath = Annotated[
     Path | None,
     typer.Option(
         metavar="PATH",
-        help="Samples to score on: a folder or zip of pictures, a table, or arrays.",
+        help="Samples to score on: a folder or zip of pictures, a table, text, or arrays.",
     ),
 ]
 CalibrationPath = Annotated[
@@ -36,7 +36,9 @@ ConfigPath = Annotated[
 Variants = Annotated[
     str | None,
     typer.Option(
-        metavar="A,B", help="Presets, or variants of the spec.", show_default="fp32,int8,sparse"
+        metavar="A,B",
+        help="Presets, or variants of the spec.",
+        show_default="fp32,int8,sparse; for a language model fp32,int8-weights,int4-weights",
     ),
 ]
 Runtimes = Annotated[
@@ -46,7 +48,9 @@ Runtimes = Annotated[
 BatchSizes = Annotated[
     str | None,
     typer.Option(
-        metavar="1,8", help="The recommendation goes by the first size.", show_default="1,8"
+        metavar="1,8",
+        help="The recommendation goes by the first size.",
+        show_default="1,8; for a language model 1",
     ),
 ]
 Device = Annotated[
@@ -105,8 +109,8 @@ def spec_from(
     if config:
         with existing_file(config).open("rb") as file:
             spec = read_spec(file.read(MAX_SPEC_BYTES + 1))
-        written = spec.model_dump(mode="json")
-        for variant in written["variants"]:
+        written = spec.as_sent()
+        for variant in written.get("variants", ()):
             if variant["file"] is not None and not is_on_hub(variant["file"]):
                 variant["file"] = str(config.absolute().parent / Path(variant["file"]).expanduser())
     if variants is not None:

@@ -1,7 +1,7 @@
 """Turn the outcomes of a run's jobs into its result."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from quantbench.analysis.findings.case import Case
@@ -37,7 +37,7 @@ class _Site:
 
     target: Target
     observed: Mapping[str, Observed]
-    reference: Sequence[Series] = ()
+    measured: Measured = field(default_factory=Measured)
 
 
 def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
@@ -48,12 +48,17 @@ def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
     ]
     targets = tuple(site.target for site in sites)
     files: dict[str, str] = {}
-    variants = [_variant(each.name, spec, sites, outcomes, files) for each in spec.variants]
+    variants = [_variant(each.name, request, sites, outcomes, files) for each in spec.variants]
     variants = [_explained(each, variants[0], request, sites) for each in variants]
     measured = [x.output for x in outcomes.values() if isinstance(x.output, Measured)]
     baseline = next(filter(None, (site.observed[BASELINE].score for site in sites)), None)
     overlap = max((each.also_calibrated for each in measured), default=0)
-    data, notes = data_use(request), list(notes_on(request, baseline, overlap))
+    data = data_use(request)
+    if request.workload.language:
+        windows = next((each.calibrated for each in measured if each.calibrated), 0)
+        counts = {"scored": baseline.samples if baseline else 0, "calibrated": windows}
+        data = data.model_copy(update=counts)
+    notes = list(notes_on(request, data, baseline, overlap))
     notes += (x for site in sites for x in notes_on_rationing(site.target.label, site.observed))
     broken = (x.failure for key, x in outcomes.items() if key.startswith("tune:") and x.failure)
     notes += (f"Tuning ended early. {failure}" for failure in dict.fromkeys(broken))
@@ -93,7 +98,7 @@ def _site(
     target = Target(id=target_id, runtime=planned.runtime, swept=planned.swept)
     if isinstance(measured, Measured) and not measured.unavailable:
         facts = measured.model_dump(include={"device", "form", "options", "environment"})
-        return _Site(target.model_copy(update=facts), measured.variants, measured.reference)
+        return _Site(target.model_copy(update=facts), measured.variants, measured)
     if isinstance(measured, Measured):
         unseen = Observed(status="skipped", reason=measured.unavailable)
     else:
@@ -104,7 +109,7 @@ def _site(
 
 def _variant(
     name: str,
-    spec: Spec,
+    request: RunRequest,
     sites: Sequence[_Site],
     outcomes: Mapping[str, Outcome],
     files: dict[str, str],
@@ -119,14 +124,16 @@ def _variant(
     measurements = [
         measurement
         for site, path in zip(sites, paths, strict=True)
-        for measurement in _measurements(name, spec, site, path, files)
+        for measurement in _measurements(name, request, site, path, files)
     ]
+    size, parameters = leading.size_bytes, request.model.summary.parameters
     return VariantResult(
         name=name,
         status=leading.status,
         reason=leading.reason,
         file=next(filter(None, paths), None),
-        size_bytes=leading.size_bytes,
+        size_bytes=size,
+        bits_per_weight=8 * size / parameters if size and request.workload.language else None,
         steps=tuple(_scored_steps(built, name, sites)) if isinstance(built, Built) else (),
         quality=tuple(
             quality_of(score, site.target.id, site.target.runtime)
@@ -174,6 +181,8 @@ def _explained(
             quality=quality,
             spec=request.spec,
             random_inputs=data_use(request).random,
+            bytes_a_second=site.measured.bytes_a_second,
+            file_name=brought.name if (brought := request.brought.get(variant.name)) else "",
         )
         for site in sites
         if (quality := variant.quality_on(site.target.id))
@@ -188,28 +197,27 @@ def _publish(
     """Add a variant's files to `files`, and give its path. A second form gets its own folder."""
     if manifest is None:
         return None
-    digest = manifest.files[manifest.entry]
-    if files.get(f"{folder}/{name}.onnx", digest) != digest:
+    entry = f"{name}.gguf" if manifest.entry.endswith(".gguf") else f"{name}.onnx"
+    named = {entry if x == manifest.entry else x: digest for x, digest in manifest.files.items()}
+    if any(files.get(f"{folder}/{x}", digest) != digest for x, digest in named.items()):
         folder = f"{folder}/{site.target.form}"
-    for file_name, file_digest in manifest.files.items():
-        files[f"{folder}/{f'{name}.onnx' if file_name == manifest.entry else file_name}"] = (
-            file_digest
-        )
-    return f"{folder}/{name}.onnx"
+    files.update({f"{folder}/{x}": digest for x, digest in named.items()})
+    return f"{folder}/{entry}"
 
 
 def _measurements(
-    name: str, spec: Spec, site: _Site, path: str | None, files: dict[str, str]
+    name: str, request: RunRequest, site: _Site, path: str | None, files: dict[str, str]
 ) -> Iterator[Measurement]:
-    observed, target = site.observed[name], site.target
+    observed, target, spec = site.observed[name], site.target, request.spec
     fixed = observed.fixed_batch
     copy = _publish(fixed.copy_file if fixed else None, name, "variants/any-batch", site, files)
-    baselines = {series.point: series for series in site.observed[BASELINE].series}
+    of_baseline = site.observed[BASELINE].series or site.measured.baseline_elsewhere
+    baselines = {series.point: series for series in of_baseline}
     twin = spec.dense_twin(spec.variant(name)) if spec.variant(name).is_pruned else None
     of_twin = {series.point: series for series in site.observed[twin.name].series} if twin else {}
     untimed = (
         Series(point=each, status=observed.status, reason=observed.reason)
-        for each in baselines or spec.sweep.points()
+        for each in baselines or request.workload.points(spec)
     )
     for series in observed.series or untimed:
         file = copy if fixed and copy and series.point.batch_size != fixed.size else path
@@ -219,7 +227,7 @@ def _measurements(
             gain = {"dense_variant": twin.name, "sparsity_gain": speedup_of(series, dense)}
             measurement = measurement.model_copy(update=gain)
         controls = {
-            "over_reference": _time_over(series, site.reference),
+            "over_reference": _time_over(series, site.measured.reference),
             "over_earlier": _time_over(series, observed.earlier_series),
         }
         if library := series.library:

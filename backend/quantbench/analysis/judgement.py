@@ -117,6 +117,13 @@ def _held_to_its_limit(check: Check, quality: Quality, limits: Limits) -> Judgem
             return Judgement(
                 value.value >= least, True, phrase, f"the {least:g}% that each must keep"
             )
+        case "kl":
+            most = limits.most_kl
+            kept = value.value <= most
+            certain = value.high <= most if kept else value.low > most
+            more = None if certain else _more_samples(value, most, quality.samples)
+            phrase = f"has a KL of {value.value:.3g} from fp32"
+            return Judgement(kept, certain, phrase, f"your limit of {most:g}", more)
         case "constant":
             return Judgement(
                 False, True, f"gives one answer{where} whatever its input", "any limit"

@@ -8,11 +8,11 @@ from quantbench.analysis.quality import quality_of
 from quantbench.inputs.plan import DatasetPlan
 from quantbench.inputs.task import BY_SPEC
 from quantbench.planning.request import RunRequest
-from quantbench.planning.splits import data_use, shares_one_dataset
+from quantbench.planning.splits import shares_one_dataset
 from quantbench.schema.evidence import Observed, Score
 from quantbench.schema.options.metrics import DECODED, METRIC_NAMES, METRICS, title_of
 from quantbench.schema.options.steps import BASELINE
-from quantbench.schema.result import Check
+from quantbench.schema.result import Check, DataUse
 from quantbench.schema.spec import Spec
 from quantbench.text import listed
 
@@ -38,6 +38,12 @@ _MOST_NAMED = 3
 def what_was_judged(request: RunRequest, baseline: Score | None) -> str | None:
     if not (baseline and baseline.checks and (source := request.scoring_source)):
         return None
+    if request.workload.language:
+        limits = request.spec.limits
+        return (
+            f"It is a language model, so its perplexity may grow by {limits.max_drop:g}%, and its "
+            f"KL from {BASELINE} may reach {limits.most_kl:g} nats a token."
+        )
     specs = {each.name: each for each in request.plan_for(source).task_spec.outputs}
     checks = deciding_checks(quality_of(baseline, "", ""), request.spec.limits)
     groups: dict[str, list[str]] = {}
@@ -71,8 +77,10 @@ def _in_words(check: Check) -> str:
     return _MEASURES.get(check.measure) or title_of(check.measure)
 
 
-def notes_on(request: RunRequest, baseline: Score | None, also_calibrated: int) -> Iterator[str]:
-    data, source = data_use(request), request.scoring_source
+def notes_on(
+    request: RunRequest, data: DataUse, baseline: Score | None, also_calibrated: int
+) -> Iterator[str]:
+    source = request.scoring_source
     if note := request.workload.note:
         yield note
     if request.workload.prompts:
@@ -84,7 +92,7 @@ def notes_on(request: RunRequest, baseline: Score | None, also_calibrated: int) 
         )
         return
     plan = request.plan_for(source)
-    if baseline:
+    if baseline and not plan.text:
         yield from _on_the_baseline(baseline, plan, data.scored)
         yield from _on_the_labels(baseline, plan)
         yield from _on_the_task(baseline, plan, request.spec)
@@ -93,14 +101,18 @@ def notes_on(request: RunRequest, baseline: Score | None, also_calibrated: int) 
             f"{also_calibrated} of the {data.scored} scored samples overlap with the calibration "
             "samples, which flatters the variants. Take them out of one of the two."
         )
-    if shares_one_dataset(request):
+    if plan.text:
+        others = f", and {data.calibrated} others calibrated" if data.calibrated else ""
+        yield f"A sample is a window of text: {data.scored} were scored{others}."
+    elif shares_one_dataset(request):
         yield (
             f"{data.calibrated} of the {source.summary.samples} samples were set aside to "
             f"calibrate, and the other {data.scored} were scored."
         )
     yield from plan.notes
     if (other := request.calibration) and data.calibrated and not shares_one_dataset(request):
-        yield from (f"In the calibration data: {note}" for note in other.summary.notes)
+        own = () if plan.text else other.summary.notes
+        yield from (f"In the calibration data: {note}" for note in own)
 
 
 def notes_on_rationing(target: str, observed: Mapping[str, Observed]) -> Iterator[str]:

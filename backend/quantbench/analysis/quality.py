@@ -17,6 +17,7 @@ def quality_of(score: Score, target: str, runtime: str) -> Quality:
     agreement = next((check.value for check in shares if check.output == main), None)
     if score.answers:
         agreement = share_interval(score.agreed / score.answers, score.samples)
+    agreement = score.agreement or agreement
     if agreement and identical:
         agreement = exactly(100)
     if score.labelled and "top1" not in figures:  # as an earlier release recorded it
@@ -33,7 +34,9 @@ def quality_of(score: Score, target: str, runtime: str) -> Quality:
         agreement=agreement.value if agreement else None,
         agreement_interval=agreement,
         sqnr_db=-EXACT_DB if score.broken else sqnr_db(score.signal, score.noise),
-        metrics={name: each.value for name, each in figures.items()},
+        metrics={name: each.value for name, each in (figures | score.divergences).items()},
+        intervals={name: x.interval for name, x in figures.items() if x.interval}
+        | score.divergences,
         outputs_db=score.outputs_db,
         changed=score.changed,
         differences=score.differences,

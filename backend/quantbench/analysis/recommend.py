@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from quantbench.analysis.judgement import Judgement, judge
 from quantbench.analysis.speed import WORTHWHILE_SPEEDUP, is_too_wide, is_unsettled
 from quantbench.schema.options.steps import BASELINE
+from quantbench.schema.options.targets import FOR_GGUF
 from quantbench.schema.result import (
     EXACT_DB,
     Interval,
@@ -111,6 +112,10 @@ def _options(
     for variant in variants:
         for each in variant.measurements:
             reference, quality = references.get(each.target), variant.quality_on(each.target)
+            if each.runtime == FOR_GGUF:  # which is timed beside onnxruntime's fp32
+                reference = next(
+                    (x for x in references.values() if x.runtime == "onnxruntime-cpu"), None
+                )
             if not (reference and reference.latency_ms and each.speedup):
                 continue
             if each.point == reference.point:
@@ -118,7 +123,8 @@ def _options(
                 accuracy = judge(quality, limits) if quality else _UNKNOWN
                 if variant.name == BASELINE:
                     accuracy = Judgement(True, True, accuracy.phrase, accuracy.limit)
-                runtime = f"on {labels[each.target]} " if len(references) > 1 else ""
+                is_named = len(references) > 1 or each.runtime == FOR_GGUF
+                runtime = f"on {labels[each.target]} " if is_named else ""
                 where = f"{runtime}at {each.describe_size()}"
                 db = quality.sqnr_db if quality else -EXACT_DB
                 yield _Option(variant.name, each, each.speedup, milliseconds, accuracy, where, db)
@@ -141,6 +147,8 @@ def _to_be_sure(accuracy: Judgement) -> str:
 
 def _for_a_variant(best: _Option, random_inputs: bool) -> tuple[str, bool]:
     speed = f"Use {best.name}: it is {best.how_fast} as {BASELINE} {best.where}"
+    if best.measurement.runtime == FOR_GGUF:
+        speed = f"Use {best.name}: {best.where}, it is {best.how_fast} as onnxruntime's {BASELINE}"
     if random_inputs:
         return f"{speed}, but without real samples its accuracy is unknown.", False
     why = f"{speed} and {best.accuracy.phrase}"

@@ -42,9 +42,9 @@ def measurement_of(
     calls = [call for load in series.loads for turn in load for call in turn.calls_ms]
     latency = latency_of(calls)
     spread = median_interval(round_medians(series))
-    batch_size = series.point.batch_size
+    units = series.point.units_a_call
     throughput = median_interval(
-        [[turn.calls_per_second * batch_size for turn in load] for load in series.loads]
+        [[turn.calls_per_second * units for turn in load] for load in series.loads]
     )
     speedup = speedup_of(series, baseline) if baseline and baseline.status == "ok" else None
     figures = {

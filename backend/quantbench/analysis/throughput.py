@@ -30,8 +30,9 @@ def best_throughput(
         throughput=throughput,
         latency_ms=_tail_ms(best),
         why=(
-            f"Within {most_ms:g} ms a call, {name} does the most: {throughput:,.0f} samples "
-            f"a second on {best.runtime}, at {best.describe_size()}, threads {best.threads} "
+            f"Within {most_ms:g} ms a call, {name} does the most: {throughput:,.0f} "
+            f"{'tokens' if best.phase else 'samples'} a second "
+            f"on {best.runtime}, at {best.describe_size()}, threads {best.threads} "
             f"and concurrency {best.concurrency}."
         ),
         **dict(best.point),

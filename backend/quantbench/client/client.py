@@ -134,7 +134,7 @@ class Client:
             "model_id": model_id,
             "data_id": data_id,
             "calibration_id": calibration_id,
-            "spec": spec.model_dump(mode="json") if isinstance(spec, Spec) else dict(spec or {}),
+            "spec": spec.as_sent() if isinstance(spec, Spec) else dict(spec or {}),
         }
         # Only if they are given, since an older server refuses keys that it does not know.
         body |= {key: x for key, x in (("commit", commit), ("labels", dict(labels or {}))) if x}

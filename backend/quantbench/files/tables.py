@@ -266,7 +266,8 @@ def _flattened(record: dict[str, object]) -> dict[str, object]:
     for written, value in record.items():
         key = well_formed(written)
         if isinstance(value, list):
-            flat |= {f"{key}[{index}]": each for index, each in enumerate(value)}
+            items = {f"{key}[{index}]": each for index, each in enumerate(value)}
+            flat |= _flattened(items) if value and isinstance(value[0], dict) else items
         elif isinstance(value, dict):
             flat |= _flattened({f"{key}.{inner}": each for inner, each in value.items()})
         elif isinstance(value, bytes):

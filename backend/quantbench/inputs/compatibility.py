@@ -80,6 +80,11 @@ def check_axes(model: ModelSummary, names: Iterable[str]) -> None:
 
 def check_same_interface(model: ModelSummary, variant: str, other: ModelSummary) -> None:
     """A file made elsewhere must take the model's inputs and give the model's outputs."""
+    if other.kind == "gguf":
+        raise BadModel(
+            f"The file of '{variant}' is a GGUF file, which is for a language model and its text.",
+            "Bring an ONNX file.",
+        )
     wanted, given = (
         {(x.name, _kind(x.dtype)) for x in summary.inputs} for summary in (model, other)
     )

@@ -26,6 +26,15 @@ _WITH_LABELS = ("classes", "multilabel", "regression")
 
 
 @dataclass(frozen=True)
+class TextPlan:
+    """Where a language model's text is. With no columns, it is the whole file, or token ids."""
+
+    window: int
+    column: int | None = None
+    messages: tuple[tuple[int, int], ...] = ()  # the columns of each turn's role and content
+
+
+@dataclass(frozen=True)
 class DatasetPlan:
     data: DataSummary  # of the arrays that the samples become
     classes: tuple[str, ...] = ()
@@ -33,6 +42,7 @@ class DatasetPlan:
     pictures: PicturePlan | None = None
     sound: SoundPlan | None = None
     table: TablePlan | None = None
+    text: TextPlan | None = None
     decoding: Decoding | None = None
     task_spec: TaskSpec = field(default_factory=TaskSpec)
     notes: tuple[str, ...] = ()
@@ -48,6 +58,8 @@ def plan_dataset(
     model: ModelSummary, dataset: Dataset, spec: "Spec", *, scored: bool
 ) -> DatasetPlan:
     """Raises BadInput if they do not fit. Labels that are not scored need not."""
+    if dataset.summary.kind == "text":
+        raise BadData(" ".join(dataset.summary.notes), "As it is, only a language model reads it.")
     try:
         data = with_label_array(model, dataset.summary)
         decoding = find_decoding(model, data, spec, insist=scored)

@@ -6,7 +6,7 @@ from quantbench.schema.options.targets import PlannedTarget, is_torch
 
 def autocasts(request: RunRequest, target: PlannedTarget) -> bool:
     """Only if every variant can be had that way, since all must run alike to be compared."""
-    if not is_torch(target.runtime) or "autocast" in target.options:
+    if not is_torch(target.runtime) or "autocast" in target.options or request.workload.language:
         return bool(target.options.get("autocast"))
     is_preferred = request.model.summary.kind == "transformers" or target.runtime == "torch-hpu"
     all_plain = all(variant.plain_precision for variant in request.spec.variants)

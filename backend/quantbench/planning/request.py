@@ -1,6 +1,7 @@
 """Everything that a run starts from."""
 
 from quantbench.inputs.plan import DatasetPlan, plan_dataset
+from quantbench.inputs.text import plan_text
 from quantbench.record import Record
 from quantbench.schema.assets import Dataset, Manifest, Model
 from quantbench.schema.options.tags import Tags
@@ -35,9 +36,18 @@ class RunRequest(Record):
 
     @property
     def workload(self) -> Workload:
-        return workload_for(self.spec, self.model)
+        return workload_for(self.spec, self.model, self.scoring_source)
+
+    def with_defaults(self) -> "RunRequest":
+        """For a new run: its spec, with all that the model and the runtimes imply."""
+        spec = self.spec
+        if self.workload.language:
+            spec = spec.for_a_decoder([each.summary.kind for each in self.brought.values()])
+        return self.model_copy(update={"spec": spec.with_implied_variants()})
 
     def plan_for(self, dataset: Dataset, *, scored: bool = False) -> DatasetPlan:
+        if language := self.workload.language:
+            return plan_text(self.model.summary, dataset, self.spec.table, language.window)
         return plan_dataset(self.model.summary, dataset, self.spec, scored=scored)
 
     @property

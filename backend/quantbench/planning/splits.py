@@ -53,6 +53,12 @@ def data_use(request: RunRequest) -> DataUse:
     if not needs_calibration(request):
         calibration, calibrated = None, 0
     identity = scoring and (sorted(scoring.manifest.files.values()), scored, split_by)
+    if scoring and (language := request.workload.language):  # only its workers can count windows
+        identity = (
+            sorted(scoring.manifest.files.values()),
+            language.window,
+            language.settings.windows,
+        )
     return DataUse(
         name=scoring.name if scoring else None,
         random=scoring is None,

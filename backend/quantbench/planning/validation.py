@@ -4,6 +4,7 @@ from urllib.parse import urlencode
 
 from quantbench.errors import BadData
 from quantbench.inputs.compatibility import check_axes, check_same_interface
+from quantbench.inputs.text import check_same_language
 from quantbench.planning.request import RunRequest
 from quantbench.planning.splits import data_use
 
@@ -16,8 +17,11 @@ def check_request(request: RunRequest) -> None:
         request.plan_for(dataset, scored=dataset is scoring)
     check_axes(model, request.spec.sweep.axis_names)
     for name, other in request.brought.items():
-        check_same_interface(model, name, other.summary)
-    if scoring and not data_use(request).scored:
+        if request.workload.language:
+            check_same_language(model, name, other.summary)
+        else:
+            check_same_interface(model, name, other.summary)
+    if scoring and not (request.workload.language or data_use(request).scored):
         raise BadData(
             f"The one sample of '{scoring.name}' cannot both calibrate and score.",
             "Bring more samples: a few hundred give useful figures.",
@@ -35,7 +39,7 @@ def check_table_format(request: RunRequest) -> None:
     for dataset in filter(None, [request.data, request.calibration]):
         reading = dataset.summary.table_reading
         for key, wanted in asked.items():
-            if reading is None and dataset.summary.kind != "arrays":
+            if reading is None and dataset.summary.kind not in ("arrays", "text"):
                 how = f"with no record of its {key}"
             elif (used := getattr(reading, key, None)) not in (None, wanted):
                 how = f"with the {key} {used!r}"

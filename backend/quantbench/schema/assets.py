@@ -12,14 +12,17 @@ from quantbench.schema.options.metrics import DecodedTask, Pooling
 from quantbench.schema.options.preprocessing import ImageProcessor
 
 LABELS = "labels"
-TOKENIZER = "tokenizer.json"  # among a model's companions
+TOKENIZER = "tokenizer.json"  # among a model's companions, like the next
+CHAT = "chat.json"  # its chat template, and the special tokens that this names
+PLAIN_TEXT = "text.txt"  # among a data set's companions: a text file, whole and in UTF-8
+PAST = "past_key_values"  # the names of a decoder's cache start with it
 
 # Their values decide which rows they give, or in which order.
 SELECTING = ("TopK", "NonMaxSuppression", "NonZero", "Compress", "Unique")
 
 Task = Literal["classes", "regression", "embedding", "other"]
-# The manifest's entry is an ONNX file, except that a diffusers pipeline has none.
-ModelKind = Literal["onnx", "transformers", "diffusers"]
+# The manifest's entry is an ONNX file, except for a diffusers pipeline and for a GGUF file.
+ModelKind = Literal["onnx", "transformers", "diffusers", "gguf"]
 Decimal = Literal["point", "comma"]
 Axis = int | str | None  # a size, the name of a free axis, or a free axis with no name
 
@@ -56,6 +59,18 @@ class Listening(Record):
     normalize: bool = False
     blank: int | None = None  # of a CTC model
     spectrogram: dict[str, JsonValue] | None = None  # its settings, unless it passes the wave on
+
+
+class Decoder(Record):
+    """A language model that keeps a cache of keys and values. None where its files do not say."""
+
+    vocabulary: int | None
+    context: int | None = None  # the most tokens that it takes
+    heads: int | None = None  # of the cache, like `head_size`
+    head_size: int | None = None
+    has_chat_template: bool = False
+    bytes_by_type: dict[str, int] = {}  # of a GGUF file's tensors
+    vocabulary_digest: str | None = None  # equal where the first tokens have the same numbers
 
 
 class Origin(Record):
@@ -101,6 +116,7 @@ class ModelSummary(Record):
     sound: Listening | None = None
     pooling: Open[Pooling] | None = None  # that its token vectors still need
     first_label: int = 0  # the number that masks give its first class
+    decoder: Decoder | None = None
 
     def leading_with(self, name: str) -> "ModelSummary":
         """The same, as if that output were its first."""
@@ -160,7 +176,8 @@ class Annotations(Record):
 
 class DataSummary(Record):
     # files: one file of arrays for each sample, so that their sizes may differ
-    kind: Open[Literal["arrays", "files", "pictures", "sound", "table"]] = "arrays"
+    # text: lines that are no table, which only a language model can read
+    kind: Open[Literal["arrays", "files", "pictures", "sound", "table", "text"]] = "arrays"
     samples: int
     arrays: tuple[TensorInfo, ...]  # whole arrays: the first axis counts samples
     label_range: tuple[int, int] | None = None  # None unless the labels are whole numbers

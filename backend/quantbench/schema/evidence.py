@@ -39,6 +39,7 @@ class Figure(Record):
     value: float
     drop: Interval
     constant_drop: float | None = None  # of a file that ignores its input, if that may be small
+    interval: Interval | None = None  # of the value
 
 
 class Score(Record):
@@ -58,6 +59,8 @@ class Score(Record):
     classes: int = 0
     metric: Open[Metric] | None = "top1"  # the one to go by, if it could be measured
     figures: dict[Open[Metric], Figure] = {}
+    divergences: dict[str, Interval] = {}
+    agreement: Interval | None = None  # where resampling gave it
     outputs_db: dict[str, float] = {}
     changed: tuple[Change, ...] = ()
     differences: tuple[Difference, ...] = ()
@@ -136,6 +139,13 @@ class BatchScan(Record):
         return cls(start=start, ms_by_size=alike)
 
 
+class WeightBytes(Record):
+    """Where a language model's file has its bytes."""
+
+    by_type: dict[str, int]
+    read_each_step: int | None = None  # all but the tables that are only looked up
+
+
 class Observed(Record):
     """Everything seen of one variant on one target."""
 
@@ -143,6 +153,7 @@ class Observed(Record):
     reason: str | None = None
     file: Manifest | None = None
     size_bytes: int | None = None
+    weights: WeightBytes | None = None
     score: Score | None = None
     earlier_scores: tuple[Score | None, ...] = ()  # of `Built.earlier`
     without_saturation: Retrial | None = None
@@ -164,6 +175,10 @@ class Measured(Record):
     environment: dict[str, JsonValue] = {}
     variants: dict[str, Observed] = {}
     reference: tuple[Series, ...] = ()  # of the fixed workload, in the same rounds
+    # fp32 on onnxruntime-cpu in the same rounds, where this runtime cannot load its file.
+    baseline_elsewhere: tuple[Series, ...] = ()
+    bytes_a_second: dict[int, float] = {}  # by threads: how fast they read the host's memory
+    calibrated: int | None = None  # windows of text, which only a tokenizer can count
     samples: dict[int, Sample] = {}
     also_calibrated: int = 0  # scored samples that are among those that calibrate
     tuning: TuningStatus | None = None

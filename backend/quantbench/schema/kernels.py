@@ -22,6 +22,7 @@ class Executed(NamedTuple):
     ms: float
     sparse: SparseUse | None = None
     tuned: bool | None = None
+    packed: bool | None = None
 
     @property
     def work(self) -> Work:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import JsonValue
 
-from quantbench.record import Open, Record
+from quantbench.record import Open, Record, optional
 from quantbench.schema.assets import ModelSummary
 from quantbench.schema.kernel_tuning import TuningStatus
 from quantbench.schema.options.metrics import Metric
@@ -20,13 +20,16 @@ Verdict = Literal["faster", "slower", "same", "unsure"]
 Work = Literal["integer", "float", "conversion", "other"]
 Comparison = Literal[
     "agreement", "rare-agreement", "matched-rows", "part-agreement", "constant",
-    "sqnr", "variation", "part-sqnr",
+    "sqnr", "variation", "part-sqnr", "kl",
 ]  # fmt: skip
-WorkloadName = Literal["inference", "training", "generation"]
+WorkloadName = Literal["inference", "training", "generation", "text-generation"]
+Phase = Literal["prefill", "decode"]  # reading a prompt, and writing one token
 # Of a kernel on a target that has 2:4 kernels: whether it is one, could have been, or could not.
 SparseUse = Literal["chosen", "eligible", "ineligible"]
 Ending = Literal["finished", "stopped early", "out of time", "diverged"]
 
+PROMPT, CONTEXT = "prompt", "context"  # the axes of those phases, in tokens
+MAX_KL = 0.05
 EXACT_DB = 150.0  # the SQNR of identical outputs, since JSON has no infinity
 
 
@@ -45,6 +48,7 @@ class Point(Record):
     threads: int | None  # None when the target was never reached
     concurrency: int
     axes: dict[str, int] = {}  # sizes of the named axes that are swept
+    phase: Open[Phase] | None = optional()
 
     def __hash__(self) -> int:
         return hash((self.batch_size, self.threads, self.concurrency, *sorted(self.axes.items())))
@@ -59,10 +63,16 @@ class Point(Record):
         """A measure of its size."""
         return self.batch_size * math.prod(self.axes.values())
 
+    @property
+    def units_a_call(self) -> int:
+        """What its throughput counts: samples, or tokens."""
+        return self.elements if self.phase == "prefill" else self.batch_size
+
     def describe_size(self) -> str:
         """Such as 'batch size 8, sequence 128'."""
         sizes = {"batch size": self.batch_size} | self.axes
-        return ", ".join(f"{name} {size}" for name, size in sizes.items())
+        words = ", ".join(f"{name} {size}" for name, size in sizes.items())
+        return f"{words} ({self.phase})" if self.phase else words
 
     def describe_load(self) -> str:
         streams = f", concurrency {self.concurrency}" if self.concurrency > 1 else ""
@@ -107,16 +117,17 @@ class Quality(Record):
     samples: int
     metric: Open[Metric] | None = None  # None if none can be measured, like `value` and `drop`
     value: float | None = None  # percent; an error is in the labels' own unit
-    drop: Interval | None = None  # points lost, or the percent by which RMSE or MAE grew
+    drop: Interval | None = None  # points lost, or the percent by which an error or perplexity grew
     agreement: float | None = None  # percent; None when no output names a class
     agreement_interval: Interval | None = None
     sqnr_db: float
     metrics: dict[str, float] = {}  # all that could be measured
+    intervals: dict[str, Interval] = {}  # of those metrics that have one of their own
     outputs_db: dict[str, float] = {}  # the SQNR of each output
     changed: tuple[Change, ...] = ()  # the first few
     pictures: tuple[str, ...] = ()  # the first few that a pipeline made: JPEGs in base 64
     checks: tuple[Check, ...] = ()  # the main output's first
-    differences: tuple[Difference, ...] = ()  # the few largest, of a decoded task
+    differences: tuple[Difference, ...] = ()  # a decoded task's largest, or greedy continuations
 
 
 class Latency(Record):
@@ -168,7 +179,7 @@ class Measurement(Point):
     samples: int | None = None
     latency_ms: Latency | None = None
     latency_interval_ms: Interval | None = None  # of the median
-    throughput: float | None = None  # samples a second
+    throughput: float | None = None  # samples a second or, in a phase, tokens
     throughput_interval: Interval | None = None
     speedup: Interval | None = None
     verdict: Verdict | None = None
@@ -210,6 +221,7 @@ class Kernel(Record):
         None  # None where that is not known, or there are no such kernels
     )
     tuned: bool | None = None  # None on a runtime that cannot be tuned
+    packed: bool | None = optional()  # whether it reads block-wise weights as they are stored
 
 
 class LayerTime(Record):
@@ -229,6 +241,10 @@ class LayerTime(Record):
         """The kernel that does the layer's own arithmetic."""
         products = (kernel for kernel in self.kernels if kernel.work in ("integer", "float"))
         return max(products, key=lambda kernel: kernel.ms, default=None)
+
+    @property
+    def is_packed(self) -> bool:
+        return any(kernel.packed for kernel in self.kernels)
 
     def ms_of(self, *works: Work) -> float:
         return sum(kernel.ms for kernel in self.kernels if kernel.work in works)
@@ -293,6 +309,7 @@ class StepReport(Record):
     skipped: dict[str, str] = {}  # layer: why it was left alone
     partly: dict[str, str] = {}  # changed layer: why its activations stay in float
     weight_share: float = 0.0  # of all layers' weights, the fraction in the changed ones
+    weight_bits: dict[str, int] = {}  # of each layer that it stored in blocks
     notes: tuple[str, ...] = ()
     errors: tuple[LayerError, ...] = ()  # of the changed layers, in the order in which they run
     overflowing: dict[str, float] = {}  # tensor too large for fp16: the largest value seen
@@ -307,6 +324,7 @@ class VariantResult(Record):
     reason: str | None = None
     file: str | None = None  # in the first target's form, like `size_bytes`
     size_bytes: int | None = None
+    bits_per_weight: float | None = None  # of a language model: the whole file's
     steps: tuple[StepReport, ...] = ()
     quality: tuple[Quality, ...] = ()
     measurements: tuple[Measurement, ...] = ()  # for each target, in the order of the sweep
@@ -358,6 +376,11 @@ class Limits(Record):
     max_drop: float
     min_agreement: float
     min_sqnr_db: float
+    max_kl: float | None = optional()  # None: MAX_KL
+
+    @property
+    def most_kl(self) -> float:
+        return MAX_KL if self.max_kl is None else self.max_kl
 
 
 class Result(Record):

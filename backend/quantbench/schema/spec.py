@@ -12,12 +12,14 @@ from pydantic import Field, field_validator, model_validator
 
 from quantbench.errors import suggest
 from quantbench.record import ConfigModel, Distinct, optional, plain_key, without_repeats
+from quantbench.schema.assets import ModelKind
 from quantbench.schema.options.kernel_tuning import Tune
 from quantbench.schema.options.metrics import Metric, TaskOptions
-from quantbench.schema.options.preprocessing import Generation, Pictures, Sound, Table
+from quantbench.schema.options.preprocessing import Generation, Pictures, Sound, Table, Text
 from quantbench.schema.options.presets import PRESETS
 from quantbench.schema.options.steps import BASELINE, Cast, Step, in_running_order
 from quantbench.schema.options.targets import (
+    FOR_GGUF,
     WITH_SPARSE_KERNELS,
     PlannedTarget,
     RuntimeName,
@@ -27,6 +29,7 @@ from quantbench.schema.options.targets import (
 from quantbench.schema.result import Limits, Point
 
 DEFAULT_VARIANTS = (BASELINE, "int8", "sparse")
+DECODER_VARIANTS = (BASELINE, "int8-weights", "int4-weights")
 MAX_VARIANTS = 32
 MAX_SWEEP_POINTS = 128
 MAX_TARGETS = 32
@@ -116,6 +119,10 @@ class Variant(ConfigModel):
         for index, step in enumerate(ordered):
             if step.adaround and not any(each.quantize or each.auto for each in ordered[:index]):
                 raise ValueError("adaround has no rounding to learn. Put quantize before it.")
+            if step.finetunes and any(each.is_blockwise for each in ordered[:index]):
+                raise ValueError(
+                    f"{step.name} cannot train block-wise weights. Put it before them."
+                )
             if step.finetunes and not index:
                 raise ValueError(
                     f"{step.name} has no loss to win back. Put prune, quantize or cast before it."
@@ -140,6 +147,9 @@ class Sweep(ConfigModel):
     concurrency: Distinct[ThreadCount] = (1,)
     # Sizes by the name of a dynamic axis. "height,width" moves both together.
     axes: dict[str, Distinct[AxisSize]] = {}
+    # A language model's tokens: those that prefill reads, and those in the cache as it decodes.
+    prompt_lengths: Distinct[AxisSize] | None = optional()  # None: 128, like the next
+    context_depths: Distinct[AxisSize] | None = optional()
     options: RuntimeOptions = RuntimeOptions()  # each combination is a target of its own
 
     @property
@@ -166,6 +176,8 @@ class Sweep(ConfigModel):
     def _within_limit(self) -> Self:
         points = len(self.batch_sizes) * len(self.threads or [None]) * len(self.concurrency)
         points *= math.prod(map(len, self.axes.values()))
+        if self.prompt_lengths or self.context_depths:
+            points *= len(self.prompt_lengths or [None]) + len(self.context_depths or [None])
         if len(set(self.axis_names)) < len(self.axis_names):
             raise ValueError("It names an axis twice. Give each axis one list of sizes.")
         if points > MAX_SWEEP_POINTS:
@@ -205,12 +217,14 @@ class Spec(ConfigModel):
     pictures: Pictures = Pictures()
     sound: Sound | None = optional()
     table: Table = Table()
+    text: Text | None = optional()
     classes: tuple[str, ...] | None = None  # in the order of the outputs. None: the model's own
     metric: Metric | Literal["sqnr"] | None = None  # None: the one that suits the model and labels
     task: TaskOptions = TaskOptions()
     max_drop: float = Field(default=1.0, ge=0, le=100)
     min_agreement: float = Field(default=90.0, ge=0, le=100)
     min_sqnr_db: float = 20.0
+    max_kl: float | None = optional(ge=0)  # of a language model. None: 0.05
     max_latency_ms: float | None = Field(default=None, gt=0)
     seed: int = Field(default=0, ge=0, lt=2**32)
 
@@ -263,6 +277,28 @@ class Spec(ConfigModel):
                 if not (variant.is_pruned or variant.is_brought)
             )
         return spec
+
+    def for_a_decoder(self, brought: Iterable[ModelKind] = ()) -> Self:
+        """With a language model's defaults where none were given, and the runtimes that a GGUF
+        file needs: its own, and one for fp32."""
+        changes: dict[str, object] = {}
+        if "variants" not in self.model_fields_set:
+            changes["variants"] = tuple(map(Variant.model_validate, DECODER_VARIANTS))
+        if "batch_sizes" not in self.sweep.model_fields_set:
+            changes["sweep"] = self.sweep.model_copy(update={"batch_sizes": (1,)})
+        if "gguf" in brought:
+            others = [each for each in self.runtimes if each != FOR_GGUF]
+            changes["runtimes"] = without_repeats((*others, "onnxruntime-cpu", FOR_GGUF))
+        return self.model_copy(update=changes)
+
+    def as_sent(self) -> dict[str, Any]:
+        """In full, less the defaults that depend on the model."""
+        written = self.model_dump(mode="json")
+        if "variants" not in self.model_fields_set:
+            del written["variants"]
+        if "batch_sizes" not in self.sweep.model_fields_set:
+            del written["sweep"]["batch_sizes"]
+        return written
 
     def _also(self, implied: Iterable[Variant]) -> Self:
         variants = list(self.variants)

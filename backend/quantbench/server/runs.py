@@ -63,7 +63,6 @@ class Runs:
         key = (
             idempotency_key and hashlib.sha256(ascii((owner, idempotency_key)).encode()).hexdigest()
         )
-        spec = spec.with_implied_variants()
         with self._database.writing() as session:
             if key and (earlier := _run_with_key(session, key)):
                 asked = (
@@ -72,7 +71,8 @@ class Runs:
                     earlier.data_id,
                     earlier.calibration_id,
                 )
-                if asked != (spec, model_id, data_id, calibration_id):
+                again = earlier.request.model_copy(update={"spec": spec}).with_defaults()
+                if asked != (again.spec, model_id, data_id, calibration_id):
                     raise Conflict(
                         f"That idempotency key started run {earlier.id}, with other settings.",
                         "Use a new key for each new run.",

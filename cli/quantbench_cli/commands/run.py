@@ -67,9 +67,7 @@ def run_here(
     runner.check_writable(out / "variants")
     compile_report()  # while the fork server imports
     with runner.local_workspace() as workspace:
-        request = runner.read_request(
-            spec.with_implied_variants(), model, data, calibration, workspace
-        )
+        request = runner.read_request(spec, model, data, calibration, workspace)
         result, records = runner.run_jobs(request.model_copy(update={"tags": tags}), workspace)
         built = {out / name: workspace.store.path(digest) for name, digest in result.files.items()}
         texts = {

@@ -64,7 +64,7 @@ def read_request(
         brought={name: _read_model(path, workspace) for name, path in brought.items()},
     )
     if scored:
-        check_request(request)
+        check_request(request := request.with_defaults())
     elif request.calibration:
         request.plan_for(request.calibration)
     return request

@@ -52,7 +52,7 @@ def follow_run(client: Client, run_id: int) -> Run:
 
 def with_files_uploaded(client: Client, spec: Spec) -> Spec:
     variants = tuple(_with_file_uploaded(client, variant) for variant in spec.variants)
-    return spec.model_copy(update={"variants": variants})
+    return spec if variants == spec.variants else spec.model_copy(update={"variants": variants})
 
 
 def _with_file_uploaded(client: Client, variant: Variant) -> Variant:

@@ -9,7 +9,8 @@ import pytest
 from quantbench.errors import Unsupported
 from quantbench_workers.devices.discovery import every_card
 from quantbench_workers.runtimes.forms import TENSORRT
-from quantbench_workers.runtimes.onnxruntime.io_binding import BoundSession, Memory
+from quantbench_workers.runtimes.onnxruntime.io_binding import BoundSession
+from quantbench_workers.runtimes.onnxruntime.memory import Memory
 from quantbench_workers.runtimes.onnxruntime.session import CPU, CUDA
 from quantbench_workers.runtimes.registry import RUNTIMES, probe
 from tests.builders import classifier, images

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from quantbench.errors import BadData, Unsupported
 from quantbench.planning.request import RunRequest
+from quantbench.planning.splits import shares_one_dataset
 from quantbench.schema.assets import TOKENIZER, Manifest
 from quantbench.schema.evidence import Built
 from quantbench.schema.options.steps import Step, in_running_order
@@ -161,15 +162,21 @@ class Builder:
         return Draft(model)
 
     def _write_errors(self, count: int, folder: Path) -> None:
-        before, after = self._draft(count - 1), self._draft(count)
-        step = self._steps[count - 1]
-        report, restrict = after.reports[-1], STEPS[step.name].restrict
+        step, report = self._steps[count - 1], read_plans(self._folder(count)).reports[-1]
+        restrict = STEPS[step.name].restrict
+        # A step that chooses each layer's bits has measured them already.
+        is_known = report.weight_bits and (report.errors or self._request.workload.language)
         # Layers that make up for each other mean nothing alone.
         alone = not (step.prune and step.prune.method == "admm")
         # If it cannot run, measuring it will say why.
         with suppress(BadData, Unsupported):
-            samples = self._context.samples.at_most(sensitivity.SAMPLES, self._context.seed)
-            if restrict:
+            if restrict and not is_known:
+                samples = self._context.samples.at_most(sensitivity.SAMPLES, self._context.seed)
+                before, after, samples = (
+                    self._draft(count - 1),
+                    self._draft(count),
+                    samples.for_trials(),
+                )
                 errors = sensitivity.layer_errors(
                     before, after, restrict, samples, self._runner, one_by_one=alone
                 )
@@ -193,13 +200,17 @@ class Builder:
         # With the seed, the count tells which part of the file was set aside.
         if self._source is None:
             return None
-        source = self._context.samples.source
+        source, language = self._context.samples.source, self._request.workload.language
         tokenizer = self._request.model.manifest.companions.get(TOKENIZER)
         return [
             self._source.manifest.files,
             self._context.samples.count,
             repr(source.plan),
             tokenizer,
+            # Which windows of text calibrate depends on which are scored.
+            language and [repr(language), shares_one_dataset(self._request)],
+            language
+            and [self._source.manifest.companions, self._request.model.manifest.companions],
         ]
 
 

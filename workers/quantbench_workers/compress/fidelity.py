@@ -13,7 +13,7 @@ from quantbench_workers.graph.random_ops import RANDOM
 from quantbench_workers.runtimes.onnxruntime.cpu import processor_form
 from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 from quantbench_workers.runtimes.onnxruntime.session import Session
-from quantbench_workers.scoring.scorer import Scorer
+from quantbench_workers.scoring.scorer import scorer_for
 
 _MOST_REFERENCE_BYTES = 2**27
 
@@ -57,6 +57,10 @@ class Fidelity:
         outputs = {call: session.run_all(self._references[call][0].feeds) for call in made}
         return {call: outputs[call] for call in calls}
 
+    def of_session(self, session: Session, further_inputs: Tensors) -> float:
+        runs = (session.run_all(batch.feeds | further_inputs) for batch, _ in self._references)
+        return self.overall(dict(enumerate(runs)))
+
     def overall(self, outputs: Outputs) -> float:
         """Fitted samples flatter a Draft, so they may lower the figure but not raise it."""
         counts = {self._unseen, len(self._references)} - {0}
@@ -64,7 +68,7 @@ class Fidelity:
 
     def on(self, calls: Iterable[int], outputs: Outputs) -> float:
         """The SQNR, in dB, of the output that fares worst, as the final score reads them."""
-        scorer = Scorer(self._samples)
+        scorer = scorer_for(self._samples)
         for call in calls:
             scorer.add_for_sqnr(*self._references[call], outputs[call])
         return scorer.sqnr_db
@@ -76,7 +80,7 @@ class Fidelity:
 
 def _recorded(session: Session, samples: Samples) -> list[tuple[Batch, Tensors]]:
     references, held = [], 0
-    for batch in samples.batches():
+    for batch in samples.for_trials().batches():
         wanted = session.run_all(batch.feeds)
         references.append((batch, wanted))
         held += sum(array.nbytes for array in (*batch.feeds.values(), *wanted.values()))

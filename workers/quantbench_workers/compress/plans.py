@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from typing import Literal, NamedTuple, Self
 
+import numpy as np
+
 from quantbench.record import Record
 from quantbench.schema.options.steps import ActivationType, FloatFormat
 from quantbench_workers.arrays import Array
@@ -25,6 +27,44 @@ class QuantizedWeight(NamedTuple):
 
 
 Roundings = dict[str, dict[int, QuantizedWeight]]  # by layer, then by bits
+
+
+class BlockWeight(NamedTuple):
+    """Each weight is (code − zero) × scale. Rows are padded to whole blocks."""
+
+    packed: Array  # uint8 [outputs, blocks, bytes]: the codes, with a byte's low bits first
+    scales: Array  # [outputs, blocks], in float16 unless that cannot hold them
+    zeros: Array  # like the scales, in uint8. Empty if they lie in the middle of the codes
+    bits: Array  # a scalar
+
+    @classmethod
+    def of(cls, codes: Array, scales: Array, zeros: Array, bits: int) -> Self:
+        codes = codes.astype(np.uint8)
+        return cls(in_pairs(codes) if bits == 4 else codes, scales, zeros, np.array(bits))
+
+    @property
+    def codes(self) -> Array:
+        if self.bits == 8:
+            return self.packed
+        return np.stack([self.packed & 15, self.packed >> 4], -1).reshape(*self.scales.shape, -1)
+
+    @property
+    def block(self) -> int:
+        return int(self.packed.shape[2] * 8 // self.bits)
+
+    def rows(self, length: int) -> Array:
+        zeros = self.zeros[..., None] if self.zeros.size else 2 ** (int(self.bits) - 1)
+        weights: Array = self.codes.astype(np.float32)
+        weights -= zeros
+        weights *= self.scales[..., None].astype(np.float32)
+        return weights.reshape(len(weights), -1)[:, :length]
+
+
+def in_pairs(codes: Array) -> Array:
+    """Two codes of 4 bits in each byte, along the last axis."""
+    even = np.pad(codes, [(0, 0)] * (codes.ndim - 1) + [(0, codes.shape[-1] % 2)])
+    packed: Array = even[..., ::2] | even[..., 1::2] << 4
+    return packed
 
 
 class IntegerPlan(Record):

@@ -110,6 +110,10 @@ class Samples:
     def at_most(self, count: int, seed: int = 0) -> Self:
         return self.split(count, seed, by_group=False)[0]
 
+    def for_trials(self) -> Self:
+        """For a search that runs them many times over, and so wants short ones."""
+        return self
+
     def batches(self) -> Iterator[Batch]:
         """Yield every row once, in the smallest batch that the model takes."""
         how, rows = self.binding, self._rows()

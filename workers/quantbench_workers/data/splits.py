@@ -11,15 +11,22 @@ from quantbench_workers.data.prompts import prompt_samples
 from quantbench_workers.data.random_inputs import random_samples
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.data.sources import Source
+from quantbench_workers.data.windows import open_windows
 from quantbench_workers.workspace import Workspace
 
 
 def calibration_samples(request: RunRequest, workspace: Workspace) -> Samples:
+    if request.workload.language:
+        dataset, is_shared = request.calibration or request.data, shares_one_dataset(request)
+        return open_windows(dataset, request, workspace, is_shared=is_shared)[0]
     samples = open_samples(request.calibration or request.data, request, workspace, salt=1)
     return _split(samples, request)[0] if shares_one_dataset(request) else samples
 
 
 def scoring_samples(request: RunRequest, workspace: Workspace) -> Samples:
+    if request.workload.language:
+        dataset, is_shared = request.scoring_source, shares_one_dataset(request)
+        return open_windows(dataset, request, workspace, is_shared=is_shared)[1]
     samples = open_samples(request.scoring_source, request, workspace)
     return _split(samples, request)[1] if shares_one_dataset(request) else samples
 
@@ -31,6 +38,8 @@ def open_samples(
     model, folder = request.model.summary, workspace.new_folder()
     if prompts := request.workload.prompts:
         return prompt_samples(model, prompts, request.spec.seed, folder / "data.npz")
+    if request.workload.language:
+        return open_windows(dataset, request, workspace)[0]
     if dataset is None:
         return random_samples(model, RANDOM_SAMPLES, request.spec.seed + salt, folder / "data.npz")
     return stored_samples(dataset, request, workspace.store)

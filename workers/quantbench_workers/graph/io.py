@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +71,14 @@ def stored_tensors(model: ir.Model) -> Iterator[tuple[ir.Value, ir.TensorProtoco
         for value in list(graph.initializers.values()):
             if value.const_value is not None:
                 yield value, value.const_value
+
+
+def release_weights(model: ir.Model) -> None:
+    """Unmap those that are on disk. They are mapped again when they are next read."""
+    for _, tensor in stored_tensors(model):
+        if isinstance(tensor, ir.ExternalTensor):
+            with suppress(BufferError):  # an array still shows it
+                tensor.release()
 
 
 def all_graphs(proto: onnx.ModelProto) -> Iterator[onnx.GraphProto]:

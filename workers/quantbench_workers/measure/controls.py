@@ -44,15 +44,20 @@ def reference_workload(
 
 
 def earlier_files(
-    files: Sequence[EarlierFile], context: RuntimeContext, samples: Samples, workspace: Workspace
+    files: Sequence[EarlierFile],
+    present: Mapping[str, ModelToLoad],
+    context: RuntimeContext,
+    samples: Samples,
+    workspace: Workspace,
 ) -> Mapping[str, TimedVariant]:
-    """By variant."""
+    """By variant. Each is fed as that variant's `present` file is."""
     models: dict[str, dict[Point, ModelToLoad]] = {each.variant: {} for each in files}
     paths: dict[str, Path] = {}
     for each in files:
         if (name := str(each.manifest)) not in paths:
             paths[name] = workspace.store.checkout(each.manifest, workspace.new_folder())
-        models[each.variant][each.point] = ModelToLoad(paths[name])
+        like = present.get(each.variant, ModelToLoad(paths[name]))
+        models[each.variant][each.point] = like._replace(path=paths[name])
     return {variant: _Control(context, own, samples) for variant, own in models.items()}
 
 

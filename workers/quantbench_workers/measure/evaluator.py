@@ -9,7 +9,7 @@ from pathlib import Path
 
 from quantbench.errors import Crashed, QuantbenchError
 from quantbench.planning.request import RunRequest
-from quantbench.schema.assets import Manifest
+from quantbench.schema.assets import Manifest, Model
 from quantbench.schema.evidence import Built, FixedBatch, Observed, Retrial, Score
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import Point
@@ -57,19 +57,23 @@ class Evaluator:
         self._scores: dict[str, Score] = {}  # by file
         self._is_random = any(name in RANDOM for name in request.model.summary.operators)
 
+    def objection_to(self, variant: Variant) -> str | None:
+        """Why this target cannot load the variant's file."""
+        return None
+
     def evaluate(
         self, variant: Variant, built: Built | None, points: Collection[Point]
     ) -> Evaluated:
         """The variant's own file."""
         form, name, at = self._found.form, variant.name, (self._workspace, self._helper)
+        brought = self._request.brought.get(name)
+        called = f"{name}.onnx" if self._request.workload.language else None
         if built:
             progress.report(f"Exporting {name}")
-            file = file_from_draft(built.draft, form, *at)
+            file = file_from_draft(built.draft, form, *at, called=called)
         else:
-            file = file_as_brought(self._request.brought.get(name, self._request.model), *at)
-        brought = self._request.brought.get(name)
-        inputs = brought.summary.inputs if brought else ()
-        to_load = ModelToLoad(self._checkout(file.manifest), inputs=inputs)
+            file = file_as_brought(brought or self._request.model, *at, called=called)
+        to_load = self._to_load(file.manifest, brought)
         earlier = tuple(self._score_step(name, each) for each in (built.earlier if built else ()))
         observed = Observed(file=file.manifest, size_bytes=file.size_bytes, earlier_scores=earlier)
         if built and built.float_format not in (None, *form.float_formats):
@@ -100,6 +104,11 @@ class Evaluator:
         score, takes_any_batch = self._try(name, to_load, points)
         observed = observed.model_copy(update={"score": score})
         return self._for_each_point(name, to_load, observed, points, takes_any_batch)
+
+    def _to_load(self, manifest: Manifest, brought: Model | None = None) -> ModelToLoad:
+        return ModelToLoad(
+            self._checkout(manifest), inputs=brought.summary.inputs if brought else ()
+        )
 
     @cached_property
     def _source(self) -> Path:
@@ -167,7 +176,7 @@ class Evaluator:
         form = self._found.form.emulating()
         file = file_from_draft(draft, form, self._workspace, self._helper).manifest
         if str(file) not in self._scores:
-            with self._hosting(ModelToLoad(self._checkout(file))) as child:
+            with self._hosting(self._to_load(file)) as child:
                 self._scores[str(file)] = self._score(name, child)
         return self._scores[str(file)]
 
@@ -177,7 +186,10 @@ class Evaluator:
                 "Quant" in name or name.startswith("Q") or "Integer" in name
                 for name in brought.summary.operators
             )
-        return any(step.quantize and step.quantize.weight_bits == 8 for step in variant.steps)
+        return any(
+            step.quantize and step.quantize.stated_bits == 8 and not step.is_blockwise
+            for step in variant.steps
+        )
 
     def _checkout(self, manifest: Manifest) -> Path:
         return self._workspace.store.checkout(manifest, self._workspace.new_folder())
@@ -189,7 +201,7 @@ class Evaluator:
         config: Mapping[str, str] | None = None,
         context: RuntimeContext | None = None,
     ) -> Iterator[Child]:
-        context = context or self._context
+        context = context or self._context.able_to_load(to_load)
         setup = replace(context.setup(to_load, usable_cores(), self._calls), config=config or {})
         path, samples = to_load.path, self._samples.fed_to(to_load.inputs)
         if self._is_random and to_load.kind == "onnx":

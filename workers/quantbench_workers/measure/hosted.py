@@ -17,13 +17,16 @@ from quantbench.errors import Unsupported
 from quantbench.record import Record
 from quantbench.schema.evidence import Score, Turn
 from quantbench.schema.result import Point, Transfers
+from quantbench_workers.arrays import Array
 from quantbench_workers.data.samples import Batch, Samples
 from quantbench_workers.measure import process_stats
 from quantbench_workers.measure.reference import Reference
 from quantbench_workers.process import progress
 from quantbench_workers.runtimes.base import Runtime, Setup, Staged
+from quantbench_workers.runtimes.decoding import DecodingEngine
 from quantbench_workers.runtimes.rounds import calls_in
-from quantbench_workers.scoring.scorer import Scorer
+from quantbench_workers.scoring.scorer import Scorer, scorer_for
+from quantbench_workers.scoring.tokens import TokenScorer
 
 _MOST_CALLS_KEPT = 100  # of a turn; it bounds the raw timings of a very small model
 _STILL_FALLING = 0.98
@@ -75,6 +78,10 @@ class HostedVariant:
             for batch in (batches := self._rationed(stage, seconds)):
                 scorer.add(batch, next(wanted), self._engine.run_all(batch.feeds))
         return self._score(scorer, batches)
+
+    def continuations(self, prompts: Array, count: int) -> list[list[int]]:
+        assert isinstance(self._engine, DecodingEngine)
+        return [self._engine.greedy(prompt, count) for prompt in prompts]
 
     def takes_other_batch_sizes(self) -> bool:
         """Try one, since a model may declare a free batch and still have the size written in."""
@@ -148,14 +155,14 @@ class HostedVariant:
         batches = progress.track(stage, self._samples.batches(), self._samples.calls)
         return _Ration(batches, seconds if self._may_be_very_slow else math.inf)
 
-    def _score(self, scorer: Scorer, batches: "_Ration") -> Score:
+    def _score(self, scorer: Scorer | TokenScorer, batches: "_Ration") -> Score:
         score = scorer.score(self._samples.count)
         return (
             score.model_copy(update={"rationed": True, "unusable": 0}) if batches.ran_out else score
         )
 
-    def _new_scorer(self) -> Scorer:
-        return Scorer(self._samples, keeps_pictures=self._setup.workload.makes_images)
+    def _new_scorer(self) -> Scorer | TokenScorer:
+        return scorer_for(self._samples, keeps_pictures=self._setup.workload.makes_images)
 
     def _streams(self, seconds: float) -> list[float]:
         if len(self._staged) == 1:

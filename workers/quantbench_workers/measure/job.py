@@ -9,7 +9,7 @@ from functools import partial
 from quantbench.analysis.profiles import worth_explaining
 from quantbench.analysis.speed import measurement_of
 from quantbench.errors import QuantbenchError, Unsupported
-from quantbench.planning.builds import autocasts, runs_files
+from quantbench.planning.builds import autocasts, needs_calibration, runs_files
 from quantbench.planning.dag import Job, Outcome
 from quantbench.planning.request import RunRequest
 from quantbench.schema.evidence import BatchScan, Built, Measured, Observed, Series
@@ -19,11 +19,13 @@ from quantbench.schema.options.targets import PlannedTarget, is_torch
 from quantbench.schema.result import Point, Profile
 from quantbench.schema.samples import Sample
 from quantbench.schema.spec import Variant
-from quantbench_workers.data.splits import count_overlap, scoring_samples
+from quantbench_workers.data.splits import calibration_samples, count_overlap, scoring_samples
+from quantbench_workers.devices.bandwidth import bytes_a_second
 from quantbench_workers.devices.cpu import usable_cores
 from quantbench_workers.devices.discovery import gauges_of
 from quantbench_workers.devices.lock import holding
 from quantbench_workers.measure.controls import earlier_files, reference_workload
+from quantbench_workers.measure.decoder_evaluator import DecoderEvaluator
 from quantbench_workers.measure.evaluator import Evaluated, Evaluator
 from quantbench_workers.measure.runtime_context import RuntimeContext, context_for
 from quantbench_workers.measure.timed_variant import TimedVariant
@@ -69,10 +71,12 @@ def measure_target(
         with hold(to_time=True):
             bench = _Bench(context, request, workspace, helper, planned)
             variants = bench.observe(found, outcomes)
-            samples, overlap = {}, 0
+            samples, overlap, calibrated = {}, 0, None
             with suppress(QuantbenchError):  # the variants' own failures say what is wrong
                 samples = _samples_to_show(variants, request, workspace)
                 overlap = count_overlap(request, workspace)
+                if request.workload.language and needs_calibration(request):
+                    calibrated = calibration_samples(request, workspace).count
     is_off = planned.options.get("sparsity") == "disable"
     return Measured(
         device=found.device,
@@ -81,6 +85,9 @@ def measure_target(
         environment=found.environment | ({"sparse_kernels": False} if is_off else {}),
         variants=variants,
         reference=bench.reference,
+        baseline_elsewhere=bench.baseline_elsewhere,
+        bytes_a_second=bench.bytes_a_second,
+        calibrated=calibrated,
         samples=samples,
         also_calibrated=overlap,
         tuning=tuning and tuning.status,
@@ -141,9 +148,11 @@ class _Bench:
         self._context, self._request, self._label = context, request, planned.label
         self._runs_files = runs_files(request, planned)
         self.reference: tuple[Series, ...] = ()
+        self.baseline_elsewhere: tuple[Series, ...] = ()
+        self.bytes_a_second: dict[int, float] = {}
         self._workspace, self._helper = workspace, helper
         self._samples = scoring_samples(request, workspace)
-        self._points = request.spec.sweep.points(usable_cores())
+        self._points = request.workload.points(request.spec, usable_cores())
         # A model that takes none of the sizes asked for is also timed at its own.
         fixed, sweep = self._samples.binding.fixed_batch, request.spec.sweep
         if fixed and fixed not in sweep.batch_sizes:
@@ -153,7 +162,7 @@ class _Bench:
     def observe(self, found: Available, outcomes: Mapping[str, Outcome]) -> dict[str, Observed]:
         # Before ours start: in a container, their ids cannot be told from anyone else's.
         others = gauges_of(self._context.cards[0]).processes if self._context.cards else None
-        evaluator = Evaluator(
+        evaluator = (DecoderEvaluator if self._request.workload.language else Evaluator)(
             self._context, found, self._request, self._samples, self._workspace, self._helper
         )
         evaluated: dict[str, Evaluated] = {}
@@ -163,7 +172,9 @@ class _Bench:
             try:
                 if BASELINE in observed:
                     raise Unsupported(f"There is nothing to compare it with: {BASELINE} failed.")
-                if self._runs_files:
+                if objection := evaluator.objection_to(variant):
+                    observed[name] = Observed(status="skipped", reason=objection)
+                elif self._runs_files:
                     built = built_of(variant, outcomes)
                     evaluated[name] = evaluator.evaluate(variant, built, self._points)
                 elif precision:
@@ -182,9 +193,25 @@ class _Bench:
             }
             seen["earlier_series"] = earlier.get(name, ())
             observed[name] = evaluated[name].observed.model_copy(update=seen)
+        if self._request.workload.language:
+            return self._with_a_decoders_context(observed)
         scan = self._scan(evaluated[BASELINE], series[BASELINE])
         observed[BASELINE] = observed[BASELINE].model_copy(update={"scan": scan})
         return observed
+
+    def _with_a_decoders_context(self, observed: dict[str, Observed]) -> dict[str, Observed]:
+        if self._context.runtime.is_on_host:
+            with suppress(QuantbenchError):  # the timings stand without it
+                for threads in {point.threads or 1 for point in self._points}:
+                    self.bytes_a_second[threads] = self._helper.call(bytes_a_second, threads)
+        if self._context.runtime.loads_onnx:
+            return observed
+        self.baseline_elsewhere = observed[BASELINE].series
+        reason = (
+            f"{self._label} loads only GGUF files. They are scored against {BASELINE} on "
+            "onnxruntime-cpu, and timed in the same rounds as that."
+        )
+        return observed | {BASELINE: Observed(status="skipped", reason=reason)}
 
     def _why_only_plain(self) -> str:
         if self._request.workload.runs_graph:
@@ -207,7 +234,8 @@ class _Bench:
             for each in (controls.earlier if controls and self._runs_files else ())
             if each.target == self._label and each.point in timed
         ]
-        earlier = earlier_files(wanted, self._context, self._samples, self._workspace)
+        present = {name: file for name, each in evaluated.items() for file in each.files.values()}
+        earlier = earlier_files(wanted, present, self._context, self._samples, self._workspace)
         everyone = [*timed_variants.values(), *fixed, *earlier.values()]
         time_variants(everyone, self._points, spec.timing, spec.seed)
         self.reference = tuple(each.series(point) for each in fixed for point in timed)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from quantbench.errors import Unsupported
-from quantbench.schema.assets import ModelKind, TensorInfo
+from quantbench.schema.assets import ModelKind, ModelSummary, TensorInfo
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.options.targets import PlannedTarget, device_kinds
 from quantbench.schema.result import Point
@@ -27,6 +27,7 @@ class ModelToLoad(NamedTuple):
     kind: ModelKind = "onnx"
     precision: str = BASELINE
     inputs: tuple[TensorInfo, ...] = ()  # of a brought file, whose widths may be its own
+    summary: ModelSummary | None = None  # of a language model
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,15 @@ class RuntimeContext:
     common: Setup = field(default_factory=lambda: Setup(threads=1))
     env: Mapping[str, str] = field(default_factory=dict)
     cards: tuple[Card, ...] = ()
+
+    def for_onnx(self) -> "RuntimeContext":
+        """Itself or, if it loads no ONNX, onnxruntime, which then runs fp32 and the controls."""
+        if self.runtime.loads_onnx:
+            return self
+        return replace(self, runtime=RUNTIMES["onnxruntime-cpu"])
+
+    def able_to_load(self, model: ModelToLoad) -> "RuntimeContext":
+        return self if model.kind == "gguf" else self.for_onnx()
 
     def start_host(self, *, timed: bool) -> Child:
         """A child for a HostedVariant. The vendor's library is no part of the load time.
@@ -47,7 +57,13 @@ class RuntimeContext:
     def setup(
         self, model: ModelToLoad, threads: int, calls: Callable[[], Iterable[Tensors]]
     ) -> Setup:
-        setup = replace(self.common, threads=threads, kind=model.kind, precision=model.precision)
+        setup = replace(
+            self.common,
+            threads=threads,
+            kind=model.kind,
+            precision=model.precision,
+            summary=model.summary,
+        )
         return (
             replace(setup, shapes=Shapes.spanning(calls())) if self.runtime.fixes_shapes else setup
         )

@@ -23,7 +23,8 @@ class TimedVariant:
         self, context: RuntimeContext, files: Mapping[Point, ModelToLoad], samples: Samples
     ) -> None:
         """`files` holds the points to time it at, each with the file that can take it."""
-        self._context, self._files = context, files
+        self._context = next(map(context.able_to_load, files.values()), context)
+        self._files = files
         own_inputs = [each for model in files.values() for each in model.inputs]
         self._samples = samples.fed_to(own_inputs) if own_inputs else samples
         self._child: Child | None = None

@@ -10,6 +10,8 @@ from quantbench.files.onnx_files import EXPORT
 from quantbench.schema.assets import Inspected, ModelSummary
 from quantbench.text import listed
 from quantbench_workers.models.companions import CONFIG, settings_in, with_companions
+from quantbench_workers.models.decoders.gguf_file import inspect_gguf
+from quantbench_workers.models.decoders.interface import with_decoder
 from quantbench_workers.models.from_timm import inspect_timm, is_timm
 from quantbench_workers.models.onnx_file import inspect_onnx
 from quantbench_workers.models.pipelines import INDEX, inspect_pipeline
@@ -18,9 +20,10 @@ _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 
 
 def inspect_model(path: Path, filename: str, scratch: Path) -> Inspected[ModelSummary]:
-    checked_kind(path, filename, BadModel, EXPORT, welcome=["gzip"])
+    if checked_kind(path, filename, BadModel, EXPORT, welcome=["gzip", "gguf"]) == "gguf":
+        return inspect_gguf(path, filename)
     if not is_collection(path):
-        return inspect_onnx(path, filename)
+        return with_decoder(inspect_onnx(path, filename), {}, scratch)
     return inspect_model_files(files_of(path, filename, scratch, BadModel), filename, scratch)
 
 
@@ -40,7 +43,8 @@ def inspect_model_files(files: Files, filename: str, scratch: Path) -> Inspected
     if not graphs:
         raise why_no_model(files, filename)
     chosen = only_graph(graphs, filename, "Bring one, with its weight files.")
-    return with_companions(inspect_onnx(files[chosen], PurePosixPath(chosen).name), files)
+    found = with_companions(inspect_onnx(files[chosen], PurePosixPath(chosen).name), files)
+    return with_decoder(found, files, scratch)
 
 
 def only_graph(graphs: list[str], filename: str, remedy: str) -> str:

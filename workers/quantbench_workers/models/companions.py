@@ -198,4 +198,7 @@ def _size(size: Any) -> tuple[int, ...] | None:
 
 
 # Settings, vocabularies and safetensors: nothing that can hold code, or names another model.
-SOURCE_FILE = re.compile(r"(?!adapter_)[^/]+\.(json|txt|model|safetensors)|\d+_\w+/config\.json")
+# A chat template is only ever filled in, in Jinja's sandbox.
+SOURCE_FILE = re.compile(
+    r"(?!adapter_)[^/]+\.(json|txt|model|safetensors)|\d+_\w+/config\.json|chat_template\.jinja"
+)

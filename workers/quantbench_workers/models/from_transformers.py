@@ -1,5 +1,6 @@
 """Export a transformers model to ONNX, running none of its own code and opening no pickle."""
 
+import gc
 import io
 import json
 import re
@@ -31,11 +32,14 @@ from quantbench_workers.models.companions import (
     with_companions,
     without_risky_keys,
 )
+from quantbench_workers.models.decoders.export import check_export, export_decoder
+from quantbench_workers.models.decoders.interface import with_decoder
 from quantbench_workers.models.example_inputs import EXPORT_IT, example_inputs
 from quantbench_workers.models.from_timm import is_plain_name
 from quantbench_workers.models.heads import (
     has_kept_head,
     head_weights,
+    is_decoder,
     refuse_other_heads,
     refuse_unused_weights,
 )
@@ -57,6 +61,8 @@ def inspect_transformers(files: Files, filename: str, scratch: Path) -> Inspecte
     folder = _harmless_copy(source, filename, scratch / "source")
     # A sentence model is its encoder and its pooling, whichever class the encoder was saved from.
     is_pooled = "Pooling" in _modules(source)
+    if not is_pooled and is_decoder(settings_in(source, CONFIG)):
+        return _inspect_decoder(folder, source, filename, scratch)
     if not is_pooled:
         refuse_other_heads(settings_in(source, CONFIG), filename)
     progress.report("Loading the model")
@@ -87,6 +93,27 @@ def inspect_transformers(files: Files, filename: str, scratch: Path) -> Inspecte
         note = f"Its {type(processor).__name__} does more than that: check, or bring arrays."
         summary = summary.model_copy(update={"notes": (note,)})
     return found.model_copy(update={"summary": summary, "companions": source})
+
+
+def _inspect_decoder(
+    folder: Path, source: dict[str, Path], filename: str, scratch: Path
+) -> Inspected[ModelSummary]:
+    """Every runtime runs its graph, so its source is not kept."""
+    progress.report("Loading the model")
+    model, _ = _load(folder, filename, is_pooled=False, decodes=True)
+    progress.report("Exporting to ONNX")
+    (scratch / "export").mkdir()
+    exported = export_decoder(model, scratch / "export" / "model.onnx", filename)
+    del model
+    gc.collect()
+    progress.report("Checking the export")
+    check_export(exported, filename)
+    if TOKENIZER not in source and (tokenizer := _saved_tokenizer(folder, scratch)):
+        source[TOKENIZER] = tokenizer
+    found = with_companions(inspect_onnx(exported.path, filename), source)
+    found = with_decoder(found, source, scratch, exported.context)
+    summary = found.summary.model_copy(update={"kind": "transformers"})
+    return found.model_copy(update={"summary": summary})
 
 
 def load_encoder(stored: Path, input_names: list[str], attention: str | None) -> torch.nn.Module:
@@ -152,16 +179,22 @@ def _modules(source: Files) -> dict[str, Any]:
 
 
 def _load(
-    folder: Path, filename: str, attention: str | None = "eager", *, is_pooled: bool
+    folder: Path,
+    filename: str,
+    attention: str | None = "eager",
+    *,
+    is_pooled: bool,
+    decodes: bool = False,
 ) -> tuple[Any, list[str]]:
     """Give the model, and the names of the weights that it did not use."""
     try:
         config = transformers.AutoConfig.from_pretrained(folder, **_ONLY_THESE_FILES)
         architecture = (config.architectures or [""])[0]
-        has_head = has_kept_head(architecture) and not is_pooled
+        has_head = (decodes or has_kept_head(architecture)) and not is_pooled
         if config.is_encoder_decoder and not has_head:
             raise BadModel(
-                f"'{filename}' has a decoder, and only encoders are exported.", EXPORT_IT
+                f"'{filename}' has a decoder that attends to an encoder, which takes two graphs.",
+                EXPORT_IT,
             )
         kind: Any = getattr(transformers, architecture) if has_head else transformers.AutoModel
         model, loaded = kind.from_pretrained(

@@ -14,7 +14,7 @@ from pydantic import JsonValue
 
 from quantbench.errors import OutOfMemory, QuantbenchError, Unsupported
 from quantbench.record import Record
-from quantbench.schema.assets import ModelKind
+from quantbench.schema.assets import ModelKind, ModelSummary
 from quantbench.schema.kernels import Executed
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import Transfers
@@ -77,6 +77,7 @@ class Setup:
     # What is loaded, where that is the model as it came and not a variant's own file.
     kind: ModelKind = "onnx"
     precision: str = BASELINE  # to give a float32 model
+    summary: ModelSummary | None = None  # of a language model's file, which says how it is fed
 
     @property
     def all_threads(self) -> int:
@@ -121,6 +122,7 @@ class Runtime(ABC):
     fixes_shapes = False  # whether a load is only good for `Setup.shapes`
     is_on_host = True
     shares_device = True  # whether several processes can have its device open at once
+    loads_onnx = True
     may_be_very_slow = False  # if so, its calls are rationed to the spec's `timing.seconds`
 
     @abstractmethod

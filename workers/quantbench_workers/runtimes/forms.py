@@ -15,6 +15,8 @@ class Form(Record):
     # Whether integer kernels need a QuantizeLinear after them, and not only before.
     quantized_outputs: bool = True
     dynamic_activations: bool = True
+    # Whether block-wise weights are written as onnxruntime's MatMulNBits, or else as standard ONNX.
+    packed_products: bool = True
     float_formats: tuple[str, ...] = ()  # those that the target computes in, besides float32
     # Those that it loads but computes in float32. Any other format is emulated in the file.
     accepted_float_formats: tuple[str, ...] = ("fp16",)
@@ -37,6 +39,7 @@ TENSORRT = Form(
     symmetric=True,
     quantized_outputs=False,
     dynamic_activations=False,
+    packed_products=False,
     float_formats=("fp16", "bf16"),
 )
 TORCH = Form(
@@ -50,5 +53,6 @@ TVM_CUDA = Form(
     summary="symmetric int8, which is what dp4a multiplies, and real fp16.",
     symmetric=True,
     quantized_outputs=False,
+    packed_products=False,
     float_formats=("fp16",),
 )

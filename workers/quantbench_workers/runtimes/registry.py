@@ -3,6 +3,7 @@
 from quantbench_workers.runtimes.accelerated import Accelerated
 from quantbench_workers.runtimes.base import Available, Runtime, Unavailable
 from quantbench_workers.runtimes.forms import CPU_WITHOUT_VNNI, Form
+from quantbench_workers.runtimes.llama_cpp.runtime import LlamaCpp
 from quantbench_workers.runtimes.onnxruntime.cpu import OnnxRuntimeCpu
 from quantbench_workers.runtimes.onnxruntime.gpu import (
     OnnxRuntimeCuda,
@@ -28,6 +29,7 @@ RUNTIMES: dict[str, Runtime] = {
     "torch-hpu": TorchHpu(),
     "tvm-cpu": TvmCpu(),
     "tvm-cuda": TvmCuda(),
+    "llama-cpp": LlamaCpp(),
 }
 
 

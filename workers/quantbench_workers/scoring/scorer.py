@@ -18,6 +18,7 @@ from quantbench_workers.scoring.multilabel import MultiLabel
 from quantbench_workers.scoring.quantities import Embedding, Regression
 from quantbench_workers.scoring.rows import RowMatcher
 from quantbench_workers.scoring.task import Task
+from quantbench_workers.scoring.tokens import TokenScorer
 
 PICTURES_KEPT = 8
 _TASKS: dict[str, type[Task]] = {
@@ -25,6 +26,12 @@ _TASKS: dict[str, type[Task]] = {
     "regression": Regression,
     "embedding": Embedding,
 }
+
+
+def scorer_for(samples: Samples, *, keeps_pictures: bool = False) -> "Scorer | TokenScorer":
+    if samples.source.plan.task_spec.metric == "perplexity":
+        return TokenScorer()
+    return Scorer(samples, keeps_pictures=keeps_pictures)
 
 
 class Scorer:

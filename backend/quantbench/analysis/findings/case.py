@@ -1,7 +1,7 @@
 """What a rule may look at."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +11,15 @@ from quantbench.analysis.profiles import GOOD_SPEEDUP, worth_explaining
 from quantbench.schema.evidence import Observed
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.options.targets import device_kinds
-from quantbench.schema.result import Finding, Measurement, Profile, Quality, Target, VariantResult
+from quantbench.schema.result import (
+    Finding,
+    Measurement,
+    Phase,
+    Profile,
+    Quality,
+    Target,
+    VariantResult,
+)
 from quantbench.schema.spec import Spec
 
 
@@ -33,6 +41,8 @@ class Case:
     quality: Quality | None  # None in a result that another tool measured
     spec: Spec
     random_inputs: bool
+    bytes_a_second: Mapping[int, float] = field(default_factory=dict)  # of memory, by threads
+    file_name: str = ""  # of one that was brought
 
     @property
     def measurements(self) -> list[Measurement]:
@@ -52,6 +62,15 @@ class Case:
     @property
     def baseline_profile(self) -> Profile | None:
         return self.baseline.profile_at(self.target.id, self.focus) if self.focus else None
+
+    def timed_in(self, phase: Phase) -> Measurement | None:
+        return next((x for x in self.measurements if x.phase == phase and x.latency_ms), None)
+
+    @property
+    def stores_weights_alone(self) -> bool:
+        """Whether its integers are meant for kernels that take float activations."""
+        is_brought_decoder = self.timed_in("decode") is not None and not self.variant.steps
+        return is_brought_decoder or any(step.weight_bits for step in self.variant.steps)
 
     @property
     def disappoints(self) -> bool:
@@ -87,11 +106,13 @@ class Case:
         evidence: dict[str, JsonValue],
         explains_ms: float | None = None,
         spec: dict[str, JsonValue] | None = None,
+        at: Measurement | None = None,
     ) -> Finding:
         """One that explains time says at which point, unless that is the first."""
-        if explains_ms is not None and self.focus and self.focus is not self.measurements[0]:
-            threads = f", threads {self.focus.threads}" if self.is_on_cpu else ""
-            message += f" This is at {self.focus.describe_size()}{threads}."
+        at = at or self.focus
+        if explains_ms is not None and at and at is not self.measurements[0]:
+            threads = f", threads {at.threads}" if self.is_on_cpu else ""
+            message += f" This is at {at.describe_size()}{threads}."
         return Finding(
             code=kind.code,
             target=self.target.id,

@@ -2,6 +2,15 @@
 
 from quantbench.analysis.findings import no_known_cause
 from quantbench.analysis.findings.case import Case, FindingKind
+from quantbench.analysis.findings.decoder import (
+    copied_cache,
+    float_arithmetic,
+    float_head,
+    memory_bound,
+    more_bits,
+    slower_prefill,
+    weights_widened,
+)
 from quantbench.analysis.findings.model import (
     accuracy_loss,
     fixed_batch,
@@ -29,6 +38,12 @@ from quantbench.schema.result import Finding
 
 _RULES = (
     int8_not_executed,
+    weights_widened,
+    float_arithmetic,
+    float_head,
+    slower_prefill,
+    memory_bound,
+    copied_cache,
     slow_int8_kernels,
     no_int8_instructions,
     no_16bit_instructions,
@@ -46,6 +61,7 @@ _RULES = (
     restricted_cores,
     noisy_machine,
     fixed_batch,
+    more_bits,
 )
 KINDS: dict[str, FindingKind] = {rule.KIND.code: rule.KIND for rule in (*_RULES, no_known_cause)}
 

@@ -10,11 +10,11 @@ from quantbench.record import ConfigModel, optional
 DecodedTask = Literal["detection", "segmentation", "entities", "answers", "ranking", "speech"]
 # Rows come in no fixed order or number. Values are any other numbers.
 TaskName = Literal[
-    "classes", "multilabel", "regression", "embedding", "rows", "values", DecodedTask
+    "classes", "multilabel", "regression", "embedding", "rows", "values", DecodedTask, "next-token"
 ]
 Metric = Literal[
     "top1", "top5", "f1", "multilabel-f1", "rmse", "mae", "cosine", "recall",
-    "map", "miou", "entity-f1", "answer-f1", "exact-match", "ndcg", "mrr", "wer",
+    "map", "miou", "entity-f1", "answer-f1", "exact-match", "ndcg", "mrr", "wer", "perplexity",
 ]  # fmt: skip
 Pooling = Literal["mean", "cls", "max", "last"]
 BoxFormat = Literal["xyxy", "yxyx", "xywh", "cxcywh"]
@@ -28,7 +28,7 @@ class MetricInfo(NamedTuple):
     title: str
     task: TaskName
     needs_labels: bool = True
-    is_error: bool = False  # if so, it is in the labels' unit, and its drop is relative
+    is_error: bool = False  # if so, it is no percentage, and its drop is relative
     lower_is_better: bool = False
 
 
@@ -50,7 +50,10 @@ METRICS: dict[Metric, MetricInfo] = {
     "ndcg": MetricInfo("nDCG@10", "ranking"),
     "mrr": MetricInfo("MRR@10", "ranking"),
     "wer": MetricInfo("WER", "speech", lower_is_better=True),
+    "perplexity": MetricInfo("perplexity", "next-token", is_error=True, lower_is_better=True),
 }
+# A language model's distance from fp32, in nats a token: the mean, and the 99th percentile.
+DIVERGENCES = {"kl": "KL", "kl-p99": "KL's 99th percentile"}
 METRIC_NAMES: dict[str, str] = {name: info.title for name, info in METRICS.items()}
 ERRORS = tuple(name for name, info in METRICS.items() if info.is_error)
 LOWER_IS_BETTER = tuple(name for name, info in METRICS.items() if info.lower_is_better)
@@ -67,7 +70,7 @@ def custom(name: str) -> Metric:
 
 
 def title_of(metric: str) -> str:
-    return METRIC_NAMES.get(metric, metric.removeprefix(CUSTOM))
+    return (METRIC_NAMES | DIVERGENCES).get(metric, metric.removeprefix(CUSTOM))
 
 
 def is_known(metric: str) -> bool:

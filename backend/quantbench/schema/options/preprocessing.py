@@ -131,6 +131,14 @@ class Table(TableFormat):
     max_length: int | None = Field(default=None, ge=4, le=2**20)  # tokens. None: the model's own
 
 
+class Text(ConfigModel):
+    """How text is cut up for a language model. The second half of each window is scored."""
+
+    window: int | None = Field(default=None, ge=8, le=2**17)  # tokens. None: 512, if they fit
+    windows: int = Field(default=24, ge=2, le=4096)  # the most that are scored, evenly spaced
+    calibration_windows: int = Field(default=32, ge=1, le=4096)  # the most
+
+
 MAX_IMAGES = 1024
 Prompt = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$")]
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from quantbench.schema.options.schemes import Scheme
 from quantbench.schema.options.steps import (
     BASELINE,
     AdaRound,
@@ -46,6 +47,14 @@ PRESETS = {
     "int4-adaround": Preset(
         "4-bit weights, with their rounding learned from your samples. Takes minutes.",
         (Step(quantize=Quantize(weight_bits=4, self_check=False)), Step(adaround=AdaRound())),
+    ),
+    "int8-weights": Preset(
+        "8-bit weights in blocks of 32, for a language model or any matrix product. No samples.",
+        (Step(quantize=Quantize(weights=Scheme(type="int8"), rounding="nearest")),),
+    ),
+    "int4-weights": Preset(
+        "4-bit weights in blocks of 32, by GPTQ, with the layers that matter most in 8 bits.",
+        (Step(quantize=Quantize(weights=Scheme(type="int4"), eight_bit_share=0.25)),),
     ),
     "sparse": Preset(
         "Two of every four weights zeroed, and the rest corrected to make up for them.",

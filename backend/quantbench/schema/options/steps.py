@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from quantbench.errors import suggest
-from quantbench.record import ConfigModel, plain_key
+from quantbench.record import ConfigModel, optional, plain_key
+from quantbench.schema.options.schemes import Scheme
 
 Device = Literal["auto", "cpu", "cuda", "migraphx"]  # auto: that of the worker
 FloatFormat = Literal["fp16", "bf16", "bfp16"]
@@ -34,6 +35,8 @@ class Quantize(ConfigModel):
 
     A refinement that is left unset is on, except with `minmax`, the plain and quick calibrator,
     and with dynamic activations, which otherwise need no samples.
+
+    Block-wise `weights` are stored alone: their kernels take float activations.
     """
 
     calibration: Literal[
@@ -45,6 +48,10 @@ class Quantize(ConfigModel):
     symmetric: bool = False  # of activations. Powers of two always are
     weight_bits: Literal[4, 7, 8] | None = None  # None: 8, or 7 for a target that would overflow
     weight_scales: Literal["channel", "tensor"] = "channel"
+    weights: Scheme | None = optional()  # the two above are shorthand for it
+    # With blocks of int4, the layers that matter most get 8 bits, up to this share of the weights.
+    # Embedding tables always do, and do not count.
+    eight_bit_share: float | None = optional(ge=0, le=1)
     rounding: Literal["compensated", "nearest"] | None = None
     bias_correction: bool | None = None
     equalize: bool | None = None
@@ -58,8 +65,18 @@ class Quantize(ConfigModel):
         return self.calibration.startswith("pow2")
 
     @property
+    def scheme(self) -> Scheme:
+        shorthand = {"type": f"int{self.weight_bits or 8}", "granularity": self.weight_scales}
+        return self.weights or Scheme.model_validate(shorthand)
+
+    @property
+    def stated_bits(self) -> int | None:
+        """None leaves 8 or 7 to the target."""
+        return self.weights.bits if self.weights else self.weight_bits
+
+    @property
     def per_channel(self) -> bool:
-        return self.weight_scales == "channel" and not self.powers_of_two
+        return self.scheme.granularity == "channel" and not self.powers_of_two
 
     @property
     def compensates(self) -> bool:
@@ -83,12 +100,24 @@ class Quantize(ConfigModel):
 
     @property
     def uses_samples(self) -> bool:
+        if self.scheme.is_blockwise:
+            return self.compensates or 0 < (self.eight_bit_share or 0) < 1
         refinements = self.compensates, self.corrects_bias, self.equalizes, self.smooths
         return self.activations != "dynamic" or self.checks_itself or any(refinements)
 
     def _refines(self, asked: bool | None) -> bool:
         plain = self.calibration == "minmax" or self.activations == "dynamic"
         return not plain if asked is None else asked
+
+    @model_validator(mode="after")
+    def _one_scheme(self) -> Self:
+        if self.weights and (self.weight_bits or self.weight_scales != "channel"):
+            raise ValueError("weight_bits and weight_scales are shorthand for weights. Keep one.")
+        if self.scheme.is_blockwise and self.activations in ("static", "dynamic"):
+            raise ValueError("Block-wise weights take float activations. Leave activations out.")
+        if self.eight_bit_share and not (self.scheme.is_blockwise and self.scheme.bits == 4):
+            raise ValueError("eight_bit_share is for weights: {type: int4}, in blocks.")
+        return self
 
 
 class Cast(ConfigModel):
@@ -111,7 +140,10 @@ class Cast(ConfigModel):
 
 
 class Auto(ConfigModel):
-    """Search for the fastest int8 recipe that keeps the spec's accuracy."""
+    """Search for the fastest int8 recipe that keeps the spec's accuracy.
+
+    For a language model, it searches which layers' weights need 8 bits, and which only 4.
+    """
 
     seconds: Seconds = 300
     exclude: tuple[str, ...] = ()
@@ -196,6 +228,10 @@ class Step(ConfigModel):
     @property
     def sets_format(self) -> bool:
         return isinstance(self.config, Quantize | Cast | Auto)
+
+    @property
+    def is_blockwise(self) -> bool:
+        return self.quantize is not None and self.quantize.scheme.is_blockwise
 
     @property
     def finetunes(self) -> bool:

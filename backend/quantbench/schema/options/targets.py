@@ -21,9 +21,13 @@ RuntimeName = Literal[
     "torch-hpu",
     "tvm-cpu",
     "tvm-cuda",
+    "llama-cpp",
 ]
 RUNTIME_NAMES: tuple[str, ...] = get_args(RuntimeName)
 WITH_SPARSE_KERNELS = ("tensorrt", "onnxruntime-tensorrt", "torch-cuda")
+
+WITH_DECODERS = ("onnxruntime-cpu", "onnxruntime-cuda", "openvino-cpu", "torch-cpu", "torch-cuda")
+FOR_GGUF = "llama-cpp"  # it runs nothing else
 
 DeviceKind = Literal["cpu", "cuda", "rocm", "hpu"]
 _ACCELERATORS: dict[str, tuple[DeviceKind, ...]] = {

@@ -18,12 +18,12 @@ def checked_request(
     session: Session, spec: Spec, model_id: int, data_id: int | None, calibration_id: int | None
 ) -> RunRequest:
     request = RunRequest(
-        spec=spec.with_implied_variants(),
+        spec=spec,
         model=stored_model(session, model_id, keep=True),
         data=stored_dataset(session, data_id, keep=True),
         calibration=stored_dataset(session, calibration_id, keep=True),
         brought=_brought(session, spec),
-    )
+    ).with_defaults()
     check_request(request)
     return request
 

@@ -57,6 +57,9 @@ class SequentialRunner:
         self._ahead = ahead
         self._held = {name: each for name, each in (self._held | made).items() if name in wanted}
 
+    def has_passed(self, node: ir.Node) -> bool:
+        return node not in self._ahead
+
     def read(self, names: Iterable[str], call: int) -> Tensors:
         return {name: self._held[name][call] for name in names}
 

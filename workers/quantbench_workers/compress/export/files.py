@@ -21,28 +21,39 @@ class VariantFile:
 
 
 def file_from_draft(
-    draft: Manifest, form: Form, workspace: Workspace, helper: Helper | None = None
+    draft: Manifest,
+    form: Form,
+    workspace: Workspace,
+    helper: Helper | None = None,
+    called: str | None = None,
 ) -> VariantFile:
-    """Raise Unsupported if it does not load. With a helper, a crash costs only this file."""
-    return _cached(draft, form, workspace, helper)
+    """Raise Unsupported if it does not load. With a helper, a crash costs only this file.
+
+    Weights that do not fit into it get a file that is named after what it will be `called`.
+    """
+    return _cached(draft, form, workspace, helper, called)
 
 
 def file_as_brought(
-    model: Model, workspace: Workspace, helper: Helper | None = None
+    model: Model, workspace: Workspace, helper: Helper | None = None, called: str | None = None
 ) -> VariantFile:
     """The user's own bytes, unless it has weight files, whose names could clash with others'."""
     if len(model.manifest.files) == 1:
         return VariantFile(model.manifest, model.summary.size_bytes)
-    return _cached(model.manifest, None, workspace, helper)
+    return _cached(model.manifest, None, workspace, helper, called)
 
 
 def _cached(
-    source: Manifest, form: Form | None, workspace: Workspace, helper: Helper | None
+    source: Manifest,
+    form: Form | None,
+    workspace: Workspace,
+    helper: Helper | None,
+    called: str | None,
 ) -> VariantFile:
-    key = cache_key("file", source.files, form and form.model_dump())
+    key = cache_key("file", source.files, form and form.model_dump(), called)
 
     def write(folder: Path) -> None:
-        arguments = source, form, workspace, folder / ENTRY, f"{key:.16}.weights"
+        arguments = source, form, workspace, folder / ENTRY, f"{called or key[:16]}.weights"
         if helper:
             helper.call(_write, *arguments)
         else:

@@ -5,6 +5,7 @@ from onnx_ir.passes.common import DeduplicateHashedInitializersPass
 
 from quantbench.version import __version__
 from quantbench_workers.compress.draft import Draft
+from quantbench_workers.compress.export.blockwise import write_blocks
 from quantbench_workers.compress.export.floats import write_floats
 from quantbench_workers.compress.export.integers import write_integers
 from quantbench_workers.graph.passes.prepare import tidy
@@ -16,6 +17,8 @@ def materialize(draft: Draft, form: Form) -> ir.Model:
     model = draft.model.clone()
     if draft.integers:
         model = write_integers(model, draft.integers, draft.roundings, form)
+    if draft.blocks:
+        model = write_blocks(model, draft.blocks, form)
     if floats := draft.floats:
         real = floats.format in (*form.float_formats, *form.accepted_float_formats)
         model = write_floats(model, floats, emulated=not real)

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from quantbench.errors import BadData
@@ -34,6 +35,7 @@ from quantbench_workers.data.checks.files import (
 )
 from quantbench_workers.data.checks.labels import Labelling, from_table, labels_for
 from quantbench_workers.data.checks.pictures import inspect_pictures
+from quantbench_workers.data.checks.plain_text import TEXT_SUFFIXES, with_plain_text
 from quantbench_workers.data.checks.table import inspect_table
 
 _BRING = "Bring a folder or zip of pictures or sound, a table, or .npz, .npy or safetensors arrays."
@@ -66,7 +68,10 @@ def inspect_data(
     if kind == "gzip":
         unpacked = archives.gunzipped(path, filename, scratch, BadData)
         return inspect_data(unpacked, filename.removesuffix(".gz"), scratch / "inner", table)
-    return _inspect_text(path, kind, filename, scratch, table)
+    as_table = partial(_inspect_text, path, kind, filename, scratch, table)
+    if not kind and filename.lower().endswith(TEXT_SUFFIXES):
+        return with_plain_text(as_table, path, scratch, table.encoding)
+    return as_table()
 
 
 def _inspect_text(

@@ -12,6 +12,8 @@ from quantbench_workers.arrays import Tensors
 from quantbench_workers.devices import cpu
 from quantbench_workers.runtimes.base import Available, Engine, Runtime, Setup, Unavailable
 from quantbench_workers.runtimes.forms import CPU_WITH_DOT_PRODUCTS, CPU_WITHOUT_VNNI, Form
+from quantbench_workers.runtimes.onnxruntime.decoder import BoundDecoder
+from quantbench_workers.runtimes.onnxruntime.memory import Memory
 from quantbench_workers.runtimes.onnxruntime.session import Session
 
 # By default an idle pool spins for 50 ms, which would slow the variant whose turn comes next.
@@ -47,9 +49,10 @@ class OnnxRuntimeCpu(Runtime):
         return profile_session(partial(_session, model, setup), feeds)
 
 
-def _session(model: Path, setup: Setup, profile_into: Path | None = None) -> Session:
+def _session(model: Path, setup: Setup, profile_into: Path | None = None) -> Session | BoundDecoder:
     config, level = OPTIONS | dict(setup.config), setup.options.get("optimization", "all")
-    return Session(model, setup.threads, config, profile_into=profile_into, optimization=level)
+    session = Session(model, setup.threads, config, profile_into=profile_into, optimization=level)
+    return BoundDecoder(session, setup, Memory("cpu")) if setup.workload.language else session
 
 
 @cache

@@ -18,6 +18,8 @@ from quantbench_workers.devices.discovery import cards_of
 from quantbench_workers.runtimes import forms
 from quantbench_workers.runtimes.accelerated import Accelerated
 from quantbench_workers.runtimes.base import Engine, Options, Setup, Shape
+from quantbench_workers.runtimes.onnxruntime.decoder import BoundDecoder
+from quantbench_workers.runtimes.onnxruntime.memory import Memory
 from quantbench_workers.runtimes.onnxruntime.session import (
     CUDA,
     MIGRAPHX,
@@ -64,7 +66,7 @@ class _Provider(Accelerated):
 
     @contextmanager
     def load(self, model: Path, setup: Setup) -> Iterator[Engine]:
-        yield self._session(model, setup)
+        yield self._engine(model, setup)
 
     def profile(self, model: Path, setup: Setup, feeds: Tensors) -> list[Executed]:
         from quantbench_workers.runtimes.onnxruntime.profile import profile_session
@@ -72,10 +74,18 @@ class _Provider(Accelerated):
         # Its profiler reads the host's clock, and would otherwise see only the launches.
         os.environ.update(CUDA_LAUNCH_BLOCKING="1", HIP_LAUNCH_BLOCKING="1")
         node_by_node = replace(setup, options={**setup.options, "cuda_graph": False})
-        return profile_session(partial(self._session, model, node_by_node), feeds)
+        return profile_session(partial(self._engine, model, node_by_node), feeds)
+
+    def _engine(
+        self, model: Path, setup: Setup, profile_into: Path | None = None
+    ) -> Session | BoundDecoder:
+        session = self._session(model, setup, profile_into)
+        if not setup.workload.language:
+            return session
+        return BoundDecoder(session, setup, Memory(*self.memory))
 
     def _session(self, model: Path, setup: Setup, profile_into: Path | None = None) -> Session:
-        from quantbench_workers.runtimes.onnxruntime.io_binding import BoundSession, Memory
+        from quantbench_workers.runtimes.onnxruntime.io_binding import BoundSession
 
         captures = bool(setup.options.get("cuda_graph")) and setup.shapes.are_fixed
         providers, memory = self.providers(model, setup, captures=captures), Memory(*self.memory)

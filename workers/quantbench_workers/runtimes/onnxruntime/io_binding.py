@@ -2,8 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,23 +11,18 @@ from pydantic import JsonValue
 
 from quantbench.errors import Unsupported
 from quantbench.schema.result import Transfers
-from quantbench_workers.arrays import Array, Tensors
-from quantbench_workers.runtimes.base import Setup, Staged, run_failure
+from quantbench_workers.arrays import Tensors
+from quantbench_workers.runtimes.base import Setup, Staged
 from quantbench_workers.runtimes.onnxruntime.cpu import OPTIONS
-from quantbench_workers.runtimes.onnxruntime.session import Providers, Session, gist, short_name
+from quantbench_workers.runtimes.onnxruntime.memory import Memory
+from quantbench_workers.runtimes.onnxruntime.session import (
+    Providers,
+    Session,
+    in_our_words,
+    short_name,
+)
 
 _COPIES_TIMED = 5
-
-
-class Memory(NamedTuple):
-    """A device, in onnxruntime's words."""
-
-    device_type: str
-    vendor_id: int = -1
-
-    def holding(self, array: Array) -> Any:
-        array = array.copy(order="C")  # on a CPU it would be shared, and later overwritten
-        return onnxruntime.OrtValue.ortvalue_from_numpy(array, self.device_type, 0, self.vendor_id)
 
 
 class _Binding(NamedTuple):
@@ -73,13 +67,13 @@ class BoundSession(Session):
             )
 
     def run(self, feeds: Tensors) -> Tensors:
-        with _in_our_words(feeds):
+        with in_our_words(feeds):
             binding = self._bound_to(feeds)
             return dict(zip(self._names, binding.io.copy_outputs_to_cpu(), strict=True))
 
     def stage(self, batches: Sequence[Tensors]) -> Staged:
         feeds = batches[0]
-        with _in_our_words(feeds):
+        with in_our_words(feeds):
             binding = self._bound_to(feeds)
             transfers = Transfers(
                 to_device=_median_ms(lambda: _refill(binding, feeds)),
@@ -87,7 +81,7 @@ class BoundSession(Session):
             )
 
         def seconds() -> float:
-            with _in_our_words(feeds):
+            with in_our_words(feeds):
                 started = time.perf_counter()
                 self._call(binding.io)
                 return time.perf_counter() - started
@@ -147,11 +141,3 @@ def _median_ms(copy: Callable[[], object]) -> float:
         copy()
         times.append(time.perf_counter() - started)
     return statistics.median(times) * 1e3
-
-
-@contextmanager
-def _in_our_words(feeds: Tensors) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # onnxruntime's errors share no narrower base class
-        raise run_failure("onnxruntime", feeds, gist(error)) from error

@@ -5,6 +5,7 @@ import re
 import tempfile
 from bisect import bisect_right
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from quantbench.schema.kernels import Executed, Role
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.graph.editing import input_of
 from quantbench_workers.graph.io import load_model
-from quantbench_workers.runtimes.base import call_for_a_profile
+from quantbench_workers.runtimes.base import call_for_a_profile, seconds_for_a_call
+from quantbench_workers.runtimes.onnxruntime.decoder import BoundDecoder
 from quantbench_workers.runtimes.onnxruntime.session import OPTIMIZED, Session, short_name
 
 _PRODUCT = re.compile("Conv|Gemm|MatMul|Attention|LSTM|GRU|RNN|Einsum")
@@ -29,12 +31,18 @@ _CONTAINERS = ("If", "Loop", "Scan")  # their time is that of the nodes within
 _COMPUTES_IN_INT8 = 4  # MatMulNBits' accuracy_level
 
 
-def profile_session(load: Callable[[Path], Session], feeds: Tensors) -> list[Executed]:
+def profile_session(
+    load: Callable[[Path], Session | BoundDecoder], feeds: Tensors
+) -> list[Executed]:
     """`load` opens a session that profiles into the given folder."""
     with tempfile.TemporaryDirectory() as folder:
         session = load(Path(folder))
-        session.run(feeds)
-        call_for_a_profile(lambda: session.run(feeds))
+        if isinstance(session, BoundDecoder):
+            call = session.stage([feeds]).seconds
+        else:
+            call = partial(seconds_for_a_call, session, feeds)
+        call()
+        call_for_a_profile(call)
         events = json.loads(session.end_profile().read_bytes())
         optimized = Path(folder, OPTIMIZED)  # which a provider that compiles cannot write
         graph = load_model(optimized).graph.all_nodes() if optimized.exists() else ()
@@ -60,7 +68,9 @@ def _executed(name: str, facts: dict[str, Any], node: ir.Node | None, ms: float)
         if mark in name and weight and weight.shape and weight.shape[1:] == (1, 1, 1):
             operator, name = real, name.replace(mark, "")
     role: Role = "other"
-    if _CONVERSION.match(operator):
+    if operator == "GroupQueryAttention":  # it has no weights, and no layer before it is its own
+        role = "other"
+    elif _CONVERSION.match(operator):
         role = "conversion"
     elif _PRODUCT.search(operator):
         role = "product"
@@ -75,4 +85,5 @@ def _executed(name: str, facts: dict[str, Any], node: ir.Node | None, ms: float)
         precision="int8" if integer else _TYPES.get(first_type, first_type),
         device=short_name(facts["provider"]),
         ms=ms,
+        packed=operator == "MatMulNBits" or None,
     )

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
-from contextlib import redirect_stdout, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -81,6 +81,10 @@ class Session(Engine):
         self._names = [each.name for each in outputs if each.type.startswith("tensor")]
         self._sequences = [each.name for each in outputs if each.type.startswith("seq")]
 
+    @property
+    def native(self) -> Any:
+        return self._session
+
     def run(self, feeds: Tensors) -> Tensors:
         try:
             return dict(zip(self._names, self._session.run(self._names, feeds), strict=False))
@@ -106,6 +110,14 @@ def _as_array(items: list[Any]) -> Array:
     if items and isinstance(items[0], dict):
         return np.array([list(each.values()) for each in items], np.float32)
     return np.concatenate([np.ravel(each) for each in items] or [np.zeros(0)])[None]
+
+
+@contextmanager
+def in_our_words(feeds: Tensors) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # onnxruntime's errors share no narrower base class
+        raise run_failure("onnxruntime", feeds, gist(error)) from error
 
 
 def short_name(provider: str) -> str:

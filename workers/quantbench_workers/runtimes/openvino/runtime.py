@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pydantic import JsonValue
+
 from quantbench.errors import Unsupported
 from quantbench.extras import how_to_add
 from quantbench.schema.kernels import Executed, Role
-from quantbench_workers.arrays import Tensors
+from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.devices import cpu
 from quantbench_workers.runtimes.base import (
     Available,
@@ -20,12 +22,14 @@ from quantbench_workers.runtimes.base import (
     call_for_a_profile,
     run_failure,
 )
+from quantbench_workers.runtimes.decoding import GraphDecoder, KvCache
 from quantbench_workers.runtimes.onnxruntime.cpu import processor_form
 
 OPTIONS = {
     # Left alone, it computes "fp32" in bf16 or fp16 wherever the processor can.
     "INFERENCE_PRECISION_HINT": "f32",
     "PERFORMANCE_HINT": "LATENCY",
+    "KV_CACHE_PRECISION": "f32",  # or a cache that it fuses is rounded to 8 bits
     "ENABLE_CPU_PINNING": "NO",  # every variant's process would pick the same cores
 }
 _ROLES: dict[str, Role] = {
@@ -59,15 +63,19 @@ class OpenVinoCpu(Runtime):
 
     @contextmanager
     def load(self, model: Path, setup: Setup) -> Iterator[Engine]:
-        yield _Compiled(model, setup)
+        compiled = _Compiled(model, setup)
+        yield _Decoder(compiled, setup) if setup.workload.language else compiled
 
     def profile(self, model: Path, setup: Setup, feeds: Tensors) -> list[Executed]:
         counting = Setup(threads=setup.threads, config={**setup.config, "PERF_COUNT": "YES"})
         compiled = _Compiled(model, counting)
-        # It keeps only running means, so the slow first call has to be subtracted.
-        compiled.run(feeds)
-        first = {name: _microseconds(facts) for name, facts in compiled.kernels().items()}
-        calls = call_for_a_profile(lambda: compiled.run(feeds))
+        engine = _Decoder(compiled, setup) if setup.workload.language else compiled
+        call = engine.stage([feeds]).seconds
+        # It keeps only running means, so the slow first calls have to be subtracted.
+        call()
+        before = compiled.calls
+        first = {name: before * _microseconds(x) for name, x in compiled.kernels().items()}
+        calls = call_for_a_profile(call)
         return [
             Executed(
                 operator=facts["layerType"],
@@ -75,7 +83,8 @@ class OpenVinoCpu(Runtime):
                 role=_ROLES.get(facts["layerType"], "other"),
                 precision=_TYPES.get(facts["runtimePrecision"], facts["runtimePrecision"]),
                 device="cpu",
-                ms=max(mean * (calls + 1) - first.get(name, 0), 0) / calls / 1e3,
+                ms=max(mean * (calls + before) - first.get(name, 0), 0) / calls / 1e3,
+                packed=facts["packed"] == "yes" or None,
             )
             for name, facts in compiled.kernels().items()
             if (mean := _microseconds(facts))
@@ -101,10 +110,12 @@ class _Compiled(Engine):
         self._inputs = {name for port in self._model.inputs for name in port.names}
         self._outputs = [port.names for port in self._model.outputs]
         self._own = threading.local()  # a request serves one caller at a time
+        self.calls = 0
 
     def run(self, feeds: Tensors) -> Tensors:
         if not hasattr(self._own, "request"):
             self._own.request = self._model.create_infer_request()
+        self.calls += 1
         used = {name: array for name, array in feeds.items() if name in self._inputs}
         try:
             arrays = self._own.request.infer(used, share_inputs=True).to_tuple()
@@ -122,8 +133,38 @@ class _Compiled(Engine):
             node.get_friendly_name(): {
                 key: each.astype(str) for key, each in node.get_rt_info().items()
             }
+            | {"packed": "yes" if _reads_packed_weights(node) else "no"}
             for node in self._model.get_runtime_model().get_ordered_ops()
         }
+
+    def setting(self, name: str) -> str:
+        return str(self._model.get_property(name))
+
+
+class _Decoder(GraphDecoder):
+    """Its reader of ONNX turns attention into a Concat, so each step writes a new cache."""
+
+    def __init__(self, compiled: _Compiled, setup: Setup) -> None:
+        super().__init__(setup, may_share=False)
+        self._compiled = compiled
+
+    def empty(self, batch: int, capacity: int) -> KvCache:
+        return KvCache(0, self.zeros(batch, capacity, shared=False))
+
+    def step(self, ids: Array, cache: KvCache) -> tuple[Array, KvCache]:
+        given = self._compiled.run(self.inputs(ids, cache) | cache.held)
+        held = {past: given[present] for past, present in self.presents.items()}
+        return given["logits"], KvCache(cache.length + ids.shape[1], held)
+
+    def observed(self) -> dict[str, JsonValue]:
+        """By default it rounds the inputs of compressed layers to int8, in groups of this size."""
+        size = self._compiled.setting("DYNAMIC_QUANTIZATION_GROUP_SIZE")
+        return super().observed() | {"activation_group_size": size}
+
+
+def _reads_packed_weights(node: Any) -> bool:
+    types = [each.get_element_type() for each in node.inputs()[:2]]
+    return len(types) == 2 and types[0].is_real() and types[1].is_integral()
 
 
 def _microseconds(facts: dict[str, Any]) -> int:

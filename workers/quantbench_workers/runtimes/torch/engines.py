@@ -1,17 +1,18 @@
 """Open the engine that suits a workload, and put torch's failures into our own words."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import torch
 from pydantic import JsonValue
 
-from quantbench.errors import QuantbenchError
 from quantbench.schema.result import WorkloadName
 from quantbench_workers.arrays import Tensors
-from quantbench_workers.runtimes.base import Engine, Setup, Staged, run_failure
+from quantbench_workers.runtimes.base import Engine, Setup, Staged
+from quantbench_workers.runtimes.torch.decoder import TorchDecoder
 from quantbench_workers.runtimes.torch.devices import Device, open_device
+from quantbench_workers.runtimes.torch.failures import in_our_words
 from quantbench_workers.runtimes.torch.generation import GenerationEngine
 from quantbench_workers.runtimes.torch.inference import InferenceEngine
 from quantbench_workers.runtimes.torch.training import TrainingEngine
@@ -26,8 +27,10 @@ _ENGINES: dict[WorkloadName, Callable[[Path, Device, Setup, ExitStack], Engine]]
 def open_engine(device_type: str, model: Path, setup: Setup, closing: ExitStack) -> Engine:
     torch.set_num_threads(setup.threads)
     torch.backends.cudnn.benchmark = setup.shapes.are_fixed
-    with _in_our_words({}):
+    with in_our_words({}):
         device = open_device(device_type, setup.options)
+        if setup.workload.language:
+            return TorchDecoder(model, device, setup)
         return _Guarded(_ENGINES[setup.workload.name](model, device, setup, closing))
 
 
@@ -36,29 +39,18 @@ class _Guarded(Engine):
         self._engine = engine
 
     def run(self, feeds: Tensors) -> Tensors:
-        with _in_our_words(feeds):
+        with in_our_words(feeds):
             return self._engine.run(feeds)
 
     def stage(self, batches: Sequence[Tensors]) -> Staged:
-        with _in_our_words(batches[0]):
+        with in_our_words(batches[0]):
             staged = self._engine.stage(batches)
 
         def seconds() -> float:
-            with _in_our_words(batches[0]):
+            with in_our_words(batches[0]):
                 return staged.seconds()
 
         return staged._replace(seconds=seconds)
 
     def observed(self) -> dict[str, JsonValue]:
         return self._engine.observed()
-
-
-@contextmanager
-def _in_our_words(feeds: Tensors) -> Iterator[None]:
-    try:
-        yield
-    except (QuantbenchError, MemoryError):
-        raise
-    except Exception as error:  # torch, its compiler and the models' code share no base class
-        gist = f"{' '.join(str(error).split()) or type(error).__name__:.400}".rstrip(".")
-        raise run_failure("torch", feeds, f"{gist}.") from error

@@ -3,6 +3,7 @@
 import re
 import statistics
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,12 @@ from quantbench.schema.kernels import Executed, Role
 from quantbench.schema.result import SparseUse
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.runtimes.base import Setup, call_for_a_profile
+from quantbench_workers.runtimes.torch.decoder import TorchDecoder
 from quantbench_workers.runtimes.torch.devices import Device, open_device
 from quantbench_workers.runtimes.torch.networks import open_network
 from quantbench_workers.runtimes.torch.onnx_module.calls import to_torch
 
-_PRODUCT = re.compile(r"convolution|mm$|linear|matmul|attention")
+_PRODUCT = re.compile(r"convolution|mm$|int4pack_mm|linear|matmul|attention")
 _CONVERSION = re.compile("_to_copy|quantize")
 _TYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 
@@ -25,14 +27,19 @@ _TYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 def profile_network(device_type: str, model: Path, setup: Setup, feeds: Tensors) -> list[Executed]:
     torch.set_num_threads(setup.threads)
     device = open_device(device_type, setup.options)
-    network, stopwatch = open_network(model, device, setup), _Stopwatch(device)
-    inputs = [to_torch(feeds[name]).to(device.type) for name in network.input_names]
+    stopwatch = _Stopwatch(device)
+    if setup.workload.language:
+        decoder = TorchDecoder(model, device, setup)
+        network, work = decoder.network, decoder.stage([feeds]).seconds
+    else:
+        network = open_network(model, device, setup)
+        work = partial(network, *(to_torch(feeds[x]).to(device.type) for x in network.input_names))
     network.tell_layers(stopwatch.enter_layer)
     calls: list[list[Executed]] = []
 
     def call() -> None:
         with torch.no_grad(), stopwatch:
-            network(*inputs)
+            work()
         calls.append(stopwatch.take())
 
     call_for_a_profile(call)
@@ -73,7 +80,6 @@ class _Stopwatch(TorchDispatchMode):
             use = "chosen" if is_sparse else "ineligible" if self._has_sparse_kernels else None
         dtype = tensors[0].dtype if tensors else torch.float32
         precision = _TYPES.get(dtype, str(dtype).removeprefix("torch."))
-        self._executed.append(
-            Executed(name, (self._layer,), role, precision, self._device.type, seconds * 1e3, use)
-        )
+        own = Executed(name, (self._layer,), role, precision, self._device.type, seconds * 1e3, use)
+        self._executed.append(own._replace(packed="int4pack_mm" in name or None))
         return results[0]

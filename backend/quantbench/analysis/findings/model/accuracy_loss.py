@@ -95,5 +95,7 @@ def _finetuned_counterpart(case: Case) -> str | None:
         return None
     if any(step.prune for step in steps):
         return "sparse-int8" if any(step.quantize for step in steps) else "sparse-finetuned"
-    is_coarse = any(step.quantize and step.quantize.weight_bits == 4 for step in steps)
+    is_coarse = any(
+        step.quantize and step.quantize.stated_bits == 4 and not step.is_blockwise for step in steps
+    )
     return "int4-adaround" if is_coarse else None

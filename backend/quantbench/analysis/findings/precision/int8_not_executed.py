@@ -16,10 +16,10 @@ _TELLING_SHARE_IF_FAST = 0.2
 
 
 def find(case: Case) -> Finding | None:
-    if not (profile := case.profile):
+    if not (profile := case.profile) or case.stores_weights_alone:
         return None
     quantized = [layer for layer in profile.layers if layer.weights == "integer" and layer.product]
-    in_float = [layer for layer in quantized if layer.ms_of("float")]
+    in_float = [layer for layer in quantized if layer.ms_of("float") and not layer.is_packed]
     ms = sum(layer.ms_of("float", "conversion") for layer in in_float)
     least = _TELLING_SHARE if case.may_disappoint else _TELLING_SHARE_IF_FAST
     if not in_float or ms < least * profile.ms:

@@ -13,6 +13,8 @@ _TELLING_SHARE = 0.05
 def find(case: Case) -> Finding | None:
     if not (case.disappoints and case.profile and case.baseline_profile):
         return None
+    if case.stores_weights_alone and case.focus and case.focus.phase == "prefill":
+        return None  # slower-prefill says why
     times = {
         after.layer: (before.ms_of("float"), after.ms_of("integer"))
         for before, after in slower_layers(case.baseline_profile, case.profile)

@@ -24,7 +24,7 @@ def round_layer(
     rows = layer.rows()
     # A table or a recurrent weight meets no integer kernel that could overflow.
     computed = layer.kind not in (Kind.TABLE, Kind.RECURRENT)
-    widths = [config.weight_bits] if config.weight_bits else [8, 7] if computed else [8]
+    widths = [config.stated_bits] if config.stated_bits else [8, 7] if computed else [8]
     limits = {bits: 2 ** (bits - 1) - 1 for bits in widths}
     floor = _scale_floor(layer, input_range)
     scales = {bits: _scales(rows, limit, floor, config) for bits, limit in limits.items()}

@@ -146,7 +146,7 @@ class _Sink:
         # A few rows stand for all.
         self._rows = np.abs(weight[:, :: -(-weight.shape[1] // _ROWS_JUDGED)]).max(axis=3)
         share = _COMPENSATED_NOISE if config.compensates else 1
-        limit = 2 ** ((config.weight_bits or 7) - 1) - 1
+        limit = 2 ** ((config.stated_bits or 7) - 1) - 1
         self._weight_noise = share * weight.shape[1] * weight.shape[3] / limit**2
         self._per_channel = config.per_channel
 

@@ -15,6 +15,7 @@ from quantbench_workers.compress.draft import Draft, weight_share
 from quantbench_workers.compress.export.placement import place
 from quantbench_workers.compress.fidelity import Fidelity
 from quantbench_workers.compress.plans import IntegerPlan, Mode
+from quantbench_workers.compress.steps.blockwise.step import quantize_in_blocks
 from quantbench_workers.compress.steps.quantize.calibrate import (
     Calibration,
     calibrate,
@@ -36,6 +37,8 @@ MOST_USES_ADJUSTED = 2
 
 
 def quantize(draft: Draft, config: Quantize, context: Context) -> Draft:
+    if config.scheme.is_blockwise:
+        return quantize_in_blocks(draft, config, context)
     model, runner = draft.model.clone(), context.runner(config.device)
     everything = find_layers(model)
     skipped = _skipped(model, everything, config)
@@ -73,7 +76,8 @@ def quantize(draft: Draft, config: Quantize, context: Context) -> Draft:
 
 def quantized_only(before: Draft, after: Draft, names: Sequence[str]) -> Draft:
     """`after`, with every other layer in float."""
-    return replace(after, integers=after.integers and after.integers.only(names))
+    blocks = {name: after.blocks[name] for name in names if name in after.blocks}
+    return replace(after, integers=after.integers and after.integers.only(names), blocks=blocks)
 
 
 def _report(

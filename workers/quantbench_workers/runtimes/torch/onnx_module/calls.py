@@ -1,7 +1,7 @@
 """What an operator's function is given, and tensors on their way to torch and back."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import ml_dtypes
@@ -20,6 +20,7 @@ Operator = Callable[..., Tensor | Sequence[Tensor]]
 @dataclass(frozen=True)
 class Call:
     node: ir.Node
+    kept: list[Tensor] = field(default_factory=list, compare=False)  # from one call to the next
 
     def get(self, name: str, default: Any = None) -> Any:
         attribute = self.node.attributes.get(name)

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from quantbench.errors import Unsupported
-from quantbench_workers.graph.editing import constant, name_of, operator
+from quantbench_workers.graph.editing import constant, contrib_operator, name_of, operator
 from quantbench_workers.graph.pieces import inputs_of, leading_to, piece_of, reads_of
 from quantbench_workers.runtimes.onnxruntime.session import Session
 from quantbench_workers.runtimes.torch.onnx_module import (
     arithmetic,
+    contrib,
     products,
     quantizers,
     shapes,
@@ -130,6 +131,7 @@ def _compiled(nodes: Sequence[ir.Node], outputs: Sequence[str]) -> list[_Instruc
         if wanted.isdisjoint(map(name_of, node.outputs)):
             continue
         start, function = quantizers.start_of_round_trip(node), OPERATORS.get(operator(node))
+        function = function or contrib.OPERATORS.get(contrib_operator(node))
         if start in present and start is not None:
             function = quantizers.round_trip
         else:

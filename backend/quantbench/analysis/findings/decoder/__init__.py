@@ -1,0 +1,1 @@
+"""Language models, and weights that are stored in blocks."""

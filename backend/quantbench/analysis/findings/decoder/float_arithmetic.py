@@ -1,0 +1,31 @@
+"""MatMulNBits nodes that compute in float, for want of an accuracy level."""
+
+from quantbench.analysis.findings.case import Case, FindingKind, named
+from quantbench.analysis.findings.remedies import with_preset
+from quantbench.schema.result import Finding
+
+KIND = FindingKind("float-arithmetic", "Low-bit layers compute in float", is_cause=True)
+
+_TELLING_SHARE = 0.05
+
+
+def find(case: Case) -> Finding | None:
+    if not (case.is_on_cpu and (profile := case.profile)):
+        return None
+    times = {
+        layer.layer: kernel.ms
+        for layer in profile.layers
+        if (kernel := layer.product) and (kernel.operator, kernel.work) == ("MatMulNBits", "float")
+    }
+    if not times or (ms := sum(times.values())) < _TELLING_SHARE * profile.ms:
+        return None
+    names = sorted(times, key=lambda name: -times[name])
+    return case.finding(
+        KIND,
+        f"{len(times)} MatMulNBits nodes lack accuracy_level 4, so they unpack each block and "
+        f"multiply in float. They take {ms / profile.ms:.0%} of the time: {named(names)}.",
+        "Quantize with accuracy_level=4, which multiplies in int8, as int4-weights does.",
+        {"layers": list(names), "share_of_time": ms / profile.ms},
+        explains_ms=ms,
+        spec=with_preset(case, "int4-weights"),
+    )

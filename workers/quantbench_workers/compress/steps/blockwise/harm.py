@@ -1,0 +1,47 @@
+"""Measure what rounding each layer alone does to the model's output."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from quantbench_workers.compress.context import Context
+from quantbench_workers.compress.fidelity import Fidelity
+from quantbench_workers.compress.plans import BlockWeight
+from quantbench_workers.compress.sensitivity import FINDING
+from quantbench_workers.data.samples import Samples
+from quantbench_workers.graph.editing import name_of
+from quantbench_workers.graph.io import release_weights
+from quantbench_workers.graph.layers import find_layers
+from quantbench_workers.process import progress
+
+
+def sqnr_alone(
+    model: ir.Model, rounded: Mapping[str, BlockWeight], samples: Samples, context: Context
+) -> dict[str, float]:
+    """The weights become inputs, so that one session serves every trial."""
+    fidelity, opened = Fidelity(model, samples, context.runner()), model.clone()
+    layers = [layer for layer in find_layers(model) if layer.name in rounded]
+    exact = {}
+    for name in (name_of(layer.weight) for layer in layers):
+        weight = opened.graph.initializers.pop(name)
+        assert weight.const_value is not None
+        exact[name], weight.const_value = weight.const_value.numpy(), None
+        weight.dtype, weight.shape = ir.DataType.FLOAT, ir.Shape(exact[name].shape)
+        opened.graph.inputs.append(weight)
+    session, levels = context.runner().load(opened), {}
+    for layer in progress.track(FINDING, layers, len(layers)):
+        if not (saved := context.checkpoints.load(key := f"alone {layer.name}")):
+            own = layer.from_rows(rounded[layer.name].rows(layer.row_length))
+            changed = exact | {name_of(layer.weight): np.ascontiguousarray(own)}
+            saved = {"db": np.array(fidelity.of_session(session, changed))}
+            context.checkpoints.save(key, saved)
+        levels[layer.name] = float(saved["db"])
+    exact.clear()
+    release_weights(model)
+    return levels
+
+
+def most_harmful_first(levels: Mapping[str, float], sizes: Mapping[str, int]) -> list[str]:
+    """By the noise that each of a layer's weights adds, which is what a further byte would save."""
+    return sorted(levels, key=lambda name: -(10 ** (-levels[name] / 10)) / sizes[name])

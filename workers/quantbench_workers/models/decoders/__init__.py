@@ -1,0 +1,1 @@
+"""Language models: exported from transformers, or brought as ONNX or GGUF."""

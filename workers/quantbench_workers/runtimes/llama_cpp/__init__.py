@@ -1,0 +1,1 @@
+"""llama.cpp, for a GGUF file that the user brings."""
