@@ -77,6 +77,8 @@ _READERS: dict[str, Callable[[str], object]] = {
     **{f"sweep.{x}": _numbers for x in ("batch_sizes", "threads", "concurrency")},
     "sweep.axes": _axes,
     **dict.fromkeys(("max_drop", "min_agreement", "min_sqnr_db", "max_latency_ms"), _number),
+    **{f"sweep.{x}": _numbers for x in ("prompt_lengths", "context_depths")},
+    "max_kl": _number,
     **{f"pictures.{x}": _numbers for x in ("resize", "crop", "mean", "std")},
     **{f"pictures.{x}": str for x in ("preset", "channels", "layout")},
     **dict.fromkeys(("pictures.scale", "sound.rate"), _number),

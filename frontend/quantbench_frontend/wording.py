@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 from quantbench.protocol.resources import Estimate, RunSummary
-from quantbench.schema.options.metrics import ERRORS, is_known, title_of
+from quantbench.schema.options.metrics import DIVERGENCES, ERRORS, is_known, title_of
 from quantbench.schema.result import EXACT_DB, Interval, Result
 from quantbench.schema.workloads import workload_named
 
@@ -19,6 +19,10 @@ def number(value: float) -> str:
 
 def tenths(value: float) -> str:
     return f"{value:z.1f}".replace("-", "−")
+
+
+def divergence(nats: float) -> str:
+    return f"{nats:.4f}" if nats < 0.1 else number(nats)
 
 
 def hundredths(value: float) -> str:
@@ -39,6 +43,10 @@ def metric(name: str) -> str:
 
 
 def score(name: str, value: float) -> str:
+    if name in DIVERGENCES:
+        return divergence(value)
+    if name == "perplexity" and value < 100:
+        return hundredths(value)
     if name in ERRORS or not is_known(name):
         return number(value)
     return f"{hundredths(value)}%" if name == "cosine" else percent(value)

@@ -30,6 +30,17 @@ def row_of(result: "Result", variant: "VariantResult", timed: "Measurement") -> 
         **{x: getattr(quality, x, None) for x in ("agreement", "sqnr_db")},
         "size_bytes": variant.size_bytes,
         "peak_memory_bytes": timed.peak_memory_bytes,
+    } | (_of_a_language_model(variant, timed) if timed.phase else {})
+
+
+def _of_a_language_model(variant: "VariantResult", timed: "Measurement") -> dict[str, object]:
+    quality = variant.quality_on(timed.target)
+    intervals = quality.intervals if quality else {}
+    return {
+        "phase": timed.phase,
+        "bits_per_weight": variant.bits_per_weight,
+        **_with_bounds("kl", intervals.get("kl")),
+        **_with_bounds("kl_p99", intervals.get("kl-p99")),
     }
 
 
@@ -39,15 +50,15 @@ def _with_bounds(name: str, interval: "Interval | None") -> dict[str, float | No
 
 
 _SHOWN = (
-    *("variant", "target", "batch_size", "axes", "status", "p50_ms", "speedup", "verdict"),
-    *("metric", "value", "drop", "agreement", "sqnr_db"),
+    *("variant", "target", "phase", "batch_size", "axes", "status", "p50_ms", "speedup", "verdict"),
+    *("metric", "value", "drop", "kl", "agreement", "sqnr_db"),
 )
 
 
 def as_html(result: "Result") -> str:
     """The answer, and the main columns that hold anything."""
     rows = result.rows()
-    columns = [name for name in _SHOWN if any(row[name] not in (None, "") for row in rows)]
+    columns = [name for name in _SHOWN if any(row.get(name) not in (None, "") for row in rows)]
     head = "".join(f"<th>{name}</th>" for name in columns)
     cells = ("".join(f"<td>{_shown(row[name])}</td>" for name in columns) for row in rows)
     body = "".join(f"<tr>{each}</tr>" for each in cells)

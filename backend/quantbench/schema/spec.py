@@ -59,7 +59,11 @@ class Variant(ConfigModel):
     @property
     def needs_real_samples(self) -> bool:
         """Whether the variant would be worthless if it were built from random inputs."""
-        return any(step.config.uses_samples and not step.cast for step in self.steps)
+        return any(
+            step.quantize.needs_samples if step.quantize else step.config.uses_samples
+            for step in self.steps
+            if not step.cast
+        )
 
     @property
     def is_pruned(self) -> bool:

@@ -24,7 +24,7 @@ from quantbench.protocol.resources import (
     StoredDataset,
     StoredModel,
 )
-from quantbench.schema.assets import TOKENIZER, Inspected, Manifest, ModelSummary, SummaryT
+from quantbench.schema.assets import CHAT, TOKENIZER, Inspected, Manifest, ModelSummary, SummaryT
 from quantbench.schema.options.preprocessing import GUESS, TableFormat
 from quantbench.schema.spec import Spec
 from quantbench.server.artifacts import digests_in
@@ -81,7 +81,8 @@ class Uploads:
             model, data = stored_model(session, model_id), stored_dataset(session, data_id)
         request = RunRequest(spec=spec, model=model, data=data)
         check_table_format(request)
-        tokenizer = (digest for x, digest in model.manifest.companions.items() if x == TOKENIZER)
+        companions = model.manifest.companions
+        tokenizer = (companions[name] for name in (TOKENIZER, CHAT) if name in companions)
         with self.temporary_folder() as folder:
             self._artifacts.lend([*digests_in(data), *tokenizer], Store(folder))
             return self._inspector.preview(request, Store(folder))

@@ -43,7 +43,8 @@ def compress(
     if calibration is None and chosen.needs_real_samples:
         raise BadData(
             f"'{chosen.name}' must be calibrated, and random inputs would ruin it.",
-            "Give --calibration, or use int8-dynamic or sparse-magnitude, which need no samples.",
+            "Give --calibration, or use int8-dynamic, int8-weights or sparse-magnitude, which "
+            "need no samples.",
         )
     if output.is_dir():
         raise BadInput(f"'{output}' is a folder.", "Give -o the path of a file.")
@@ -57,11 +58,11 @@ def compress(
     runner.check_writable(output.parent)
     with runner.local_workspace() as workspace, Child() as child:
         request = runner.read_request(spec, model, None, calibration, workspace, scored=False)
-        if request.model.summary.kind == "diffusers":
+        if request.workload.makes_images:
             raise BadInput("A diffusers pipeline has no ONNX file to compress.", "Use 'run'.")
         title = f"Build {chosen.name}"
         with JobBars() as bars, progress.listening(partial(bars.update, title)):
-            made = child.call(compress_standalone, chosen.name, request, workspace)
+            made = child.call(compress_standalone, chosen.name, request, workspace, output.name)
             bars.finish(title, None)
         places = {name: output.with_name(name) for name in made.file.files} | {
             made.file.entry: output

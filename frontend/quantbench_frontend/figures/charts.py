@@ -7,14 +7,17 @@ import plotly.graph_objects as go
 
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import Result
+from quantbench.schema.workloads import workload_named
 from quantbench_frontend.figures.accuracy import accuracy_against_latency, accuracy_scale
 from quantbench_frontend.figures.batch import (
     latency_by_batch_size,
     speedup_by_batch_size,
     throughput_by_batch_size,
 )
+from quantbench_frontend.figures.divergence import kl_against_size, kl_against_speed
 from quantbench_frontend.figures.entries import Entry, entries_on
 from quantbench_frontend.figures.layer_errors import error_by_layer, sensitivity_by_layer
+from quantbench_frontend.figures.phases import tokens_a_second
 from quantbench_frontend.figures.spread import common_tail, latency_spread
 from quantbench_frontend.figures.time_spent import time_by_work
 from quantbench_frontend.views.profiles import SideBySide
@@ -40,6 +43,8 @@ class Chart:
 def charts(result: Result, target: str) -> list[Chart]:
     """One target's charts, without those that would be empty."""
     entries, point = entries_on(result, target), headline_point(result, target)
+    if workload_named(result.workload).language:
+        return [chart for chart in language_charts(entries, point) if chart.figure.data]
     spread = "the range of its calls" if result.imported_from else "its 95% interval"
     every = [
         accuracy_chart(entries, point),
@@ -60,6 +65,36 @@ def charts(result: Result, target: str) -> list[Chart]:
         ),
     ]
     return [chart for chart in every if chart.figure.data]
+
+
+def language_charts(entries: Sequence[Entry], point: str) -> list[Chart]:
+    bars = "Bars are 95% intervals."
+    return [
+        Chart(
+            "kl-size",
+            "KL against size",
+            f"Down and to the left is better. {bars}",
+            kl_against_size(entries),
+        ),
+        Chart(
+            "kl-speed",
+            "KL against speed",
+            f"At {point}. Down and to the right is better. {bars}",
+            kl_against_speed(entries),
+        ),
+        Chart(
+            "decode",
+            "Decode",
+            "Tokens written a second, with the 95% interval. Higher is better.",
+            tokens_a_second(entries, "decode"),
+        ),
+        Chart(
+            "prefill",
+            "Prefill",
+            "Tokens of a prompt read a second, with the 95% interval. Higher is better.",
+            tokens_a_second(entries, "prefill"),
+        ),
+    ]
 
 
 def accuracy_chart(entries: Sequence[Entry], point: str, *, frontier: bool = False) -> Chart:

@@ -63,6 +63,7 @@ def _figure(
         title = "Agreement with fp32" if metric == "agreement" else wording.metric(metric)
         title, unit = ("SQNR", "dB") if metric == "sqnr" else (title, unit)
         unit = "the labels’ unit" if metric in ERRORS else unit
+        unit = "lower is better" if metric == "perplexity" else unit
     every = [_interval(figures, quantity) for line in lines for _, figures in line]
     figure = parts.blank_figure(
         xaxis={

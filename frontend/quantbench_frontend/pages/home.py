@@ -14,7 +14,7 @@ from quantbench.inputs.pictures import PRESETS as PICTURE_PRESETS
 from quantbench.protocol.progress import Progress
 from quantbench.protocol.resources import ENDED, Run, RunQuery
 from quantbench.schema.options.metrics import METRIC_NAMES
-from quantbench.schema.spec import DEFAULT_VARIANTS, Spec
+from quantbench.schema.spec import DECODER_VARIANTS, DEFAULT_VARIANTS, Spec
 from quantbench.server.api.parameters import TheService
 from quantbench.server.service import Service
 from quantbench_frontend.pages.inventory import newest_and, online_workers
@@ -77,6 +77,7 @@ def home(
         add_finetuning=how_to_add("finetune"),
         example=example,
         usual_variants=DEFAULT_VARIANTS,
+        decoder_variants=DECODER_VARIANTS,
         fields=fields_of(spec, offer),
         picture_presets=PICTURE_PRESETS,
         metrics=METRIC_NAMES,

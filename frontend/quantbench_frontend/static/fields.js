@@ -104,7 +104,8 @@ export class UploadField extends Field {
       const query = new URLSearchParams({ reference: this.hub.value });
       return (this.#upload ??= this.#send(`models/hub?${query}`));
     }
-    return { id: Number(this.earlier.value), name: this.earlier.selectedOptions[0].dataset.name };
+    const { name, decoder } = this.earlier.selectedOptions[0].dataset;
+    return { id: Number(this.earlier.value), name, summary: { decoder: decoder !== undefined } };
   }
 
   #choose(file) {

@@ -3,6 +3,7 @@
 import { Problem, post } from "./api.js";
 import { isYaml, readDraft, switchForm, unfoldWhatIsSet } from "./draft.js";
 import { Field, UploadField } from "./fields.js";
+import { suitModel } from "./model-defaults.js";
 import { QuarkField } from "./quark.js";
 import { ReadingField } from "./reading.js";
 
@@ -61,10 +62,17 @@ async function startRun() {
     const remedy = "Choose a file, or type a hub name.";
     throw new Problem({ cause: "There is no model to run.", remedy, field: "model" });
   }
-  const { spec } = await readDraft(); // first, so that no typing mistake waits for an upload
+  let { spec } = await readDraft(); // first, so that no typing mistake waits for an upload
   const [model, data, calibration] = await Promise.all(
     [fields.model, fields.data, fields.calibration].map((field) => field.stored(spec)),
   );
+  if (model.summary.decoder && !isYaml()) {
+    suitModel(model);
+    const draft = await readDraft();
+    // In full, since a spec that left them out would get a language model's default.
+    const batch_sizes = draft.fields["sweep.batch_sizes"];
+    spec = { ...draft.spec, sweep: { ...draft.spec.sweep, batch_sizes } };
+  }
   const ids = { model_id: model.id, data_id: data?.id, calibration_id: calibration?.id };
   const run = await post("runs", { ...ids, spec });
   location.assign(`/runs/${run.id}`);
@@ -87,7 +95,13 @@ function setBusy(busy) {
   button.textContent = busy ? "Starting…" : "Start run";
 }
 
+// Of a new file or a name on the hub, it is only known once the server has read it.
+async function suitEarlierUpload() {
+  suitModel(fields.model.earlier.value ? await fields.model.stored() : null);
+}
+
 form.addEventListener("input", estimateSoon);
+fields.model.element.addEventListener("input", suitEarlierUpload);
 
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
@@ -103,5 +117,6 @@ switcher.addEventListener("click", async () => {
 // The Back button can bring this page back as it was left.
 addEventListener("pageshow", () => setBusy(false));
 
+if (fields.model.earlier.value) suitEarlierUpload();
 unfoldWhatIsSet();
 estimateSoon();

@@ -152,6 +152,9 @@ def _accuracies(run: Result) -> _Column:
             closeness = (
                 f"{wording.decibels(each.sqnr_db)}, {wording.plural(each.samples, 'sample')}"
             )
+            if "kl" in each.metrics:
+                kl = wording.divergence(each.metrics["kl"])
+                closeness = f"KL {kl}, {wording.plural(each.samples, 'window')}"
             cell = Cell(closeness)
             if each.metric and each.value is not None:
                 cell = Cell(

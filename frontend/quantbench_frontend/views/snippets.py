@@ -1,9 +1,11 @@
 """Python that loads a variant with the settings that it was measured with."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
-from quantbench.schema.options.targets import is_torch
+from quantbench.schema.assets import PAST, Decoder, TensorInfo
+from quantbench.schema.options.steps import BASELINE
+from quantbench.schema.options.targets import FOR_GGUF, is_torch
 from quantbench.schema.result import Measurement, Result, Target, VariantResult
 from quantbench.schema.spec_reader import parse_spec
 from quantbench.schema.workloads import workload_named
@@ -25,8 +27,12 @@ def snippet(result: Result, variant: VariantResult, timed: Measurement) -> str |
         return _text(_torch(result, variant, timed, target)) if is_plain else None
     if not (path := file_to_load(timed)):
         return None
+    if timed.phase and not variant.steps and variant.name != BASELINE and timed.runtime != FOR_GGUF:
+        return None  # a file made elsewhere has inputs of its own
     file, inputs = PurePosixPath(path).name, _inputs(result, timed)
     match target.runtime.partition("-")[0]:
+        case "llama":
+            return _text(_llama_cpp(file, timed))
         case "onnxruntime":
             return _text(_onnxruntime(file, timed, target, inputs))
         case "openvino":
@@ -47,9 +53,28 @@ def _text(lines: Iterator[str]) -> str:
 
 
 def _inputs(result: Result, timed: Measurement) -> str:
+    if decoder := timed.phase and result.model.decoder:
+        return "\n".join(_first_step(result.model.inputs, decoder))
     given = (each for each in result.model.inputs if each.name in timed.shapes)
     lines = (f"    {x.name!r}: np.zeros({timed.shapes[x.name]}, {x.dtype!r})," for x in given)
     return "\n".join(["inputs = {  # put your samples here", *lines, "}"])
+
+
+def _first_step(inputs: Sequence[TensorInfo], decoder: Decoder) -> Iterator[str]:
+    names, past = {x.name for x in inputs}, [x for x in inputs if x.name.startswith(PAST)]
+    yield "ids = np.zeros((1, 8), 'int64')  # put your prompt's tokens here"
+    yield "inputs = {'input_ids': ids, 'attention_mask': np.ones_like(ids)}"
+    if "position_ids" in names:
+        yield "inputs['position_ids'] = np.arange(ids.shape[1])[None]"
+    yield f"empty = np.zeros((1, {decoder.heads}, 0, {decoder.head_size}), {past[0].dtype!r})"
+    yield f"for layer in range({len(past) // 2}):  # each step's `present` is the next one's past"
+    yield f"    inputs[f'{PAST}.{{layer}}.key'] = inputs[f'{PAST}.{{layer}}.value'] = empty"
+
+
+def _llama_cpp(file: str, timed: Measurement) -> Iterator[str]:
+    yield "from llama_cpp import Llama\n"
+    yield f"model = Llama({file!r}, n_threads={timed.threads}, n_threads_batch={timed.threads})"
+    yield "print(model('Once upon a time', max_tokens=32)['choices'][0]['text'])"
 
 
 def _autocast_format(result: Result, variant: VariantResult) -> str | None:

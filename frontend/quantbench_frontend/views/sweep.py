@@ -26,6 +26,8 @@ def headline_point(result: Result, target: str) -> str:
 def describe_setting(measurement: Measurement) -> str:
     """Name the point apart from its batch size, such as '2 threads, concurrency 4'."""
     parts = [f"{name} {size}" for name, size in measurement.axes.items()]
+    if measurement.phase:
+        parts = [f"{', '.join(parts)} ({measurement.phase})"]
     if measurement.threads is not None:
         parts.append(plural(measurement.threads, "thread"))
     if measurement.concurrency > 1:

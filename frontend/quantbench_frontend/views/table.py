@@ -28,8 +28,16 @@ from quantbench_frontend.views.sweep import (
     measurements_on,
 )
 
-_BEFORE_METRICS = ("Variant", "Latency", "Samples/s", "Images/s", "Speed-up")
-_AFTER_METRICS = ("Drop", "Agreement", "SQNR", "Size")
+_BEFORE_METRICS = (
+    "Variant",
+    "Latency",
+    "Samples/s",
+    "Images/s",
+    "Tokens/s",
+    "Speed-up",
+    "First token",
+)
+_AFTER_METRICS = ("Drop", "Growth", "KL", "Agreement", "SQNR", "Size")
 
 
 Timed = list[tuple[VariantResult, Measurement | None]]
@@ -106,7 +114,8 @@ def _table(result: Result, target: Target, point: str, timed: Timed) -> Table:
     cells = [_cells(variant, measurement, target, result.limits) for variant, measurement in timed]
     runs_graph = workload_named(result.workload).runs_graph
     for by_header, (_, measurement) in zip(cells, timed, strict=True):
-        if not runs_graph and measurement and (rate := measurement.throughput_interval):
+        goes_by_rate = measurement and (measurement.phase or not runs_graph)
+        if measurement and goes_by_rate and (rate := measurement.throughput_interval):
             by_header[wording.rate_unit(result).capitalize()] = Cell(
                 wording.number(rate.value), wording.bounds(rate)
             )
@@ -153,10 +162,16 @@ def _cells(
     is_baseline = variant.name == BASELINE
     if measurement:
         cells |= _speed_cells(measurement, is_baseline)
+    if measurement and measurement.phase == "decode":  # whose tokens a second say the same
+        cells.pop("Latency", None)
+        prompts = (x for x in measurements_on(variant, target.id) if x.phase == "prefill")
+        if prefill := next((each for each in prompts if each.latency_ms), None):
+            cells["First token"] = _speed_cells(prefill, is_baseline)["Latency"]
     if quality := variant.quality_on(target.id):
         cells |= _quality_cells(quality, limits, is_baseline)
     if variant.size_bytes is not None and target.status == "ok":
-        cells["Size"] = Cell(wording.size(variant.size_bytes))
+        bits = f"{variant.bits_per_weight:.1f} bits" if variant.bits_per_weight else ""
+        cells["Size"] = Cell(wording.size(variant.size_bytes), bits)
     return cells
 
 
@@ -194,7 +209,12 @@ def _quality_cells(quality: Quality, limits: Limits, is_baseline: bool) -> dict[
         return cells  # the other figures would compare it with itself
     if quality.drop and main.measure not in (*SHARES, "sqnr"):  # only of labels that judge
         drop = main.value
-        cells["Drop"] = Cell(wording.tenths(drop.value), wording.bounds(drop, wording.tenths))
+        header, unit = ("Growth", "%") if main.measure == "perplexity" else ("Drop", "")
+        cells[header] = Cell(
+            wording.tenths(drop.value) + unit, wording.bounds(drop, wording.tenths)
+        )
+    if kl := quality.intervals.get("kl"):
+        cells["KL"] = Cell(wording.divergence(kl.value), wording.bounds(kl, wording.divergence))
     if quality.agreement is not None:
         interval = quality.agreement_interval
         cells["Agreement"] = Cell(

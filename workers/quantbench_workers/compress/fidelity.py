@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 
 import onnx_ir as ir
 
-from quantbench.schema.result import EXACT_DB
+from quantbench.analysis.quality import quality_of
+from quantbench.schema.result import EXACT_DB, Quality
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.compress.draft import Draft
 from quantbench_workers.compress.export.materialize import materialize
@@ -22,6 +23,14 @@ Outputs = Mapping[int, Tensors]  # by the number of the call
 
 def as_on_this_processor(draft: Draft) -> ir.Model:
     return materialize(draft, processor_form().emulating())
+
+
+def quality_against(reference: Session, session: Session, samples: Samples) -> Quality:
+    """As the final score would have it."""
+    scorer = scorer_for(samples)
+    for batch in samples.batches():
+        scorer.add(batch, reference.run_all(batch.feeds), session.run_all(batch.feeds))
+    return quality_of(scorer.score(samples.count), target="", runtime="")
 
 
 class Fidelity:

@@ -75,6 +75,11 @@ class Samples:
         return binding(self.model, self.data, self.source.plan.batch_axes)
 
     @property
+    def are_text(self) -> bool:
+        """Whether they are a language model's windows."""
+        return self.source.plan.task_spec.metric == "perplexity"
+
+    @property
     def count(self) -> int:
         return int(self.chosen.sum())
 

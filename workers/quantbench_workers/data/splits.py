@@ -17,16 +17,14 @@ from quantbench_workers.workspace import Workspace
 
 def calibration_samples(request: RunRequest, workspace: Workspace) -> Samples:
     if request.workload.language:
-        dataset, is_shared = request.calibration or request.data, shares_one_dataset(request)
-        return open_windows(dataset, request, workspace, is_shared=is_shared)[0]
+        return _windows(request.calibration or request.data, request, workspace)[0]
     samples = open_samples(request.calibration or request.data, request, workspace, salt=1)
     return _split(samples, request)[0] if shares_one_dataset(request) else samples
 
 
 def scoring_samples(request: RunRequest, workspace: Workspace) -> Samples:
     if request.workload.language:
-        dataset, is_shared = request.scoring_source, shares_one_dataset(request)
-        return open_windows(dataset, request, workspace, is_shared=is_shared)[1]
+        return _windows(request.scoring_source, request, workspace)[1]
     samples = open_samples(request.scoring_source, request, workspace)
     return _split(samples, request)[1] if shares_one_dataset(request) else samples
 
@@ -39,7 +37,7 @@ def open_samples(
     if prompts := request.workload.prompts:
         return prompt_samples(model, prompts, request.spec.seed, folder / "data.npz")
     if request.workload.language:
-        return open_windows(dataset, request, workspace)[0]
+        return open_windows(dataset, request, workspace.store, folder)[0]
     if dataset is None:
         return random_samples(model, RANDOM_SAMPLES, request.spec.seed + salt, folder / "data.npz")
     return stored_samples(dataset, request, workspace.store)
@@ -67,6 +65,13 @@ def count_overlap(request: RunRequest, workspace: Workspace) -> int:
         return 0
     calibrating = set(calibration_samples(request, workspace).fingerprints())
     return sum(each in calibrating for each in scoring_samples(request, workspace).fingerprints())
+
+
+def _windows(
+    dataset: Dataset | None, request: RunRequest, workspace: Workspace
+) -> tuple[Samples, Samples]:
+    folder, is_shared = workspace.new_folder(), shares_one_dataset(request)
+    return open_windows(dataset, request, workspace.store, folder, is_shared=is_shared)
 
 
 def _split(samples: Samples, request: RunRequest) -> tuple[Samples, Samples]:

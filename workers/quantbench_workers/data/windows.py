@@ -18,12 +18,12 @@ from quantbench.schema.assets import CHAT, PLAIN_TEXT, TOKENIZER, Dataset, DataS
 from quantbench.schema.result import CONTEXT, PROMPT
 from quantbench.schema.samples import Sample
 from quantbench.schema.workloads import TextGeneration
+from quantbench.storage.local import Store
 from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.data.decoder_inputs import empty_cache, step_inputs
 from quantbench_workers.data.formats import npz, text
 from quantbench_workers.data.samples import Batch, Samples
 from quantbench_workers.data.sources import Source
-from quantbench_workers.workspace import Workspace
 
 _TOKENS_IN_A_TRIAL = 128
 _FEWEST_SCORED = 2  # an interval needs them
@@ -86,20 +86,25 @@ class Windows(Samples):
 
 
 def open_windows(
-    dataset: Dataset | None, request: RunRequest, workspace: Workspace, *, is_shared: bool = False
+    dataset: Dataset | None,
+    request: RunRequest,
+    store: Store,
+    folder: Path,
+    *,
+    is_shared: bool = False,
 ) -> tuple[Windows, Windows]:
     """Those that would calibrate, and those that would score. If `is_shared`, none does both."""
-    language, folder = request.workload.language, workspace.new_folder()
+    language = request.workload.language
     assert language is not None
     tokenizer = request.model.manifest.companions.get(TOKENIZER)
     source = Source(
         folder / "windows.npy",
         request.model.summary,
         request.plan_for(dataset) if dataset else _random_plan(),
-        workspace.store.path(tokenizer) if tokenizer else None,
+        store.path(tokenizer) if tokenizer else None,
     )
     with (folder / "tokens").open("wb") as file:
-        for ids in _token_ids(dataset, source, request, workspace, language):
+        for ids in _token_ids(dataset, source, request, store, language):
             _check_range(ids, language, dataset)
             ids.astype(np.int32).tofile(file)
     tokens = (folder / "tokens").stat().st_size // 4
@@ -136,14 +141,14 @@ def _token_ids(
     dataset: Dataset | None,
     source: Source,
     request: RunRequest,
-    workspace: Workspace,
+    store: Store,
     language: TextGeneration,
 ) -> Iterator[Array]:
     if dataset is None:
         rng = np.random.default_rng(request.spec.seed)
         size = _RANDOM_WINDOWS * language.window
         return iter([rng.integers(language.decoder.vocabulary or 2, size=size)])
-    manifest, plan, path_of = dataset.manifest, source.plan.text, workspace.store.path
+    manifest, plan, path_of = dataset.manifest, source.plan.text, store.path
     entry = path_of(manifest.files[manifest.entry])
     if dataset.summary.kind == "arrays":
         return _without_padding(entry, dataset.summary)

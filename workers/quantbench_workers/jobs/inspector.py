@@ -2,6 +2,7 @@
 
 import resource
 import sys
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -58,7 +59,7 @@ class ChildInspector:
     def _described(
         self, found: Inspected[ModelSummary], child: Child, scratch: Path
     ) -> Inspected[ModelSummary]:
-        if self.with_stats and found.summary.kind != "diffusers":
+        if self.with_stats and found.summary.kind not in ("diffusers", "gguf"):
             with suppress(QuantbenchError):  # a run will say what is wrong with such a model
                 makeup = child.call(_model_stats, found.files[found.entry], found.summary, scratch)
                 summary = found.summary.model_copy(update={"makeup": makeup})
@@ -135,10 +136,17 @@ def _model_stats(path: Path, summary: ModelSummary, scratch: Path) -> ModelStats
 
 
 def _preview(request: RunRequest, store: Store) -> Preview:
+    from quantbench_workers.data.samples import Samples
     from quantbench_workers.data.splits import stored_samples
+    from quantbench_workers.data.windows import open_windows
 
     assert request.data is not None
-    samples = stored_samples(request.data, request, store)
-    step = max(samples.count // _SAMPLES_PREVIEWED, 1)  # files are often sorted by class
-    shown = samples.shown(range(0, samples.count, step)[:_SAMPLES_PREVIEWED])
+    with tempfile.TemporaryDirectory() as folder:
+        if request.workload.language:
+            samples: Samples = open_windows(request.data, request, store, Path(folder))[1]
+        else:
+            samples = stored_samples(request.data, request, store)
+        rows = samples.chosen.nonzero()[0].tolist()
+        step = max(len(rows) // _SAMPLES_PREVIEWED, 1)  # files are often sorted by class
+        shown = samples.shown(rows[::step][:_SAMPLES_PREVIEWED])
     return Preview(samples=tuple(shown.values()), notes=())

@@ -4,12 +4,14 @@ import math
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 
 from quantbench.errors import QuantbenchError
-from quantbench.schema.assets import ModelStats, ModelSummary
+from quantbench.schema.assets import PAST, ModelStats, ModelSummary
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.compress.steps.prune.eligibility import obstacle_to_pruning
+from quantbench_workers.data.decoder_inputs import empty_cache, step_inputs
 from quantbench_workers.data.random_inputs import random_samples
 from quantbench_workers.graph.editing import Inserter, name_of
 from quantbench_workers.graph.io import load_model
@@ -36,10 +38,9 @@ def model_stats(path: Path, summary: ModelSummary, scratch: Path) -> ModelStats:
     prunable = {layer.name: layer.size for layer in layers if not obstacle_to_pruning(layer)}
     work, shapes = dict[str, int](), dict[str, tuple[int, ...]]()
     with suppress(QuantbenchError):
-        samples = random_samples(summary, 1, 0, scratch / "random.npz")
-        feeds = next(samples.batches()).feeds
-        work = _multiply_adds(model, feeds, GraphRunner(scratch), samples.binding.natural_batch)
-        shapes = {name: array.shape for name, array in feeds.items()}
+        feeds, batch = _one_call(summary, scratch)
+        work = _multiply_adds(model, feeds, GraphRunner(scratch), batch)
+        shapes = {name: array.shape for name, array in feeds.items() if not name.startswith(PAST)}
     total = sum(work.values())
     return ModelStats(
         multiply_adds=total if shapes else None,
@@ -53,6 +54,15 @@ def model_stats(path: Path, summary: ModelSummary, scratch: Path) -> ModelStats:
         quantized_layers=tuple(name for name, (stored, _) in kinds.items() if stored == "integer"),
         sparse_layers=tuple(name for name, (_, is_sparse) in kinds.items() if is_sparse),
     )
+
+
+def _one_call(summary: ModelSummary, scratch: Path) -> tuple[Tensors, int]:
+    """Its inputs and its batch size. A language model's is one token."""
+    if summary.decoder:
+        feeds = step_inputs(summary.inputs, np.zeros((1, 1), np.int64), 0)
+        return feeds | empty_cache(summary.inputs, summary.decoder, 1), 1
+    samples = random_samples(summary, 1, 0, scratch / "random.npz")
+    return next(samples.batches()).feeds, samples.binding.natural_batch
 
 
 def _multiply_adds(

@@ -18,20 +18,23 @@ class Compressed(Record):
     notes: tuple[str, ...] = ()
 
 
-def compress_standalone(name: str, request: RunRequest, workspace: Workspace) -> Compressed:
+def compress_standalone(
+    name: str, request: RunRequest, workspace: Workspace, filename: str | None = None
+) -> Compressed:
     # Imported here, in the child, since the command that names this function needs none of it.
     from quantbench_workers.compress.build import Builder
     from quantbench_workers.data.splits import open_samples
 
+    called = filename if request.model.summary.decoder else None
     if not (steps := request.spec.variant(name).steps):
-        return Compressed(file=file_as_brought(request.model, workspace).manifest)
+        return Compressed(file=file_as_brought(request.model, workspace, called=called).manifest)
     form = form_for(request.spec.runtimes[0])
     samples = partial(open_samples, request.calibration, request, workspace)
     builder = Builder(steps, request, workspace, samples)
     with builder.holding_the_device():
         built = builder.build()
         progress.report("Exporting")
-        file = file_from_draft(built.draft, form, workspace)
+        file = file_from_draft(built.draft, form, workspace, called=called)
     notes = [f"Its form is {form.name}: {form.summary}"]
     if built.float_format not in (None, *form.float_formats, *form.accepted_float_formats):
         notes = [f"It emulates {built.float_format} in float32: it shows accuracy, not speed."]

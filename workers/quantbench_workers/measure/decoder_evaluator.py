@@ -100,8 +100,8 @@ class DecoderEvaluator(Evaluator):
                 Piece(text=whole[cuts[1] : cuts[2]], mark=""),
                 Piece(text=whole[cuts[2] :]),
             )
-            pieces = tuple(each for each in pieces if each.text)
-            return Sample(name=start, text=whole[cuts[0] :], pieces=pieces, label=label)
+            filled = tuple(each for each in pieces if each.text)
+            return Sample(name=start, text=whole[cuts[0] :], pieces=filled, label=label)
 
         return Difference(labels=None, before=shown(before, None), after=shown(after, label))
 

@@ -29,9 +29,7 @@ _TASKS: dict[str, type[Task]] = {
 
 
 def scorer_for(samples: Samples, *, keeps_pictures: bool = False) -> "Scorer | TokenScorer":
-    if samples.source.plan.task_spec.metric == "perplexity":
-        return TokenScorer()
-    return Scorer(samples, keeps_pictures=keeps_pictures)
+    return TokenScorer() if samples.are_text else Scorer(samples, keeps_pictures=keeps_pictures)
 
 
 class Scorer:

@@ -99,9 +99,16 @@ class Quantize(ConfigModel):
         return self._refines(self.self_check)
 
     @property
-    def uses_samples(self) -> bool:
+    def needs_samples(self) -> bool:
+        """Blocks that are rounded to nearest only gain from them."""
         if self.scheme.is_blockwise:
             return self.compensates or 0 < (self.eight_bit_share or 0) < 1
+        return self.uses_samples
+
+    @property
+    def uses_samples(self) -> bool:
+        if self.scheme.is_blockwise:
+            return self.smooths or self.needs_samples
         refinements = self.compensates, self.corrects_bias, self.equalizes, self.smooths
         return self.activations != "dynamic" or self.checks_itself or any(refinements)
 

@@ -194,7 +194,8 @@ def _apply(session: Session, row: ScheduleRow, settings: ScheduleSettings) -> No
             stored_dataset(session, data_id, keep=True)
     else:
         model_id = _newest(session, name).id
-        checked_request(session, spec, model_id, settings.data_id, settings.calibration_id)
+        asked = checked_request(session, spec, model_id, settings.data_id, settings.calibration_id)
+        spec = asked.spec if asked.workload.language else spec  # with that model's own defaults
     when = {"cron": checked_cron(settings.cron), "timezone": checked_zone(settings.timezone)}
     timing = row.cron, row.timezone, row.paused
     followed = row.on_new_version

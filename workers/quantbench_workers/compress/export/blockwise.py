@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
+from quantbench_workers.arrays import Array
 from quantbench_workers.compress.plans import BlockWeight, in_pairs
 from quantbench_workers.graph.editing import CONTRIB, Inserter, input_of, replace_node
 from quantbench_workers.graph.layers import Kind, Layer, find_layers
@@ -33,7 +34,11 @@ def write_blocks(model: ir.Model, blocks: Mapping[str, BlockWeight], form: Form)
 def _packed_product(layer: Layer, weight: BlockWeight) -> None:
     before = Inserter(layer.node, layer.name)
     zeros = in_pairs(weight.zeros) if weight.bits == 4 else weight.zeros
-    inputs = [layer.input, weight.packed, before.add("Cast", weight.scales, to=_FLOAT)]
+    inputs: list[ir.Value | Array] = [
+        layer.input,
+        weight.packed,
+        before.add("Cast", weight.scales, to=_FLOAT),
+    ]
     attributes = {
         "K": layer.row_length,
         "N": len(weight.packed),
@@ -72,7 +77,7 @@ def _lookup(layer: Layer, weight: BlockWeight) -> None:
     before, ids = Inserter(layer.node, layer.name), layer.input
     looked_up = before.add("Gather", weight.packed, ids)
 
-    def for_each_block(table: np.ndarray) -> ir.Value:
+    def for_each_block(table: Array) -> ir.Value:
         rows = before.add("Cast", before.add("Gather", table, ids), to=_FLOAT)
         return before.add("Unsqueeze", rows, np.array([-1]))
 

@@ -9,15 +9,15 @@ import onnx_ir as ir
 
 from quantbench.analysis.judgement import Judgement, judge
 from quantbench.analysis.profiles import scaled, slower_layers
-from quantbench.analysis.quality import quality_of
 from quantbench.errors import Unsupported
 from quantbench.planning.splits import TO_CONFIRM_SEARCH
 from quantbench.schema.options.steps import Auto, Quantize
 from quantbench.schema.result import Point, Profile, Quality, SearchTrial, StepReport
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft, weight_share
-from quantbench_workers.compress.fidelity import Fidelity, as_on_this_processor
+from quantbench_workers.compress.fidelity import Fidelity, as_on_this_processor, quality_against
 from quantbench_workers.compress.sensitivity import layer_sensitivity
+from quantbench_workers.compress.steps.blockwise.search import search_bits
 from quantbench_workers.compress.steps.quantize.step import quantize, quantized_only
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.layers import find_layers
@@ -26,7 +26,6 @@ from quantbench_workers.runtimes.onnxruntime.profile import profile_session
 from quantbench_workers.runtimes.onnxruntime.session import Session
 from quantbench_workers.runtimes.profiling import by_layer
 from quantbench_workers.runtimes.rounds import quick_speedup
-from quantbench_workers.scoring.scorer import Scorer
 
 _CALLS_FOR_ONE_LAYER = 8
 _AS_FAST = 0.97  # among candidates this close to the fastest, the most accurate wins
@@ -42,8 +41,13 @@ class _Candidate:
 
 
 def auto(draft: Draft, config: Auto, context: Context) -> Draft:
-    if context.samples.count < 8:
-        raise Unsupported("auto needs at least 8 calibration samples.", "Bring a few hundred.")
+    if context.samples.are_text:
+        return search_bits(draft, config, context)
+    least = 4 if context.samples.source.plan.decoding else 8  # a clip or a picture has many answers
+    if context.samples.count < least:
+        raise Unsupported(
+            f"auto needs at least {least} calibration samples.", "Bring a few hundred."
+        )
     count = TO_CONFIRM_SEARCH.of(context.samples.count)
     unseen, seen = context.samples.split(count, context.seed)
     search = _Search(draft, config, replace(context, open_samples=lambda: seen))
@@ -185,10 +189,7 @@ class _Search:
 
     def _quality(self, session: Session, samples: Samples) -> Quality:
         # Loaded anew, so that it draws the same random numbers as the candidate.
-        scorer, reference = Scorer(samples), self._runner.load(self._draft.model)
-        for batch in samples.batches():
-            scorer.add(batch, reference.run_all(batch.feeds), session.run_all(batch.feeds))
-        return quality_of(scorer.score(samples.count), target="", runtime="")
+        return quality_against(self._runner.load(self._draft.model), session, samples)
 
     def _speedup(self, session: Session) -> float:
         batches = [next(self._context.samples.batches()).feeds]

@@ -69,7 +69,7 @@ def _chat_writer(path: Path) -> Callable[[int, list[dict[str, str]]], str]:
 
     def write(line: int, messages: list[dict[str, str]]) -> str:
         try:
-            texts, _ = render_jinja_template(
+            rendered: Any = render_jinja_template(
                 [messages], chat_template=chat["template"], **chat["tokens"]
             )
         except Exception as error:  # a template may raise anything
@@ -77,6 +77,6 @@ def _chat_writer(path: Path) -> Callable[[int, list[dict[str, str]]], str]:
                 f"The model's chat template refuses the messages of line {line}: {error!s:.200}",
                 "Correct their roles and their order, or bring plain text.",
             ) from error
-        return str(texts[0])
+        return str(rendered[0][0])
 
     return write

@@ -188,7 +188,7 @@ def _attach_weights(model: ir.Model, weights: dict[str, Tensor]) -> None:
         graph.register_initializer(value)
 
 
-def _contiguous(array: Array) -> ir.Tensor:
+def _contiguous(array: Array) -> ir.TensorProtocol:
     return ir.Tensor(np.ascontiguousarray(array))
 
 

@@ -42,6 +42,11 @@ def sqnr_alone(
     return levels
 
 
-def most_harmful_first(levels: Mapping[str, float], sizes: Mapping[str, int]) -> list[str]:
-    """By the noise that each of a layer's weights adds, which is what a further byte would save."""
-    return sorted(levels, key=lambda name: -(10 ** (-levels[name] / 10)) / sizes[name])
+def most_harmful(levels: Mapping[str, float], sizes: Mapping[str, int], share: float) -> set[str]:
+    """The layers that add the most noise for their size, up to a share of all the weights."""
+    chosen, room = set(), share * sum(sizes.values())
+    for name in sorted(levels, key=lambda name: -(10 ** (-levels[name] / 10)) / sizes[name]):
+        if sizes[name] <= room:
+            room -= sizes[name]
+            chosen.add(name)
+    return chosen

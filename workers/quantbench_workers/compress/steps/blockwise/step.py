@@ -15,17 +15,19 @@ from quantbench.schema.result import LayerError, StepReport
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft, weight_share
 from quantbench_workers.compress.plans import BlockWeight
-from quantbench_workers.compress.steps.blockwise.harm import most_harmful_first, sqnr_alone
+from quantbench_workers.compress.steps.blockwise.awq import scale_channels
+from quantbench_workers.compress.steps.blockwise.harm import most_harmful, sqnr_alone
 from quantbench_workers.compress.steps.blockwise.in_sequence import Pass, round_in_sequence
 from quantbench_workers.compress.steps.blockwise.rounding import round_to_nearest
 from quantbench_workers.graph.io import release_weights
 from quantbench_workers.graph.layers import Kind, Layer, excluded, find_layers
 from quantbench_workers.graph.other_weights import unusable_layers
+from quantbench_workers.graph.passes.prepare import tidy
 from quantbench_workers.process import progress
 
 _MOST_SAMPLES = 512
 _FOR_A_FIRST_PASS = 8  # one sample in so many
-_TOKENS_TO_RANK = 128
+_SAMPLES_TO_SCALE = 8
 
 
 def quantize_in_blocks(draft: Draft, config: Quantize, context: Context) -> Draft:
@@ -35,11 +37,7 @@ def quantize_in_blocks(draft: Draft, config: Quantize, context: Context) -> Draf
         wide = set(job.sizes)
     elif share:
         levels = job.sqnr_alone(job.first_pass())
-        room = share * sum(job.sizes.values())
-        for name in most_harmful_first(levels, job.sizes):
-            if job.sizes[name] <= room:
-                room -= job.sizes[name]
-                wide.add(name)
+        wide = most_harmful(levels, job.sizes, share)
     return job.finished(job.rounded(wide), levels)
 
 
@@ -47,6 +45,7 @@ class BlockJob:
     """Tables take 8 bits. Weights with several uses are rounded to nearest, and so stay equal."""
 
     def __init__(self, draft: Draft, config: Quantize, context: Context) -> None:
+        draft = replace(draft, model=draft.model.clone())
         self._draft, self._config, self._context = draft, config, context
         self._all = find_layers(draft.model)
         self._skipped = _skipped(self._all, config) | unusable_layers(draft.model)
@@ -66,6 +65,15 @@ class BlockJob:
             else:
                 self._free.append(first)
         self.sizes = {layer.name: layer.size for layer in self._free}
+        self._notes = []
+        if config.smooths and not context.random_samples:
+            samples = context.samples.at_most(_SAMPLES_TO_SCALE, context.seed)
+            runner = context.runner(config.device)
+            if count := scale_channels(
+                draft.model, self._free, config.scheme.bits, samples, runner
+            ):
+                self._notes.append(f"The input channels of {count} layers were evened out.")
+            tidy(draft.model)
 
     def first_pass(self) -> dict[str, BlockWeight]:
         """Every layer in few bits, quickly, and with no regard for the others."""
@@ -76,7 +84,7 @@ class BlockJob:
 
     def sqnr_alone(self, rounded: Mapping[str, BlockWeight]) -> dict[str, float]:
         samples = self._context.samples
-        is_text = samples.task_spec.metric == "perplexity"
+        is_text = samples.are_text
         few = samples.at_most(
             int(os.environ.get("RANKW", 1)) if is_text else 8, self._context.seed + 1
         )
@@ -111,7 +119,7 @@ class BlockJob:
             changed=tuple(blocks),
             skipped=self._skipped,
             weight_share=weight_share(self._all, blocks),
-            notes=tuple(notes if narrow else ()),
+            notes=(*(notes if narrow else ()), *self._notes),
             weight_bits={name: int(weight.bits) for name, weight in blocks.items()},
             errors=tuple(
                 LayerError(layer=name, so_far_db=None, alone_db=levels[name])

@@ -58,7 +58,7 @@ def _rotary(call: Call, x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor) 
     if x.ndim != 3 or positions.ndim != 2:
         raise NotImplementedError("this layout")
     heads = call.get("num_heads") or x.shape[2] // (2 * cos.shape[1])
-    return _rotated(x.unflatten(2, (heads, -1)), positions, cos, sin).flatten(2)
+    return _rotated(torch.unflatten(x, 2, (heads, -1)), positions, cos, sin).flatten(2)
 
 
 def _rotated(heads: Tensor, positions: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -87,7 +87,7 @@ def _group_query_attention(
         raise NotImplementedError("a bias, positions or sinks")
     if key is None or value is None:
         size = query.shape[2] // (heads + 2 * shared)
-        query, key, value = query.split([heads * size, shared * size, shared * size], 2)
+        query, key, value = torch.split(query, [heads * size, shared * size, shared * size], 2)
     places = torch.arange(end - tokens, end, device=query.device)
     query, key, value = (x.unflatten(2, (-1, past_key.shape[3])) for x in (query, key, value))
     if call.get("do_rotary") and further[0] is not None and further[1] is not None:
