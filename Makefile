@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# All that run on a CPU. For fewer, or for a GPU's: make install EXTRAS=cuda,tensorrt
+# All that run on a CPU, but llama-cpp, which is compiled. For fewer, or for a GPU's: make install EXTRAS=cuda,tensorrt
 EXTRAS ?= dev,diffusers,finetune,hub,openvino,postgres,redis,s3,sound,tables,torch,tvm
 
 .PHONY: install run test test-install lint

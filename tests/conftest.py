@@ -2,6 +2,7 @@ import gc
 import os
 from contextlib import ExitStack
 from functools import cache
+from importlib.util import find_spec
 
 import httpx
 import pytest
@@ -11,6 +12,7 @@ from benchmarks.harness.stacks import KINDS, Missing, open_stack
 from quantbench_cli.service.startup import open_installation
 from tests.backend.server.bench import Bench
 from tests.builders import write_workload
+from tests.language import prose, save_decoder
 from tests.support import missing
 
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as in a job; tests import torch earlier
@@ -40,6 +42,25 @@ def _own_home(tmp_path_factory, monkeypatch):
 @pytest.fixture(scope="session")
 def workload(tmp_path_factory):
     return write_workload(tmp_path_factory.mktemp("workload"))
+
+
+@pytest.fixture(scope="session")
+def llama(tmp_path_factory):
+    return save_decoder(tmp_path_factory.mktemp("language") / "llama")
+
+
+@pytest.fixture(scope="session")
+def text(tmp_path_factory):
+    """40 windows of the llama's 64 tokens."""
+    path = tmp_path_factory.mktemp("language") / "text.txt"
+    path.write_text(prose(40 * 64 + 5))
+    return path
+
+
+@pytest.fixture
+def llama_cpp():
+    if not find_spec("llama_cpp"):
+        missing("llama-cpp-python")
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import tempfile
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from quantbench_workers.compress.build import Builder
 from quantbench_workers.compress.export.files import file_from_draft
 from quantbench_workers.data.checks.detect import inspect_data
 from quantbench_workers.data.samples import Samples
+from quantbench_workers.data.splits import stored_samples
 from quantbench_workers.graph.passes.prepare import prepare
 from quantbench_workers.models.check import inspect_model
 from quantbench_workers.runtimes.onnxruntime.cpu import processor_form
@@ -107,7 +109,9 @@ def compress(model, data, recipe="int8", form=None, cache=None, **spec):
         (folder / "store").mkdir()
         with open_workspace(home, Store(folder / "store")) as workspace:
             request = _request(parsed, source, samples, workspace)
-            made = Builder(parsed.variants[-1].steps, request, workspace, lambda: samples).build()
+            planned = partial(stored_samples, request.calibration, request, workspace.store)
+            opened = planned if parsed.metric else lambda: samples
+            made = Builder(parsed.variants[-1].steps, request, workspace, opened).build()
             file = file_from_draft(made.draft, form or processor_form(), workspace)
             built = workspace.store.checkout(file.manifest, folder / "built")
         onnx.checker.check_model(built, full_check=True)

@@ -2,16 +2,24 @@
 
 from urllib.parse import urlencode
 
-from quantbench.errors import BadData
+from quantbench.errors import BadData, BadSpec
 from quantbench.inputs.compatibility import check_axes, check_same_interface
 from quantbench.inputs.text import check_same_language
 from quantbench.planning.request import RunRequest
 from quantbench.planning.splits import data_use
+from quantbench.schema.options.targets import FOR_GGUF
 
 
 def check_request(request: RunRequest) -> None:
     model, scoring = request.model.summary, request.scoring_source
     request.workload.check(request.spec, has_data=scoring is not None)
+    if FOR_GGUF in request.spec.runtimes and all(
+        each.summary.kind != "gguf" for each in request.brought.values()
+    ):
+        raise BadSpec(
+            f"The spec's runtimes name {FOR_GGUF}, which runs only a GGUF file, and there is none.",
+            "List one: variants: [{name: theirs, file: model.gguf}].",
+        )
     check_table_format(request)
     for dataset in filter(None, [request.data, request.calibration]):
         request.plan_for(dataset, scored=dataset is scoring)

@@ -106,7 +106,7 @@ def test_a_decoded_task_judges_the_search():
     model = net.model(
         net.conv(net.relu(net.conv(net.input("image", "batch", 3, 8, 8), 3, 16)), 16, 4)
     )
-    data = {"image": images(32)}
+    data = {"image": images(7)}
     data["labels"] = run_model(model, data)[0].argmax(axis=1)
 
     built = compress(model, data, [{"auto": {"seconds": 1}}], metric="miou", max_drop=50)

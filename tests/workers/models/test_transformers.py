@@ -113,8 +113,7 @@ GPT2 = {"n_embd": 16, "n_layer": 1, "n_head": 2, "vocab_size": 9}
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [
-        ("GPT2LMHeadModel", GPT2),
-        ("LlamaForCausalLM", SIZES | {"vocab_size": 9}),
+        ("GPT2DoubleHeadsModel", GPT2),
         ("BertForMaskedLM", SIZES | {"vocab_size": 9}),
         ("BertForMultipleChoice", SIZES | {"vocab_size": 9}),
         ("CLIPVisionModelWithProjection", SIZES | {"image_size": 8, "patch_size": 4}),

@@ -225,6 +225,10 @@ def _decibels(wanted: Array, got: Array) -> float:
 
 def self_test(planned: PlannedTarget, found: Available, workspace: Workspace) -> list[Check]:
     context = context_for(planned, workspace)
+    if not context.runtime.loads_onnx:
+        return [
+            Check(name="it runs", status="skipped", detail="It loads no ONNX file to test with.")
+        ]
     setup = replace(context.common, threads=usable_cores())
     uuids = [card.uuid for card in context.cards]
     try:

@@ -6,7 +6,12 @@ from quantbench.planning.request import RunRequest
 from quantbench.record import Record
 from quantbench.schema.assets import Manifest
 from quantbench.schema.result import StepReport
-from quantbench_workers.compress.export.files import file_as_brought, file_from_draft
+from quantbench_workers.compress.export.files import (
+    ENTRY,
+    DecoderFile,
+    file_as_brought,
+    file_from_draft,
+)
 from quantbench_workers.process import progress
 from quantbench_workers.runtimes.registry import form_for
 from quantbench_workers.workspace import Workspace
@@ -19,22 +24,22 @@ class Compressed(Record):
 
 
 def compress_standalone(
-    name: str, request: RunRequest, workspace: Workspace, filename: str | None = None
+    name: str, request: RunRequest, workspace: Workspace, filename: str = ENTRY
 ) -> Compressed:
     # Imported here, in the child, since the command that names this function needs none of it.
     from quantbench_workers.compress.build import Builder
     from quantbench_workers.data.splits import open_samples
 
-    called = filename if request.model.summary.decoder else None
-    if not (steps := request.spec.variant(name).steps):
-        return Compressed(file=file_as_brought(request.model, workspace, called=called).manifest)
     form = form_for(request.spec.runtimes[0])
+    decoder = DecoderFile(filename, form.half_cache) if request.workload.language else None
+    if not (steps := request.spec.variant(name).steps):
+        return Compressed(file=file_as_brought(request.model, workspace, decoder=decoder).manifest)
     samples = partial(open_samples, request.calibration, request, workspace)
     builder = Builder(steps, request, workspace, samples)
     with builder.holding_the_device():
         built = builder.build()
         progress.report("Exporting")
-        file = file_from_draft(built.draft, form, workspace, called=called)
+        file = file_from_draft(built.draft, form, workspace, decoder=decoder)
     notes = [f"Its form is {form.name}: {form.summary}"]
     if built.float_format not in (None, *form.float_formats, *form.accepted_float_formats):
         notes = [f"It emulates {built.float_format} in float32: it shows accuracy, not speed."]

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import takewhile
 from operator import eq
 
-from quantbench.schema.assets import Manifest, Model
+from quantbench.schema.assets import PAST, Manifest, Model
 from quantbench.schema.evidence import Built, Score, WeightBytes
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.options.targets import FOR_GGUF
@@ -14,6 +14,7 @@ from quantbench.schema.result import Point
 from quantbench.schema.samples import Difference, Piece, Sample
 from quantbench.schema.spec import Variant
 from quantbench_workers.arrays import Array
+from quantbench_workers.compress.export.files import DecoderFile
 from quantbench_workers.data.windows import Windows
 from quantbench_workers.graph.weight_bytes import weight_bytes
 from quantbench_workers.measure.evaluator import Evaluated, Evaluator
@@ -50,8 +51,23 @@ class DecoderEvaluator(Evaluator):
             evaluated, observed=evaluated.observed.model_copy(update={"weights": weights})
         )
 
+    def _file_options(self, variant: Variant) -> DecoderFile:
+        return DecoderFile(
+            f"{variant.name}.onnx", self._found.form.half_cache and not variant.is_brought
+        )
+
     def _to_load(self, manifest: Manifest, brought: Model | None = None) -> ModelToLoad:
         summary = (brought or self._request.model).summary
+        if (
+            self._found.form.half_cache
+            and not brought
+            and "GroupQueryAttention" in summary.operators
+        ):
+            inputs = (
+                x.model_copy(update={"dtype": "float16"}) if x.name.startswith(PAST) else x
+                for x in summary.inputs
+            )
+            summary = summary.model_copy(update={"inputs": tuple(inputs)})
         kind = summary.kind if summary.kind == "gguf" else "onnx"
         return ModelToLoad(self._checkout(manifest), kind, summary=summary)
 

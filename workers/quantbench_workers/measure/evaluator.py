@@ -15,7 +15,7 @@ from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import Point
 from quantbench.schema.spec import Variant
 from quantbench_workers.arrays import Tensors
-from quantbench_workers.compress.export.files import file_as_brought, file_from_draft
+from quantbench_workers.compress.export.files import DecoderFile, file_as_brought, file_from_draft
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.devices.cpu import usable_cores
 from quantbench_workers.graph.random_ops import RANDOM, seeded_copy
@@ -67,12 +67,12 @@ class Evaluator:
         """The variant's own file."""
         form, name, at = self._found.form, variant.name, (self._workspace, self._helper)
         brought = self._request.brought.get(name)
-        called = f"{name}.onnx" if self._request.workload.language else None
+        decoder = self._file_options(variant)
         if built:
             progress.report(f"Exporting {name}")
-            file = file_from_draft(built.draft, form, *at, called=called)
+            file = file_from_draft(built.draft, form, *at, decoder)
         else:
-            file = file_as_brought(brought or self._request.model, *at, called=called)
+            file = file_as_brought(brought or self._request.model, *at, decoder)
         to_load = self._to_load(file.manifest, brought)
         earlier = tuple(self._score_step(name, each) for each in (built.earlier if built else ()))
         observed = Observed(file=file.manifest, size_bytes=file.size_bytes, earlier_scores=earlier)
@@ -104,6 +104,9 @@ class Evaluator:
         score, takes_any_batch = self._try(name, to_load, points)
         observed = observed.model_copy(update={"score": score})
         return self._for_each_point(name, to_load, observed, points, takes_any_batch)
+
+    def _file_options(self, variant: Variant) -> DecoderFile | None:
+        return None
 
     def _to_load(self, manifest: Manifest, brought: Model | None = None) -> ModelToLoad:
         return ModelToLoad(
@@ -174,7 +177,8 @@ class Evaluator:
     def _score_draft(self, name: str, draft: Manifest) -> Score:
         """Recipes that start alike have the same Drafts, which are scored once."""
         form = self._found.form.emulating()
-        file = file_from_draft(draft, form, self._workspace, self._helper).manifest
+        decoder = self._file_options(Variant(name=BASELINE))  # it is scored, and never handed over
+        file = file_from_draft(draft, form, self._workspace, self._helper, decoder).manifest
         if str(file) not in self._scores:
             with self._hosting(self._to_load(file)) as child:
                 self._scores[str(file)] = self._score(name, child)

@@ -17,6 +17,7 @@ class Form(Record):
     dynamic_activations: bool = True
     # Whether block-wise weights are written as onnxruntime's MatMulNBits, or else as standard ONNX.
     packed_products: bool = True
+    half_cache: bool = False  # whether a language model's attention needs float16
     float_formats: tuple[str, ...] = ()  # those that the target computes in, besides float32
     # Those that it loads but computes in float32. Any other format is emulated in the file.
     accepted_float_formats: tuple[str, ...] = ("fp16",)
@@ -40,6 +41,7 @@ TENSORRT = Form(
     quantized_outputs=False,
     dynamic_activations=False,
     packed_products=False,
+    half_cache=True,
     float_formats=("fp16", "bf16"),
 )
 TORCH = Form(

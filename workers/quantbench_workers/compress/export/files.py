@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from quantbench.errors import Unsupported
 from quantbench.schema.assets import Manifest, Model
@@ -20,27 +21,32 @@ class VariantFile:
     size_bytes: int
 
 
+class DecoderFile(NamedTuple):
+    called: str  # weights that do not fit into it get a file whose name starts so
+    half_cache: bool
+
+
 def file_from_draft(
     draft: Manifest,
     form: Form,
     workspace: Workspace,
     helper: Helper | None = None,
-    called: str | None = None,
+    decoder: DecoderFile | None = None,
 ) -> VariantFile:
-    """Raise Unsupported if it does not load. With a helper, a crash costs only this file.
-
-    Weights that do not fit into it get a file that is named after what it will be `called`.
-    """
-    return _cached(draft, form, workspace, helper, called)
+    """Raise Unsupported if it does not load. With a helper, a crash costs only this file."""
+    return _cached(draft, form, workspace, helper, decoder)
 
 
 def file_as_brought(
-    model: Model, workspace: Workspace, helper: Helper | None = None, called: str | None = None
+    model: Model,
+    workspace: Workspace,
+    helper: Helper | None = None,
+    decoder: DecoderFile | None = None,
 ) -> VariantFile:
     """The user's own bytes, unless it has weight files, whose names could clash with others'."""
-    if len(model.manifest.files) == 1:
+    if len(model.manifest.files) == 1 and not (decoder and decoder.half_cache):
         return VariantFile(model.manifest, model.summary.size_bytes)
-    return _cached(model.manifest, None, workspace, helper, called)
+    return _cached(model.manifest, None, workspace, helper, decoder)
 
 
 def _cached(
@@ -48,12 +54,19 @@ def _cached(
     form: Form | None,
     workspace: Workspace,
     helper: Helper | None,
-    called: str | None,
+    decoder: DecoderFile | None,
 ) -> VariantFile:
-    key = cache_key("file", source.files, form and form.model_dump(), called)
+    key = cache_key("file", source.files, form and form.model_dump(), decoder)
 
     def write(folder: Path) -> None:
-        arguments = source, form, workspace, folder / ENTRY, f"{called or key[:16]}.weights"
+        arguments = (
+            source,
+            form,
+            workspace,
+            folder / ENTRY,
+            f"{decoder.called if decoder else key[:16]}.weights",
+            bool(decoder and decoder.half_cache),
+        )
         if helper:
             helper.call(_write, *arguments)
         else:
@@ -65,14 +78,22 @@ def _cached(
 
 
 def _write(
-    source: Manifest, form: Form | None, workspace: Workspace, path: Path, weights_name: str
+    source: Manifest,
+    form: Form | None,
+    workspace: Workspace,
+    path: Path,
+    weights_name: str,
+    halves_cache: bool,
 ) -> None:
     from quantbench_workers.compress.draft import Draft
     from quantbench_workers.compress.export.materialize import export
     from quantbench_workers.graph.io import load_model, save_model
+    from quantbench_workers.graph.passes.half_cache import half_cache
 
     entry = workspace.store.checkout(source, workspace.new_folder())
     model = export(Draft.load(entry.parent), form) if form else load_model(entry)
+    if halves_cache:
+        half_cache(model)
     save_model(model, path, weights_name)
     del model  # loading takes as much memory again
     if form:

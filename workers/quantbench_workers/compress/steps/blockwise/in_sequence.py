@@ -1,6 +1,5 @@
 """Round a model's products one after another, so that only one's statistics are held at a time."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -108,6 +107,6 @@ def _round_together(
         rows = layer.rows()
         pruned = rows == 0 if 2 * np.count_nonzero(rows) <= rows.size else None
         if drift.any():  # the weights that best give the float model's outputs from these inputs
-            rows = rows + float(os.environ.get("ALPHA", 1)) * hessian.solve(drift @ rows.T).T
+            rows = rows + hessian.solve(drift @ rows.T).T
         made[layer.name] = round_by_gptq(rows, schemes[layer.name], hessian, pruned)
     return made

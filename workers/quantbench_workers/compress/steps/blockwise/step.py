@@ -1,7 +1,6 @@
 """The `quantize` step, for a block-wise scheme."""
 
 import hashlib
-import os
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -15,6 +14,7 @@ from quantbench.schema.result import LayerError, StepReport
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft, weight_share
 from quantbench_workers.compress.plans import BlockWeight
+from quantbench_workers.compress.sensitivity import SAMPLES
 from quantbench_workers.compress.steps.blockwise.awq import scale_channels
 from quantbench_workers.compress.steps.blockwise.harm import most_harmful, sqnr_alone
 from quantbench_workers.compress.steps.blockwise.in_sequence import Pass, round_in_sequence
@@ -84,10 +84,8 @@ class BlockJob:
 
     def sqnr_alone(self, rounded: Mapping[str, BlockWeight]) -> dict[str, float]:
         samples = self._context.samples
-        is_text = samples.are_text
-        few = samples.at_most(
-            int(os.environ.get("RANKW", 1)) if is_text else 8, self._context.seed + 1
-        )
+        # A window holds many answers. The seed is not that of the samples which were fitted.
+        few = samples.at_most(1 if samples.are_text else SAMPLES, self._context.seed + 1)
         return sqnr_alone(self._draft.model, rounded, few, self._context)
 
     def rounded(self, wide: Collection[str]) -> dict[str, BlockWeight]:
@@ -97,9 +95,7 @@ class BlockJob:
         if not self._config.compensates:
             return self.to_nearest(schemes)
         samples = self._context.samples.at_most(_MOST_SAMPLES, self._context.seed)
-        return self._round(
-            Pass("Rounding by GPTQ", schemes, samples, corrects=os.environ.get("ALPHA") != "0")
-        )
+        return self._round(Pass("Rounding by GPTQ", schemes, samples, corrects=True))
 
     def to_nearest(self, schemes: Mapping[str, Scheme]) -> dict[str, BlockWeight]:
         rounded = {}

@@ -1,0 +1,83 @@
+"""A language model, from the command line."""
+
+import csv
+import io
+
+import yaml
+
+from quantbench import Result
+from quantbench_frontend.exports.spreadsheet import as_csv
+from tests.builders import QUICK_TIMING
+from tests.e2e.commands.running import read_result
+from tests.language import save_gguf
+from tests.support import quantbench
+
+
+def run(model, text, tmp_path, *flags, **spec):
+    (config := tmp_path / "spec.yaml").write_text(yaml.safe_dump({"timing": QUICK_TIMING, **spec}))
+    done = quantbench(
+        "run", model, "--data", text, "--config", config, "--out", tmp_path / "out", *flags
+    )
+    return done, *read_result(tmp_path / "out")
+
+
+def test_a_folder_and_a_text_are_all_that_it_takes(llama, text, tmp_path):
+    done, result, variants = run(llama, text, tmp_path, "--gate-drop", "50", max_kl=0.005)
+
+    assert done.returncode == 3, done.stderr
+    assert "int4-weights on onnxruntime-cpu has a KL of" in done.stderr
+    assert (result["workload"], result["data"]["scored"], result["data"]["calibrated"]) == (
+        "text-generation",
+        24,
+        16,
+    )
+    kl = [
+        variants[name]["quality"][0]["metrics"]["kl"]
+        for name in ("fp32", "int8-weights", "int4-weights")
+    ]
+    assert 0 == kl[0] < kl[1] < 0.005 < kl[2]
+    assert result["recommendation"]["variant"] != "int4-weights"
+    for variant in variants.values():
+        decode, prefill = variant["measurements"]
+        assert (decode["phase"], decode["shapes"]) == (
+            "decode",
+            {"input_ids": [1, 1], "context": [1, 32]},
+        )
+        assert (prefill["phase"], prefill["shapes"]) == ("prefill", {"input_ids": [1, 32]})
+        assert 4 < prefill["throughput"] * prefill["latency_ms"]["p50"] / 1000 < 64
+        assert (tmp_path / "out" / variant["file"]).stat().st_size == variant["size_bytes"]
+
+    differences = variants["int4-weights"]["quality"][0]["differences"]
+    changed = next(each for each in differences if each["after"]["label"] != "the same")
+    before, after = (
+        [piece["text"] for piece in changed[side]["pieces"] if piece["mark"] == ""]
+        for side in ("before", "after")
+    )
+    assert len(before) == len(after) == 1
+    assert before != after
+    assert "KL against size" in (tmp_path / "out" / "report.html").read_text()
+    rows = list(csv.DictReader(io.StringIO(as_csv(Result.model_validate(result)))))
+    assert (rows[-1]["phase"], float(rows[-1]["kl"])) == ("prefill", kl[2])
+
+
+def test_a_gguf_file_is_scored_and_timed_against_onnxruntimes_fp32(
+    llama_cpp, llama, text, tmp_path
+):
+    file = save_gguf(llama, tmp_path / "theirs.gguf", "Q8_0")
+    done, result, variants = run(
+        llama, text, tmp_path, variants=[{"name": "theirs", "file": str(file)}]
+    )
+
+    assert done.returncode == 0, done.stderr
+    assert [each["runtime"] for each in result["targets"]] == ["onnxruntime-cpu", "llama-cpp"]
+    statuses = {
+        name: [x["status"] for x in each["measurements"]] for name, each in variants.items()
+    }
+    assert statuses == {
+        "fp32": ["ok"] * 2 + ["skipped"] * 2,
+        "theirs": ["skipped"] * 2 + ["ok"] * 2,
+    }
+    [quality] = variants["theirs"]["quality"]
+    assert 0 < quality["metrics"]["kl"] < 0.002
+    assert variants["theirs"]["measurements"][2]["speedup"]["value"] > 0
+    assert (tmp_path / "out" / variants["theirs"]["file"]).read_bytes() == file.read_bytes()
