@@ -3,7 +3,7 @@
 import json
 
 from quantbench.analysis.findings.case import Case, FindingKind
-from quantbench.analysis.findings.remedies import excluding, with_preset
+from quantbench.analysis.findings.remedies import Remedy, excluding, with_preset, with_step
 from quantbench.analysis.judgement import judge
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import Finding
@@ -13,6 +13,7 @@ KIND = FindingKind("accuracy-loss", "Accuracy is lost", is_cause=False)
 _MOST_NAMED = 3
 _ENOUGH = 0.8  # of the error
 _LISTED = 10
+_MORE_IN_EIGHT_BITS = 0.25
 _TOO_LITTLE = 0.1  # layers that cause less of the measured error are not to blame
 
 
@@ -32,8 +33,9 @@ def find(case: Case) -> Finding | None:
         reverse=True,
     )
     total = sum(noise for noise, *_ in culprits)
-    remedy = "Compare it with the int8 preset, which shows each layer's error."
-    spec = with_preset(case, "int8")
+    usual = "int4-weights" if case.timed_in("decode") else "int8"
+    remedy = f"Compare it with the {usual} preset, which shows each layer's error."
+    spec = with_preset(case, usual)
     if any(
         x.prune and x.prune.method == "admm" for x in case.spec.variant(case.variant.name).steps
     ):
@@ -61,6 +63,7 @@ def find(case: Case) -> Finding | None:
         spec = excluding(case, step, list(named))
         if len(named) == sum(len(each.changed) for each in case.variant.steps if each.step == step):
             remedy, spec = f"Those are all its layers, so do without the {step} step.", None
+    remedy, spec = _better_remedy(case) or (remedy, spec)
     if preset := _finetuned_counterpart(case):
         remedy = f"Try {preset}, which wins much of it back by fine-tuning. Or: {remedy}"
         spec = with_preset(case, preset)
@@ -82,6 +85,25 @@ def find(case: Case) -> Finding | None:
     )
 
 
+def _better_remedy(case: Case) -> Remedy | None:
+    """Where leaving layers in float would give up far more than is needed."""
+    recipe = case.spec.variant(case.variant.name).steps
+    quantize = next((step.quantize for step in recipe if step.quantize), None)
+    if quantize is None or any(step.prune for step in recipe):
+        return None
+    if not quantize.scheme.is_blockwise:
+        words = (
+            "A decoder's activations have outliers, so quantize its weights alone: int8-weights."
+        )
+        return Remedy(words, with_preset(case, "int8-weights")) if case.timed_in("decode") else None
+    if quantize.scheme.bits == 8 or quantize.eight_bit_share == 1:
+        return None
+    share = min((quantize.eight_bit_share or 0) + _MORE_IN_EIGHT_BITS, 1)
+    words = f"Keep more layers in 8 bits: eight_bit_share: {share:g}."
+    words += " Or let the auto preset find the least that will do." * bool(case.timed_in("decode"))
+    return Remedy(words, with_step(case, "quantize", eight_bit_share=share))
+
+
 def _lies_between_layers(case: Case, noise_of_layers: float) -> bool:
     """A cast also rounds in operators that have no weights, and so no error of their own."""
     only_casts = all(step.step == "cast" for step in case.variant.steps)
@@ -94,6 +116,8 @@ def _finetuned_counterpart(case: Case) -> str | None:
     if any(step.finetunes or (step.prune and step.prune.method == "admm") for step in steps):
         return None
     if any(step.prune for step in steps):
+        if case.timed_in("decode"):
+            return None
         return "sparse-int8" if any(step.quantize for step in steps) else "sparse-finetuned"
     is_coarse = any(
         step.quantize and step.quantize.stated_bits == 4 and not step.is_blockwise for step in steps
