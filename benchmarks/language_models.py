@@ -6,6 +6,7 @@ GGUF file from llama.cpp's converter. The peers' files are kept in WORK, and mad
 """
 
 import argparse
+import json
 import random
 import re
 import statistics
@@ -97,10 +98,11 @@ def against_genais_loop(work: Path) -> None:
     """Both write greedily from its file, in turns. Its clock starts after the prompt, like ours."""
     import onnxruntime_genai as genai
 
-    found, theirs = (
-        inspect_model(work / "genai", "genai", work / "scratch"),
-        genai.Model(str(work / "genai")),
-    )
+    found = inspect_model(work / "genai", "genai", work / "scratch")
+    config = genai.Config(str(work / "genai"))
+    threads = {"session_options": {"intra_op_num_threads": usable_cores()}}  # its default is half
+    config.overlay(json.dumps({"model": {"decoder": threads}}))
+    theirs = genai.Model(config)
     setup = Setup(
         usable_cores(), workload=TextGeneration(found.summary.decoder), summary=found.summary
     )

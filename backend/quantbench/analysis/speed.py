@@ -42,10 +42,10 @@ def measurement_of(
     calls = [call for load in series.loads for turn in load for call in turn.calls_ms]
     latency = latency_of(calls)
     spread = median_interval(round_medians(series))
-    units = series.point.units_a_call
-    throughput = median_interval(
-        [[turn.calls_per_second * units for turn in load] for load in series.loads]
-    )
+    rates = [[turn.calls_per_second for turn in load] for load in series.loads]
+    if series.point.phase:  # it has one caller, and too few calls in a turn for their mean
+        rates = [[1e3 / ms for ms in load] for load in round_medians(series)]
+    throughput = median_interval([[x * series.point.units_a_call for x in load] for load in rates])
     speedup = speedup_of(series, baseline) if baseline and baseline.status == "ok" else None
     figures = {
         "samples": len(calls),

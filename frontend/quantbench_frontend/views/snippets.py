@@ -117,7 +117,9 @@ def _onnxruntime(file: str, timed: Measurement, target: Target, inputs: str) -> 
     yield f"providers = {list(_providers(target, timed).items())!r}"
     yield f"session = ort.InferenceSession({file!r}, options, providers=providers)\n"
     yield inputs
-    if target.runtime != "onnxruntime-cpu":
+    if timed.observed.get("cache") == "in place":
+        yield "# It was timed with IO binding, and one full-length buffer as both past and present."
+    elif target.runtime != "onnxruntime-cpu":
         graph = " and a CUDA graph" if timed.observed.get("cuda_graph") else ""
         yield f"# It was timed with IO binding{graph}. This call also copies to and from the GPU."
     yield "outputs = session.run(None, inputs)"
@@ -130,6 +132,8 @@ def _openvino(file: str, timed: Measurement, target: Target, inputs: str) -> Ite
     yield from (f"    {key!r}: {value!r}," for key, value in (target.options | sizes).items())
     yield f"}}\nmodel = ov.Core().compile_model({file!r}, 'CPU', config)\n"
     yield f"{inputs}\noutputs = model(inputs).to_tuple()"
+    if timed.observed.get("cache") == "in place":
+        yield "# It was timed as a stateful model. This call copies the cache in and out."
 
 
 def _tvm(file: str, timed: Measurement, target: Target, inputs: str) -> Iterator[str]:

@@ -2,7 +2,9 @@
 
 import csv
 import io
+from statistics import median
 
+import pytest
 import yaml
 
 from quantbench import Result
@@ -44,7 +46,9 @@ def test_a_folder_and_a_text_are_all_that_it_takes(llama, text, tmp_path):
             {"input_ids": [1, 1], "context": [1, 32]},
         )
         assert (prefill["phase"], prefill["shapes"]) == ("prefill", {"input_ids": [1, 32]})
-        assert 4 < prefill["throughput"] * prefill["latency_ms"]["p50"] / 1000 < 64
+        for timed, tokens in ((decode, 1), (prefill, 32)):
+            rounds = [median(calls) for load in timed["raw_ms"] for calls in load]
+            assert timed["throughput"] == pytest.approx(median(1000 * tokens / x for x in rounds))
         assert (tmp_path / "out" / variant["file"]).stat().st_size == variant["size_bytes"]
 
     differences = variants["int4-weights"]["quality"][0]["differences"]

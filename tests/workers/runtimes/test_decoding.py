@@ -58,6 +58,18 @@ def test_a_cache_gives_the_logits_of_the_whole_sequence(runtime, family, request
         check_against_torch(engine, folder, 80)
 
 
+def test_openvino_appends_to_a_state_of_its_own(tmp_path):
+    folder = save_decoder(tmp_path / "sliding", "gemma3_text")
+    with loaded("openvino-cpu", folder) as engine:
+        check_against_torch(engine, folder, 80)
+        joins = [
+            x for x in engine._compiled.kernels().values() if x["layerType"] == "Concatenation"
+        ]
+
+        assert engine.observed()["cache"] == "in place"
+        assert not [each for each in joins if each["outputLayouts"] == "abcd"]
+
+
 def test_llama_cpp_does_too_from_the_same_ids(llama_cpp, llama, tmp_path):
     with loaded("llama-cpp", save_gguf(llama, tmp_path / "model.gguf")) as engine:
         check_against_torch(engine, llama, 50)  # its cache is float16

@@ -31,6 +31,9 @@ class DecodingEngine(Engine):
     def step(self, ids: Array, cache: KvCache) -> tuple[Array, KvCache]:
         """Give the logits on the host, at least those of the last token, and the longer cache."""
 
+    def rewind(self, cache: KvCache) -> None:
+        """For a runtime on which going back to a shorter cache costs time, which is not timed."""
+
     def every_logit(self, ids: Array, cache: KvCache) -> Array:
         logits, _ = self.step(ids, cache)
         if logits.shape[1] == ids.shape[1]:
@@ -54,6 +57,7 @@ class DecodingEngine(Engine):
         ids, cache = batches[0][TOKEN_IDS], self._filled(batches[0])
 
         def seconds() -> float:
+            self.rewind(cache)
             started = time.perf_counter()
             self.step(ids, cache)
             return time.perf_counter() - started

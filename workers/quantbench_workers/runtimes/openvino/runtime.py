@@ -3,9 +3,11 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import JsonValue
 
 from quantbench.errors import Unsupported
@@ -24,6 +26,7 @@ from quantbench_workers.runtimes.base import (
 )
 from quantbench_workers.runtimes.decoding import GraphDecoder, KvCache
 from quantbench_workers.runtimes.onnxruntime.cpu import processor_form
+from quantbench_workers.runtimes.openvino.stateful import BEAMS, with_cache_as_state
 
 OPTIONS = {
     # Left alone, it computes "fp32" in bf16 or fp16 wherever the processor can.
@@ -63,14 +66,12 @@ class OpenVinoCpu(Runtime):
 
     @contextmanager
     def load(self, model: Path, setup: Setup) -> Iterator[Engine]:
-        compiled = _Compiled(model, setup)
-        yield _Decoder(compiled, setup) if setup.workload.language else compiled
+        yield _engine(_Compiled(model, setup), setup)
 
     def profile(self, model: Path, setup: Setup, feeds: Tensors) -> list[Executed]:
-        counting = Setup(threads=setup.threads, config={**setup.config, "PERF_COUNT": "YES"})
+        counting = replace(setup, concurrency=1, config={**setup.config, "PERF_COUNT": "YES"})
         compiled = _Compiled(model, counting)
-        engine = _Decoder(compiled, setup) if setup.workload.language else compiled
-        call = engine.stage([feeds]).seconds
+        call = _engine(compiled, setup).stage([feeds]).seconds
         # It keeps only running means, so the slow first calls have to be subtracted.
         call()
         before = compiled.calls
@@ -102,8 +103,10 @@ class _Compiled(Engine):
         try:
             frontend = openvino.frontend.FrontEndManager().load_by_framework("onnx")
             graph = frontend.convert(frontend.load(str(model)))
+            stateful = with_cache_as_state(graph) if setup.workload.language else None
+            self.is_stateful = stateful is not None
             self._model = openvino.Core().compile_model(
-                graph, "CPU", OPTIONS | config | dict(setup.config)
+                stateful or graph, "CPU", OPTIONS | config | dict(setup.config)
             )
         except Exception as error:  # its errors share no narrower base class
             raise Unsupported(f"OpenVINO cannot load it: {_gist(error)}") from error
@@ -137,15 +140,24 @@ class _Compiled(Engine):
             for node in self._model.get_runtime_model().get_ordered_ops()
         }
 
+    def states(self) -> list[Any]:
+        return list(self._own.request.query_state()) if hasattr(self._own, "request") else []
+
     def setting(self, name: str) -> str:
         return str(self._model.get_property(name))
 
 
+def _engine(compiled: _Compiled, setup: Setup) -> Engine:
+    if not setup.workload.language:
+        return compiled
+    return (_StatefulDecoder if compiled.is_stateful else _Decoder)(compiled, setup)
+
+
 class _Decoder(GraphDecoder):
-    """Its reader of ONNX turns attention into a Concat, so each step writes a new cache."""
+    """Each step writes a new cache."""
 
     def __init__(self, compiled: _Compiled, setup: Setup) -> None:
-        super().__init__(setup, may_share=False)
+        super().__init__(setup, may_share=compiled.is_stateful)
         self._compiled = compiled
 
     def empty(self, batch: int, capacity: int) -> KvCache:
@@ -160,6 +172,31 @@ class _Decoder(GraphDecoder):
         """By default it rounds the inputs of compressed layers to int8, in groups of this size."""
         size = self._compiled.setting("DYNAMIC_QUANTIZATION_GROUP_SIZE")
         return super().observed() | {"activation_group_size": size}
+
+
+class _StatefulDecoder(_Decoder):
+    _length = 0  # of the state
+
+    def empty(self, batch: int, capacity: int) -> KvCache:
+        return KvCache(0, None)
+
+    def rewind(self, cache: KvCache) -> None:
+        from openvino import Tensor
+
+        for state in self._compiled.states() if cache.length != self._length else ():
+            if cache.length:
+                state.state = Tensor(state.state.data[:, :, : cache.length].copy())
+            else:
+                state.reset()
+        self._length = cache.length
+
+    def step(self, ids: Array, cache: KvCache) -> tuple[Array, KvCache]:
+        self.rewind(cache)
+        beams = {BEAMS: np.arange(len(ids), dtype=np.int32)}
+        self._length += ids.shape[1]
+        return self._compiled.run(self.inputs(ids, cache) | beams)["logits"], KvCache(
+            self._length, None
+        )
 
 
 def _reads_packed_weights(node: Any) -> bool:

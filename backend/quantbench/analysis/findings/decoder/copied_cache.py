@@ -20,8 +20,8 @@ def find(case: Case) -> Finding | None:
     spec = None
     if case.target.runtime == "openvino-cpu":
         remedy = (
-            "OpenVINO does that for any ONNX file. onnxruntime-cpu writes in place, and so does "
-            "OpenVINO for a stateful model of its own."
+            "OpenVINO writes in place only for a GroupQueryAttention with no soft cap and no "
+            "rotation of its own. Try onnxruntime-cpu."
         )
         spec = with_runtime(case, "onnxruntime-cpu")
     return case.finding(
