@@ -57,7 +57,8 @@ def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
     if request.workload.language:
         windows = next((each.calibrated for each in measured if each.calibrated), 0)
         counts = {"scored": baseline.samples if baseline else 0, "calibrated": windows}
-        data = data.model_copy(update=counts)
+        tokens = next((each.scored_tokens for each in measured if each.scored_tokens), None)
+        data = data.model_copy(update={**counts, "fingerprint": data.fingerprint and tokens})
     notes = list(notes_on(request, data, baseline, overlap))
     notes += (x for site in sites for x in notes_on_rationing(site.target.label, site.observed))
     broken = (x.failure for key, x in outcomes.items() if key.startswith("tune:") and x.failure)
@@ -126,14 +127,15 @@ def _variant(
         for site, path in zip(sites, paths, strict=True)
         for measurement in _measurements(name, request, site, path, files)
     ]
-    size, parameters = leading.size_bytes, request.model.summary.parameters
+    size, language = leading.size_bytes, request.workload.language
+    weights = language and (language.decoder.weights or request.model.summary.parameters)
     return VariantResult(
         name=name,
         status=leading.status,
         reason=leading.reason,
         file=next(filter(None, paths), None),
         size_bytes=size,
-        bits_per_weight=8 * size / parameters if size and request.workload.language else None,
+        bits_per_weight=8 * size / weights if size and weights else None,
         steps=tuple(_scored_steps(built, name, sites)) if isinstance(built, Built) else (),
         quality=tuple(
             quality_of(score, site.target.id, site.target.runtime)

@@ -9,7 +9,8 @@ from quantbench.analysis.quality import SHARES
 from quantbench.analysis.regressions.series import snapshot_of
 from quantbench.schema.options.metrics import title_of
 from quantbench.schema.options.steps import BASELINE
-from quantbench.schema.result import EXACT_DB, Result, VariantResult
+from quantbench.schema.options.targets import FOR_GGUF
+from quantbench.schema.result import EXACT_DB, Result, Target, VariantResult
 
 
 class Check(NamedTuple):
@@ -38,8 +39,14 @@ class Gates:
         return checks
 
 
+def _meant_for(result: Result, variant: VariantResult) -> list[Target]:
+    """A GGUF file runs only on llama.cpp, and nothing else does."""
+    is_gguf = (variant.file or "").endswith(".gguf")
+    return [each for each in result.targets if (each.runtime == FOR_GGUF) == is_gguf]
+
+
 def _drops(result: Result, variant: VariantResult, most: float) -> Iterator[Check]:
-    for target in result.targets:
+    for target in _meant_for(result, variant):
         quality, name = variant.quality_on(target.id), f"{variant.name} on {target.label}"
         if quality is None or result.data.random:
             yield Check(False, f"{name} was not scored on real samples.")
@@ -69,10 +76,10 @@ def _drops(result: Result, variant: VariantResult, most: float) -> Iterator[Chec
 
 def _speedups(result: Result, variant: VariantResult, least: float) -> Iterator[Check]:
     """At the first point of the sweep that fp32 ran at, as for the recommendation."""
-    for target in result.targets:
-        timed = (
-            x for x in result.variant(BASELINE).measurements if x.target == target.id and x.speedup
-        )
+    for target in _meant_for(result, variant):
+        # llama.cpp has no fp32 of its own.
+        leader = variant if target.runtime == FOR_GGUF else result.variant(BASELINE)
+        timed = (x for x in leader.measurements if x.target == target.id and x.speedup)
         first, name = next((x.point for x in timed), None), f"{variant.name} on {target.label}"
         own = (x.speedup for x in variant.measurements if (x.target, x.point) == (target.id, first))
         if speedup := next(own, None):

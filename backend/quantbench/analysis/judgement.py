@@ -1,7 +1,7 @@
 """Hold every output to a limit, by a measure that can see damage. The worst decides."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from quantbench.analysis.quality import SHARES, exactly
 from quantbench.schema.options.metrics import ERRORS, LOWER_IS_BETTER, title_of
@@ -18,6 +18,15 @@ class Judgement:
     limit: str
     more_samples: int | None = None  # that would make it certain; None if that is out of reach
     is_measured: bool = True
+    windows: int | None = None  # of a language model, those that were scored
+
+    @property
+    def how_to_settle(self) -> str | None:
+        if self.more_samples is None:
+            return None
+        if self.windows:  # more text alone would change nothing
+            return f"set text.windows to {self.windows + self.more_samples:,}, with enough text,"
+        return f"bring about {self.more_samples:,} more samples"
 
     @property
     def is_close(self) -> bool:
@@ -37,7 +46,8 @@ def judge(quality: Quality, limits: Limits) -> Judgement:
         )
     if all(check.measure == "sqnr" for check in checks if not check.is_guard):
         checks.sort(key=lambda check: (check.is_guard, check.value.value))  # as the table shows it
-    return _worst([_held_to_its_limit(check, quality, limits) for check in checks])
+    verdict = _worst([_held_to_its_limit(check, quality, limits) for check in checks])
+    return replace(verdict, windows=quality.samples) if quality.metric == "perplexity" else verdict
 
 
 def missed_elsewhere(quality: Quality, limits: Limits) -> Judgement | None:

@@ -142,7 +142,7 @@ def _on_a_slow_baseline(best: _Option, options: Sequence[_Option]) -> str:
 def _to_be_sure(accuracy: Judgement) -> str:
     if accuracy.more_samples is None:
         return "that is too near the limit for any likely number of samples to settle"
-    return f"bring about {accuracy.more_samples:,} more samples to be sure"
+    return f"{accuracy.how_to_settle} to be sure"
 
 
 def _for_a_variant(best: _Option, random_inputs: bool) -> tuple[str, bool]:

@@ -35,6 +35,7 @@ def shares_one_dataset(request: RunRequest) -> bool:
 
 
 def data_use(request: RunRequest) -> DataUse:
+    """Only a worker can count a language model's windows, so its conclusion corrects these."""
     if prompts := request.workload.prompts:
         return DataUse(
             name="the prompts",
@@ -53,12 +54,7 @@ def data_use(request: RunRequest) -> DataUse:
     if not needs_calibration(request):
         calibration, calibrated = None, 0
     identity = scoring and (sorted(scoring.manifest.files.values()), scored, split_by)
-    if scoring and (language := request.workload.language):  # only its workers can count windows
-        identity = (
-            sorted(scoring.manifest.files.values()),
-            language.window,
-            language.settings.windows,
-        )
+
     return DataUse(
         name=scoring.name if scoring else None,
         random=scoring is None,

@@ -68,6 +68,7 @@ class Decoder(Record):
     context: int | None = None  # the most tokens that it takes
     heads: int | None = None  # of the cache, like `head_size`
     head_size: int | None = None
+    weights: int | None = None  # where the file's count of `parameters` would mislead
     has_chat_template: bool = False
     bytes_by_type: dict[str, int] = {}  # of a GGUF file's tensors
     vocabulary_digest: str | None = None  # equal where the first tokens have the same numbers

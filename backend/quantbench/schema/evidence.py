@@ -179,6 +179,7 @@ class Measured(Record):
     baseline_elsewhere: tuple[Series, ...] = ()
     bytes_a_second: dict[int, float] = {}  # by threads: how fast they read the host's memory
     calibrated: int | None = None  # windows of text, which only a tokenizer can count
+    scored_tokens: str | None = None  # a digest of those that were scored
     samples: dict[int, Sample] = {}
     also_calibrated: int = 0  # scored samples that are among those that calibrate
     tuning: TuningStatus | None = None

@@ -285,7 +285,7 @@ class Spec(ConfigModel):
     def for_a_decoder(self, brought: Iterable[ModelKind] = ()) -> Self:
         """With a language model's defaults where none were given, and the runtimes that a GGUF
         file needs: its own, and one for fp32."""
-        changes: dict[str, object] = {}
+        changes: dict[str, object] = {"text": self.text or Text()}
         if "variants" not in self.model_fields_set:
             changes["variants"] = tuple(map(Variant.model_validate, DECODER_VARIANTS))
         if "batch_sizes" not in self.sweep.model_fields_set:

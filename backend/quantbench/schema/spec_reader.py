@@ -79,8 +79,7 @@ def as_typed(spec: Spec) -> dict[str, Any]:
         for each in spec.variants
     ]
     rest = spec.model_dump(mode="json", exclude_defaults=True, exclude={"variants"})
-    if spec.text or any(step.is_blockwise for each in spec.variants for step in each.steps):
-        # A language model's default is another.
+    if spec.text:  # a language model's default is another
         rest["sweep"] = rest.get("sweep", {}) | {"batch_sizes": list(spec.sweep.batch_sizes)}
     return {"variants": variants, **rest}
 

@@ -182,6 +182,10 @@ class TextGeneration(Workload):
                 "Leave it out. It is judged by perplexity and KL, and swept with prompt_lengths, "
                 "context_depths, batch_sizes and threads.",
             )
+        self.check_lengths(spec)
+        super().check(spec, has_data=has_data)
+
+    def check_lengths(self, spec: "Spec") -> None:
         tokens = {
             "text.window": self.window,
             "sweep.prompt_lengths": max(spec.sweep.prompt_lengths or [0]),
@@ -194,7 +198,6 @@ class TextGeneration(Workload):
                     f"{most:,}.",
                     "Ask for fewer.",
                 )
-        super().check(spec, has_data=has_data)
 
     def objection_to(self, target: PlannedTarget) -> str | None:
         if target.runtime not in (*WITH_DECODERS, FOR_GGUF):

@@ -161,7 +161,7 @@ def _settings(
         given = {
             "cron": cron,
             "timezone": timezone,
-            "spec": spec.model_dump(mode="json") if spec else None,
+            "spec": spec.as_sent() if spec else None,
             "data_id": data and id_of(data),
             "calibration_id": calibration and id_of(calibration),
             "on_new_version": on_new_version,

@@ -66,6 +66,8 @@ def read_request(
     if scored:
         check_request(request := request.with_defaults())
     elif request.calibration:
+        if language := request.workload.language:
+            language.check_lengths(request.spec)
         request.plan_for(request.calibration)
     return request
 

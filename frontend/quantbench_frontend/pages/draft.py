@@ -48,8 +48,14 @@ def _read_draft(service: Service, draft: FormCheck) -> dict[str, Any]:
     estimate = service.runs.estimate(
         spec.with_implied_variants(), draft.model_bytes, draft.model_name
     )
+    sent = as_typed(spec)
+    if draft.yaml is not None:  # what it leaves out is for the model to settle, and no more
+        if "variants" not in spec.model_fields_set:
+            del sent["variants"]
+        if "batch_sizes" in spec.sweep.model_fields_set:
+            sent["sweep"] = sent.get("sweep", {}) | {"batch_sizes": spec.sweep.batch_sizes}
     return {
-        "spec": as_typed(spec),
+        "spec": sent,
         "yaml": as_yaml(as_typed(spec)),
         "fields": fields_of(spec, offer_of(online_workers(service))),
         "estimate": wording.estimate(estimate),

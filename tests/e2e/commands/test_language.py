@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from quantbench import Result
+from quantbench.analysis.gates import Gates
 from quantbench_frontend.exports.spreadsheet import as_csv
 from tests.builders import QUICK_TIMING
 from tests.e2e.commands.running import read_result
@@ -84,4 +85,12 @@ def test_a_gguf_file_is_scored_and_timed_against_onnxruntimes_fp32(
     [quality] = variants["theirs"]["quality"]
     assert 0 < quality["metrics"]["kl"] < 0.002
     assert variants["theirs"]["measurements"][2]["speedup"]["value"] > 0
+    assert (
+        "99th percentile"
+        in (tmp_path / "out" / "report.html").read_text().partition("output on llama-cpp")[2]
+    )
+    checks = Gates(drop=50, speedup=0.001).check(Result.model_validate(result))
+    assert [(each.passed, each.words[:19]) for each in checks] == [
+        (True, "theirs on llama-cpp")
+    ] * 2
     assert (tmp_path / "out" / variants["theirs"]["file"]).read_bytes() == file.read_bytes()

@@ -17,6 +17,7 @@ from quantbench_workers.compress.steps.blockwise import in_sequence
 from quantbench_workers.compress.steps.blockwise.rounding import round_to_nearest
 from quantbench_workers.data.splits import calibration_samples, scoring_samples
 from quantbench_workers.graph.weight_bytes import weight_bytes
+from quantbench_workers.jobs.standalone import compress_standalone
 from quantbench_workers.runtimes.forms import CPU_WITH_DOT_PRODUCTS, TENSORRT
 from quantbench_workers.runtimes.onnxruntime.session import Session
 from tests.builders import Net, classifier, images
@@ -223,3 +224,13 @@ def test_a_build_that_was_stopped_goes_on_where_it_was(llama, text, workspace, m
     assert (
         file_of(build().build(), workspace).read_bytes() == file_of(resumed, workspace).read_bytes()
     )
+
+
+def test_a_run_takes_no_build_that_has_seen_its_scored_windows(llama, text, workspace):
+    spec = {"variants": ["int8-weights"], "text": {"windows": 4, "calibration_windows": 8}}
+    request = request_for(workspace, llama, text, **spec)
+    alone = request.model_copy(update={"data": None, "calibration": request.data})
+    compress_standalone("int8-weights", alone, workspace)
+
+    builds = [build_variant("int8-weights", request, workspace) for _ in range(2)]
+    assert [each.from_cache for each in builds] == [False, True]

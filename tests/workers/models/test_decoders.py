@@ -7,6 +7,7 @@ import transformers
 
 from quantbench.errors import BadModel, BadSpec
 from quantbench.schema.assets import Decoder
+from quantbench_workers.jobs.standalone import compress_standalone
 from quantbench_workers.models.check import inspect_model
 from quantbench_workers.models.decoders import export
 from quantbench_workers.runtimes.onnxruntime.session import Session
@@ -83,7 +84,9 @@ def test_a_bare_file_is_a_language_model_unless_its_cache_comes_as_arrays(tmp_pa
     past = {f"past_key_values.0.{part}": cache for part in ("key", "value")}
     np.savez(arrays := tmp_path / "arrays.npz", input_ids=ids, **past)
 
-    assert exported(model).summary.decoder == Decoder(vocabulary=96, heads=1, head_size=16)
+    assert exported(model).summary.decoder == Decoder(
+        vocabulary=96, heads=1, head_size=16, weights=2 * 96 * 16
+    )
     workloads = [request_for(workspace, model, x).workload.name for x in (tokens, arrays, None)]
     assert workloads == ["text-generation", "inference", "inference"]
 
@@ -130,6 +133,18 @@ def test_a_gguf_file_that_was_cut_short_is_refused(kept, llama, tmp_path):
     file.write_bytes(file.read_bytes()[:kept])
     with pytest.raises(BadModel, match="truncated or damaged GGUF"):
         inspect_model(file, file.name, tmp_path)
+
+
+def test_weights_are_counted_once_whether_packed_or_stored_twice(llama, text, workspace, tmp_path):
+    for preset in ("int4-weights", "fp16"):
+        request = request_for(workspace, llama, text, variants=[preset])
+        request = request.model_copy(update={"calibration": request.data})
+        file = workspace.store.checkout(
+            compress_standalone(preset, request, workspace).file, tmp_path / preset
+        )
+        weights = inspect_model(file, preset, tmp_path).summary.decoder.weights
+
+        assert weights == pytest.approx(96 * 64 + 2 * (2 * 64 + 2 * 32 + 3 * 128) * 64, abs=16)
 
 
 def test_a_variant_with_another_vocabulary_is_refused(llama, text, workspace, tmp_path):

@@ -1,5 +1,7 @@
 """Every runtime steps through a language model as transformers does."""
 
+import shutil
+
 import numpy as np
 import onnx
 import pytest
@@ -124,4 +126,25 @@ def test_cudas_form_attends_in_float16_which_is_all_that_it_has(variant, llama, 
             "in place",
             "float16",
         )
+    assert sqnr_db(torch_logits(llama, IDS[:1])[:, 12:], logits) > 30
+
+
+def test_a_float16_models_variant_converts_no_cache(llama, text, workspace, tmp_path):
+    request = request_for(workspace, llama, text, runtimes="onnxruntime-cuda")
+    half = compress_standalone("fp32", request, workspace).file
+    (folder := tmp_path / "half").mkdir()
+    shutil.copy(workspace.store.checkout(half, tmp_path), folder / "model.onnx")
+    shutil.copy(llama / "tokenizer.json", folder)
+
+    built = compress_standalone(
+        "int8-weights", request_for(workspace, folder, text), workspace
+    ).file
+    graph = onnx.load(path := workspace.store.checkout(built, tmp_path / "built")).graph
+
+    cache = {each.name for each in (*graph.input[3:], *graph.output[1:])}
+    assert {x.op_type for x in graph.node if cache & {*x.input, *x.output}} == {
+        "GroupQueryAttention"
+    }
+    with loaded("onnxruntime-cpu", folder, path) as engine:
+        logits = engine.run_all({"input_ids": IDS[:1]})["logits"]
     assert sqnr_db(torch_logits(llama, IDS[:1])[:, 12:], logits) > 30

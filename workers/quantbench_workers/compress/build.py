@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from quantbench.errors import BadData, Unsupported
 from quantbench.planning.request import RunRequest
-from quantbench.planning.splits import shares_one_dataset
 from quantbench.schema.assets import TOKENIZER, Manifest
 from quantbench.schema.evidence import Built
 from quantbench.schema.options.steps import Step, in_running_order
@@ -200,17 +199,15 @@ class Builder:
         # With the seed, the count tells which part of the file was set aside.
         if self._source is None:
             return None
-        source, language = self._context.samples.source, self._request.workload.language
+        if self._request.workload.language:  # which windows calibrate depends on which are scored
+            return self._context.samples.digest()
+        source = self._context.samples.source
         tokenizer = self._request.model.manifest.companions.get(TOKENIZER)
         return [
             self._source.manifest.files,
             self._context.samples.count,
             repr(source.plan),
             tokenizer,
-            # Which windows of text calibrate depends on which are scored.
-            language and [repr(language), shares_one_dataset(self._request)],
-            language
-            and [self._source.manifest.companions, self._request.model.manifest.companions],
         ]
 
 

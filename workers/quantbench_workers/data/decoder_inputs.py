@@ -21,8 +21,9 @@ def step_inputs(inputs: Iterable[TensorInfo], ids: Array, past: int) -> Tensors:
         "attention_mask": np.ones((batch, total), np.int64),
         "position_ids": np.arange(past, total)[None].repeat(batch, 0),
         "use_cache_branch": np.array([past > 0]),
+        "num_logits_to_keep": np.array(ids.shape[1]),
     }
-    return {x.name: np.ascontiguousarray(known[x.name], x.dtype) for x in inputs if x.name in known}
+    return {x.name: np.asarray(known[x.name], x.dtype, "C") for x in inputs if x.name in known}
 
 
 def empty_cache(

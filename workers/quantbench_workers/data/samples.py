@@ -158,6 +158,9 @@ class Samples:
             digests[row.number] = hashlib.sha256(so_far + b"".join(content)).digest()[:12]
         return iter(digests.values())
 
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join(self.fingerprints())).hexdigest()[:16]
+
     def for_timing(
         self, batch_size: int, axes: Mapping[str, int] | None = None, most: int = 4
     ) -> list[Tensors]:

@@ -1,5 +1,6 @@
 """A language model's samples: windows of tokens, each of which starts with an empty cache."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -72,7 +73,7 @@ class Windows(Samples):
         return str(tokenizer.decode(list(map(int, ids)), skip_special_tokens=False))
 
     def fingerprints(self) -> Iterator[bytes]:
-        return (row.tobytes() for row in self.ids)
+        return (hashlib.sha256(row.tobytes()).digest() for row in self.ids)
 
     def for_timing(
         self, batch_size: int, axes: Mapping[str, int] | None = None, most: int = 4

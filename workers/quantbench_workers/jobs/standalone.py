@@ -31,7 +31,9 @@ def compress_standalone(
     from quantbench_workers.data.splits import open_samples
 
     form = form_for(request.spec.runtimes[0])
-    decoder = DecoderFile(filename, form.half_cache) if request.workload.language else None
+    decoder = None
+    if request.workload.language:
+        decoder = DecoderFile.of(filename, request.model.summary, request.spec.variant(name), form)
     if not (steps := request.spec.variant(name).steps):
         return Compressed(file=file_as_brought(request.model, workspace, decoder=decoder).manifest)
     samples = partial(open_samples, request.calibration, request, workspace)

@@ -52,9 +52,8 @@ class DecoderEvaluator(Evaluator):
         )
 
     def _file_options(self, variant: Variant) -> DecoderFile:
-        return DecoderFile(
-            f"{variant.name}.onnx", self._found.form.half_cache and not variant.is_brought
-        )
+        summary = self._request.model.summary
+        return DecoderFile.of(f"{variant.name}.onnx", summary, variant, self._found.form)
 
     def _to_load(self, manifest: Manifest, brought: Model | None = None) -> ModelToLoad:
         summary = (brought or self._request.model).summary

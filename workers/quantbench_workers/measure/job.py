@@ -71,10 +71,12 @@ def measure_target(
         with hold(to_time=True):
             bench = _Bench(context, request, workspace, helper, planned)
             variants = bench.observe(found, outcomes)
-            samples, overlap, calibrated = {}, 0, None
+            samples, overlap, calibrated, tokens = {}, 0, None, None
             with suppress(QuantbenchError):  # the variants' own failures say what is wrong
                 samples = _samples_to_show(variants, request, workspace)
                 overlap = count_overlap(request, workspace)
+                if request.workload.language:
+                    tokens = scoring_samples(request, workspace).digest()
                 if request.workload.language and needs_calibration(request):
                     calibrated = calibration_samples(request, workspace).count
     is_off = planned.options.get("sparsity") == "disable"
@@ -88,6 +90,7 @@ def measure_target(
         baseline_elsewhere=bench.baseline_elsewhere,
         bytes_a_second=bench.bytes_a_second,
         calibrated=calibrated,
+        scored_tokens=tokens,
         samples=samples,
         also_calibrated=overlap,
         tuning=tuning and tuning.status,

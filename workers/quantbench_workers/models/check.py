@@ -23,7 +23,7 @@ def inspect_model(path: Path, filename: str, scratch: Path) -> Inspected[ModelSu
     if checked_kind(path, filename, BadModel, EXPORT, welcome=["gzip", "gguf"]) == "gguf":
         return inspect_gguf(path, filename)
     if not is_collection(path):
-        return with_decoder(inspect_onnx(path, filename), {}, scratch)
+        return _counted(with_decoder(inspect_onnx(path, filename), {}, scratch))
     return inspect_model_files(files_of(path, filename, scratch, BadModel), filename, scratch)
 
 
@@ -44,7 +44,19 @@ def inspect_model_files(files: Files, filename: str, scratch: Path) -> Inspected
         raise why_no_model(files, filename)
     chosen = only_graph(graphs, filename, "Bring one, with its weight files.")
     found = with_companions(inspect_onnx(files[chosen], PurePosixPath(chosen).name), files)
-    return with_decoder(found, files, scratch)
+    return _counted(with_decoder(found, files, scratch))
+
+
+def _counted(found: Inspected[ModelSummary]) -> Inspected[ModelSummary]:
+    """Another tool's decoder may pack its weights, or hold a tied table twice."""
+    if not (decoder := found.summary.decoder):
+        return found
+    from quantbench_workers.graph.weight_bytes import count_weights
+
+    decoder = decoder.model_copy(update={"weights": count_weights(found.files[found.entry])})
+    return found.model_copy(
+        update={"summary": found.summary.model_copy(update={"decoder": decoder})}
+    )
 
 
 def only_graph(graphs: list[str], filename: str, remedy: str) -> str:

@@ -24,6 +24,8 @@ class KvCache(NamedTuple):
 
 
 class DecodingEngine(Engine):
+    continues_with_many = True  # whether several tokens at once may follow a filled cache
+
     @abstractmethod
     def empty(self, batch: int, capacity: int) -> KvCache: ...
 
@@ -35,10 +37,9 @@ class DecodingEngine(Engine):
         """For a runtime on which going back to a shorter cache costs time, which is not timed."""
 
     def every_logit(self, ids: Array, cache: KvCache) -> Array:
-        logits, _ = self.step(ids, cache)
-        if logits.shape[1] == ids.shape[1]:
+        if self.continues_with_many and (logits := self.step(ids, cache)[0]).shape[:2] == ids.shape:
             return logits
-        rows = []  # its head sees only the last token
+        rows = []  # its head may see only the last token
         for place in range(ids.shape[1]):
             logits, cache = self.step(ids[:, place : place + 1], cache)
             rows.append(logits.copy())
@@ -91,6 +92,8 @@ class GraphDecoder(DecodingEngine):
         self.presents = {
             x.name: present_of(x.name) for x in self._summary.inputs if x.name.startswith(PAST)
         }
+        # The second branch of Optimum's merged files was traced for one token.
+        self.continues_with_many = all(x.name != "use_cache_branch" for x in self._summary.inputs)
         # Only this operator can write the new keys and values into the buffer of the old ones.
         in_place = self._summary.operators.get("GroupQueryAttention", 0)
         self.shares_buffers = may_share and 2 * in_place == len(self.presents)

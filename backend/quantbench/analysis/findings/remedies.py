@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from quantbench.analysis.findings.case import Case
+from quantbench.schema.options.targets import FOR_GGUF
+from quantbench.schema.spec_reader import as_typed
 
 WrittenSpec = dict[str, Any]
 
@@ -74,7 +76,8 @@ def leave_in_float(case: Case, layers: Sequence[str]) -> Remedy:
 
 
 def _written(case: Case) -> WrittenSpec:
-    return case.spec.model_dump(mode="json", exclude_defaults=True)
+    written = case.spec.model_dump(mode="json", exclude_defaults=True)
+    return as_typed(case.spec) if case.spec.text else written  # a decoder has other defaults
 
 
 def _variant(case: Case) -> dict[str, Any]:
@@ -82,4 +85,7 @@ def _variant(case: Case) -> dict[str, Any]:
 
 
 def _beside(case: Case, other: object) -> WrittenSpec:
-    return _written(case) | {"variants": [_variant(case), other]}
+    written = _written(case) | {"variants": [_variant(case), other]}
+    if FOR_GGUF in case.spec.runtimes:  # a GGUF file that stays brings it back
+        written["runtimes"] = [each for each in case.spec.runtimes if each != FOR_GGUF]
+    return written

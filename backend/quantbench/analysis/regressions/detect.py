@@ -80,7 +80,8 @@ def comparable(
         and None not in (figures.value(quantity), each.series[key].value(quantity))
         and (
             quantity != "accuracy"
-            or (each.data_id, each.series[key].metric) == (now.data_id, figures.metric)
+            or (each.data_id, each.tokens, each.series[key].metric)
+            == (now.data_id, now.tokens, figures.metric)
         )
     ][-LOOKBACK:]
 

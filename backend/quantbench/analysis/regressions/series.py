@@ -10,6 +10,7 @@ from quantbench.analysis.judgement import deciding_checks, judge, missed_elsewhe
 from quantbench.record import Open, Record
 from quantbench.schema.options.metrics import METRIC_NAMES, Metric
 from quantbench.schema.result import Interval, Limits, Point, Quality, Result
+from quantbench.schema.workloads import workload_named
 
 Quantity = Literal["latency", "throughput", "accuracy", "memory", "size"]
 
@@ -49,6 +50,7 @@ class Snapshot(Record):
     at: datetime
     model_version: int
     data_id: int | None = None
+    tokens: str | None = None  # of a language model: equal where the same ones were scored
     series: dict[str, Figures]  # by a key that holds no version, so that it outlasts an upgrade
     environments: dict[str, dict[str, JsonValue]] = {}  # by target
     recipes: dict[str, JsonValue] = {}  # by variant, with what calibrates it
@@ -72,6 +74,7 @@ def snapshot_of(
         at=result.created_at,
         model_version=model_version,
         data_id=data_id,
+        tokens=result.data.fingerprint if workload_named(result.workload).language else None,
         series=dict(_series(result, model_version)),
         environments={x.label: x.environment for x in result.targets if x.status == "ok"},
         recipes={str(x["name"]): [x, calibration_id if x.get("steps") else None] for x in written},

@@ -40,3 +40,12 @@ class TypedJson(TypeDecorator[Any]):
 
     def process_result_value(self, value: Any, dialect: Dialect) -> Any:
         return None if value is None else self._adapter.validate_python(value)
+
+
+class SpecJson(TypedJson):
+    """Without the defaults that depend on a model which may not have been downloaded yet."""
+
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
+        return None if value is None else value.as_sent()

@@ -19,7 +19,7 @@ from quantbench.schema.kernel_tuning import KernelTrial
 from quantbench.schema.options.tags import Tags
 from quantbench.schema.result import Recommendation, Result
 from quantbench.schema.spec import Spec
-from quantbench.server.db.columns import TypedJson, UtcDateTime
+from quantbench.server.db.columns import SpecJson, TypedJson, UtcDateTime
 
 LARGEST_ID = 2**31 - 1
 
@@ -219,7 +219,7 @@ class ScheduleRow(Row):
     hub: Mapped[str | None]
     data_id: Mapped[int | None] = mapped_column(ForeignKey("datasets.id"))
     calibration_id: Mapped[int | None] = mapped_column(ForeignKey("datasets.id"))
-    spec: Mapped[Spec] = mapped_column(TypedJson(Spec))
+    spec: Mapped[Spec] = mapped_column(SpecJson(Spec))
     on_new_version: Mapped[bool]
     paused: Mapped[bool]
     threshold_percent: Mapped[float]

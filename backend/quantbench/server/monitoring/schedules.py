@@ -163,6 +163,8 @@ def _is_due(now: datetime) -> tuple[ColumnElement[bool], ...]:
 def _start_run(session: Session, row: ScheduleRow) -> int:
     model = _newest(session, row.model_name)
     request = checked_request(session, row.spec, model.id, row.data_id, row.calibration_id)
+    if request.workload.language:  # so that the schedule shows that model's own defaults
+        row.spec = request.spec
     run = RunRow(
         request=request.model_copy(update={"controls": Controls()}),
         model_id=model.id,

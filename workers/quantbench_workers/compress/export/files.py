@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from quantbench.errors import Unsupported
-from quantbench.schema.assets import Manifest, Model
+from quantbench.schema.assets import PAST, Manifest, Model, ModelSummary
+from quantbench.schema.spec import Variant
 from quantbench_workers.cache import cache_key
 from quantbench_workers.process.child import Helper
 from quantbench_workers.runtimes.forms import Form
@@ -25,6 +26,12 @@ class DecoderFile(NamedTuple):
     called: str  # weights that do not fit into it get a file whose name starts so
     half_cache: bool
 
+    @classmethod
+    def of(cls, called: str, model: ModelSummary, variant: Variant, form: Form) -> Self:
+        is_half = any(x.dtype == "float16" and x.name.startswith(PAST) for x in model.inputs)
+        needs_it = form.half_cache and not (is_half or variant.is_brought)
+        return cls(called, needs_it or (is_half and bool(variant.steps)))
+
 
 def file_from_draft(
     draft: Manifest,
@@ -34,6 +41,8 @@ def file_from_draft(
     decoder: DecoderFile | None = None,
 ) -> VariantFile:
     """Raise Unsupported if it does not load. With a helper, a crash costs only this file."""
+    if decoder:  # of the runtimes with that form, those that run one all have MatMulNBits
+        form = form.model_copy(update={"packed_products": True})
     return _cached(draft, form, workspace, helper, decoder)
 
 

@@ -12,7 +12,13 @@ from quantbench.schema.assets import CHAT, PAST, TOKENIZER, Decoder, Inspected, 
 from quantbench.text import decode
 from quantbench_workers.models.companions import CONFIG, settings_in
 
-_OTHER_INPUTS = {"input_ids", "attention_mask", "position_ids", "use_cache_branch"}
+_OTHER_INPUTS = {
+    "input_ids",
+    "attention_mask",
+    "position_ids",
+    "use_cache_branch",
+    "num_logits_to_keep",
+}
 _TEMPLATE = "chat_template.jinja"
 # Converters respell the special tokens and single bytes, which come first.
 _TOKENS_COMPARED = slice(300, 1300)

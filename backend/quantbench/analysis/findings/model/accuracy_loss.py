@@ -4,7 +4,7 @@ import json
 
 from quantbench.analysis.findings.case import Case, FindingKind
 from quantbench.analysis.findings.remedies import Remedy, excluding, with_preset, with_step
-from quantbench.analysis.judgement import judge
+from quantbench.analysis.judgement import Judgement, judge
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import Finding
 
@@ -57,7 +57,9 @@ def find(case: Case) -> Finding | None:
                 named[layer] = noise
         all_tried = len(culprits) == sum(len(each.errors) for each in case.variant.steps)
         whole = "the error" if all_tried else "the error that was traced to single layers"
-        message += f" {sum(named.values()) / total:.0%} of {whole} comes from {', '.join(named)}."
+        share = sum(named.values()) / total
+        message += f" {share:.0%} of {whole} comes from {', '.join(named)}."
+        message += " So it is spread over many layers." * (share < _TOO_LITTLE)
         remedy = f"Add exclude: {json.dumps(list(named))} to its {step} step"
         remedy += ", or let the auto preset choose." if step == "quantize" else "."
         spec = excluding(case, step, list(named))
@@ -69,8 +71,7 @@ def find(case: Case) -> Finding | None:
         spec = with_preset(case, preset)
     if not verdict.certain:
         message += " With so few samples, the miss may be chance."
-        more = verdict.more_samples
-        remedy = f"About {more:,} more samples would tell. {remedy}" if more else remedy
+        remedy = _what_would_tell(verdict) + remedy
     return case.finding(
         KIND,
         message=message,
@@ -83,6 +84,14 @@ def find(case: Case) -> Finding | None:
         remedy=remedy,
         spec=spec,
     )
+
+
+def _what_would_tell(verdict: Judgement) -> str:
+    if not (more := verdict.more_samples):
+        return ""
+    if verdict.windows:
+        return f"About {verdict.windows + more:,} text.windows would tell. "
+    return f"About {more:,} more samples would tell. "
 
 
 def _better_remedy(case: Case) -> Remedy | None:

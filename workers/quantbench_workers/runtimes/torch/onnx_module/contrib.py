@@ -89,7 +89,9 @@ def _group_query_attention(
         size = query.shape[2] // (heads + 2 * shared)
         query, key, value = torch.split(query, [heads * size, shared * size, shared * size], 2)
     places = torch.arange(end - tokens, end, device=query.device)
-    query, key, value = (x.unflatten(2, (-1, past_key.shape[3])) for x in (query, key, value))
+    query, key, value = (
+        torch.unflatten(x, 2, (-1, past_key.shape[3])) for x in (query, key, value)
+    )
     if call.get("do_rotary") and further[0] is not None and further[1] is not None:
         query, key = (_rotated(x, places[None], further[0], further[1]) for x in (query, key))
     presents = []
