@@ -148,7 +148,7 @@ def print_tables(tables: Sequence[Comparison], notes: Sequence[str] = ()) -> Non
 def _wide_console() -> Console:
     console = _console(stderr=False)
     if not console.is_terminal:
-        console.width = max(console.width, 120)
+        console.width = max(console.width, 140)
     return console
 
 

@@ -33,6 +33,7 @@ _MEASURES = {
     "sqnr": "SQNR",
 }
 _MOST_NAMED = 3
+_LOW_BIT = {"MatMulNBits", "MatMulBnb4", "MatMulInteger", "DequantizeLinear"}
 
 
 def what_was_judged(request: RunRequest, baseline: Score | None) -> str | None:
@@ -83,6 +84,11 @@ def notes_on(
     source = request.scoring_source
     if note := request.workload.note:
         yield note
+    if request.workload.language and _LOW_BIT & request.model.summary.operators.keys():
+        yield (
+            f"The model is quantized already, so '{BASELINE}' is that file and no float baseline. "
+            "To see what it lost, give the float model, and list this file as a variant."
+        )
     if request.workload.prompts:
         return
     if source is None:
@@ -96,7 +102,13 @@ def notes_on(
         yield from _on_the_baseline(baseline, plan, data.scored)
         yield from _on_the_labels(baseline, plan)
         yield from _on_the_task(baseline, plan, request.spec)
-    if also_calibrated:
+    if also_calibrated and plan.text and shares_one_dataset(request):
+        yield (
+            f"{also_calibrated} of the {data.scored} scored windows have the same tokens as some "
+            "that calibrate, which flatters the variants. Does the text repeat itself, or is it "
+            "unknown to the tokenizer?"
+        )
+    elif also_calibrated:
         yield (
             f"{also_calibrated} of the {data.scored} scored samples overlap with the calibration "
             "samples, which flatters the variants. Take them out of one of the two."

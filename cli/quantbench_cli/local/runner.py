@@ -65,6 +65,8 @@ def read_request(
     )
     if scored:
         check_request(request := request.with_defaults())
+        if request.workload.language and request.data:  # only reading it tells if there is enough
+            ChildInspector().preview(request, workspace.store)
     elif request.calibration:
         if language := request.workload.language:
             language.check_lengths(request.spec)

@@ -94,3 +94,11 @@ def test_a_gguf_file_is_scored_and_timed_against_onnxruntimes_fp32(
         (True, "theirs on llama-cpp")
     ] * 2
     assert (tmp_path / "out" / variants["theirs"]["file"]).read_bytes() == file.read_bytes()
+
+
+def test_too_little_text_is_refused_before_any_build(llama, tmp_path):
+    (text := tmp_path / "short.txt").write_text("w1 w2 w3 w4 w5")
+    done, *_ = run(llama, text, tmp_path)
+
+    assert (done.returncode, "Build" in done.stderr) == (2, False)
+    assert "has 5 tokens, and at least 3 windows of 64" in done.stderr

@@ -53,6 +53,15 @@ def test_a_tied_table_is_stored_once_and_no_layer_keeps_its_reshaping(llama):
     assert summary.operators["Reshape"] == 3  # those of the rotary tables
 
 
+def test_angles_that_change_past_a_length_end_the_context_there(tmp_path):
+    factors = {"short_factor": [1.5] * 8, "long_factor": [4.0] * 8}
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, **factors}
+    folder = save_decoder(
+        tmp_path / "phi", "phi3", rope_parameters=rope, original_max_position_embeddings=32
+    )
+    assert exported(folder).summary.decoder.context == 32
+
+
 def test_an_export_that_strays_from_torch_is_refused(tmp_path, monkeypatch):
     def forget_the_window(model):
         for node in model.graph:

@@ -66,10 +66,6 @@ class Fidelity:
         outputs = {call: session.run_all(self._references[call][0].feeds) for call in made}
         return {call: outputs[call] for call in calls}
 
-    def of_session(self, session: Session, further_inputs: Tensors) -> float:
-        runs = (session.run_all(batch.feeds | further_inputs) for batch, _ in self._references)
-        return self.overall(dict(enumerate(runs)))
-
     def overall(self, outputs: Outputs) -> float:
         """Fitted samples flatter a Draft, so they may lower the figure but not raise it."""
         counts = {self._unseen, len(self._references)} - {0}

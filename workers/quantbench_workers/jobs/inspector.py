@@ -13,6 +13,7 @@ import psutil
 
 from quantbench.errors import BadData, BadInput, BadModel, QuantbenchError
 from quantbench.planning.request import RunRequest
+from quantbench.planning.splits import shares_one_dataset
 from quantbench.protocol.resources import Preview
 from quantbench.schema.assets import DataSummary, Inspected, ModelStats, ModelSummary, Origin
 from quantbench.schema.options.preprocessing import GUESS, TableFormat
@@ -143,7 +144,9 @@ def _preview(request: RunRequest, store: Store) -> Preview:
     assert request.data is not None
     with tempfile.TemporaryDirectory() as folder:
         if request.workload.language:
-            samples: Samples = open_windows(request.data, request, store, Path(folder))[1]
+            samples: Samples = open_windows(
+                request.data, request, store, Path(folder), is_shared=shares_one_dataset(request)
+            )[1]
         else:
             samples = stored_samples(request.data, request, store)
         rows = samples.chosen.nonzero()[0].tolist()

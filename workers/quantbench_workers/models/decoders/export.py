@@ -148,6 +148,9 @@ def _traced(model: Any, layers: list[_Attention]) -> ir.Model:
     axes = {name: {0: "batch", 1: "sequence"} for name in inputs}
     axes["attention_mask"] = {0: "batch", 1: "total"}
     axes |= {f"{PAST}.{name}": {0: "batch", 2: "past"} for name in cache}
+    for module in model.modules():  # these swap their angles, but only past `_context`
+        if getattr(module, "rope_type", None) in ("longrope", "dynamic"):
+            module.rope_type = "default"
     file: Any = io.BytesIO()
     # The newer exporter takes ten times as long, and keeps no names of layers.
     torch.onnx.export(

@@ -24,7 +24,9 @@ def find(case: Case) -> Finding | None:
     parts = (f"{size / total:.0%} {kind}" for kind, size in sizes.items() if size > _TRIFLE * total)
     remedy = "Compare files at equal sizes, and not by their names."
     if any(4 in step.weight_bits.values() for step in case.variant.steps):
-        remedy += " A lower eight_bit_share gives a smaller file, and a higher KL."
+        remedy += (
+            " Tables always take 8 bits. For the other layers, eight_bit_share sets how many do."
+        )
     return case.finding(
         KIND,
         f"Its name says {promised} bits, and it has {real:.1f} for each weight of the model. Its "

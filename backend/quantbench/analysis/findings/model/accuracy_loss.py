@@ -90,7 +90,7 @@ def _what_would_tell(verdict: Judgement) -> str:
     if not (more := verdict.more_samples):
         return ""
     if verdict.windows:
-        return f"About {verdict.windows + more:,} text.windows would tell. "
+        return f"Scoring about {verdict.windows + more:,} windows (text.windows) would tell. "
     return f"About {more:,} more samples would tell. "
 
 

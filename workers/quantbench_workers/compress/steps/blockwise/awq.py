@@ -39,7 +39,8 @@ def scale_channels(
         and set(_readers(value)) == {x.node for x in readers}
     }
     calls = (batch.feeds for batch in samples.for_trials().batches())
-    stream = SequentialRunner(model.clone(), calls, runner, MemoryBudget(runner.folder))
+    unscaled = model.clone()
+    stream = SequentialRunner(unscaled, calls, runner, MemoryBudget(runner.folder))
     changed = 0
     for value, readers in progress.track("Comparing channels", groups.items(), len(groups)):
         name, width = name_of(value), readers[0].row_length
@@ -58,6 +59,7 @@ def scale_channels(
             layer.scale_inputs(factors)
         runner.pin(model)
         release_weights(model)
+        release_weights(unscaled)
         changed += len(readers)
     return changed
 

@@ -6,7 +6,6 @@ import numpy as np
 import onnx_ir as ir
 
 from quantbench_workers.compress.context import Context
-from quantbench_workers.compress.fidelity import Fidelity
 from quantbench_workers.compress.plans import BlockWeight
 from quantbench_workers.compress.sensitivity import FINDING
 from quantbench_workers.data.samples import Samples
@@ -14,13 +13,14 @@ from quantbench_workers.graph.editing import name_of
 from quantbench_workers.graph.io import release_weights
 from quantbench_workers.graph.layers import find_layers
 from quantbench_workers.process import progress
+from quantbench_workers.scoring.scorer import scorer_for
 
 
 def sqnr_alone(
     model: ir.Model, rounded: Mapping[str, BlockWeight], samples: Samples, context: Context
 ) -> dict[str, float]:
-    """The weights become inputs, so that one session serves every trial."""
-    fidelity, opened = Fidelity(model, samples, context.runner()), model.clone()
+    """The weights become inputs, so that one session serves every trial, and copies none."""
+    opened, batches = model.clone(), list(samples.for_trials().batches())
     layers = [layer for layer in find_layers(model) if layer.name in rounded]
     exact = {}
     for name in (name_of(layer.weight) for layer in layers):
@@ -30,11 +30,15 @@ def sqnr_alone(
         weight.dtype, weight.shape = ir.DataType.FLOAT, ir.Shape(exact[name].shape)
         opened.graph.inputs.append(weight)
     session, levels = context.runner().load(opened), {}
+    references = [session.run_all(batch.feeds | exact) for batch in batches]
     for layer in progress.track(FINDING, layers, len(layers)):
         if not (saved := context.checkpoints.load(key := f"alone {layer.name}")):
             own = layer.from_rows(rounded[layer.name].rows(layer.row_length))
             changed = exact | {name_of(layer.weight): np.ascontiguousarray(own)}
-            saved = {"db": np.array(fidelity.of_session(session, changed))}
+            scorer = scorer_for(samples)
+            for batch, reference in zip(batches, references, strict=True):
+                scorer.add_for_sqnr(batch, reference, session.run_all(batch.feeds | changed))
+            saved = {"db": np.array(scorer.sqnr_db)}
             context.checkpoints.save(key, saved)
         levels[layer.name] = float(saved["db"])
     exact.clear()

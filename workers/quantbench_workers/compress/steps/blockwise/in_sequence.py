@@ -28,6 +28,7 @@ from quantbench_workers.process import progress
 from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 
 _TOKENS_AT_ONCE = 2048  # a matrix product is only efficient on many
+_TOKENS_ALIKE = 20  # those of one text share its subject, and tell about as much as one
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,9 @@ def round_in_sequence(
         if saved := context.checkpoints.load(key):
             made = {x.name: BlockWeight(**within(saved, f"{x.name}:")) for x in layers}
         else:
-            made = _round_together(layers, plan.schemes, _inputs(exact, actual, name))
+            made = _round_together(
+                layers, plan.schemes, _inputs(exact, actual, name), plan.samples.count
+            )
             fields = {f"{x}:{y}": z for x in made for y, z in made[x]._asdict().items()}
             context.checkpoints.save(key, fields)
         rounded |= made
@@ -92,6 +95,7 @@ def _round_together(
     layers: Sequence[Layer],
     schemes: Mapping[str, Scheme],
     inputs: Iterator[tuple[Array, Array | None]],
+    samples: int,
 ) -> dict[str, BlockWeight]:
     width, tokens = layers[0].row_length, 0
     moment, drift = np.zeros((2, width, width), np.float32)
@@ -102,7 +106,7 @@ def _round_together(
             drift += rows.T @ missing
     if not moment.any():
         return {x.name: round_to_nearest(x.rows(), schemes[x.name]) for x in layers}
-    hessian, made = Hessian(moment, tokens), {}
+    hessian, made = Hessian(moment, max(samples, tokens / _TOKENS_ALIKE)), {}
     for layer in layers:
         rows = layer.rows()
         pruned = rows == 0 if 2 * np.count_nonzero(rows) <= rows.size else None

@@ -12,20 +12,22 @@ from quantbench_workers.compress.plans import BlockWeight
 _VALUES_AT_ONCE = 2**16  # they then stay in the processor's cache
 _SHARES_OF_THE_RANGE = (1.06, 1.0, 0.95, 0.9, 0.85, 0.78, 0.7)
 _HALF_SCALES = 4e-6, 5e4  # what float16 holds to a percent
-_LEAST_DAMPING = 0.01
+_LEAST_DAMPING, _MOST_DAMPING = 0.01, 0.2
 
 
 class Hessian:
     """The second moment of a layer's inputs, ready for GPTQ. Layers of one input share it."""
 
-    def __init__(self, moment: Array, tokens: int) -> None:
+    def __init__(self, moment: Array, independent_rows: float) -> None:
         self.energy = np.diagonal(moment).copy()
         # The liveliest inputs go first, while the most columns are left to make up for them.
         self.order = np.argsort(-self.energy, kind="stable")
         ordered = moment.take(self.order, axis=0).take(self.order, axis=1)[None]
         floor = _LEAST_DAMPING * np.median(self.energy)
         diagonal = np.einsum("bii->bi", ordered)
-        diagonal += floor + 0.1 * len(moment) / tokens * diagonal + 1e-30
+        # The fewer the rows for each column, the more of their correlation is chance.
+        share = min(0.1 * len(moment) / independent_rows, _MOST_DAMPING)
+        diagonal += floor + share * diagonal + 1e-30
         self.factors = spreading_factors(ordered)
 
     @property
