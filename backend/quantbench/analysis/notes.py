@@ -82,8 +82,7 @@ def notes_on(
     request: RunRequest, data: DataUse, baseline: Score | None, also_calibrated: int
 ) -> Iterator[str]:
     source = request.scoring_source
-    if note := request.workload.note:
-        yield note
+    yield from filter(None, [request.workload.note])
     if request.workload.language and _LOW_BIT & request.model.summary.operators.keys():
         yield (
             f"The model is quantized already, so '{BASELINE}' is that file and no float baseline. "
@@ -102,16 +101,13 @@ def notes_on(
         yield from _on_the_baseline(baseline, plan, data.scored)
         yield from _on_the_labels(baseline, plan)
         yield from _on_the_task(baseline, plan, request.spec)
-    if also_calibrated and plan.text and shares_one_dataset(request):
-        yield (
-            f"{also_calibrated} of the {data.scored} scored windows have the same tokens as some "
-            "that calibrate, which flatters the variants. Does the text repeat itself, or is it "
-            "unknown to the tokenizer?"
-        )
-    elif also_calibrated:
+    if also_calibrated:
+        remedy = "Take them out of one of the two."
+        if plan.text and shares_one_dataset(request):
+            remedy = "Does the text repeat itself, or is it unknown to the tokenizer?"
         yield (
             f"{also_calibrated} of the {data.scored} scored samples overlap with the calibration "
-            "samples, which flatters the variants. Take them out of one of the two."
+            f"samples, which flatters the variants. {remedy}"
         )
     if plan.text:
         others = f", and {data.calibrated} others calibrated" if data.calibrated else ""
