@@ -14,10 +14,10 @@ from quantbench_frontend.figures.batch import (
     speedup_by_batch_size,
     throughput_by_batch_size,
 )
-from quantbench_frontend.figures.divergence import kl_against_size, kl_against_speed
 from quantbench_frontend.figures.entries import Entry, entries_on
+from quantbench_frontend.figures.language.divergence import kl_against_size, kl_against_speed
+from quantbench_frontend.figures.language.phases import tokens_a_second
 from quantbench_frontend.figures.layer_errors import error_by_layer, sensitivity_by_layer
-from quantbench_frontend.figures.phases import tokens_a_second
 from quantbench_frontend.figures.spread import common_tail, latency_spread
 from quantbench_frontend.figures.time_spent import time_by_work
 from quantbench_frontend.views.profiles import SideBySide

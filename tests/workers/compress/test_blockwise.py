@@ -16,7 +16,7 @@ from quantbench_workers.compress.fidelity import quality_against
 from quantbench_workers.compress.steps.blockwise import in_sequence
 from quantbench_workers.compress.steps.blockwise.rounding import round_to_nearest
 from quantbench_workers.data.splits import calibration_samples, scoring_samples
-from quantbench_workers.graph.weight_bytes import weight_bytes
+from quantbench_workers.graph.decoders.weight_bytes import weight_bytes
 from quantbench_workers.jobs.standalone import compress_standalone
 from quantbench_workers.runtimes.forms import CPU_WITH_DOT_PRODUCTS, TENSORRT
 from quantbench_workers.runtimes.onnxruntime.session import Session

@@ -13,7 +13,7 @@ from quantbench.schema.spec_reader import parse_spec
 from quantbench_workers.compress.build import build_variant
 from quantbench_workers.compress.export.files import file_from_draft
 from quantbench_workers.data.splits import scoring_samples
-from quantbench_workers.graph.weight_bytes import weight_bytes
+from quantbench_workers.graph.decoders.weight_bytes import weight_bytes
 from quantbench_workers.runtimes.base import Setup
 from quantbench_workers.runtimes.forms import CPU_WITH_DOT_PRODUCTS, TENSORRT
 from quantbench_workers.runtimes.profiling import profile_file

@@ -21,12 +21,12 @@ from quantbench_workers.arrays import Array
 from quantbench_workers.data.samples import Batch, Samples
 from quantbench_workers.measure import process_stats
 from quantbench_workers.measure.reference import Reference
+from quantbench_workers.metrics.perplexity import TokenScorer
 from quantbench_workers.process import progress
 from quantbench_workers.runtimes.base import Runtime, Setup, Staged
 from quantbench_workers.runtimes.decoding import DecodingEngine
 from quantbench_workers.runtimes.rounds import calls_in
 from quantbench_workers.scoring.scorer import Scorer, scorer_for
-from quantbench_workers.scoring.tokens import TokenScorer
 
 _MOST_CALLS_KEPT = 100  # of a turn; it bounds the raw timings of a very small model
 _STILL_FALLING = 0.98

@@ -20,12 +20,12 @@ from quantbench.schema.result import Point, Profile
 from quantbench.schema.samples import Sample
 from quantbench.schema.spec import Variant
 from quantbench_workers.data.splits import calibration_samples, count_overlap, scoring_samples
-from quantbench_workers.devices.bandwidth import bytes_a_second
 from quantbench_workers.devices.cpu import usable_cores
 from quantbench_workers.devices.discovery import gauges_of
 from quantbench_workers.devices.lock import holding
 from quantbench_workers.measure.controls import earlier_files, reference_workload
-from quantbench_workers.measure.decoder_evaluator import DecoderEvaluator
+from quantbench_workers.measure.decoders.bandwidth import bytes_a_second
+from quantbench_workers.measure.decoders.evaluator import DecoderEvaluator
 from quantbench_workers.measure.evaluator import Evaluated, Evaluator
 from quantbench_workers.measure.runtime_context import RuntimeContext, context_for
 from quantbench_workers.measure.timed_variant import TimedVariant

@@ -51,7 +51,7 @@ def _counted(found: Inspected[ModelSummary]) -> Inspected[ModelSummary]:
     """Another tool's decoder may pack its weights, or hold a tied table twice."""
     if not (decoder := found.summary.decoder):
         return found
-    from quantbench_workers.graph.weight_bytes import count_weights
+    from quantbench_workers.graph.decoders.weight_bytes import count_weights
 
     decoder = decoder.model_copy(update={"weights": count_weights(found.files[found.entry])})
     return found.model_copy(

@@ -10,6 +10,7 @@ from quantbench.schema.options.metrics import METRICS, Metric, custom
 from quantbench.schema.result import EXACT_DB, Check
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.data.samples import Batch, Samples
+from quantbench_workers.metrics.perplexity import TokenScorer
 from quantbench_workers.metrics.registry import accumulators_for
 from quantbench_workers.scoring.alignment import Pair, aligned, real_tokens
 from quantbench_workers.scoring.classes import Classes
@@ -18,7 +19,6 @@ from quantbench_workers.scoring.multilabel import MultiLabel
 from quantbench_workers.scoring.quantities import Embedding, Regression
 from quantbench_workers.scoring.rows import RowMatcher
 from quantbench_workers.scoring.task import Task
-from quantbench_workers.scoring.tokens import TokenScorer
 
 PICTURES_KEPT = 8
 _TASKS: dict[str, type[Task]] = {

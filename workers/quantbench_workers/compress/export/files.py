@@ -96,8 +96,8 @@ def _write(
 ) -> None:
     from quantbench_workers.compress.draft import Draft
     from quantbench_workers.compress.export.materialize import export
+    from quantbench_workers.graph.decoders.half_cache import half_cache
     from quantbench_workers.graph.io import load_model, save_model
-    from quantbench_workers.graph.passes.half_cache import half_cache
 
     entry = workspace.store.checkout(source, workspace.new_folder())
     model = export(Draft.load(entry.parent), form) if form else load_model(entry)

@@ -17,9 +17,9 @@ from quantbench.analysis.quality import sqnr_db
 from quantbench.errors import BadModel
 from quantbench.schema.assets import PAST
 from quantbench_workers.arrays import Array
+from quantbench_workers.graph.decoders.tighten import tighten_decoder
 from quantbench_workers.graph.editing import CONTRIB, name_of, operator, remove
 from quantbench_workers.graph.io import save_with_weights_apart
-from quantbench_workers.graph.passes.tighten_decoder import tighten_decoder
 from quantbench_workers.models.decoders.fused_operators import (
     CachedAttention,
     attending_by,

@@ -23,7 +23,7 @@ from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 from quantbench_workers.runtimes.torch.devices import Device
 from quantbench_workers.runtimes.torch.onnx_module.calls import to_torch
 from quantbench_workers.runtimes.torch.onnx_module.module import OnnxModule
-from quantbench_workers.runtimes.torch.sparse import sparse_operators
+from quantbench_workers.runtimes.torch.onnx_module.sparse import sparse_operators
 
 HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 

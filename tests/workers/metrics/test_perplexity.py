@@ -9,7 +9,7 @@ from quantbench.analysis.judgement import judge
 from quantbench.analysis.quality import quality_of
 from quantbench.schema.spec import Spec
 from quantbench_workers.data.samples import Batch
-from quantbench_workers.scoring.tokens import TokenScorer
+from quantbench_workers.metrics.perplexity import TokenScorer
 
 
 def windows(noise, count=6, seed=0):

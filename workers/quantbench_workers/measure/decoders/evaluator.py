@@ -16,7 +16,7 @@ from quantbench.schema.spec import Variant
 from quantbench_workers.arrays import Array
 from quantbench_workers.compress.export.files import DecoderFile
 from quantbench_workers.data.windows import Windows
-from quantbench_workers.graph.weight_bytes import weight_bytes
+from quantbench_workers.graph.decoders.weight_bytes import weight_bytes
 from quantbench_workers.measure.evaluator import Evaluated, Evaluator
 from quantbench_workers.measure.hosted import HostedVariant
 from quantbench_workers.measure.runtime_context import ModelToLoad

@@ -1,0 +1,1 @@
+"""Passes and counts that only a language model's graph needs."""

@@ -1,0 +1,1 @@
+"""What measuring a language model adds."""
