@@ -125,6 +125,21 @@ def test_a_norms_loud_channels_move_into_the_weights():
     assert scaled.operators == plain.operators
 
 
+def test_a_tied_head_with_a_very_loud_input_is_scaled_with_its_table():
+    net = Net()
+    table, shift = net.random(200, 64), np.where(np.arange(64) % 32, 0, 300).astype(np.float32)
+    table[:, ::32] *= 0.01
+    rows = net.op("Gather", table, net.input("ids", "batch", dtype=np.int64))
+    normed = net.op("LayerNormalization", rows, np.ones(64, np.float32), shift)
+    model = net.model(net.op("MatMul", normed, table.T.copy()))
+    plain, scaled = (
+        compress(model, {"ids": np.arange(64)}, [blocks(8, rounding="nearest", smooth=x)])
+        for x in (False, True)
+    )
+    assert scaled.sqnr_db > plain.sqnr_db + 10
+    assert [x.size for x in scaled.constants.values() if x.dtype == np.uint8] == [200 * 64]
+
+
 def test_pruned_weights_stay_zero():
     built = compress(*mlp(), [{"prune": {"method": "magnitude"}}, blocks()], TENSORRT)
     codes, _, zeros = (

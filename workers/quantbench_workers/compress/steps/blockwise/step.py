@@ -53,27 +53,16 @@ class BlockJob:
         if not layers:
             reasons = "; ".join(sorted(set(self._skipped.values()))) or "it has no weighted layer"
             raise Unsupported(f"No layer of the model can be stored in blocks: {reasons}.")
-        self._fixed: dict[str, BlockWeight] = {}
-        self._free: list[Layer] = []
-        for first, *others in _with_equal_weights(layers):
-            is_table = any(each.kind is Kind.TABLE for each in (first, *others))
-            is_nested = first.node.graph is not draft.model.graph or len(first.weight.uses()) > 1
-            if is_table or others or is_nested:
-                scheme = config.scheme.in_eight_bits() if is_table else config.scheme
-                weight = round_to_nearest(first.rows(), scheme)
-                self._fixed |= {each.name: weight for each in (first, *others)}
-            else:
-                self._free.append(first)
+        groups = _with_equal_weights(layers)
+        self._free = [first for first, *others in groups if not others and _is_free(first)]
         self.sizes = {layer.name: layer.size for layer in self._free}
-        self._notes = []
-        if config.smooths and not context.random_samples:
-            samples = context.samples.at_most(_SAMPLES_TO_SCALE, context.seed)
-            runner = context.runner(config.device)
-            if count := scale_channels(
-                draft.model, self._free, config.scheme.bits, samples, runner
-            ):
-                self._notes.append(f"The input channels of {count} layers were evened out.")
-            tidy(draft.model)
+        self._notes = self._scale(groups) if config.smooths and not context.random_samples else []
+        self._fixed: dict[str, BlockWeight] = {}
+        for group in (each for each in groups if each[0].name not in self.sizes):
+            is_table = any(each.kind is Kind.TABLE for each in group)
+            scheme = config.scheme.in_eight_bits() if is_table else config.scheme
+            weight = round_to_nearest(group[0].rows(), scheme)
+            self._fixed |= {each.name: weight for each in group}
 
     def first_pass(self) -> dict[str, BlockWeight]:
         """Every layer in few bits, quickly, and with no regard for the others."""
@@ -125,11 +114,28 @@ class BlockJob:
         )
         return replace(self._draft, blocks=blocks, reports=(*self._draft.reports, report))
 
+    def _scale(self, groups: Sequence[Sequence[Layer]]) -> list[str]:
+        """Give a note on it."""
+        model, context = self._draft.model, self._context
+        pairs = (each for each in groups if len(each) == 2)
+        tied = {head: table for table, head in pairs if table.kind is Kind.TABLE and _is_free(head)}
+        samples = context.samples.at_most(_SAMPLES_TO_SCALE, context.seed)
+        runner = context.runner(self._config.device)
+        count = scale_channels(model, self._free, tied, self._config.scheme.bits, samples, runner)
+        tidy(model)
+        return [f"The input channels of {count} layers were evened out."] * bool(count)
+
     def _round(self, plan: Pass) -> dict[str, BlockWeight]:
         if not self._config.compensates:
             return self.to_nearest(plan.schemes)
         runner = self._context.runner(self._config.device)
         return round_in_sequence(self._draft.model, plan, self._context, runner)
+
+
+def _is_free(layer: Layer) -> bool:
+    """Whether it is a product that can be fitted by itself."""
+    is_nested = layer.node.graph is not layer.model.graph
+    return layer.kind is Kind.MATRIX and not is_nested and len(layer.weight.uses()) == 1
 
 
 def _skipped(layers: Sequence[Layer], config: Quantize) -> dict[str, str]:
