@@ -12,6 +12,7 @@ from quantbench.analysis.judgement import judge
 from quantbench.analysis.notes import notes_on, what_was_judged
 from quantbench.analysis.quality import quality_of
 from quantbench.planning.request import RunRequest
+from quantbench.planning.splits import data_use
 from quantbench.schema.assets import Dataset, Manifest, Model, ModelSummary, TensorInfo
 from quantbench.schema.spec_reader import parse_spec
 from quantbench_workers.data.checks.detect import inspect_data
@@ -76,7 +77,7 @@ class Judged:
         self.baseline, self.quality = (quality_of(x, "t1", "cpu") for x in (baseline, score))
         verdict = judge(self.quality, request.spec.limits)
         self.kept, self.phrase = verdict.kept, verdict.phrase
-        self.notes = " ".join(notes_on(request, baseline, 0))
+        self.notes = " ".join(notes_on(request, data_use(request), baseline, 0))
         self.judged = what_was_judged(request, baseline)
 
     def _score(self, *functions):

@@ -9,6 +9,7 @@ from quantbench.analysis.judgement import judge
 from quantbench.analysis.notes import notes_on, what_was_judged
 from quantbench.analysis.quality import quality_of
 from quantbench.planning.request import RunRequest
+from quantbench.planning.splits import data_use
 from quantbench.schema.assets import Dataset, Manifest, Model, ModelSummary, TensorInfo
 from quantbench.schema.spec_reader import parse_spec
 from quantbench_workers.data.checks.detect import inspect_data
@@ -63,7 +64,7 @@ class Scored:
         self.quality = quality_of(self.score, "t1", "cpu")
         self.verdict = judge(self.quality, request.spec.limits)
         self.kept, self.phrase = self.verdict.kept, self.verdict.phrase
-        self.notes = list(notes_on(request, baseline, 0))
+        self.notes = list(notes_on(request, data_use(request), baseline, 0))
         self.judged = what_was_judged(request, baseline)
         self.baseline, self.outputs = baseline, summary.outputs
 
