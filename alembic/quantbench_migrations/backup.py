@@ -31,7 +31,7 @@ from quantbench_migrations.migrate import migrating, refuse_unknown
 
 _HEADER = "quantbench.json"
 _VERSION_TABLE = "alembic_version"
-_PASSING = ("workers", "holds", "sign_ins", _VERSION_TABLE)  # of no use at another time
+_PASSING = ("workers", "holds", "sign_ins", "identity", _VERSION_TABLE)  # of no use at another time
 _ROWS_AT_ONCE = 50
 
 

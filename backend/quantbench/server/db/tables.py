@@ -175,6 +175,15 @@ class HoldRow(Row):
     at: Mapped[datetime]
 
 
+class IdentityRow(Row):
+    """The only one of its table. A store that belongs to this database bears the same two."""
+
+    __tablename__ = "identity"
+
+    origin: Mapped[str]  # which backups carry along
+    copy: Mapped[str]  # new with each restore, since the database that was backed up may live on
+
+
 class UserRow(Row):
     __tablename__ = "users"
     __table_args__ = _NEVER_REUSE_IDS
