@@ -132,7 +132,9 @@ services:
     profiles: [amd]
     build:
       context: .
-      args: {BASE: "${ROCM_IMAGE:-}", REQUIREMENTS: migraphx.txt}
+      args:
+        BASE: ${ROCM_IMAGE:-rocm/pytorch:rocm7.2.4_ubuntu24.04_py3.12_pytorch_release_2.10.0}
+        REQUIREMENTS: migraphx.txt
     command: [quantbench, worker, --device=all]
     devices: [/dev/kfd, /dev/dri]
     group_add: [video, "${RENDER_GROUP:-render}"]
@@ -142,10 +144,18 @@ services:
     profiles: [gaudi]
     build:
       context: .
-      args: {BASE: "${GAUDI_IMAGE:-}", REQUIREMENTS: gaudi.txt}
+      args:
+        BASE: ${GAUDI_IMAGE:-vault.habana.ai/gaudi-docker/1.24.0/ubuntu24.04/habanalabs/pytorch-installer-2.10.0:latest}
+        REQUIREMENTS: gaudi.txt
     command: [quantbench, worker, --device=all]
     runtime: habana
-    environment: {<<: *settings, HABANA_VISIBLE_DEVICES: all}
+    environment:
+      <<: *settings
+      HABANA_VISIBLE_DEVICES: all
+      # Intel's image is made for root. Its libraries abort if they cannot write their logs, and
+      # optimum-habana fails to import while /root is on the path.
+      HABANA_LOGS: /data/habana_logs
+      PYTHONPATH: /usr/lib/habanalabs/
     cap_add: [SYS_NICE]
     ipc: host
 

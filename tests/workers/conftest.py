@@ -40,7 +40,9 @@ def pipeline(tmp_path_factory):
 @pytest.fixture
 def own_environment(monkeypatch):
     """For code that pins its process by changing os.environ."""
-    hiding = {vendor.variable for vendor in discovery.VENDORS.values()}
+    hiding = {
+        x for each in discovery.VENDORS.values() for x in (each.variable, *each.second_filters)
+    }
     monkeypatch.setattr(os, "environ", {x: y for x, y in os.environ.items() if x not in hiding})
 
 

@@ -8,6 +8,7 @@ from unittest.mock import create_autospec
 
 import pynvml
 import pytest
+import torch
 
 from quantbench.errors import BadInput, Unsupported
 from quantbench_cli.service import worker_pool
@@ -103,16 +104,21 @@ def test_a_gaudi_is_pinned_by_its_module(gaudi, own_environment):
     assert pin_to("hpu:1") == ("hpu:1", "hpu")
     [card] = own_cards()
     assert (os.environ["HABANA_VISIBLE_MODULES"], card.uuid) == ("2", "uuid-b")
-    assert (card.memory_bytes, gauges_of(card).memory_used_bytes) == (96 * 2**30, 768 * 2**20)
+    assert card.memory_bytes == 96 * 2**30
 
 
-def test_an_amd_card_is_pinned_by_the_name_that_rocm_knows(monkeypatch, own_environment):
+@pytest.fixture
+def amdsmi(monkeypatch, own_environment):
+    """Three cards, which it lists in another order than ROCm's: that is a, b, c."""
     smi = SimpleNamespace(
         AmdSmiException=LookupError,
         AmdSmiClkType=SimpleNamespace(GFX=0),
-        amdsmi_get_processor_handles=lambda: [1],
-        amdsmi_get_gpu_device_uuid=lambda _: "1234-abcd",
-        amdsmi_get_gpu_enumeration_info=lambda _: {"hip_uuid": "GPU-5678"},
+        amdsmi_get_processor_handles=lambda: ["c", "a", "b"],
+        amdsmi_get_gpu_device_uuid=lambda x: f"1234-{x}",
+        amdsmi_get_gpu_enumeration_info=lambda x: {
+            "hip_id": "abc".index(x),
+            "hip_uuid": f"GPU-{x}",
+        },
         amdsmi_get_gpu_asic_info=lambda _: {"market_name": "Synthetic"},
         amdsmi_get_gpu_driver_info=lambda _: {"driver_version": "6.1"},
         amdsmi_get_gpu_vram_usage=lambda _: {"vram_total": 8, "vram_used": 2},
@@ -122,8 +128,32 @@ def test_an_amd_card_is_pinned_by_the_name_that_rocm_knows(monkeypatch, own_envi
     )
     monkeypatch.setattr(amd, "_started", lambda: smi)
 
-    assert pin_to("1234-abcd") == ("rocm:0", "rocm")
-    assert os.environ["ROCR_VISIBLE_DEVICES"] == "GPU-5678"
+
+@pytest.mark.parametrize(
+    ("variables", "seen"),
+    [
+        ({}, "abc"),
+        ({"ROCR": "2"}, "c"),
+        ({"HIP": "1"}, "b"),
+        ({"CUDA": "2,0"}, "ca"),
+        ({"ROCR": "1,2", "HIP": "1"}, "c"),
+        ({"HIP": "0,1", "CUDA": "2"}, "ab"),
+    ],
+)
+def test_amd_cards_are_counted_and_hidden_as_rocm_does(amdsmi, monkeypatch, variables, seen):
+    os.environ.update({f"{name}_VISIBLE_DEVICES": value for name, value in variables.items()})
+    assert "".join(card.uuid[-1] for card in cards_of("rocm")) == seen
+
+    pin_to(f"rocm:{len(seen) - 1}")
+
+    monkeypatch.setattr(torch.version, "hip", "7.2")
+    assert torch.cuda._parse_visible_devices() == [0]  # as ROCm's build of torch reads them
+    assert [card.uuid[-1] for card in own_cards()] == [seen[-1]]
+
+
+def test_an_amd_card_is_pinned_by_the_name_that_rocm_knows(amdsmi):
+    assert pin_to("1234-a") == ("rocm:0", "rocm")
+    assert os.environ["ROCR_VISIBLE_DEVICES"] == "GPU-a"
     assert gauges_of(*own_cards()) == discovery.Gauges(None, ("power cap",), None, 2 * 2**20)
     assert "requirements/migraphx.txt" in probe("onnxruntime-migraphx").reason
 

@@ -43,8 +43,7 @@ def import_gaudi(content: bytes | str) -> Imported:
     is_mixed = _value(written, bool, *_MIXED)
     options: dict[str, Any] = {"mode": "lazy", "graphs": False}
     options |= {name: bool(_value(written, bool, key)) for name, key in _FUSED.items()}
-    lists = {name: ops for name, keys in _LISTS.items() if (ops := _value(written, list, *keys))}
-    if lists:
+    if lists := _operator_lists(written, refused):
         options["operators"] = lists
     spec: dict[str, Any] = {
         "variants": ["fp32", "bf16"] if is_mixed else ["fp32"],
@@ -65,6 +64,33 @@ def import_gaudi(content: bytes | str) -> Imported:
     if options["fused_adam"] or options["fused_clip_norm"]:
         notes.append("The fused settings act in fine-tuning, and with workload: training.")
     return Imported(spec=spec, not_honoured=refused, notes=tuple(notes))
+
+
+def _operator_lists(written: dict[str, Any], refused: dict[str, str]) -> dict[str, list[str]]:
+    """Those that would act on a Gaudi. What would not is added to `refused`."""
+    lists = {name: _value(written, list, *keys) or [] for name, keys in _LISTS.items()}
+    parse_spec(
+        {"runtimes": ["torch-hpu"], "sweep": {"options": {"torch-hpu": {"operators": lists}}}}
+    )
+    given = {
+        name: key
+        for name, keys in _LISTS.items()
+        for key in keys[::-1]
+        if written.get(key) is not None
+    }
+    if len(given) == 1:
+        refused |= dict.fromkeys(given.values(), "optimum-habana ignores a list without the other")
+        return {}
+    if both := [name for name in lists["fp32"] if name in lists["bf16"]]:
+        lists["fp32"] = [name for name in lists["fp32"] if name not in both]
+        refused[f"{given['fp32']}: {', '.join(both)}"] = "the bf16 list has it too, and comes first"
+    for name, key in given.items():
+        if not lists[name]:
+            refused[key] = "here an empty list leaves Gaudi's own"
+    if lists["fp32"] and not lists["bf16"]:
+        refused[given["fp32"]] = "Gaudi's own bf16 list would overrule it"
+        return {}
+    return {name: operators for name, operators in lists.items() if operators}
 
 
 def _value(written: dict[str, Any], kind: type, *keys: str) -> Any:

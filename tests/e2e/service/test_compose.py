@@ -66,6 +66,22 @@ def test_every_worker_has_the_servers_settings_and_the_same_locks(services):
         assert {x["target"]: x["source"] for x in worker["volumes"]}["/locks"] == "locks"
 
 
+def test_each_vendors_worker_names_an_image_whose_python_is_new_enough(services):
+    for name in ("worker-amd", "worker-gaudi"):
+        assert "ubuntu24.04" in services[name]["build"]["args"]["BASE"]
+
+
+def test_gaudis_software_is_kept_out_of_roots_folders(services):
+    as_intel_sets_them = {
+        "HABANA_LOGS": "/var/log/habana_logs/",
+        "PYTHONPATH": "/root:/usr/lib/habanalabs/",
+    }
+    environment = as_intel_sets_them | services["worker-gaudi"]["environment"]
+
+    assert environment["HABANA_LOGS"].startswith("/data/")
+    assert environment["PYTHONPATH"].split(":") == ["/usr/lib/habanalabs/"]
+
+
 def test_its_commands_and_settings_make_a_service(services, tmp_path, workload):
     def started(name, *last):
         """Each has a home of its own, as on a machine of its own."""

@@ -1,6 +1,9 @@
 """Gaudi's configurations, and the order of its calls, against doubles of Intel's modules."""
 
+import importlib
 import json
+import os
+import re
 import sys
 from contextlib import ExitStack
 from itertools import groupby
@@ -13,12 +16,22 @@ import yaml
 
 from quantbench.errors import BadSpec, Unsupported
 from quantbench.importers.gaudi import import_gaudi
+from quantbench.planning.request import RunRequest
+from quantbench.planning.validation import check_request
 from quantbench.schema.options.preprocessing import Generation
 from quantbench.schema.spec_reader import parse_spec
 from quantbench.schema.workloads import ImageGeneration
+from quantbench_workers.devices.discovery import cards_of, pins
+from quantbench_workers.devices.monitor import CardMonitor
+from quantbench_workers.runtimes.registry import RUNTIMES
+from quantbench_workers.runtimes.torch.devices import Hpu, open_device
 from quantbench_workers.runtimes.torch.generation import GenerationEngine
+from tests.backend.analysis.runs import MODEL
+from tests.e2e.commands.manual import ROOT
 from tests.e2e.commands.running import run
 from tests.support import quantbench
+from tests.workers.conftest import GAUDI
+from tests.workers.runtimes.doubles.gaudi.autocast_lists import format_of
 from tests.workers.runtimes.loading import setup_for
 
 BROUGHT = Path(__file__).parents[4] / "shared" / "configs" / "gaudi_config.old.json"
@@ -85,6 +98,96 @@ def test_a_configuration_as_users_bring_it():
     assert done.stderr.count("it has no successor") == 2
 
 
+@pytest.mark.parametrize(
+    ("bf16", "fp32", "kept", "not_honoured"),
+    [
+        (None, ["softmax"], None, ["autocast_fp32_ops"]),
+        (["mm"], None, None, ["autocast_bf16_ops"]),
+        ([], ["softmax"], None, ["autocast_bf16_ops", "autocast_fp32_ops"]),
+        (["mm"], [], {"bf16": ["mm"]}, ["autocast_fp32_ops"]),
+        (
+            ["mm", "div"],
+            ["div", "exp"],
+            {"bf16": ["mm", "div"], "fp32": ["exp"]},
+            ["autocast_fp32_ops: div"],
+        ),
+    ],
+)
+def test_lists_that_would_not_act_on_a_gaudi_are_named(bf16, fp32, kept, not_honoured):
+    made = imported(PRESENT | {"autocast_bf16_ops": bf16, "autocast_fp32_ops": fp32})
+
+    assert made.spec["sweep"]["options"]["torch-hpu"].get("operators") == kept
+    assert list(made.not_honoured) == not_honoured
+
+
+def with_options(**options):
+    return parse_spec({"runtimes": ["torch-hpu"], "sweep": {"options": {"torch-hpu": options}}})
+
+
+@pytest.mark.parametrize(
+    ("operators", "words"),
+    [
+        ({"fp32": ["softmax"]}, "needs a bf16 list"),
+        ({"bf16": ["mm", "softmax"], "fp32": ["softmax"]}, "Both lists of operators have softmax"),
+    ],
+)
+def test_an_fp32_list_that_gaudi_would_overrule_opens_but_does_not_run(operators, words, tmp_path):
+    spec = with_options(operators=operators)
+    environment = RUNTIMES["torch-hpu"].environment(spec.targets[0].options, tmp_path)
+
+    assert format_of("softmax", environment) == "bf16"
+    with pytest.raises(BadSpec, match=words):
+        check_request(RunRequest(spec=spec, model=MODEL))
+
+
+def test_the_guides_example_compares_softmax_in_both_formats(tmp_path):
+    guide = (ROOT / "docs/guides/gaudi.md").read_text()
+    spec = parse_spec(yaml.safe_load(re.search(r"spec.yaml <<'END'\n(.*?)END", guide, re.S)[1]))
+
+    formats = set()
+    for target in (each for each in spec.targets if not each.contradiction):
+        environment = RUNTIMES["torch-hpu"].environment(target.options, tmp_path)
+        formats.add(tuple(format_of(x, environment) for x in ("softmax", "exp", "linear")))
+
+    assert formats == {("bf16", "fp32", "bf16"), ("fp32", "fp32", "bf16")}
+
+
+@pytest.fixture
+def habana(gaudi, own_environment, monkeypatch):
+    """The double, in this process."""
+    monkeypatch.syspath_prepend(GAUDI)
+    monkeypatch.setattr(Hpu, "type", Hpu.type)  # to undo what the import does
+    yield importlib.import_module("habana_frameworks")
+    for name in [name for name in sys.modules if name.startswith("habana_frameworks")]:
+        del sys.modules[name]
+
+
+def test_each_rank_takes_its_own_card_and_leaves_memory_for_the_collectives(
+    habana, gaudi, tmp_path
+):
+    options = with_options(devices=2).targets[0].options
+    os.environ.update(pins(cards_of("hpu")) | RUNTIMES["torch-hpu"].environment(options, tmp_path))
+
+    for rank in range(2):
+        habana.acquire.cache_clear()  # a new process, in the environment that the last one left
+        open_device(f"hpu:{rank}", options).synchronize()
+
+    taken = [(x["module"], x["spares_memory"]) for x in gaudi() if x["what"] == "acquire"]
+    assert taken == [("6", True), ("2", True)]
+
+
+def test_the_whole_card_is_not_given_as_a_variants_memory(habana):
+    card, _ = cards_of("hpu")
+    os.environ.update(pins([card]))
+    monitor = CardMonitor(card)
+
+    monitor.before_loading()
+    open_device("hpu", {"mode": "eager"}).synchronize()
+    monitor.after_warming_up()
+
+    assert monitor.state(None).memory_bytes is None
+
+
 def by_process(log):
     return [list(lines) for _, lines in groupby(log, key=lambda line: line["pid"])]
 
@@ -127,7 +230,7 @@ def test_fine_tuning_on_a_gaudi_worker_uses_the_fused_steps_when_asked(gaudi, wo
     first, *calls = gaudi()
     assert (first["lazy"], first["modules"]) == ("1", "6")
     step = ["mark_step", "fused clip", "fused adam", "mark_step"]
-    assert [each["what"] for each in calls] == ["is_available", "set_device", *step * 4]
+    assert [each["what"] for each in calls] == ["is_available", "set_device", "acquire", *step * 4]
 
 
 def test_a_pipeline_on_a_gaudi_is_one_of_optimum_habanas(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """AMD's GPUs, through the amdsmi library that comes with ROCm."""
 
+import math
 from contextlib import redirect_stdout, suppress
 from functools import cache
 from typing import Any
@@ -28,12 +29,20 @@ def _started() -> Any:
 
 def _cards() -> list[Card]:
     try:
-        return [_card(_started(), handle) for handle in _started().amdsmi_get_processor_handles()]
+        smi = _started()
+        handles = sorted(smi.amdsmi_get_processor_handles(), key=_place_in_rocm)
+        return [_card(smi, handle) for handle in handles]
     except Exception as error:  # without ROCm, even importing it raises KeyError
         raise Unsupported(
             f"There is no AMD GPU here, or amdsmi cannot reach it ({error}).",
-            "Install ROCm, and its amdsmi package.",
+            "Install ROCm, and the bindings that come with it: pip install /opt/rocm/share/amd_smi",
         ) from error
+
+
+def _place_in_rocm(handle: Any) -> float:
+    """Numbers in the variables that hide cards go by this order, which is not always amdsmi's."""
+    place = _started().amdsmi_get_gpu_enumeration_info(handle)["hip_id"]
+    return place if isinstance(place, int) else math.inf
 
 
 def _card(smi: Any, handle: Any) -> Card:
@@ -67,4 +76,6 @@ def _gauges(card: Card) -> Gauges:
     return gauges
 
 
-AMD = Vendor("ROCR_VISIBLE_DEVICES", _cards, _gauges)
+AMD = Vendor(
+    "ROCR_VISIBLE_DEVICES", _cards, _gauges, ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+)

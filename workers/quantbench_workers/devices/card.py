@@ -37,3 +37,5 @@ class Vendor(NamedTuple):
     variable: str  # the one that hides cards from a process
     cards: Callable[[], list[Card]]  # raises Unsupported, with what is missing
     gauges: Callable[[Card], Gauges]
+    # The first of these that is set chooses again, among the cards that `variable` leaves.
+    second_filters: tuple[str, ...] = ()

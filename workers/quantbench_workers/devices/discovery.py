@@ -51,8 +51,11 @@ def pins(cards: Sequence[Card]) -> dict[str, str]:
     """The environment in which a new process sees only these cards."""
     if not cards:
         return {}
-    kind = cards[0].kind
-    return {VENDORS[kind].variable: ",".join(card.pin for card in cards), _OWN_KIND: kind}
+    vendor = VENDORS[kind := cards[0].kind]
+    pinned = {vendor.variable: ",".join(card.pin for card in cards), _OWN_KIND: kind}
+    if vendor.second_filters:  # an inherited one would count among these few, so let them all pass
+        pinned[vendor.second_filters[0]] = ",".join(map(str, range(len(cards))))
+    return pinned
 
 
 def pin_to(device: str) -> tuple[str, DeviceKind]:
@@ -83,9 +86,16 @@ def _visible(vendor: Vendor) -> list[Card]:
     cards = vendor.cards()
     if not cards:
         raise Unsupported("The driver lists no device.", "Check that the card is passed through.")
-    if (listed := os.environ.get(vendor.variable)) in (None, "all"):
+    cards = _named_in(vendor.variable, cards, counts=vendor is not GAUDI)
+    second = next((name for name in vendor.second_filters if name in os.environ), None)
+    return _named_in(second, cards, counts=True) if second else cards
+
+
+def _named_in(variable: str, cards: list[Card], *, counts: bool) -> list[Card]:
+    """If it `counts`, a number is a place among the cards."""
+    if (listed := os.environ.get(variable)) in (None, "all"):
         return cards
-    by_place = {} if vendor is GAUDI else {str(place): card for place, card in enumerate(cards)}
+    by_place = {str(place): card for place, card in enumerate(cards)} if counts else {}
     visible = []
     for entry in filter(None, map(str.strip, str(listed).split(","))):
         # CUDA takes the start of a UUID as well.
@@ -94,6 +104,6 @@ def _visible(vendor: Vendor) -> list[Card]:
             visible.append(card)
     if not visible:
         raise Unsupported(
-            f"{vendor.variable} is '{listed}', which names no whole card.", "Change or unset it."
+            f"{variable} is '{listed}', which names no whole card.", "Change or unset it."
         )
     return visible

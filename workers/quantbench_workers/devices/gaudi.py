@@ -23,11 +23,8 @@ def _cards() -> list[Card]:
 
 
 def _gauges(card: Card) -> Gauges:
-    try:
-        used = dict(_query("uuid", "memory.used"))
-    except (OSError, ValueError, subprocess.SubprocessError):
-        return Gauges()
-    return Gauges(memory_used_bytes=_bytes(used.get(card.uuid, "")))
+    """A process takes all the memory that is free, so hl-smi's figure says nothing of a model."""
+    return Gauges()
 
 
 def _query(*fields: str) -> list[list[str]]:

@@ -101,10 +101,22 @@ class TorchCudaOptions(TorchCpuOptions, NvidiaOptions):
 
 
 class OperatorLists(ConfigModel):
-    """What autocast runs in each format. An empty list leaves Gaudi's own."""
+    """What autocast runs in each format. A list replaces Gaudi's own; an empty one leaves it."""
 
     bf16: tuple[OperatorName, ...] = ()
     fp32: tuple[OperatorName, ...] = ()
+
+    @property
+    def contradiction(self) -> str | None:
+        """Gaudi looks in the bf16 list first. Stored specs may have either, so both validate."""
+        if self.fp32 and not self.bf16:
+            return (
+                "An fp32 list of operators needs a bf16 list beside it. Gaudi's own would "
+                "overrule it for softmax, layer_norm and others."
+            )
+        if both := [name for name in self.fp32 if name in self.bf16]:
+            return f"Both lists of operators have {', '.join(both)}, which Gaudi would run in bf16."
+        return None
 
 
 def _as_list(written: Any) -> Any:
@@ -151,7 +163,7 @@ class PlannedTarget(Record):
         """Why its options cannot hold together. Others of the same sweep still may."""
         if self.options.get("graphs") and self.options["mode"] != "lazy":
             return "HPU graphs need lazy mode."
-        return None
+        return OperatorLists.model_validate(self.options.get("operators", {})).contradiction
 
     @property
     def need(self) -> str:

@@ -1,5 +1,6 @@
 """What differs between torch's devices. Measuring and fine-tuning both go through this."""
 
+import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -122,6 +123,8 @@ class Hpu(Device):
 
         super().__init__(options, index)
         self._core, self._hpu = core, hpu
+        # set_device leaves its choice in this variable, and ignores its argument if that is set.
+        os.environ.pop("HLS_MODULE_ID", None)  # a rank inherits the first one's
         hpu.set_device(int(index or 0))  # or it takes any free card, whichever are visible
 
     def end_step(self) -> None:

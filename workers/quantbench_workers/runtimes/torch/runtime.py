@@ -103,6 +103,8 @@ class TorchHpu(_Torch, Accelerated):
     def environment(self, options: Options, scratch: Path) -> dict[str, str]:
         # Always set: Intel's default is eager, and optimum-habana's is lazy.
         variables = {"PT_HPU_LAZY_MODE": str(int(options["mode"] == "lazy"))}
+        # Only above 1 does a process leave some of the card's memory for the collectives.
+        variables["WORLD_SIZE"] = str(options["devices"])
         for precision, variable in _OPERATOR_LISTS.items():
             # Files of our own: optimum-habana's have one fixed path for all processes.
             if operators := options["operators"][precision]:

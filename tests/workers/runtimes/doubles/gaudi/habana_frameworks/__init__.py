@@ -20,11 +20,24 @@ def note(what, **facts):
         print(json.dumps({"pid": os.getpid(), "what": what, **facts}), file=log)
 
 
+def set_device(index):
+    """Like Intel's, it keeps to a module that the environment already names."""
+    note("set_device")
+    os.environ.setdefault("HLS_MODULE_ID", os.environ["HABANA_VISIBLE_MODULES"].split(",")[index])
+
+
+def is_available():
+    note("is_available")
+    return True
+
+
 @cache
 def acquire():
     """As on a real card, a second process fails while the first lives."""
-    descriptor = os.open(os.environ["GAUDI_LOG"], os.O_RDONLY)
+    module = os.environ["HLS_MODULE_ID"]
+    descriptor = os.open(f"{os.environ['GAUDI_LOG']}.{module}", os.O_CREAT)
     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    note("acquire", module=module, spares_memory=int(os.environ.get("WORLD_SIZE", 1)) > 1)
 
 
 def noting(what, result=None):
@@ -55,8 +68,8 @@ _MODULES = {
     "torch": {},
     "torch.core": {"mark_step": noting("mark_step")},
     "torch.hpu": {
-        "is_available": noting("is_available", True),
-        "set_device": noting("set_device"),
+        "is_available": is_available,
+        "set_device": set_device,
         "synchronize": noting("synchronize"),
         "wrap_in_hpu_graph": noting("graph", "first"),
         "ModuleCacher": lambda: noting("training graph"),
