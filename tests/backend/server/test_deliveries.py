@@ -103,7 +103,7 @@ def test_an_email_says_it_all_and_links_to_the_page(embedded, request):
     (envelope,) = letters
     letter = email.message_from_bytes(envelope.content, policy=email.policy.default)
     assert envelope.rcpt_tos == ["team@lab.example"]
-    assert letter["ModelToLoad"] == f"[quantbench] Version 2 of {NAME} is 20% slower."
+    assert letter["Subject"] == f"[quantbench] Version 2 of {NAME} is 20% slower."
     assert "- model version 1 → 2" in letter.get_content()
     assert "https://lab.example/schedules/1" in letter.get_content()
 

@@ -81,7 +81,7 @@ def post(message: Message, url: str, secret: str, *, for_slack: bool) -> None:
 
 def mail(message: Message, address: str, settings: Settings) -> None:
     letter = EmailMessage()
-    letter["ModelToLoad"] = f"[quantbench] {' '.join(message.subject.split())}"
+    letter["Subject"] = f"[quantbench] {' '.join(message.subject.split())}"
     letter["From"], letter["To"] = settings.mail_from, address
     letter["Date"], letter["Message-ID"] = formatdate(), make_msgid(domain="quantbench")
     letter.set_content(f"{message.subject}\n\n{message.body}", cte="quoted-printable")
