@@ -23,6 +23,7 @@ from quantbench.settings import Settings
 
 _TIMEOUT_SECONDS = 10
 _SECRET_PREFIX = "whsec_"
+_TLS_PORT = 465
 
 
 @dataclass(frozen=True)
@@ -85,23 +86,34 @@ def mail(message: Message, address: str, settings: Settings) -> None:
     letter["From"], letter["To"] = settings.mail_from, address
     letter["Date"], letter["Message-ID"] = formatdate(), make_msgid(domain="quantbench")
     letter.set_content(f"{message.subject}\n\n{message.body}", cte="quoted-printable")
-    url, tls = mail_server(settings), ssl.create_default_context()
-    host = url.hostname or ""
     try:
-        place: Any = {"host": host, "port": url.port or 0, "timeout": _TIMEOUT_SECONDS}
-        is_tls = url.scheme == "smtps"
-        with smtplib.SMTP_SSL(**place, context=tls) if is_tls else smtplib.SMTP(**place) as server:
-            server.ehlo_or_helo_if_needed()
-            # A password never crosses a network in the clear.
-            if not (is_tls or is_loopback(host)) and (url.username or server.has_extn("starttls")):
-                server.starttls(context=tls)
-            if url.username:
-                server.login(unquote(url.username), unquote(url.password or ""))
-            server.send_message(letter)
+        _send(letter, mail_server(settings))
+    except ssl.SSLCertVerificationError as error:
+        raise Unreachable(
+            f"The mail server's certificate is not trusted: {error.verify_message.rstrip('.')}.",
+            "If your own authority signed it, add that to the system's, or to SSL_CERT_FILE.",
+        ) from error
     except (OSError, ValueError) as error:
         raise Unreachable(
             f"The mail server failed: {error!s:.200}.", "Check QUANTBENCH_SMTP_URL."
         ) from error
+
+
+def _send(letter: EmailMessage, url: SplitResult) -> None:
+    host, tls = url.hostname or "", ssl.create_default_context()
+    place: Any = {"host": host, "port": url.port or 0, "timeout": _TIMEOUT_SECONDS}
+    is_tls = url.scheme == "smtps" or url.port == _TLS_PORT
+    if not (is_tls or url.username):
+        # TLS is then optional, and with any certificate it is better than none (RFC 7435).
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    with smtplib.SMTP_SSL(**place, context=tls) if is_tls else smtplib.SMTP(**place) as server:
+        server.ehlo_or_helo_if_needed()
+        # A password never crosses a network in the clear.
+        if not (is_tls or is_loopback(host)) and (url.username or server.has_extn("starttls")):
+            server.starttls(context=tls)
+        if url.username:
+            server.login(unquote(url.username), unquote(url.password or ""))
+        server.send_message(letter)
 
 
 def mail_server(settings: Settings) -> SplitResult:
