@@ -1,4 +1,4 @@
-"""Redis and S3 servers of a test's own, and a link to a server that can be cut."""
+"""Redis, S3, PgBouncer and nginx of a test's own, and a link to a server that can be cut."""
 
 import os
 import shutil
@@ -10,6 +10,7 @@ from pathlib import Path
 from threading import Thread
 
 import httpx
+from sqlalchemy import make_url
 
 from benchmarks.harness.stacks import Program, wait_for
 from tests.support import missing
@@ -65,6 +66,58 @@ def s3_server(folder: Path, arguments=_WEED_SERVER, keys=S3_KEYS) -> Iterator[di
         wait_for(lambda: _is_open(ports["-s3.port"]))
         httpx.get(f"{url}/healthz", trust_env=False).raise_for_status()
         yield keys | {"AWS_ENDPOINT_URL": url}
+
+
+def self_signed(folder: Path) -> tuple[Path, Path]:
+    """Gives a certificate for 127.0.0.1, and its key."""
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    details = "-addext subjectAltName=IP:127.0.0.1 -out certificate.pem -keyout key.pem"
+    with running(["openssl", *request.split(), *details.split()], folder) as openssl:
+        assert openssl.wait_to_end() == 0, openssl.log
+    return folder / "certificate.pem", folder / "key.pem"
+
+
+@contextmanager
+def redis_with_tls(folder: Path, port: int) -> Iterator[Path]:
+    """Gives its certificate."""
+    certificate, key = self_signed(folder)
+    tls = f"--port 0 --tls-port {port} --tls-auth-clients no --bind 127.0.0.1".split()
+    files = "--tls-cert-file", str(certificate), "--tls-key-file", str(key), "--save", ""
+    with running(["redis-server", *tls, *files], folder):
+        wait_for(lambda: _is_open(port))
+        yield certificate
+
+
+@contextmanager
+def pgbouncer(folder: Path, database_url: str) -> Iterator[str]:
+    """In transaction mode, with one connection for all its clients. Gives its own URL."""
+    url, (port,) = make_url(database_url), free_ports(1)
+    login = f"user={url.username}" + (f" password={url.password}" if url.password else "")
+    (folder / "pgbouncer.ini").write_text(
+        f"[databases]\n* = host={url.host} port={url.port or 5432} {login}\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        "auth_type = any\npool_mode = transaction\ndefault_pool_size = 1\n"
+    )
+    not_as_root = ["--user=nobody"] if os.geteuid() == 0 else []
+    with running(["pgbouncer", *not_as_root, "pgbouncer.ini"], folder):
+        wait_for(lambda: _is_open(port))
+        yield url.set(host="127.0.0.1", port=port).render_as_string(hide_password=False)
+
+
+@contextmanager
+def nginx(folder: Path, servers: str, port: int) -> Iterator[None]:
+    """One process, with these `server` blocks. One of them listens on `port`."""
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    temporary = " ".join(f"{kind}_temp_path {kind};" for kind in kinds)
+    (configuration := folder / "nginx.conf").write_text(
+        "daemon off; master_process off; pid nginx.pid; error_log stderr; events {}\n"
+        f"http {{ access_log off; {temporary}\n{servers} }}"
+    )
+    command = ["nginx", "-e", "stderr", "-p", str(folder), "-c", str(configuration)]
+    with running(command, folder) as program:
+        wait_for(lambda: program.process.poll() is not None or _is_open(port))
+        assert program.process.poll() is None, program.log
+        yield
 
 
 def _is_open(port: int) -> bool:

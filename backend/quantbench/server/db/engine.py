@@ -19,7 +19,9 @@ from quantbench.server.db.columns import UtcDateTime
 from quantbench.settings import Settings
 
 SQLITE_BUSY_SECONDS = 30
-_POSTGRES_LIMITS = {
+_POSTGRES_OPTIONS = {
+    # Behind a pooler, the next transaction may get a connection that lacks what was prepared.
+    "prepare_threshold": None,
     "connect_timeout": 10,
     # A cable that is pulled sends no goodbye, and the system's own patience lasts hours.
     "tcp_user_timeout": 30_000,
@@ -87,7 +89,7 @@ def open_engine(url: URL, *, foreign_keys: bool = True) -> Engine:
     if url.get_backend_name() == "sqlite":
         return _open_sqlite(url, foreign_keys)
     try:
-        return create_engine(url, pool_pre_ping=True, connect_args=_POSTGRES_LIMITS)
+        return create_engine(url, pool_pre_ping=True, connect_args=_POSTGRES_OPTIONS)
     except ImportError as error:
         raise BadInput("The Postgres driver is not installed.", how_to_add("postgres")) from error
 

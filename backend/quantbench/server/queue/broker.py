@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl, urlencode
 
 from celery import Celery
 from kombu.exceptions import OperationalError
@@ -35,7 +36,7 @@ class Broker:
             self._file = Database(make_url(url.removeprefix("sqla+")))
             options: dict[str, Any] = {"connect_args": {"timeout": SQLITE_BUSY_SECONDS}}
         else:
-            options = _redis_options(url, settings.redis_prefix)
+            url, options = _verifying(url), _redis_options(url, settings.redis_prefix)
         self.celery = _configure_celery(url, options)
         self._declared: set[str | None] = set()
 
@@ -72,7 +73,7 @@ class Broker:
             with self.celery.connection_for_write() as connection:
                 connection.ensure_connection(max_retries=0, timeout=5)
         except (OperationalError, SQLAlchemyError) as error:
-            raise Unreachable("The broker cannot be reached.") from error
+            raise Unreachable(f"The broker cannot be reached ({error}).") from error
 
     def forget_delivered(self) -> None:
         """The SQL transport hides a delivered message, but never deletes it."""
@@ -105,6 +106,22 @@ def _redis_options(url: str, prefix: str) -> dict[str, Any]:
         # Redis delivers a message again if its job outlasts this. Leases recover lost jobs sooner.
         "visibility_timeout": 24 * 3600,
     }
+
+
+def _verifying(url: str) -> str:
+    """Unless a rediss:// URL asks for a check of the certificate, kombu makes none."""
+    if not url.startswith("rediss://"):
+        return url
+    address, _, query = url.partition("?")
+    options = {"ssl_cert_reqs": "required"} | dict(parse_qsl(query))
+    wanted = options["ssl_cert_reqs"].lower().removeprefix("cert_")
+    if wanted not in ("required", "optional", "none"):
+        raise BadInput(
+            f"In QUANTBENCH_BROKER_URL, ssl_cert_reqs cannot be '{wanted:.20}'.",
+            "Give required or none, or leave it out.",
+        )
+    options.setdefault("ssl_check_hostname", str(wanted != "none"))
+    return f"{address}?{urlencode(options | {'ssl_cert_reqs': wanted})}"
 
 
 def _configure_celery(url: str, transport_options: dict[str, Any]) -> Celery:
