@@ -7,11 +7,26 @@ from typing import Any
 
 import httpx
 
-from quantbench.errors import BadInput, QuantbenchError, Unreachable, revive
+from quantbench.errors import BadInput, QuantbenchError, TooLarge, Unreachable, revive
 from quantbench.loopback import is_loopback
 
 _TIMEOUT = httpx.Timeout(2000, connect=10)  # an upload is answered only once it has been checked
-_GATEWAY_STATUSES = (502, 503, 504)
+_NOT_BEHIND_IT = "Check that the server behind the proxy is running."
+# What a proxy answers by itself.
+_OF_A_PROXY: dict[int, tuple[type[QuantbenchError], str]] = {
+    413: (
+        TooLarge,
+        "A proxy in front of the server limits the size of uploads. Raise that limit: in nginx, "
+        "client_max_body_size.",
+    ),
+    502: (Unreachable, _NOT_BEHIND_IT),
+    503: (Unreachable, _NOT_BEHIND_IT),
+    504: (
+        Unreachable,
+        "A proxy in front of the server stopped waiting, and checking an upload may take 30 "
+        "minutes. Let it wait longer: in nginx, proxy_read_timeout.",
+    ),
+}
 
 
 class Connection:
@@ -66,11 +81,13 @@ class Connection:
             return self._unexpected(response)
 
     def _unexpected(self, response: httpx.Response) -> QuantbenchError:
-        kind = Unreachable if response.status_code in _GATEWAY_STATUSES else QuantbenchError
+        kind, remedy = _OF_A_PROXY.get(
+            response.status_code, (QuantbenchError, "Check the address.")
+        )
         return kind(
             f"{self.url} answered {response.status_code} {response.reason_phrase}, "
             "and not as quantbench does.",
-            "Check the address.",
+            remedy,
         )
 
 

@@ -57,6 +57,8 @@ def run_server(settings: Settings, host: str, port: int, workers: int, example: 
             stack.enter_context(_beside(partial(repeat_until, stopping, duty), stopping))
         url = _url_of(listener)
         log.info("quantbench is at %s (Ctrl-C stops it)", url)
+        if not (needs_login or settings.token):
+            log.info("It has no login. Behind a proxy it needs one: set QUANTBENCH_LOGIN=required.")
         if example:
             offer = partial(offer_example, service, url, stopping, shown)
             stack.enter_context(_beside(offer, stopping))

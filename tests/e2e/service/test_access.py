@@ -44,6 +44,25 @@ def test_another_sites_page_can_link_here_but_change_nothing(api, headers):
     assert api.get("/runs", headers=headers).status_code == 200
 
 
+@pytest.mark.parametrize(
+    "name", ["Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP"]
+)
+def test_a_proxys_header_is_refused_unless_there_is_a_login(server, locked_server, name):
+    def get(url):
+        return httpx.get(url, headers={name: "192.0.2.1"}, auth=("", TOKEN), trust_env=False)
+
+    assert "QUANTBENCH_LOGIN=required" in problem(get(f"{server.url}/api/v1/runs"), 403)
+    assert get(f"{server.url}/healthz").status_code == 200
+    assert get(f"{locked_server.url}/api/v1/runs").status_code == 200
+
+
+def test_only_a_server_without_a_login_says_that_a_proxy_needs_one(server, locked_server):
+    for each in (server, locked_server):
+        httpx.get(f"{each.url}/healthz", trust_env=False)  # it has said all by now
+
+    assert ["Behind a proxy" in each.log for each in (server, locked_server)] == [True, False]
+
+
 def test_the_servers_own_pages_get_through(api, server):
     for headers in ({"Sec-Fetch-Site": "same-origin"}, {"Origin": server.url}):
         assert "no run" in problem(api.post("/runs/1/cancel", headers=headers), 404)

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from quantbench.errors import BadInput, Unauthorized
+from quantbench.errors import BadInput, Forbidden, Unauthorized
 from quantbench.loopback import is_loopback
 from quantbench.protocol.resources import ANYONE_HERE, Caller
 from quantbench.server.accounts import Accounts
@@ -20,7 +20,9 @@ from quantbench.server.db.engine import DATABASE_AWAY
 
 COOKIE = "quantbench_session"
 
-_OPEN = ("/healthz", "/readyz", "/login", "/api/v1/sessions")  # and the styles and scripts
+_PROBES = ("/healthz", "/readyz")
+_OPEN = (*_PROBES, "/login", "/api/v1/sessions")  # and the styles and scripts
+_PROXY_HEADERS = ("forwarded", "via", "x-forwarded-", "x-real-ip")  # how their names start
 _SECURITY_HEADERS = {
     # Plotly needs inline styles, and blob: to save a chart as a picture.
     "Content-Security-Policy": (
@@ -63,6 +65,8 @@ class Guard:
         headers, path = request.headers, request.scope["path"]
         request.state.caller = None if self._needs_login else ANYONE_HERE
         if not self._needs_login:
+            if path not in _PROBES and (sign := _sign_of_a_proxy(request)):
+                return problem_response(_needs_login_for_a_proxy(sign))
             # A site can point its own name at 127.0.0.1, and then counts as the same origin.
             # With a login any name is safe: a browser keeps a secret to the name it was for.
             if not is_loopback(_host_name(headers)):
@@ -105,6 +109,22 @@ _NO_TOKEN = Unauthorized(
 _ANOTHER_SITE = Unauthorized(
     "This request came from another site's page.", "Use quantbench's own pages, or its client."
 )
+
+
+def _sign_of_a_proxy(request: Request) -> str | None:
+    """A proxy connects from this machine, whoever it speaks for."""
+    if name := next((x for x in request.headers if x.startswith(_PROXY_HEADERS)), None):
+        return f"it has the header {name.title():.40}"
+    # A bare proxy_pass adds no header, but most versions of nginx give themselves away by this.
+    return "it speaks HTTP/1.0" if request.scope["http_version"] == "1.0" else None
+
+
+def _needs_login_for_a_proxy(sign: str) -> Forbidden:
+    return Forbidden(
+        f"This request seems to come through a proxy ({sign}), and this server has no login, so "
+        "anyone who reaches the proxy would be an admin.",
+        "Start the server with QUANTBENCH_LOGIN=required.",
+    )
 
 
 def _host_name(headers: Headers) -> str:
