@@ -94,6 +94,8 @@ def _providers(target: Target, timed: Measurement) -> dict[str, dict[str, str]]:
         case "onnxruntime-tensorrt":
             formats = timed.observed.get("formats_allowed")
             own = {f"trt_{x}_enable": "True" for x in formats} if isinstance(formats, list) else {}
+            if "trt_fp16_enable" in own:
+                own["trt_layer_norm_fp32_fallback"] = "True"
             own["trt_sparsity_enable"] = str(target.options.get("sparsity") == "enable")
             own["trt_builder_optimization_level"] = str(target.options.get("optimization_level"))
             return {"TensorrtExecutionProvider": own, **cuda}
@@ -112,7 +114,7 @@ def _onnxruntime(file: str, timed: Measurement, target: Target, inputs: str) -> 
     yield f"options.intra_op_num_threads = {timed.threads}"
     yield f"options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_{level}"
     for key, value in target.options.items():
-        if key.startswith("session."):
+        if key.startswith(("session.", "optimization.")):
             yield f"options.add_session_config_entry({key!r}, {value!r})"
     yield f"providers = {list(_providers(target, timed).items())!r}"
     yield f"session = ort.InferenceSession({file!r}, options, providers=providers)\n"

@@ -73,6 +73,7 @@ def test_tensorrt_is_told_the_files_precision_and_shapes_and_keeps_engines_apart
 
     switches = [(x["trt_fp16_enable"], x["trt_int8_enable"]) for x in (plain, half, whole)]
     assert switches == [("False", "False"), ("True", "False"), ("False", "True")]
+    assert [x["trt_layer_norm_fp32_fallback"] for x in (plain, half)] == ["False", "True"]
     assert (plain["trt_sparsity_enable"], ranged["trt_sparsity_enable"]) == ("True", "False")
     assert ranged["trt_profile_min_shapes"] == "image:1x3x8x8"
     assert ranged["trt_profile_max_shapes"] == "image:4x3x8x8"

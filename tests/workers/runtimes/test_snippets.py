@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from quantbench.schema.assets import TensorInfo
 from quantbench.schema.result import StepReport
 from quantbench_frontend.views.snippets import snippet
-from quantbench_workers.runtimes.registry import probe
+from quantbench_workers.runtimes.registry import RUNTIMES, probe
 from tests.builders import Net, run_model
 from tests.frontend.results import CPU, changed, result, timed, variant
 from tests.workers.runtimes.loading import planned, saved
@@ -59,6 +59,17 @@ def test_the_tensorrt_provider_is_allowed_the_formats_that_it_was_measured_with(
     code = code_for("onnxruntime-tensorrt", observed={"formats_allowed": ["int8"]})
 
     assert ("'trt_int8_enable': 'True'" in code, "trt_fp16_enable" in code) == (True, False)
+    half = code_for("onnxruntime-tensorrt", observed={"formats_allowed": ["fp16"]})
+    assert ("fp32_fallback': 'True'" in half, "fp32_fallback" in code) == (True, False)
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime-cuda", "onnxruntime-tensorrt"])
+def test_a_gpu_provider_is_told_to_keep_float_biases(runtime, two_gpus, monkeypatch):
+    monkeypatch.setattr(RUNTIMES[runtime], "start", lambda: {"onnxruntime": "1"})
+    exec(code_for(runtime, own=probe(runtime).options).partition("providers =")[0], names := {})
+
+    switched_off = "optimization.disable_specified_optimizers"
+    assert names["options"].get_session_config_entry(switched_off) == "WeightBiasQuantization"
 
 
 def test_torch_autocasts_the_users_own_module():

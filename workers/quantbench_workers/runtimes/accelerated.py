@@ -1,7 +1,9 @@
 """What the runtimes of accelerators have in common when they probe."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from importlib.util import find_spec
+from types import MappingProxyType
 
 from pydantic import JsonValue
 
@@ -18,6 +20,7 @@ class Accelerated(Runtime):
     name: str
     form: Form
     install: str  # how to get the library
+    fixed_options: Mapping[str, str] = MappingProxyType({})  # what every load is given
     int8_kernels = True  # False if it computes Q/DQ layers in float
     sparse_kernels = False  # given a card that has them
     fixes_shapes, is_on_host = True, False
@@ -46,7 +49,7 @@ class Accelerated(Runtime):
             device=card.model,
             version=next(iter(versions.values())),
             form=self.form,
-            options={},
+            options={**self.fixed_options},
             environment={**cpu.environment(), **card.facts, **self._abilities(card), **versions},
         )
 

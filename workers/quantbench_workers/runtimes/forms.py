@@ -21,6 +21,8 @@ class Form(Record):
     float_formats: tuple[str, ...] = ()  # those that the target computes in, besides float32
     # Those that it loads but computes in float32. Any other format is emulated in the file.
     accepted_float_formats: tuple[str, ...] = ("fp16",)
+    # The operators that it has bfloat16 kernels for. None: all that ONNX allows it for.
+    bf16_operators: tuple[str, ...] | None = None
 
     def emulating(self) -> Self:
         """A Form whose files round as a real device would, which accepted ones do not."""
@@ -43,6 +45,22 @@ TENSORRT = Form(
     packed_products=False,
     half_cache=True,
     float_formats=("fp16", "bf16"),
+)
+ONNXRUNTIME_CUDA = TENSORRT.model_copy(
+    update={
+        "name": "onnxruntime-cuda",
+        "summary": "symmetric int8, and real 16-bit floats wherever the provider has a kernel.",
+        # A test holds these to the provider's own registry.
+        "bf16_operators": tuple(
+            """Abs Add ArgMax ArgMin Attention AveragePool Cast Concat Conv Cos DeformConv Div
+            Dropout Erf Exp Expand Flatten Gather GatherElements GatherND Gelu Gemm HardSigmoid
+            HardSwish Identity IsInf IsNaN LayerNormalization Loop LpNormalization MatMul Max Min
+            Mod Mul Neg Pad Pow RMSNormalization RandomNormalLike RandomUniformLike ReduceMean
+            ReduceSum Relu Reshape RoiAlign RotaryEmbedding Scan ScatterElements ScatterND Shape
+            Sigmoid Sign Sin Size Slice Softmax Softplus Softsign Split Sqrt Squeeze Sub Sum Tanh
+            Tile Transpose Trilu Unsqueeze Where""".split()  # noqa: SIM905
+        ),
+    }
 )
 TORCH = Form(
     name="torch",

@@ -1,6 +1,6 @@
 """Put a FloatPlan into a graph: for real, or emulated in float32."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import onnx
 import onnx_ir as ir
@@ -64,11 +64,17 @@ def _parameters_allowing(schema: onnx.defs.OpSchema, dtype: ir.DataType) -> set[
     return {x.type_param_str for x in schema.type_constraints if wanted in x.allowed_type_strs}
 
 
-def write_floats(model: ir.Model, plan: FloatPlan, *, emulated: bool) -> ir.Model:
-    """Emulation rounds every input and result to the format, and computes between in float32."""
+def write_floats(
+    model: ir.Model, plan: FloatPlan, *, emulated: bool, operators: Collection[str] | None = None
+) -> ir.Model:
+    """Emulation rounds every input and result to the format, and computes between in float32.
+
+    If the target has kernels only for some `operators`, the others stay in float32.
+    """
     if plan.format == "bf16" and not emulated:
         model = raise_opset(model, _BF16_CONVOLUTION_OPSET)
     nodes = [node for node in model.graph.all_nodes() if node.name in plan.nodes]
+    nodes = [node for node in nodes if operators is None or node.op_type in operators]
     if plan.format == "bfp16":
         block_float.round_operands(nodes)
         return model

@@ -21,7 +21,8 @@ def materialize(draft: Draft, form: Form) -> ir.Model:
         model = write_blocks(model, draft.blocks, form)
     if floats := draft.floats:
         real = floats.format in (*form.float_formats, *form.accepted_float_formats)
-        model = write_floats(model, floats, emulated=not real)
+        operators = form.bf16_operators if real and floats.format == "bf16" else None
+        model = write_floats(model, floats, emulated=not real, operators=operators)
     tidy(model)
     return model
 

@@ -22,6 +22,7 @@ from quantbench_workers.runtimes.onnxruntime.decoder import BoundDecoder
 from quantbench_workers.runtimes.onnxruntime.memory import Memory
 from quantbench_workers.runtimes.onnxruntime.session import (
     CUDA,
+    FLOAT_BIASES,
     MIGRAPHX,
     TENSORRT,
     Providers,
@@ -38,6 +39,7 @@ _PROBE = """
 class _Provider(Accelerated):
     library = "onnxruntime"
     form = forms.TENSORRT
+    fixed_options = FLOAT_BIASES
     provider: str
     memory: tuple[str, int] = ("cuda", -1)
 
@@ -104,6 +106,7 @@ class _Provider(Accelerated):
 class OnnxRuntimeCuda(_Provider):
     name, provider = "onnxruntime-cuda", CUDA
     install = f"It needs CUDA and cuDNN. {how_to_add('cuda')}"
+    form = forms.ONNXRUNTIME_CUDA
     int8_kernels = False
 
     def providers(self, model: Path, setup: Setup, *, captures: bool) -> Providers:
@@ -138,9 +141,11 @@ class OnnxRuntimeTensorRt(_Provider):
 
     def providers(self, model: Path, setup: Setup, *, captures: bool) -> Providers:
         options, contents = setup.options, _Contents(model)
-        # It builds weakly typed networks, which take a narrow format only where it is allowed.
+        # It builds only weakly typed networks, which take a narrow format only if it is allowed,
+        # and then in any layer. Of those that the file keeps in float32, it can spare only norms.
         switches = {
             "trt_fp16_enable": "FLOAT16" in contents.types,
+            "trt_layer_norm_fp32_fallback": "FLOAT16" in contents.types,
             "trt_bf16_enable": "BFLOAT16" in contents.types,
             "trt_int8_enable": contents.is_quantized,
             "trt_sparsity_enable": options["sparsity"] == "enable",

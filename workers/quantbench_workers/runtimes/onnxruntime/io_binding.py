@@ -16,6 +16,8 @@ from quantbench_workers.runtimes.base import Setup, Staged
 from quantbench_workers.runtimes.onnxruntime.cpu import OPTIONS
 from quantbench_workers.runtimes.onnxruntime.memory import Memory
 from quantbench_workers.runtimes.onnxruntime.session import (
+    FLOAT_BIASES,
+    MIGRAPHX,
     Providers,
     Session,
     in_our_words,
@@ -45,7 +47,7 @@ class BoundSession(Session):
     ) -> None:
         if captures and setup.concurrency > 1:
             raise Unsupported("A CUDA graph takes one caller at a time.", "Set cuda_graph: false.")
-        config = OPTIONS | {"session.record_ep_graph_assignment_info": "1"}
+        config = OPTIONS | FLOAT_BIASES | {"session.record_ep_graph_assignment_info": "1"}
         if setup.options.get("strict"):
             config["session.disable_cpu_ep_fallback"] = "1"
         super().__init__(model, setup.threads, config, providers, profile_into)
@@ -55,6 +57,9 @@ class BoundSession(Session):
         self._formats = [
             x for x in ("int8", "fp16", "bf16") if own.get(f"trt_{x}_enable") == "True"
         ]
+        # A run on NVIDIA's providers waits for its own stream. To wait for the whole device as
+        # well would add the other callers' work to its latency.
+        self._waits_for_the_device = setup.concurrency == 1 or self.provider == MIGRAPHX
         self._placement = {
             node.name or f"{node.op_type} {number}": part.ep_name
             for part in self._session.get_provider_graph_assignment_info()
@@ -97,10 +102,10 @@ class BoundSession(Session):
         """A binding that holds the outputs for these feeds."""
         if binding := self._captured:
             _refill(binding, feeds)
+            self._call(binding.io)
         else:
             binding = self._new_binding(feeds)
             self._captured = binding if self._captures else None
-        self._call(binding.io)
         return binding
 
     def _new_binding(self, feeds: Tensors) -> _Binding:
@@ -125,7 +130,8 @@ class BoundSession(Session):
 
     def _call(self, io: Any, options: Any = None) -> None:
         self._session.run_with_iobinding(io, options)
-        io.synchronize_outputs()
+        if self._waits_for_the_device:
+            io.synchronize_outputs()
 
 
 def _refill(binding: _Binding, feeds: Tensors) -> None:

@@ -19,6 +19,8 @@ CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
 MIGRAPHX = "MIGraphXExecutionProvider"
 OPTIMIZED = "optimized.onnx"
+# That rewrite would turn float biases into int32, which neither CUDA nor TensorRT dequantizes.
+FLOAT_BIASES = {"optimization.disable_specified_optimizers": "WeightBiasQuantization"}
 
 Providers = Mapping[str, Mapping[str, str]]  # in order of preference, each with its options
 

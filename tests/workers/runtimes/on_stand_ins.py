@@ -1,0 +1,70 @@
+"""What a child process asks of onnxruntime's real providers, once the stand-in libraries are in."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnxruntime.capi import _pybind_state
+
+from quantbench_workers.runtimes.base import Setup
+from quantbench_workers.runtimes.onnxruntime.session import CUDA, OPTIMIZED, TENSORRT, Session
+from quantbench_workers.runtimes.registry import RUNTIMES
+from tests.workers.runtimes.doubles.nvidia_libraries import counter
+
+_COUNTERS = "kernel_launches", "graph_launches", "device_waits"
+
+
+def heavy_nodes_on_the_cpu(path: Path, setup: Setup) -> dict[str, str]:
+    """Their operators, by name. onnxruntime keeps arithmetic on sizes on the host by design."""
+    with tempfile.TemporaryDirectory() as folder:
+        session = RUNTIMES["onnxruntime-cuda"]._session(path, setup, Path(folder))
+        session.end_profile()
+        graph = onnx.load(Path(folder, OPTIMIZED), load_external_data=False).graph
+    elsewhere, heavy = session.observed()["nodes_elsewhere"], {}
+    sizes, constants = set(), {"", *(each.name for each in graph.initializer)}
+    for node in graph.node:
+        variables = set(node.input) - constants
+        if node.op_type in ("Shape", "Size") or (variables and variables <= sizes):
+            sizes.update(node.output)
+        elif node.name in elsewhere:
+            heavy[node.name] = node.op_type
+    return heavy
+
+
+def operators_with_bf16(opset: int) -> set[str]:
+    """Those of which one kernel takes it for every input that ONNX allows it for."""
+    bf16, found = "tensor(bfloat16)", set()
+    for kernel in _pybind_state.get_all_opkernel_def():
+        if (kernel.provider, kernel.domain) != (CUDA, "") or not onnx.defs.has(
+            kernel.op_name, opset
+        ):
+            continue
+        schema, (first, last) = onnx.defs.get_schema(kernel.op_name, opset), kernel.version_range
+        taken = [
+            kernel.type_constraints.get(x.type_str, [bf16])
+            for x in schema.inputs
+            if bf16 in x.types
+        ]
+        if first <= schema.since_version <= last and taken and all(bf16 in x for x in taken):
+            found.add(kernel.op_name)
+    return found
+
+
+def calls_made(path: Path, setup: Setup) -> list[dict[str, int]]:
+    """What CUDA was asked in a first `run`, and in a warm call that is timed."""
+
+    def during(call):
+        for name in _COUNTERS:
+            counter(name).value = 0
+        call()
+        return {name: counter(name).value for name in (*_COUNTERS, "is_busy")}
+
+    feeds = {name: np.zeros(shape, np.float32) for name, shape in setup.shapes.most.items()}
+    with RUNTIMES["onnxruntime-cuda"].load(path, setup) as engine:
+        first, staged = during(lambda: engine.run(feeds)), engine.stage([feeds])
+        return [first, [during(staged.seconds) for _ in range(5)][-1]]
+
+
+def load_on_tensorrt(path: Path) -> None:
+    Session(path, 1, {}, {TENSORRT: {}, CUDA: {}})
