@@ -13,8 +13,10 @@ QuantbenchError         exit status 1
 ├── Conflict            right request, wrong moment
 ├── Unsupported         this machine or this model cannot do what was asked
 ├── Unreachable         a server, database, broker or store does not answer
+├── DiskFull
 └── Crashed             a child process died
-    └── OutOfMemory
+    ├── OutOfMemory
+    └── TimedOut
 """
 
 from collections.abc import Iterable, Iterator
@@ -83,12 +85,20 @@ class Unreachable(QuantbenchError):
     code = "unreachable"
 
 
+class DiskFull(QuantbenchError):
+    code = "disk-full"
+
+
 class Crashed(QuantbenchError):
     code = "crashed"
 
 
 class OutOfMemory(Crashed):
     code = "out-of-memory"
+
+
+class TimedOut(Crashed):
+    code = "timed-out"
 
 
 def revive(code: str, cause: str, remedy: str) -> QuantbenchError:

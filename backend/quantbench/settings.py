@@ -32,6 +32,8 @@ class Settings(BaseSettings):
     mail_from: str = "quantbench@localhost"
     job_hours: float = Field(default=24, gt=0, le=24 * 365)
     job_memory_gb: float | None = Field(default=None, gt=0)  # None: nine tenths of the machine's
+    job_scratch_gb: float = Field(default=200, gt=0)
+    loop_seconds: float = Field(default=60, gt=0, le=1e6)  # for one call of a model with a Loop
     max_upload_gb: float = Field(default=10, gt=0, le=1e6)
     cache_gb: float = Field(default=20, ge=0)
     # Outside the home, because installations with different homes still share the processor.

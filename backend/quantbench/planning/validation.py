@@ -1,5 +1,6 @@
 """Refuse a request whose parts do not fit each other. It opens no file, so it is instant."""
 
+import math
 from urllib.parse import urlencode
 
 from quantbench.errors import BadData, BadSpec
@@ -8,6 +9,10 @@ from quantbench.inputs.text import check_same_language
 from quantbench.planning.request import RunRequest
 from quantbench.planning.splits import data_use
 from quantbench.schema.options.targets import FOR_GGUF
+
+# Not in the schema, since runs and schedules that were stored with more must still open.
+MAX_SWEPT_ELEMENTS = 2**28
+MAX_THREADS_IN_ALL = 2**14
 
 
 def check_request(request: RunRequest) -> None:
@@ -24,6 +29,7 @@ def check_request(request: RunRequest) -> None:
     for dataset in filter(None, [request.data, request.calibration]):
         request.plan_for(dataset, scored=dataset is scoring)
     check_axes(model, request.spec.sweep.axis_names)
+    _check_sweep(request)
     for name, other in request.brought.items():
         if request.workload.language:
             check_same_language(model, name, other.summary)
@@ -34,6 +40,27 @@ def check_request(request: RunRequest) -> None:
             f"The one sample of '{scoring.name}' cannot both calibrate and score.",
             "Bring more samples: a few hundred give useful figures.",
         )
+
+
+def _check_sweep(request: RunRequest) -> None:
+    """The schema bounds each of its values, and this their products."""
+    for point in request.workload.points(request.spec):
+        if (threads := (point.threads or 1) * point.concurrency) > MAX_THREADS_IN_ALL:
+            raise BadSpec(
+                f"The spec's sweep has {point.threads:,} threads for each of {point.concurrency:,} "
+                f"callers. That is {threads:,}, and the limit is {MAX_THREADS_IN_ALL:,}.",
+                "Lower sweep.threads or sweep.concurrency.",
+            )
+        shapes = [each.shape or () for each in request.model.summary.inputs]
+        if request.workload.language:  # whose tokens are no axis of its file
+            shapes = [tuple(point.axes)]
+        swept = max((math.prod(point.axes.get(str(x), 1) for x in y) for y in shapes), default=1)
+        if (elements := point.batch_size * swept * point.concurrency) > MAX_SWEPT_ELEMENTS:
+            raise BadSpec(
+                f"The spec's sweep reaches {point.describe_load()}. Those multiply to "
+                f"{elements:,}, and the limit is {MAX_SWEPT_ELEMENTS:,}.",
+                "Every combination is timed, so give large batches and long axes a run each.",
+            )
 
 
 def check_table_format(request: RunRequest) -> None:

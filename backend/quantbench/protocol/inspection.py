@@ -1,5 +1,7 @@
 """What the service needs done to users' files, which it never opens itself."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Protocol
 
@@ -8,6 +10,9 @@ from quantbench.protocol.resources import Preview
 from quantbench.schema.assets import DataSummary, Inspected, ModelSummary
 from quantbench.schema.options.preprocessing import GUESS, TableFormat
 from quantbench.storage.local import Store
+
+# An inspector calls this several times a second. It raises once nobody waits for the answer.
+raise_if_abandoned: ContextVar[Callable[[], None]] = ContextVar("abandoned", default=lambda: None)
 
 
 class Inspector(Protocol):

@@ -56,7 +56,10 @@ def compress(
     from quantbench_workers.process.child import Child
 
     runner.check_writable(output.parent)
-    with runner.local_workspace() as workspace, Child() as child:
+    with (
+        runner.local_workspace() as workspace,
+        Child(on_tick=runner.limits_in(workspace).check) as child,
+    ):
         request = runner.read_request(spec, model, None, calibration, workspace, scored=False)
         if request.workload.makes_images:
             raise BadInput("A diffusers pipeline has no ONNX file to compress.", "Use 'run'.")

@@ -27,6 +27,7 @@ from quantbench_cli.options import existing
 from quantbench_cli.terminal import JobBars
 from quantbench_workers.jobs.execute import execute
 from quantbench_workers.jobs.inspector import ChildInspector
+from quantbench_workers.jobs.limits import JobLimits
 from quantbench_workers.process import progress
 from quantbench_workers.workspace import Workspace, open_workspace, scratch_folder
 
@@ -37,6 +38,11 @@ def local_workspace() -> Iterator[Workspace]:
     settings = load_settings()
     with scratch_folder(settings) as root, open_workspace(settings, Store(root)) as workspace:
         yield workspace
+
+
+def limits_in(workspace: Workspace) -> JobLimits:
+    """For one job, which starts now."""
+    return JobLimits(load_settings(), workspace.scratch)
 
 
 def read_request(
@@ -86,13 +92,14 @@ def run_jobs(request: RunRequest, workspace: Workspace) -> Finished:
     do = partial(execute, request=request, outcomes=outcomes, workspace=workspace)
     with JobBars() as bars:
         while job := next(iter(ready(jobs, outcomes)), None):
-            tuning = tunings.get(job.tuned_runtime)
+            tuning, limits = tunings.get(job.tuned_runtime), limits_in(workspace)
             if tuning and job.kind == "tune":
-                outcome = _tune(job, tuning, do, bars)
+                outcome = _tune(job, tuning, do, bars, limits)
             else:
                 with progress.listening(partial(bars.update, job.title)):
                     progress.report("Starting")
-                    outcome = do(job, history=tuning.history() if tuning else None)
+                    history = tuning.history() if tuning else None
+                    outcome = do(job, on_tick=limits.check, history=history)
             bars.finish(job.title, outcome.failure)
             outcomes[job.key] = outcome
             jobs += outcome.adds
@@ -104,8 +111,11 @@ def run_jobs(request: RunRequest, workspace: Workspace) -> Finished:
     return Finished(outcome.output.result, records_file(x.history() for x in tunings.values()))
 
 
-def _tune(job: Job, tuning: LocalTuning, do: Callable[..., Outcome], bars: JobBars) -> Outcome:
+def _tune(
+    job: Job, tuning: LocalTuning, do: Callable[..., Outcome], bars: JobBars, limits: JobLimits
+) -> Outcome:
     def tick() -> None:
+        limits.check()
         bars.show_tuning(tuning.budget().status())
 
     try:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 
-from quantbench.errors import Crashed, QuantbenchError
+from quantbench.errors import Crashed, QuantbenchError, TimedOut
 from quantbench.planning.dag import Concluded, Job, Outcome, tuning_slice
 from quantbench.planning.request import RunRequest
 from quantbench.schema.kernel_tuning import TuningHistory
@@ -39,7 +39,8 @@ def execute(
         except QuantbenchError as error:
             log.debug("%s failed", job.title, exc_info=error)
             on_output("".join(getattr(error, "__notes__", [])))  # the trace of an unforeseen one
-            outcome = Outcome(failure=str(error), crashed=isinstance(error, Crashed))
+            may_pass_next_time = isinstance(error, Crashed) and not isinstance(error, TimedOut)
+            outcome = Outcome(failure=str(error), crashed=may_pass_next_time)
         on_output(child.new_output())
     return outcome
 

@@ -4,16 +4,26 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
-from quantbench.errors import BadData, BadInput, BadModel, QuantbenchError
+from quantbench.errors import (
+    BadData,
+    BadInput,
+    BadModel,
+    DiskFull,
+    OutOfMemory,
+    QuantbenchError,
+    TimedOut,
+)
 from quantbench.planning.request import RunRequest
 from quantbench.planning.splits import shares_one_dataset
+from quantbench.protocol.inspection import raise_if_abandoned
 from quantbench.protocol.resources import Preview
 from quantbench.schema.assets import DataSummary, Inspected, ModelStats, ModelSummary, Origin
 from quantbench.schema.options.preprocessing import GUESS, TableFormat
@@ -21,8 +31,14 @@ from quantbench.storage.local import Store
 from quantbench_workers.process.child import Child
 from quantbench_workers.process.environment import hub_credentials
 
-MAX_SECONDS = 1800
-MAX_MEMORY_BYTES = 12 * 2**30  # parsing the largest protobuf, 2 GB, takes three times its size
+
+class Limits(NamedTuple):
+    seconds: float
+    memory_bytes: int
+
+
+TO_CHECK = Limits(1800, 12 * 2**30)  # parsing the largest protobuf, 2 GB, takes thrice its size
+_FOR_STATS = ("onnxruntime", "quantbench_workers.jobs.model_stats")
 _SAMPLES_PREVIEWED = 8
 
 
@@ -34,16 +50,15 @@ class ChildInspector:
 
     def model(self, path: Path, filename: str, scratch: Path) -> Inspected[ModelSummary]:
         with _under_limits(BadModel, filename) as child:
-            return self._described(
-                child.call(_inspect_model, path, filename, scratch), child, scratch
-            )
+            found = child.call(_inspect_model, path, filename, scratch)
+        return self._described(found, scratch)
 
     def hub_model(self, reference: str, scratch: Path) -> Inspected[ModelSummary]:
-        with _under_limits(BadModel, reference, hub_credentials()) as child:
+        with _under_limits(BadModel, reference, env=hub_credentials()) as child:
             files, origin = child.call(_download, reference)
         with _under_limits(BadModel, reference) as child:
             found = child.call(_inspect_download, files, origin, reference, scratch)
-            return self._described(found, child, scratch)
+        return self._described(found, scratch)
 
     def data(
         self, path: Path, filename: str, scratch: Path, table: TableFormat = GUESS
@@ -57,43 +72,66 @@ class ChildInspector:
         with _under_limits(BadData, request.data.name) as child:
             return child.call(_preview, request, store).model_copy(update={"notes": notes})
 
-    def _described(
-        self, found: Inspected[ModelSummary], child: Child, scratch: Path
-    ) -> Inspected[ModelSummary]:
-        if self.with_stats and found.summary.kind not in ("diffusers", "gguf"):
-            with suppress(QuantbenchError):  # a run will say what is wrong with such a model
-                makeup = child.call(_model_stats, found.files[found.entry], found.summary, scratch)
+    def _described(self, found: Inspected[ModelSummary], scratch: Path) -> Inspected[ModelSummary]:
+        if not self.with_stats or found.summary.kind in ("diffusers", "gguf"):
+            return found
+        model = found.files[found.entry], found.summary, scratch
+        for runs, limits in [(True, _to_run_once(found.summary)), (False, TO_CHECK)]:
+            with (
+                suppress(QuantbenchError),  # a run will say what is wrong with such a model
+                _under_limits(BadModel, found.entry, limits, imports=_FOR_STATS) as child,
+            ):
+                makeup = child.call(_model_stats, *model, runs)
                 summary = found.summary.model_copy(update={"makeup": makeup})
                 return found.model_copy(update={"summary": summary})
         return found
 
 
+def _to_run_once(model: ModelSummary) -> Limits:
+    """Tight, since a model that needs more loses only its count of multiply-adds."""
+    return Limits(
+        min(10 + model.size_bytes / 5e6, TO_CHECK.seconds),
+        min(2**31 + 6 * model.size_bytes, TO_CHECK.memory_bytes),
+    )
+
+
 @contextmanager
 def _under_limits(
-    refusal: type[BadInput], filename: str, env: Mapping[str, str] | None = None
+    refusal: type[BadInput],
+    filename: str,
+    limits: Limits = TO_CHECK,
+    env: Mapping[str, str] | None = None,
+    imports: Sequence[str] = (),
 ) -> Iterator[Child]:
-    deadline = time.monotonic() + MAX_SECONDS
-
-    def check_deadline() -> None:
+    def tick() -> None:
+        raise_if_abandoned.get()()
         if time.monotonic() > deadline:
-            raise QuantbenchError(f"Checking it took over {MAX_SECONDS} seconds.")
+            raise TimedOut(f"Checking it took over {limits.seconds:.0f} seconds.")
 
+    deadline = time.monotonic() + TO_CHECK.seconds  # until it has started
     try:
-        with Child(on_tick=check_deadline, env=env) as child:
-            child.call(_limit_memory)
+        with Child(on_tick=tick, env=env, imports=imports) as child:
+            child.call(_limit_memory, limits.memory_bytes)
+            deadline = time.monotonic() + limits.seconds
             yield child
-    except BadInput:
+    except (BadInput, DiskFull):
         raise
+    except (OutOfMemory, TimedOut) as error:
+        remedy = (
+            f"A check may take {limits.seconds / 60:.0f} minutes and "
+            f"{limits.memory_bytes / 2**30:.0f} GiB. Unless it is damaged, make it smaller."
+        )
+        raise refusal(f"'{filename}' cannot be read. {error.cause}", remedy) from error
     except QuantbenchError as error:
         raise refusal(f"'{filename}' cannot be read. {error.cause}", "Is it damaged?") from error
 
 
-def _limit_memory() -> None:
+def _limit_memory(most_bytes: int) -> None:
     if sys.platform == "linux":
         _, ceiling = resource.getrlimit(resource.RLIMIT_DATA)
         import numpy  # noqa: F401 - its threads reserve memory, which must not count
 
-        limit = psutil.Process().memory_info().data + MAX_MEMORY_BYTES
+        limit = psutil.Process().memory_info().data + most_bytes
         if ceiling == resource.RLIM_INFINITY or ceiling > limit:
             resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
 
@@ -130,10 +168,10 @@ def _inspect_download(
     return inspect_download(files, origin, reference, scratch)
 
 
-def _model_stats(path: Path, summary: ModelSummary, scratch: Path) -> ModelStats:
+def _model_stats(path: Path, summary: ModelSummary, scratch: Path, runs: bool) -> ModelStats:
     from quantbench_workers.jobs.model_stats import model_stats
 
-    return model_stats(path, summary, scratch)
+    return model_stats(path, summary, scratch, runs=runs)
 
 
 def _preview(request: RunRequest, store: Store) -> Preview:

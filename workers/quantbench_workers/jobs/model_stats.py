@@ -25,7 +25,10 @@ from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 Shape = list[int]
 
 
-def model_stats(path: Path, summary: ModelSummary, scratch: Path) -> ModelStats:
+def model_stats(
+    path: Path, summary: ModelSummary, scratch: Path, *, runs: bool = True
+) -> ModelStats:
+    """Unless it `runs` the model, it has no multiply-adds."""
     model = load_model(path)
     flatten_and_name(model)
     lift_constants(model)
@@ -37,10 +40,11 @@ def model_stats(path: Path, summary: ModelSummary, scratch: Path) -> ModelStats:
     layers = find_layers(model)
     prunable = {layer.name: layer.size for layer in layers if not obstacle_to_pruning(layer)}
     work, shapes = dict[str, int](), dict[str, tuple[int, ...]]()
-    with suppress(QuantbenchError):
-        feeds, batch = _one_call(summary, scratch)
-        work = _multiply_adds(model, feeds, GraphRunner(scratch), batch)
-        shapes = {name: array.shape for name, array in feeds.items() if not name.startswith(PAST)}
+    if runs:
+        with suppress(QuantbenchError):
+            feeds, batch = _one_call(summary, scratch)
+            work = _multiply_adds(model, feeds, GraphRunner(scratch), batch)
+            shapes = {name: x.shape for name, x in feeds.items() if not name.startswith(PAST)}
     total = sum(work.values())
     return ModelStats(
         multiply_adds=total if shapes else None,

@@ -17,12 +17,13 @@ from quantbench.errors import Unsupported
 from quantbench.record import Record
 from quantbench.schema.evidence import Score, Turn
 from quantbench.schema.result import Point, Transfers
-from quantbench_workers.arrays import Array
+from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.data.samples import Batch, Samples
 from quantbench_workers.measure import process_stats
 from quantbench_workers.measure.reference import Reference
 from quantbench_workers.metrics.perplexity import TokenScorer
 from quantbench_workers.process import progress
+from quantbench_workers.process.loops import loop_deadline
 from quantbench_workers.runtimes.base import Runtime, Setup, Staged
 from quantbench_workers.runtimes.decoding import DecodingEngine
 from quantbench_workers.runtimes.rounds import calls_in
@@ -61,6 +62,8 @@ class HostedVariant:
         self._ranks: list[psutil.Process] = []
         self._may_limit_memory = runtime.is_on_host  # a GPU's driver maps far more than it uses
         self._may_be_very_slow = runtime.may_be_very_slow
+        # On an accelerator, a call may have to compile the model first.
+        self._may_never_end = runtime.is_on_host and "Loop" in samples.model.operators
         self._last_call_seconds = 0.0
 
     def record_outputs(self, reference: Reference, stage: str, seconds: float = math.inf) -> Score:
@@ -68,7 +71,7 @@ class HostedVariant:
         scorer = self._new_scorer()
         with reference.recording() as record:
             for batch in (batches := self._rationed(stage, seconds)):
-                outputs = record(self._engine.run_all(batch.feeds))
+                outputs = record(self._outputs(batch))
                 scorer.add(batch, outputs, outputs)
         return self._score(scorer, batches)
 
@@ -76,7 +79,7 @@ class HostedVariant:
         scorer = self._new_scorer()
         with closing(reference.outputs()) as wanted:
             for batch in (batches := self._rationed(stage, seconds)):
-                scorer.add(batch, next(wanted), self._engine.run_all(batch.feeds))
+                scorer.add(batch, next(wanted), self._outputs(batch))
         return self._score(scorer, batches)
 
     def continuations(self, prompts: Array, count: int) -> list[list[int]]:
@@ -150,6 +153,10 @@ class HostedVariant:
                 before, self._setup.all_threads
             ),
         )
+
+    def _outputs(self, batch: Batch) -> Tensors:
+        with loop_deadline(self._may_never_end):
+            return self._engine.run_all(batch.feeds)
 
     def _rationed(self, stage: str, seconds: float) -> "_Ration":
         batches = progress.track(stage, self._samples.batches(), self._samples.calls)

@@ -10,6 +10,7 @@ import onnx
 
 from quantbench.errors import BadModel
 from quantbench.files.onnx_files import all_nodes, all_tensors, files_of_onnx, parse_onnx
+from quantbench.files.onnx_limits import check_runnable
 from quantbench.schema.assets import Inspected, ModelSummary, TensorInfo
 from quantbench_workers.models.outputs import endings_of, unordered_outputs
 
@@ -17,6 +18,7 @@ from quantbench_workers.models.outputs import endings_of, unordered_outputs
 def inspect_onnx(path: Path, filename: str) -> Inspected[ModelSummary]:
     model = parse_onnx(path, filename)
     _check_connections(model.graph, filename)
+    check_runnable(model, filename)
     files = files_of_onnx(model, path, filename)
     size = sum(file.stat().st_size for file in files.values())
     return Inspected[ModelSummary](

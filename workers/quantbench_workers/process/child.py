@@ -24,6 +24,7 @@ from quantbench.protocol.progress import Progress
 from quantbench.record import Record
 from quantbench_workers.process import fork_server, progress
 from quantbench_workers.process.environment import harmless_environment
+from quantbench_workers.process.loops import loop_timed_out
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -152,6 +153,8 @@ class Child:
                 "Its process was killed (SIGKILL), as happens when memory runs out.",
                 "Free some memory, or use smaller batch sizes.",
             )
+        if status == -signal.SIGALRM:
+            return loop_timed_out()
         how = f"exit status {status}"
         with suppress(ValueError):
             how = signal.Signals(-status).name

@@ -15,7 +15,7 @@ from quantbench.server.queue.leases import Lease
 from quantbench.storage.local import Store
 from quantbench_workers.jobs.execute import execute
 from quantbench_workers.process import progress
-from quantbench_workers.tasks.supervisor import Abandoned, OverLimit, Supervisor
+from quantbench_workers.tasks.supervisor import Abandoned, Supervisor
 from quantbench_workers.workspace import open_workspace, scratch_folder
 
 log = logging.getLogger(__name__)
@@ -55,6 +55,7 @@ def _work(installation: Installation, lease: Lease, supervisor: Supervisor) -> O
             progress.listening(supervisor.note),
         ):
             supervisor.patiently("Fetching its files", partial(artifacts.lend, needed, Store(root)))
+            supervisor.limits.scratch = workspace.scratch
             watching = supervisor.tick, supervisor.write
             outcome = execute(
                 job, lease.request, lease.outcomes, workspace, *watching, history=lease.history
@@ -64,7 +65,7 @@ def _work(installation: Installation, lease: Lease, supervisor: Supervisor) -> O
                     "Storing its files", partial(artifacts.collect, made, Store(root))
                 )
             return outcome
-    except (OverLimit, QuantbenchError) as error:
+    except QuantbenchError as error:
         return Outcome(failure=str(error))
     except OSError as error:
         return Outcome(failure=f"The worker failed: {error}. Check its disk's free space.")

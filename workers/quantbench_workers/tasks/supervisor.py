@@ -4,11 +4,8 @@ import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import suppress
 from datetime import UTC, datetime
 from threading import Thread
-
-import psutil
 
 from quantbench.errors import QuantbenchError, Unreachable
 from quantbench.protocol.progress import Progress
@@ -17,13 +14,11 @@ from quantbench.server.db.engine import DATABASE_AWAY, gist_of
 from quantbench.server.queue.leases import Lease, Leases
 from quantbench.server.queue.lifecycle import log_line
 from quantbench.settings import Settings
-from quantbench_workers.devices.cpu import usable_memory_bytes
-from quantbench_workers.process.fork_server import IDLE_NAME
+from quantbench_workers.jobs.limits import JobLimits
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_HEARTBEATS = 0.75  # also how stale progress can be, and how late a cancel
-_SECONDS_BETWEEN_CHECKS = 2  # of the limits, for which every process of the host is looked at
 _TICK_SECONDS = 0.2
 _SECONDS_BETWEEN_TRIES = 2
 _LONGEST_OUTAGE_SECONDS = 900
@@ -34,22 +29,17 @@ class Abandoned(Exception):
     """The job was cancelled or given to another worker, or this worker is stopping."""
 
 
-class OverLimit(Exception):
-    """No QuantbenchError, since the job's own code must not take it for one of its failures."""
-
-
 class Supervisor:
     def __init__(
         self, leases: Leases, lease: Lease, settings: Settings, is_stopping: Callable[[], bool]
     ) -> None:
         self._leases, self._lease, self._is_stopping = leases, lease, is_stopping
-        self._hours = settings.job_hours
-        self._memory_gb = settings.job_memory_gb or 0.9 * usable_memory_bytes() / 1e9
+        self.limits = JobLimits(settings)
         self._progress: Progress | None = None
         self._started = time.monotonic()
         self._due = self._started + _SECONDS_BETWEEN_HEARTBEATS
         self._renew_every = settings.lease_seconds / 4
-        self._renewed = self._checked = self._started
+        self._renewed = self._started
         self._sent: Progress | None = None
         self._room = _MOST_LOGGED
         self.unsent_log = ""
@@ -71,9 +61,7 @@ class Supervisor:
         """Call it several times a second. It raises if the job must end."""
         if self._is_stopping():
             raise Abandoned
-        if time.monotonic() >= self._checked + _SECONDS_BETWEEN_CHECKS:
-            self._check_limits()
-            self._checked = time.monotonic()
+        self.limits.check()
         if time.monotonic() >= self._due:
             self._renew()
             self._due = time.monotonic() + _SECONDS_BETWEEN_HEARTBEATS
@@ -129,26 +117,3 @@ class Supervisor:
             return
         if not is_ours:
             raise Abandoned
-
-    def _check_limits(self) -> None:
-        if time.monotonic() - self._started > self._hours * 3600:
-            raise OverLimit(
-                f"It passed its deadline of {self._hours:g} hours. "
-                "QUANTBENCH_JOB_HOURS sets that on the worker."
-            )
-        if (used := _bytes_in_children() / 1e9) > self._memory_gb:
-            raise OverLimit(
-                f"It used {used:.2f} GB of memory, and its limit is {self._memory_gb:.2f}. Use "
-                "fewer variants or smaller sizes, or raise QUANTBENCH_JOB_MEMORY_GB on the worker."
-            )
-
-
-def _bytes_in_children() -> int:
-    """Less mapped files, such as libraries and weights, which they share, and less idle forks."""
-    total = 0
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            memory = process.memory_info()
-            if process.name() != IDLE_NAME:
-                total += memory.rss - getattr(memory, "shared", 0)
-    return total

@@ -8,12 +8,13 @@ from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
-from anyio import CancelScope, CapacityLimiter, to_thread
+from anyio import CancelScope, to_thread
 from fastapi import Request
 from pydantic import BaseModel, ValidationError
 
 from quantbench.errors import BadInput, TooLarge, suggest
 from quantbench.schema.spec_reader import MAX_SPEC_BYTES
+from quantbench.server.api.checks import run_check
 from quantbench.server.service import Service
 from quantbench.server.uploads import Received
 
@@ -28,9 +29,6 @@ FILE_BODY = {
         "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
     }
 }
-
-# Checking a model takes a few times its size in memory, so further uploads wait their turn.
-CHECKS_AT_ONCE = CapacityLimiter(2)
 
 
 async def chunks(request: Request, limit: int, remedy: str) -> AsyncIterator[bytes]:
@@ -96,7 +94,7 @@ async def receive_upload(
     try:
         path = cleanup.enter_context(service.uploads.temporary_folder()) / "upload"
         file = Received(path, name, filename, await _save(body, path), request.state.caller.name)
-        return await to_thread.run_sync(keep, file, limiter=CHECKS_AT_ONCE)
+        return await run_check(request, lambda: keep(file))
     finally:
         with CancelScope(shield=True):
             await to_thread.run_sync(cleanup.close)  # deleting gigabytes takes a while

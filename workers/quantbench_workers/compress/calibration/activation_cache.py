@@ -1,7 +1,7 @@
 """Arrays that are kept for later: in memory while there is room, and then on disk."""
 
 import os
-import tempfile
+import uuid
 from dataclasses import dataclass
 from io import BufferedRandom
 from pathlib import Path
@@ -42,7 +42,8 @@ class ActivationCache:
             self._held_bytes += array.nbytes
             self._items.append(array)
         else:
-            self._file = self._file or tempfile.TemporaryFile(dir=self._memory.folder)  # noqa: SIM115
+            # With a name, so that it counts towards the job's scratch space.
+            self._file = self._file or (self._memory.folder / uuid.uuid4().hex).open("w+b")
             self._items.append(_OnDisk(self._file.seek(0, os.SEEK_END), array.shape, array.dtype))
             self._file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
@@ -59,4 +60,5 @@ class ActivationCache:
     def __del__(self) -> None:
         self._memory.taken_bytes -= self._held_bytes
         if self._file:
+            Path(self._file.name).unlink(missing_ok=True)
             self._file.close()

@@ -16,6 +16,7 @@ from quantbench_workers.graph.io import SMALL_TENSOR_BYTES, stored_tensors
 from quantbench_workers.graph.passes.expose import expose
 from quantbench_workers.graph.random_ops import seed_random_ops
 from quantbench_workers.process import progress
+from quantbench_workers.process.loops import loop_deadline
 from quantbench_workers.runtimes.onnxruntime.cpu import OPTIONS
 from quantbench_workers.runtimes.onnxruntime.session import CPU, CUDA, MIGRAPHX, Providers, Session
 
@@ -25,6 +26,12 @@ _PROVIDERS: dict[Device, Providers] = {
     "cuda": {CUDA: {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"}},
     "migraphx": {MIGRAPHX: {}},
 }
+
+
+class _LoopingSession(Session):
+    def run(self, feeds: Tensors) -> Tensors:
+        with loop_deadline():
+            return super().run(feeds)
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,10 @@ class GraphRunner:
             providers = _PROVIDERS[self.device]
             path = self.folder / f"{name}.onnx"
             options = OPTIONS | {"session.disable_quant_qdq": str(int(self.literal))}
-            return Session(path, usable_cores(), options, providers, profile_into)
+            loops = any(node.op_type == "Loop" for node in model.graph.all_nodes())
+            return (_LoopingSession if loops else Session)(
+                path, usable_cores(), options, providers, profile_into
+            )
         finally:
             for file in self.folder.glob(f"{name}.*"):
                 file.unlink()

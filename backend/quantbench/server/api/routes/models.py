@@ -1,13 +1,14 @@
 """/models: the models that users have uploaded."""
 
+from functools import partial
 from http import HTTPStatus
 
-from anyio import to_thread
 from fastapi import APIRouter, Request
 
 from quantbench.protocol.resources import PAGE_SIZE, Page, StoredModel
 from quantbench.schema.options.hub import HubReference
-from quantbench.server.api.bodies import CHECKS_AT_ONCE, FILE_BODY, checked, receive_upload
+from quantbench.server.api.bodies import FILE_BODY, checked, receive_upload
+from quantbench.server.api.checks import run_check
 from quantbench.server.api.parameters import Cursor, Limit, Search, TheCaller, TheService
 
 router = APIRouter(prefix="/models", tags=["models"])
@@ -25,14 +26,13 @@ async def upload_model(
 
 @router.post("/hub", status_code=HTTPStatus.CREATED)
 async def fetch_model(
-    service: TheService, caller: TheCaller, reference: str, name: str = ""
+    request: Request, service: TheService, caller: TheCaller, reference: str, name: str = ""
 ) -> StoredModel:
     """Have the server download `hf:NAME[@REVISION]` from the Hugging Face hub."""
     reference = checked("reference", reference.strip())
     name = checked("name", name.strip() or HubReference.parse(reference).name)
-    return await to_thread.run_sync(
-        service.uploads.add_hub_model, reference, name, caller.name, limiter=CHECKS_AT_ONCE
-    )
+    fetch = partial(service.uploads.add_hub_model, reference, name, caller.name)
+    return await run_check(request, fetch)
 
 
 @router.get("")

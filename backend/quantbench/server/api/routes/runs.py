@@ -16,7 +16,8 @@ from quantbench.protocol.resources import Page, Preview, Run, RunQuery, RunSumma
 from quantbench.schema.options.tags import Annotations, Tags
 from quantbench.schema.result import Result
 from quantbench.schema.spec_reader import parse_spec
-from quantbench.server.api.bodies import CHECKS_AT_ONCE, json_body, read_json
+from quantbench.server.api.bodies import json_body, read_json
+from quantbench.server.api.checks import run_check
 from quantbench.server.api.parameters import TheCaller, TheService
 from quantbench.server.db.engine import DATABASE_AWAY
 
@@ -59,15 +60,13 @@ def start_run(
 
 @router.post("/preview", openapi_extra=_NEW_RUN_BODY)
 async def preview_run(
-    service: TheService, new: Annotated[NewRun, Depends(_read_new_run)]
+    request: Request, service: TheService, new: Annotated[NewRun, Depends(_read_new_run)]
 ) -> Preview:
     """The first samples as that run would give them to the model. Nothing is started."""
     if new.data_id is None:
         raise BadInput("There is no data to preview.", "Give a data_id.")
     arguments = parse_spec(new.spec), new.model_id, new.data_id
-    return await anyio.to_thread.run_sync(
-        service.uploads.preview, *arguments, limiter=CHECKS_AT_ONCE
-    )
+    return await run_check(request, lambda: service.uploads.preview(*arguments))
 
 
 @router.get("")
