@@ -1,6 +1,7 @@
 """How many samples are held out, and for what. No sample judges what it has helped to fit."""
 
 import hashlib
+import sys
 from typing import NamedTuple
 
 from quantbench.planning.builds import needs_calibration
@@ -12,7 +13,7 @@ RANDOM_SAMPLES = 32
 
 class HoldOut(NamedTuple):
     one_in: int
-    most: int
+    most: int = sys.maxsize
     least: int = 0
 
     def of(self, samples: int) -> int:
@@ -21,6 +22,7 @@ class HoldOut(NamedTuple):
 
 # Of the samples that would score, where there are no others:
 TO_CALIBRATE = HoldOut(one_in=3, most=256, least=1)
+TO_TRAIN = HoldOut(one_in=3, least=1)  # in its place, since training gains from every sample
 # Of those that calibrate:
 TO_VALIDATE_FINETUNING = HoldOut(one_in=10, most=128, least=1)
 TO_SELF_CHECK = HoldOut(one_in=8, most=24)
@@ -49,7 +51,9 @@ def data_use(request: RunRequest) -> DataUse:
     calibrated = calibration.summary.samples if calibration else RANDOM_SAMPLES
     split_by = None
     if shares_one_dataset(request):
-        calibrated, split_by = TO_CALIBRATE.of(scored), request.spec.seed
+        trains = any(step.trains for each in request.spec.variants for step in each.steps)
+        calibrated = (TO_TRAIN if trains else TO_CALIBRATE).of(scored)
+        split_by = request.spec.seed
         scored -= calibrated
     if not needs_calibration(request):
         calibration, calibrated = None, 0

@@ -301,6 +301,16 @@ class FinetunedPart(Record):
         return self.after_db > self.before_db
 
 
+class Fit(Record):
+    """How closely a trained model follows fp32, on samples that it learned from and on others."""
+
+    learned_from: int  # samples
+    unused: int  # further ones, which its settings or its budget left out
+    set_aside: int
+    learned_db: float
+    set_aside_db: float
+
+
 class StepReport(Record):
     """What one step of a recipe did."""
 
@@ -315,6 +325,7 @@ class StepReport(Record):
     overflowing: dict[str, float] = {}  # tensor too large for fp16: the largest value seen
     trials: tuple[SearchTrial, ...] = ()
     parts: tuple[FinetunedPart, ...] = ()
+    fit: Fit | None = None
     quality: tuple[Quality, ...] = ()  # of the model as it stood after this step, by target
 
 

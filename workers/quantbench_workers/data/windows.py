@@ -14,7 +14,7 @@ from quantbench.inputs.compatibility import InputBinding
 from quantbench.inputs.plan import DatasetPlan
 from quantbench.inputs.text import NEXT_TOKEN, TOKEN_IDS
 from quantbench.planning.request import RunRequest
-from quantbench.planning.splits import TO_CALIBRATE
+from quantbench.planning.splits import TO_TRAIN
 from quantbench.schema.assets import CHAT, PLAIN_TEXT, TOKENIZER, Dataset, DataSummary
 from quantbench.schema.result import CONTEXT, PROMPT
 from quantbench.schema.samples import Sample
@@ -132,7 +132,7 @@ def _picked(
 ) -> tuple[Array, Array]:
     """Scored windows are evenly spaced, so that they stand for all of the text."""
     asked = language.settings
-    spared = min(TO_CALIBRATE.of(count), asked.calibration_windows) if is_shared else 0
+    spared = min(TO_TRAIN.of(count), asked.calibration_windows) if is_shared else 0
     scoring = np.linspace(0, count - 1, min(asked.windows, count - spared)).astype(int)
     others = np.setdiff1d(np.arange(count), scoring if is_shared else [])
     return np.random.default_rng(seed).permutation(others)[: asked.calibration_windows], scoring

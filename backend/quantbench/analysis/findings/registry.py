@@ -15,6 +15,7 @@ from quantbench.analysis.findings.model import (
     accuracy_loss,
     fixed_batch,
     overhead_bound,
+    short_of_samples,
     speedup_ceiling,
     unfused_batchnorm,
 )
@@ -57,6 +58,7 @@ _RULES = (
     unfused_batchnorm,
     int8_saturation,
     accuracy_loss,
+    short_of_samples,
     fp16_overflow,
     restricted_cores,
     noisy_machine,

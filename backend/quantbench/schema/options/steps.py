@@ -244,6 +244,11 @@ class Step(ConfigModel):
     def finetunes(self) -> bool:
         return isinstance(self.config, Finetune)
 
+    @property
+    def trains(self) -> bool:
+        """Whether it fits the weights so closely to the samples that more of them keep helping."""
+        return self.finetunes or (self.prune is not None and self.prune.method == "admm")
+
     @model_validator(mode="before")
     @classmethod
     def _default_settings(cls, written: Any) -> Any:

@@ -21,7 +21,7 @@ from quantbench_workers.graph.pieces import inputs_of
 from quantbench_workers.process import progress
 from quantbench_workers.runtimes.torch.onnx_module.module import Weights
 
-_USUAL_ITERATIONS = 200
+_FEWEST_ITERATIONS = 200
 _MOST_VIEWS = 4  # of one picture
 
 
@@ -30,7 +30,8 @@ def finetune_by_block(session: FinetuneSession, config: Piecewise) -> None:
     budget = TimeBudget(
         "Tuning", [len(block.layers) for _ in widths for block in blocks], config.seconds
     )
-    schedule, batches = session.schedule(_USUAL_ITERATIONS), session.batches
+    schedule = session.schedule(rounds=1, fewest_iterations=_FEWEST_ITERATIONS)
+    batches = session.batches
     most_calls = batches.per_round * (_MOST_VIEWS if batches.has_views else 1)
     calls = min(schedule.iterations * schedule.calls_in_each, most_calls)
     for round, student in enumerate(session.students()):
@@ -59,7 +60,9 @@ class _Passes:
             map(session.batches.__getitem__, self.training),
             map(session.tests.__getitem__, range(session.tests.per_round)),
         )
-        feeds = (each.feeds for each in progress.track("DatasetPlan", batches, self.testing.stop))
+        feeds = (
+            each.feeds for each in progress.track("Reading samples", batches, self.testing.stop)
+        )
         self.wanted = SequentialRunner(session.teacher, feeds, session.runner, session.memory)
         self.got = self.wanted.twin(student.model)
         self.passed = 0  # blocks

@@ -22,7 +22,6 @@ from quantbench_workers.graph.pieces import leading_to
 from quantbench_workers.runtimes.torch.onnx_module.module import Weights
 
 _FEWEST_ITERATIONS = 120
-_USUAL_ROUNDS = 2  # through the samples, where that is more
 _INNER_WEIGHT = 0.5
 _LABEL_WEIGHT = 0.002
 
@@ -32,8 +31,7 @@ def distill(session: FinetuneSession, config: Distill) -> None:
     layers = [layer for block in blocks for layer in block.layers]
     # Inner tensors teach far more than a few outputs, and reach the layers behind a barrier.
     inner = [name for block in blocks for name in block.outputs]
-    rounds = _USUAL_ROUNDS * session.samples.count // config.batch_size
-    schedule = session.schedule(max(rounds, _FEWEST_ITERATIONS))
+    schedule = session.schedule(rounds=2, fewest_iterations=_FEWEST_ITERATIONS)
     budget = TimeBudget("Distilling", [1] * len(widths), config.seconds)
     for round, student in enumerate(session.students()):
         budget.begin(round, f"in {student.bits} bits" if len(widths) > 1 else "the whole network")

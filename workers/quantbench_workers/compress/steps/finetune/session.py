@@ -10,9 +10,10 @@ import torch
 
 from quantbench.analysis.quality import sqnr_db
 from quantbench.errors import QuantbenchError, Unsupported
-from quantbench.schema.options.steps import Finetune
+from quantbench.schema.options.steps import Finetune, Piecewise
 from quantbench.schema.result import FinetunedPart
 from quantbench_workers.compress.calibration.activation_cache import MemoryBudget
+from quantbench_workers.compress.calibration.affordable import affordable
 from quantbench_workers.compress.calibration.batches import TrainingBatches, most_at_once
 from quantbench_workers.compress.checkpoints import packed, unpacked, within
 from quantbench_workers.compress.context import Context
@@ -61,7 +62,14 @@ class FinetuneSession:
         # Quantizing may rescale inner tensors, so only its own float graph can tell what they
         # should be. Before that, the original can.
         self.teacher: ir.Model = draft.model if draft.integers else context.open_original()
-        self.samples = context.samples.at_most(config.data_size or context.samples.count, self.seed)
+        self.samples, self.notes = affordable(
+            context.samples.at_most(config.data_size or context.samples.count, self.seed),
+            self.teacher,
+            self.runner,
+            context,
+            config.seconds / len(widths),
+            holds_activations=isinstance(config, Piecewise),
+        )
         at_once = most_at_once(self.runner.load(self.teacher), self.samples, config.batch_size)
         self._calls_in_each = math.ceil(config.batch_size / at_once)
         self.batches = TrainingBatches(
@@ -88,11 +96,13 @@ class FinetuneSession:
             yield student
             self.draft = student.draft
 
-    def schedule(self, usual_iterations: int) -> TrainingPlan:
-        iterations = self.config.iterations or usual_iterations
+    def schedule(self, *, rounds: int, fewest_iterations: int) -> TrainingPlan:
+        """So many rounds through the samples, unless the settings give the iterations."""
+        through_all = math.ceil(rounds * self.batches.per_round / self._calls_in_each)
+        iterations = self.config.iterations or max(through_all, fewest_iterations)
         # Judging then takes about a tenth of the time.
-        affordable = iterations * self._calls_in_each // (3 * self.tests.per_round)
-        judgements = min(max(affordable, _JUDGEMENTS[self.config.early_stop]), _JUDGEMENTS[1])
+        in_a_tenth = iterations * self._calls_in_each // (3 * self.tests.per_round)
+        judgements = min(max(in_a_tenth, _JUDGEMENTS[self.config.early_stop]), _JUDGEMENTS[1])
         boldness = min(math.sqrt(max(self.samples.count / _FEW_SAMPLES, 1)), _BOLDEST)
         return TrainingPlan(iterations, self._calls_in_each, judgements, boldness)
 

@@ -13,7 +13,7 @@ import numpy as np
 from quantbench.errors import Unsupported
 from quantbench.extras import how_to_add
 from quantbench.schema.options.steps import AdaRound, Distill, Finetune, Piecewise
-from quantbench.schema.result import StepReport
+from quantbench.schema.result import Fit, StepReport
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft, weight_share
 from quantbench_workers.compress.fidelity import Fidelity
@@ -29,6 +29,8 @@ from quantbench_workers.runtimes.registry import RUNTIMES
 
 if TYPE_CHECKING:
     from quantbench_workers.compress.steps.finetune.session import FinetuneSession
+
+_SAMPLES_TO_SHOW_THE_FIT = 64
 
 
 def finetune(draft: Draft, config: Finetune, context: Context) -> Draft:
@@ -60,19 +62,35 @@ def finetune(draft: Draft, config: Finetune, context: Context) -> Draft:
     improved = {layer for part in tuned.parts if part.improved for layer in part.layers}
     changed = tuple(each for each in names if each in improved and after >= before)
     unchanged = (each for each in names if each not in changed)
+    kept = tuned.draft if changed else draft
     report = StepReport(
         step=name,
         changed=changed,
         skipped=skipped | {x: tuned.skipped.get(x, "tuning did not improve it") for x in unchanged},
         weight_share=weight_share(layers, changed),
-        notes=(verdict, *_notes(tuned, config)),
+        notes=(verdict, *_notes(tuned, config), *tuned.notes),
         parts=tuple(tuned.parts),
+        fit=_fit(kept, tuned, after if changed else before),
     )
-    return replace(tuned.draft if changed else draft, reports=(*draft.reports, report))
+    return replace(kept, reports=(*draft.reports, report))
 
 
 def finetuning_depends_on(context: Context) -> object:
     return [find_spec("torch") and version("torch"), _gaudi_options(context)]
+
+
+def _fit(draft: Draft, tuned: "FinetuneSession", set_aside_db: float) -> Fit:
+    context, count = tuned.context, tuned.samples.count
+    if iterations := tuned.config.iterations:
+        count = min(count, iterations * tuned.config.batch_size)
+    some = tuned.samples.at_most(_SAMPLES_TO_SHOW_THE_FIT, tuned.seed)
+    return Fit(
+        learned_from=count,
+        unused=context.samples.count - count,
+        set_aside=context.set_aside.count,
+        learned_db=Fidelity(context.open_original(), some, context.runner()).of(draft),
+        set_aside_db=set_aside_db,
+    )
 
 
 def _gaudi_options(context: Context) -> Options:
@@ -130,7 +148,8 @@ def _train(
     from quantbench_workers.compress.steps.finetune.distill import distill
     from quantbench_workers.compress.steps.finetune.session import FinetuneSession
 
-    options = _gaudi_options(context) if config.training_device == "hpu" else {}
+    # With TF32, a student's convolutions would be as far from its teacher's as fp16 puts them.
+    options = _gaudi_options(context) if config.training_device == "hpu" else {"tf32": False}
     session = FinetuneSession(draft, config, context, layers, _widths(draft), options)
     if isinstance(session.config, Piecewise):
         finetune_by_block(session, session.config)

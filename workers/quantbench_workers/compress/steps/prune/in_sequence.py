@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from itertools import dropwhile
 
 import onnx_ir as ir
@@ -17,13 +18,14 @@ from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.steps.prune.drift import Drift
 from quantbench_workers.compress.steps.prune.two_of_four import by_admm, without_drift
 from quantbench_workers.compress.time_budget import TimeBudget
+from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.editing import graph_of, is_constant, name_of, only_reader, operator
 from quantbench_workers.graph.layers import Layer, find_layers
 from quantbench_workers.process import progress
 
 _EFFORT = Effort(widest_block=4608, patches_per_column=24, fewest_patches=32768)
 _SAMPLES_AT_ONCE = 8
-_ENOUGH_SAMPLES = 2000
+_FEWEST_VIEWS = 2000  # of all pictures together
 _MOST_VIEWS = 8  # of one picture
 _TYPICAL_SIZE = 500_000  # weights whose fitting takes about as long as running the samples does
 
@@ -33,6 +35,7 @@ def prune_in_sequence(
     model: ir.Model,
     layers: Sequence[Layer],
     refitted: Collection[str],
+    samples: Samples,
     config: Prune,
     context: Context,
 ) -> tuple[list[Layer], list[str]]:
@@ -52,12 +55,15 @@ def prune_in_sequence(
         "Pruning", [each.size + _TYPICAL_SIZE for each in reachable], config.seconds
     )
     runner, memory = context.runner(config.device), MemoryBudget(context.scratch)
-    samples = context.samples.at_most(_ENOUGH_SAMPLES, context.seed)
     at_once = most_at_once(runner.load(dense), samples, _SAMPLES_AT_ONCE)
     batches = TrainingBatches(samples, at_once, memory, seed=context.seed, augment=config.augment)
-    views = min(math.ceil(_ENOUGH_SAMPLES / samples.count), _MOST_VIEWS) if batches.has_views else 1
+    views = min(math.ceil(_FEWEST_VIEWS / samples.count), _MOST_VIEWS) if batches.has_views else 1
     calls = views * batches.per_round
-    feeds = (batches[number].feeds for number in progress.track("DatasetPlan", range(calls), calls))
+    # A patch for every sample, at the least.
+    effort = replace(_EFFORT, fewest_patches=max(_EFFORT.fewest_patches, calls * at_once))
+    feeds = (
+        batches[number].feeds for number in progress.track("Reading samples", range(calls), calls)
+    )
     wanted = SequentialRunner(dense, feeds, runner, memory)
     got = wanted.twin(model)
     notes = [f"It was fitted to {views} views of each picture."] if views > 1 else []
@@ -71,7 +77,7 @@ def prune_in_sequence(
             break
         else:
             try:
-                drift = Drift(layer, _EFFORT, calls, views, context.seed)
+                drift = Drift(layer, effort, calls, views, context.seed)
                 saved = _fit(layer, wanted, got, drift, budget, prunes=layer in layers)
             except Unsupported as error:
                 notes.append(f"From {layer.name} on it was pruned in one shot. {error.cause}")

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from quantbench.errors import Unsupported
 from quantbench.schema.options.steps import Prune
 from quantbench.schema.result import StepReport
+from quantbench_workers.compress.calibration.affordable import affordable
 from quantbench_workers.compress.calibration.moments import Effort, LayerMoments, Moments, in_passes
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft, weight_share
@@ -17,6 +18,7 @@ from quantbench_workers.compress.steps.prune.eligibility import (
     of_no_use_to_a_gpu,
 )
 from quantbench_workers.compress.steps.prune.in_sequence import prune_in_sequence
+from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.layers import Layer, excluded, find_layers
 from quantbench_workers.graph.other_weights import unusable_layers
 from quantbench_workers.graph.passes.prepare import tidy
@@ -48,16 +50,21 @@ def prune(draft: Draft, config: Prune, context: Context) -> Draft:
         )
     dense = [each for each in chosen if not two_of_four.has_pattern(each.rows(), each.kernel_area)]
     notes = _on_patterns_found(chosen, dense)
-    if config.method == "admm" and dense:
-        dense, more = prune_in_sequence(draft.model, model, dense, useless, config, context)
-        notes += more
     if config.method == "magnitude":
         for layer in dense:
             layer.set_rows(two_of_four.by_magnitude(layer.rows(), layer.kernel_area))
     elif dense:
-        skipped |= _prune_with_correction(
-            draft.model, dense, context.runner(config.device), context
-        )
+        runner, samples = context.runner(config.device), context.samples
+        if config.method == "admm":
+            samples, on_samples = affordable(
+                samples, draft.model, runner, context, config.seconds, holds_activations=True
+            )
+            dense, more = prune_in_sequence(
+                draft.model, model, dense, useless, samples, config, context
+            )
+            notes += [*more, *on_samples]
+        if dense:
+            skipped |= _prune_with_correction(draft.model, dense, runner, samples, context.seed)
     tidy(model)
     changed = tuple(layer.name for layer in chosen if layer.name not in skipped)
     report = StepReport(
@@ -96,12 +103,12 @@ def _on_patterns_found(chosen: Sequence[Layer], dense: Sequence[Layer]) -> list[
 
 
 def _prune_with_correction(
-    original: ir.Model, layers: Sequence[Layer], runner: GraphRunner, context: Context
+    original: ir.Model, layers: Sequence[Layer], runner: GraphRunner, samples: Samples, seed: int
 ) -> dict[str, str]:
     """Prune the layers against the original's activations. Give those that had to stay dense."""
-    samples, skipped = context.samples, {}
+    skipped = {}
     for group in in_passes(layers, _EFFORT):
-        moments = LayerMoments(group, _EFFORT, samples.calls, context.seed)
+        moments = LayerMoments(group, _EFFORT, samples.calls, seed)
         for tensors in runner.watch(
             original, moments.inputs, samples, "Watching the layers' inputs"
         ):
