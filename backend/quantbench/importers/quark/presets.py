@@ -1,10 +1,7 @@
 """The named configurations of AMD Quark 0.13, less the options that only shape its graphs."""
 
-from typing import Any
-
 from quantbench.errors import BadSpec, suggest
-
-Settings = dict[str, Any]
+from quantbench.importers.quark.values import Settings
 
 # name: calibrator, type of activations, type of weights, whether activations are symmetric
 _PRESETS = {
@@ -27,6 +24,10 @@ _PRESETS = {
     "BFP16": ("MinMax", "QBFP", "QBFP", False),
 }
 _LEARNING_RATES = {"adaround": 0.1, "adaquant": 1e-5}
+
+
+def is_preset(name: str) -> bool:
+    return name.removesuffix("_ADAROUND").removesuffix("_ADAQUANT") in _PRESETS
 
 
 def preset(name: str) -> Settings:

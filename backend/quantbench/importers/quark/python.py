@@ -1,27 +1,32 @@
-"""Find a Quark configuration in pasted Python. The code is parsed, and never run."""
+"""Find a Quark configuration in pasted Python. The code is parsed, and never run.
+
+Each statement is followed, or else told if it may have a say in the configuration.
+"""
 
 import ast
 import textwrap
 import warnings
-from collections.abc import Iterator
-from dataclasses import replace
+from collections import ChainMap
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from quantbench.errors import BadSpec
-from quantbench.importers.quark.presets import Settings, preset
-from quantbench.importers.quark.qconfig import Unread, from_qconfig
+from quantbench.importers.quark.doubts import Doubts
+from quantbench.importers.quark.expressions import Expressions, Module, Named, computed
+from quantbench.importers.quark.qconfig import older_settings
+from quantbench.importers.quark.values import Settings, Unread, is_changeable
 
-_WRAPPED = "global_quant_config"
-_NESTED = ("extra_options", "FastFinetune")
+_RETURNED = "(returned)"
 
 
 def settings_in(source: str) -> Settings:
+    source = textwrap.dedent(source.replace("\r\n", "\n").replace("\r", "\n"))
     try:
         with warnings.catch_warnings(action="ignore"):  # about the code's style
-            tree = ast.parse(textwrap.dedent(source))
-        reader = _Reader()
-        for statement in _statements(tree):
-            reader.read(statement)
+            tree = ast.parse(source)
+        reader = _Reader(source)
+        reader.read_module(tree)
     except SyntaxError as error:
         raise BadSpec(
             f"The Python cannot be read at line {error.lineno}: {error.msg}.",
@@ -29,134 +34,185 @@ def settings_in(source: str) -> Settings:
         ) from error
     except (RecursionError, MemoryError, ValueError) as error:
         raise BadSpec("The Python cannot be read.", "Paste only the configuration.") from error
-    if reader.latest is None:
+    if not reader.configs:
         raise BadSpec(
-            "The Python makes no QuantizationConfig or QConfig.", "Paste the call that does."
+            "The Python makes no QuantizationConfig or QConfig, and names no preset that "
+            "quantbench can build.",
+            "Paste the call that makes it.",
         )
-    return reader.latest | reader.conditions
+    config = reader.used if reader.used in reader.configs else [*reader.configs][-1]
+    assert config
+    others = [line for each, line in reader.configs.items() if each is not config]
+    others += [line for each, line in reader.quantized if each is config][:-1]
+    left_out = Unread("only the last one that is used is imported")
+    return (
+        older_settings(config)
+        | {f"the configuration at line {line}": left_out for line in sorted(others)}
+        | reader.ledger.on(config)
+    )
 
 
-def _statements(node: ast.AST) -> Iterator[ast.stmt]:
-    """In the order written, those within functions and branches included."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.stmt):
-            yield child
-            yield from _statements(child)
+@dataclass(frozen=True, eq=False, repr=False)
+class _Function:
+    node: ast.FunctionDef | ast.AsyncFunctionDef
+    names: ChainMap[str, Named]  # around its definition
 
 
-class _Reader:
-    def __init__(self) -> None:
-        self._names: dict[str, Any] = {}
-        self.latest: Settings | None = None  # the configuration that was last made or wrapped
-        self.conditions: Settings = {}
+class _Reader(Expressions):
+    def __init__(self, source: str) -> None:
+        super().__init__(source)
+        self._uncalled: dict[ast.stmt, _Function] = {}
+        self._running: list[ast.stmt] = []
 
-    def read(self, statement: ast.stmt) -> None:
-        match statement:
-            case ast.Assign(targets, value):
-                result = self._value(value)
-                for target in targets:
-                    self._assign(target, result)
-            case ast.AnnAssign(target, _, ast.expr() as value):
-                self._assign(target, self._value(value))
-            case ast.Expr(value) | ast.Return(ast.expr() as value):
-                self._value(value)
-            case ast.If(test) if "__name__" not in ast.unparse(test) and self._may_configure(
-                statement
-            ):
-                why = "conditions are not evaluated, so every branch was applied, in order"
-                self.conditions[f"the if at line {statement.lineno}"] = Unread(why)
+    def read_module(self, tree: ast.Module) -> None:
+        self._read_all(tree.body, frozenset())
+        # Methods, and functions that something else calls: first those that call the others.
+        mentioned = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        while self._uncalled:
+            for function in sorted(self._uncalled.values(), key=lambda x: x.node.name in mentioned):
+                if function.node in self._uncalled:
+                    self.doubts = frozenset([function.node] if self.configs else [])
+                    self._run(function, {})
 
-    def _may_configure(self, statement: ast.If) -> bool:
-        return any(isinstance(each, ast.Assign | ast.Return) for each in _statements(statement))
-
-    def _assign(self, target: ast.expr, value: Any) -> None:
+    def assign(self, target: ast.expr, value: Any) -> None:
         match target:
             case ast.Name(name):
-                self._names[name] = value
-            case ast.Attribute(owner, key) | ast.Subscript(owner, ast.Constant(str() as key)):
-                if isinstance(settings := self._value(owner), dict):
-                    settings[key] = value
-                elif isinstance(settings, Unread):
-                    settings.keywords[key] = value
+                self.names[name] = Named(self.touched(value), self.doubts)
+            case ast.Attribute(ast.Name("self"), name):
+                self.names.maps[-1][f"self.{name}"] = Named(self.touched(value), self.doubts)
+            case ast.Attribute(owner, name):
+                self.store(self.value(owner), name, value)
+            case ast.Subscript(owner, key):
+                self.store(self.value(owner), self.value(key), value)
+            case ast.Tuple(targets) | ast.List(targets):
+                fits = isinstance(value, list) and len(value) == len(targets)
+                values = list(value) if fits else [computed(target)] * len(targets)
+                for each, own in zip(targets, values, strict=True):
+                    self.assign(each, own)
+            case ast.Starred(inner):
+                self.assign(inner, computed(target))
 
-    def _value(self, node: ast.expr) -> Any:
-        match node:
-            case ast.Constant(value):
-                return value
-            case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
-                return -number
-            case ast.List(items) | ast.Tuple(items):
-                return [self._value(item) for item in items]
-            case ast.Dict(keys, values):
-                names = [key and self._value(key) for key in keys]
-                return self._mapping(names, values)
-            case ast.Name(name) if name in self._names:
-                return self._names[name]
-            case ast.Attribute(owner, key) | ast.Subscript(owner, ast.Constant(str() as key)):
-                return self._member(self._value(owner), key, node)
-            case ast.Call():
-                return self._call(node)
-        return _computed(node)
+    def call_own(self, function: Any, arguments: list[Any], keywords: Settings) -> Named | None:
+        if not isinstance(function, _Function) or function.node in self._running:
+            return None
+        takes = function.node.args
+        places = [each.arg for each in (*takes.posonlyargs, *takes.args)]
+        defaults = [
+            *zip(places[::-1], takes.defaults[::-1], strict=False),
+            *zip((each.arg for each in takes.kwonlyargs), takes.kw_defaults, strict=True),
+        ]
+        given = {name: self.value(node) for name, node in defaults if node}
+        given |= dict(zip(places, arguments, strict=False)) | keywords
+        if takes.kwarg:
+            named = {*places, *(each.arg for each in takes.kwonlyargs)}
+            given[takes.kwarg.arg] = {x: keywords[x] for x in keywords if x not in named}
+        if any(name.startswith("(") for name in keywords):  # a **spread that cannot be read
+            self.doubts |= {self.statement}
+        return self._run(function, given)
 
-    def _mapping(self, keys: list[Any], values: list[ast.expr]) -> Settings:
-        mapping: Settings = {}
-        for key, node in zip(keys, values, strict=True):
-            value = self._value(node)
-            if key is None and isinstance(value, dict):  # **spread
-                mapping |= value
-            else:
-                mapping[key if isinstance(key, str) else f"(line {node.lineno})"] = value
-        return mapping
+    def _run(self, function: _Function, given: Settings) -> Named:
+        self._uncalled.pop(function.node, None)
+        caller = self.names, self.statement, self.doubts
+        parameters = (x.arg for x in ast.walk(function.node.args) if isinstance(x, ast.arg))
+        own = {x: Named(given.get(x, computed(function.node)), self.doubts) for x in parameters}
+        self.spend(len(own))
+        self.names = function.names.new_child(own)
+        self._running.append(function.node)
+        self._read_all(function.node.body, self.doubts)
+        self._running.pop()
+        self.names, self.statement, self.doubts = caller
+        return own.get(_RETURNED, Named(None))
 
-    def _member(self, owner: Any, key: str, node: ast.expr) -> Any:
-        if isinstance(owner, dict):
-            if key in _NESTED:
-                return owner.setdefault(key, {})
-            return owner if key == _WRAPPED else owner.get(key, _computed(node))
-        is_enum = isinstance(node, ast.Attribute) and _last_name(node.value)[:1].isupper()
-        return key if is_enum else _computed(node)
+    def _read_all(self, statements: Sequence[ast.stmt], around: Doubts) -> None:
+        for statement in statements:
+            self.statement, self.doubts = statement, around
+            self.spend()
+            self._read(statement, around)
+            around |= self._leaves_early(statement)
 
-    def _call(self, call: ast.Call) -> Any:
-        function, arguments = _last_name(call.func), [self._value(each) for each in call.args]
-        names, values = [x.arg for x in call.keywords], [x.value for x in call.keywords]
-        keywords = self._mapping(names, values)
-        first = next(iter([*arguments, *keywords.values()]), None)
-        positional = {f"(argument {number})": x for number, x in enumerate(arguments, start=1)}
-        match function, first:
-            case "QuantizationConfig", _:
-                self.latest = keywords | positional
-            case "get_default_config", str():
-                self.latest = preset(first)
-            case "Config", dict():
-                self.latest = (
-                    keywords.get(_WRAPPED) if isinstance(keywords.get(_WRAPPED), dict) else first
-                )
-            case "QConfig", _:
-                self.latest = from_qconfig({"global_config": first} | keywords)
-            case "deepcopy" | "copy", dict():
-                copy = _copied(first)
-                self.latest = copy if first is self.latest else self.latest
-                return copy
-            case "dict", _:
-                return keywords
-            case "update", _ if isinstance(call.func, ast.Attribute):
-                if isinstance(owner := self._value(call.func.value), dict):
-                    owner.update(first if arguments and isinstance(first, dict) else keywords)
-                return None
+    def _leaves_early(self, statement: ast.stmt) -> Doubts:
+        """After a return in a branch, all that follows is the other branch."""
+        returned = self.names.maps[0].get(_RETURNED)
+        return frozenset([statement]) & returned.doubts if returned else frozenset()
+
+    def _read(self, statement: ast.stmt, around: Doubts) -> None:
+        match statement:
+            case ast.Assign(targets, value):
+                result = self.value(value)
+                for target in targets:
+                    self.assign(target, result)
+            case ast.AnnAssign(target, _, ast.expr() as value):
+                self.assign(target, self.value(value))
+            case ast.AugAssign(target, operator, value):
+                self._augment(target, operator, value)
+            case ast.Delete(targets):
+                for target in (x for x in targets if isinstance(x, ast.Attribute | ast.Subscript)):
+                    self.not_followed(self.value(target.value))
+            case ast.Expr(value) | ast.Assert(value):
+                self.value(value)
+            case ast.Return(returned):
+                result = self.touched(self.value(returned) if returned else None)
+                earlier = self.names.maps[0].get(_RETURNED, Named(None))
+                self.names[_RETURNED] = Named(result, self.doubts | earlier.doubts)
             case _:
-                return replace(_computed(call), function=function, keywords=keywords | positional)
-        return self.latest
+                self._read_block(statement, around)
 
+    def _read_block(self, statement: ast.stmt, around: Doubts) -> None:
+        unsure = around | {statement}
+        match statement:
+            case ast.If(ast.Compare(ast.Name("__name__"), [ast.Eq()]), body):
+                self._read_all(body, around)
+            case ast.If(test, body, orelse) | ast.While(test, body, orelse):
+                self.value(test)
+                self._read_all([*body, *orelse], unsure)
+            case ast.For(target, items, body, orelse) | ast.AsyncFor(target, items, body, orelse):
+                self.value(items)
+                self.assign(target, computed(statement))
+                self._read_all([*body, *orelse], unsure)
+            case ast.Match(subject, cases):
+                self.value(subject)
+                self._read_all([each for case in cases for each in case.body], unsure)
+            case ast.Try(body, handlers, orelse, last) | ast.TryStar(body, handlers, orelse, last):
+                self._read_all([*body, *orelse], around)
+                self._read_all([each for handler in handlers for each in handler.body], unsure)
+                self._read_all(last, around)
+            case ast.With(contexts, body) | ast.AsyncWith(contexts, body):
+                for context in contexts:
+                    self.value(context.context_expr)
+                    if context.optional_vars:
+                        self.assign(context.optional_vars, computed(statement))
+                self._read_all(body, around)
+            case _:
+                self._define(statement, around)
 
-def _computed(node: ast.expr) -> Unread:
-    return Unread(f"line {node.lineno} computes it, and the code is never run")
+    def _augment(self, target: ast.expr, operator: ast.operator, value: ast.expr) -> None:
+        old = self.value(target)
+        new = self.joined(old, operator, self.value(value), target)
+        if isinstance(new, list):
+            self.touched(old)[:] = new
+        elif isinstance(new, dict):
+            self.touched(old).update(new)
+        elif is_changeable(old):
+            self.not_followed(old)
+        else:
+            self.assign(target, new)
 
-
-def _last_name(node: ast.expr) -> str:
-    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
-
-
-def _copied(settings: Settings) -> Settings:
-    """Only as deep as configurations go, so that copies of copies cannot grow without bound."""
-    nested = [key for key in _NESTED if isinstance(settings.get(key), dict)]
-    return settings | {key: _copied(settings[key]) for key in nested[:1]}
+    def _define(self, statement: ast.stmt, around: Doubts) -> None:
+        match statement:
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name):
+                self._uncalled[statement] = function = _Function(statement, self.names)
+                self.names[name] = Named(function, around)
+            case ast.ClassDef(name, _, _, body):
+                self.names[name] = Named(computed(statement))
+                self.names = self.names.new_child()
+                self._read_all(body, around)
+                self.names = self.names.parents
+            case ast.Import(modules):
+                for each in (x for x in modules if not x.name.startswith("quark")):
+                    name = each.asname or each.name.partition(".")[0]
+                    self.names[name] = Named(Module(computed(statement).why))
+            case ast.ImportFrom(_, members):
+                self.imported_as |= {x.asname: x.name for x in members if x.asname}
+            case ast.Global(names) | ast.Nonlocal(names):  # from here on, they could be anything
+                for scope in self.names.maps[1:]:
+                    scope.update({x: Named(computed(statement)) for x in names if x in scope})

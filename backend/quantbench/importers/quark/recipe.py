@@ -9,9 +9,11 @@ from pydantic import BaseModel, JsonValue, ValidationError
 
 from quantbench.errors import BadSpec, suggest
 from quantbench.importers import Imported
-from quantbench.importers.quark.presets import Settings, preset
+from quantbench.importers.quark.classes import constant, from_saved
+from quantbench.importers.quark.presets import preset
 from quantbench.importers.quark.python import settings_in
-from quantbench.importers.quark.qconfig import Unread
+from quantbench.importers.quark.qconfig import older_settings
+from quantbench.importers.quark.values import Settings, Unread
 from quantbench.schema.options.steps import AdaQuant, AdaRound, Cast, Quantize
 from quantbench.schema.spec_reader import decode_spec, text_of
 
@@ -19,7 +21,9 @@ T = TypeVar("T")
 
 _WHAT = "Quark configuration"
 _PYTHON = re.compile(
-    r"^[^#\n]*\b(QuantizationConfig|QConfig|get_default_config)\s*\(", re.MULTILINE
+    r"^[^#\n]*\b(QuantizationConfig|QConfig(\.from_dict)?|get_default_config|ModelQuantizer)\s*\("
+    r"|^[ \t]*(from|import) quark\b",
+    re.MULTILINE,
 )
 _WILDCARDS_ONLY = re.compile(r"\^((?:\.\*|[\w/:. -]|\\\W)*+)(\$?)")
 _QUARKS_SEED = 1705472343
@@ -32,6 +36,7 @@ _CALIBRATORS = {
 }
 _INTEGERS = {"QInt8": "int8", "QUInt8": "uint8", "QInt16": "int16", "QUInt16": "uint16"}
 _FLOATS = {"QFloat16": "fp16", "QBFloat16": "bf16", "QBFP": "bfp16"}
+_FORMATS = {"QDQ": "qdq", "FixNeuron": "qdq", "QOperator": "operators", "BFPFixNeuron": "blocks"}
 _WEIGHT_BITS = {"QInt8": 8, "QUInt8": 8, "QInt4": 4, "QUInt4": 4}
 _DEVICES = {
     "CPUExecutionProvider": "cpu",
@@ -80,8 +85,11 @@ def _settings(text: str) -> Settings:
     if _PYTHON.search(text):
         return settings_in(text)
     if re.fullmatch(r"\s*\w+\s*", text):
-        return preset(text.strip())
+        config = constant(text.strip().upper())
+        return older_settings(config) if config else preset(text.strip())
     settings = decode_spec(text, _WHAT)
+    if "global_config" in settings:
+        return older_settings(from_saved(settings))
     if isinstance(wrapped := settings.get("global_quant_config"), dict):
         settings = {k: x for k, x in settings.items() if x is not wrapped} | wrapped
     if isinstance(name := settings.pop("preset", None), str):
@@ -129,8 +137,7 @@ class _Keys:
             if is_always_so and value is not True:
                 self.refuse(key, "quantbench always does so")
             elif not is_always_so and not _asks_nothing(key, value):
-                is_plain = not isinstance(value, Unread) or value.function
-                self.refuse(key, known.get(plain, why) if is_plain else value.why)
+                self.refuse(key, value.why if isinstance(value, Unread) else known.get(plain, why))
 
     @property
     def is_untouched(self) -> bool:
@@ -153,17 +160,12 @@ class _Translation:
             keys.flag("include_fast_ft"),
             {"device": device, "exclude": self._excluded()},
         )
-        dtype = _chosen(
-            "activation_type", keys.take("activation_type", "QInt8"), _INTEGERS | _FLOATS
-        )
-        if _last_word(keys.take("quant_format", "QDQ")).upper() != "QDQ":
-            keys.refuse(
-                "quant_format", "files are QDQ, which a runtime fuses into the same kernels"
-            )
+        activations, weights = self._types()
+        dtype = _chosen("activation_type", activations, _INTEGERS | _FLOATS)
         if dtype in _FLOATS.values():
-            steps = [_step(Cast, common | self._cast(dtype, extra))]
+            steps = [_step(Cast, common | self._cast(dtype, weights, extra))]
         else:
-            steps = [_step(Quantize, common | self._quantize(dtype, extra, finetunes))]
+            steps = [_step(Quantize, common | self._quantize(dtype, weights, extra, finetunes))]
         if keys.is_untouched and keys.count:
             raise BadSpec("None of its keys is one of Quark's.", "Is it the right file?")
         fine = extra.within("FastFinetune")
@@ -178,6 +180,22 @@ class _Translation:
             notes=tuple(self._notes),
         )
 
+    def _types(self) -> tuple[object, object]:
+        """Of activations and of weights. Quark's older formats overrule both."""
+        keys = self._keys
+        types = {key: keys.take(key) for key in ("activation_type", "weight_type")}
+        form = _chosen("quant_format", keys.take("quant_format", "QDQ"), _FORMATS)
+        if form == "operators":
+            keys.refuse(
+                "quant_format", "files are QDQ, which a runtime fuses into the same kernels"
+            )
+        if form != "blocks":
+            return types["activation_type"] or "QInt8", types["weight_type"] or "QInt8"
+        for key, stated in types.items():
+            if stated and _last_word(stated) != "QBFP":
+                keys.refuse(key, "BFPFixNeuron overrules it, in Quark too")
+        return "QBFP", "QBFP"
+
     def _device(self, given: object) -> str:
         providers = _listed(given)
         names = [each[0] if isinstance(each, list) and each else each for each in providers]
@@ -185,6 +203,9 @@ class _Translation:
         known = [by_plain_name.get(_plain(each)) for each in names]
         if names and known[0] is None:
             self._keys.refuse("execution_providers", "samples run on the CPU, CUDA or MIGraphX")
+        if any(isinstance(each, list) and any(each[1:]) for each in providers):
+            why = "a provider's options are not passed on; --device chooses the card"
+            self._keys.refuse("execution_providers' options", why)
         if "rocmexecutionprovider" in map(_plain, names):
             self._notes.append("onnxruntime has dropped its ROCm provider, so MIGraphX stands in.")
         return next(filter(None, known), "cpu")
@@ -203,9 +224,9 @@ class _Translation:
                 self._keys.refuse(f"nodes_to_exclude {reprlib.repr(each)}", why)
         return patterns
 
-    def _cast(self, dtype: str, extra: _Keys) -> Settings:
-        self._keys.take("calibrate_method")  # a float format has no range to calibrate
-        weights = self._keys.take("weight_type", "QInt8")
+    def _cast(self, dtype: str, weights: object, extra: _Keys) -> Settings:
+        if _last_word(self._keys.take("calibrate_method", "MinMax")) != "MinMax":
+            self._keys.refuse("calibrate_method", "a float format has no range to calibrate")
         if _chosen("weight_type", weights, _INTEGERS | _FLOATS) != dtype:
             self._keys.refuse("weight_type", f"weights take the activations' format, {dtype}")
         block = extra.within("BFPAttributes")
@@ -215,10 +236,9 @@ class _Translation:
         block.refuse_the_rest()
         return {"format": dtype}
 
-    def _quantize(self, dtype: str, extra: _Keys, finetunes: bool) -> Settings:
+    def _quantize(self, dtype: str, weights: object, extra: _Keys, finetunes: bool) -> Settings:
         keys, is_for_npu = self._keys, extra.flag("EnableNPUCnn", self._keys.flag("enable_npu_cnn"))
         method = _chosen("calibrate_method", keys.take("calibrate_method", "MinMax"), _CALIBRATORS)
-        weights = keys.take("weight_type", "QInt8")
         bits = _chosen("weight_type", weights, _WEIGHT_BITS)
         if "uint" in _last_word(weights).lower():
             keys.refuse("weight_type", f"weights are signed and symmetric, in the same {bits} bits")
