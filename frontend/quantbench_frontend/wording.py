@@ -56,6 +56,14 @@ def rate_unit(result: Result) -> str:
     return f"{workload_named(result.workload).unit}/s"
 
 
+def energy_unit(result: Result) -> str:
+    return f"mJ/{workload_named(result.workload).unit.removesuffix('s')}"
+
+
+def millijoules(joules: float) -> str:
+    return number(joules * 1e3)
+
+
 def decibels(value: float) -> str:
     return "exact" if value >= EXACT_DB else f"{tenths(value)} dB"
 

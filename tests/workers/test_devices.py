@@ -4,19 +4,24 @@ import fcntl
 import os
 import sys
 from types import SimpleNamespace
-from unittest.mock import create_autospec
+from unittest.mock import Mock, create_autospec
 
 import pynvml
 import pytest
 import torch
 
 from quantbench.errors import BadInput, Unsupported
+from quantbench.vendors.nvidia import abilities_of
 from quantbench_cli.service import worker_pool
 from quantbench_workers.compress import own_device
 from quantbench_workers.devices import amd, discovery, nvidia
 from quantbench_workers.devices.discovery import cards_of, every_card, gauges_of, own_cards, pin_to
+from quantbench_workers.devices.energy import meter_for
 from quantbench_workers.devices.lock import holding
 from quantbench_workers.devices.monitor import CardMonitor
+from quantbench_workers.kernel_tuning import slice as slices
+from quantbench_workers.runtimes import accelerated
+from quantbench_workers.runtimes.base import Available
 from quantbench_workers.runtimes.registry import RUNTIMES, probe
 from quantbench_workers.tasks.probe import _probe
 
@@ -69,6 +74,63 @@ def test_a_watch_keeps_clocks_throttling_and_the_memory_that_a_variant_added(nvm
     state = watch.state(gauges_of(card).processes)
     assert (state.lowest_clock_mhz, state.highest_clock_mhz, state.memory_bytes) == (900, 1500, 250)
     assert (state.throttled, state.other_processes) == (("power cap", "temperature"), None)
+
+
+def test_nvml_gives_the_energy_of_all_of_a_targets_cards_if_they_count_it(nvml, two_gpus):
+    nvml(nvmlDeviceGetTotalEnergyConsumption=5000)  # millijoules
+    earlier = (meter := meter_for(two_gpus)).read()
+    nvml(nvmlDeviceGetTotalEnergyConsumption=6500)
+    assert meter.joules_between(earlier, meter.read()) == 3
+    assert meter.joules_between(meter.read(), earlier) is None  # as if the driver was reloaded
+
+    nvml(nvmlDeviceGetTotalEnergyConsumption=pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED))
+    assert meter_for(two_gpus) is None
+
+
+def test_a_card_takes_only_as_many_tuners_as_its_free_memory_holds(nvml, two_gpus, monkeypatch):
+    monkeypatch.setattr(slices, "usable_cores", lambda: 64)
+    monkeypatch.setattr(slices, "usable_memory_bytes", lambda: 10**12)
+    nvml(nvmlDeviceGetMemoryInfo=SimpleNamespace(used=two_gpus[0].memory_bytes - 20 * 10**9))
+
+    assert (slices._room_for_tuners([]), slices._room_for_tuners(two_gpus[:1])) == (64, 20)
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime-cuda", "tensorrt", "torch-cuda", "tvm-cuda"])
+@pytest.mark.parametrize(
+    ("driver", "capability", "remedy"),
+    [
+        ("570.86.15", (8, 0), "version 570.86.15, and CUDA 13 needs 580 or later. Upgrade"),
+        ("580.65", (7, 0), "capability is 7.0, and CUDA 13 needs 7.5"),
+        ("580.65", (7, 5), "Install it"),
+    ],
+)
+def test_an_old_driver_or_card_is_not_told_to_install_what_is_installed(
+    nvml, monkeypatch, runtime, driver, capability, remedy
+):
+    nvml(nvmlSystemGetDriverVersion=driver, nvmlDeviceGetCudaComputeCapability=capability)
+    monkeypatch.setattr(accelerated, "find_spec", bool)
+    monkeypatch.setattr(
+        RUNTIMES[runtime], "start", Mock(side_effect=Unsupported("No.", "Install it."))
+    )
+
+    reason = probe(runtime).reason
+    assert remedy in reason
+    assert ("Install it" in reason) == (remedy == "Install it")
+
+
+@pytest.mark.parametrize(("cuda", "runs"), [("12.6", True), ("13.0", False)])
+def test_an_old_card_runs_a_build_for_cuda_12(nvml, monkeypatch, cuda, runs):
+    nvml(nvmlSystemGetDriverVersion="550.54", nvmlDeviceGetCudaComputeCapability=(7, 0))
+    monkeypatch.setattr(RUNTIMES["torch-cuda"], "start", lambda: {"torch": "2", "cuda": cuda})
+
+    assert isinstance(probe("torch-cuda"), Available) == runs
+
+
+@pytest.mark.parametrize(
+    ("capability", "has_fp8"), [((8, 6), False), ((8, 9), True), ((12, 0), True)]
+)
+def test_cards_compute_in_fp8_from_ada_on(capability, has_fp8):
+    assert ("fp8" in abilities_of(capability)["native_floats"]) == has_fp8
 
 
 @pytest.mark.parametrize(

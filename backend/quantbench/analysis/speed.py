@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from quantbench.analysis.energy import energy_of
 from quantbench.schema.evidence import Series
 from quantbench.schema.result import Interval, Latency, Measurement, Verdict
 
@@ -65,6 +66,7 @@ def measurement_of(
         "noise": series.noise,
         "transfers_ms": series.transfers_ms,
         "device_state": series.device_state,
+        "energy": energy_of(series),
         "observed": series.observed,
         "raw_ms": tuple(tuple(turn.calls_ms for turn in load) for load in series.loads),
     }

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import JsonValue
 
-from quantbench.record import Open, Record
+from quantbench.record import Open, Record, optional
 from quantbench.schema.assets import Manifest
 from quantbench.schema.kernel_tuning import TuningStatus
 from quantbench.schema.options.metrics import Metric, TaskName
@@ -13,6 +13,7 @@ from quantbench.schema.options.steps import FloatFormat
 from quantbench.schema.result import (
     Check,
     DeviceState,
+    EnergySource,
     Interval,
     Noise,
     Point,
@@ -89,6 +90,20 @@ class Turn(Record):
     noise: Noise = Noise()
 
 
+class Stretch(Record):
+    """Calls without a pause, between two readings of an energy counter."""
+
+    calls: int
+    seconds: float
+    joules: float
+
+
+class Metered(Record):
+    source: Open[EnergySource]
+    lag_seconds: float  # how old a reading may be
+    loads: tuple[tuple[Stretch, ...], ...]  # those of one load follow each other
+
+
 class Series(Record):
     """A variant's timings at one point. Rounds with the same index ran side by side."""
 
@@ -104,6 +119,7 @@ class Series(Record):
     noise: Noise | None = None
     transfers_ms: Transfers | None = None
     device_state: DeviceState | None = None
+    metered: Metered | None = optional()
     observed: dict[str, JsonValue] = {}
     library: Manifest | None = None  # as it was compiled with tuned kernels
 

@@ -26,6 +26,7 @@ WorkloadName = Literal["inference", "training", "generation", "text-generation"]
 Phase = Literal["prefill", "decode"]  # reading a prompt, and writing one token
 # Of a kernel on a target that has 2:4 kernels: whether it is one, could have been, or could not.
 SparseUse = Literal["chosen", "eligible", "ineligible"]
+EnergySource = Literal["nvml", "rapl"]  # of the whole card, or of all processor packages
 Ending = Literal["finished", "stopped early", "out of time", "diverged"]
 
 PROMPT, CONTEXT = "prompt", "context"  # the axes of those phases, in tokens
@@ -165,6 +166,14 @@ class DeviceState(Record):
     memory_bytes: int | None = None  # what loading and running this variant added
 
 
+class Energy(Record):
+    """All that the device drew while the variant ran without a pause, its idle draw included."""
+
+    joules: Interval  # for each of the samples or tokens that the throughput counts
+    watts: float
+    source: Open[EnergySource]
+
+
 class Measurement(Point):
     """One variant on one target at one point of the sweep. Only an `ok` one has figures."""
 
@@ -192,6 +201,7 @@ class Measurement(Point):
     sparsity_gain: Interval | None = None  # the speed-up over that
     transfers_ms: Transfers | None = None
     device_state: DeviceState | None = None
+    energy: Energy | None = optional()  # only where a counter can be read
     observed: dict[str, JsonValue] = {}  # how it ran, such as whether a CUDA graph was captured
     # In a schedule's run, its time over that of what was timed in the same rounds.
     over_reference: Interval | None = None  # a fixed workload
@@ -441,6 +451,10 @@ class Result(Record):
         if any(each.status == "ok" for each in baseline.measurements):
             return None
         return next((x.reason for x in baseline.measurements if x.status == "failed"), None)
+
+    @property
+    def has_energy(self) -> bool:
+        return any(each.energy for variant in self.variants for each in variant.measurements)
 
     def rows(self) -> list[dict[str, object]]:
         """One for each variant on each target at each point, as pandas.DataFrame takes them."""

@@ -30,7 +30,17 @@ def row_of(result: "Result", variant: "VariantResult", timed: "Measurement") -> 
         **{x: getattr(quality, x, None) for x in ("agreement", "sqnr_db")},
         "size_bytes": variant.size_bytes,
         "peak_memory_bytes": timed.peak_memory_bytes,
-    } | (_of_a_language_model(variant, timed) if timed.phase else {})
+        **(_of_a_language_model(variant, timed) if timed.phase else {}),
+        **(_of_energy(timed) if result.has_energy else {}),
+    }
+
+
+def _of_energy(timed: "Measurement") -> dict[str, object]:
+    energy = timed.energy
+    return {
+        **_with_bounds("joules", energy.joules if energy else None),
+        "watts": energy.watts if energy else None,
+    }
 
 
 def _of_a_language_model(variant: "VariantResult", timed: "Measurement") -> dict[str, object]:
@@ -51,7 +61,7 @@ def _with_bounds(name: str, interval: "Interval | None") -> dict[str, float | No
 
 _SHOWN = (
     *("variant", "target", "phase", "batch_size", "axes", "status", "p50_ms", "speedup", "verdict"),
-    *("metric", "value", "drop", "kl", "agreement", "sqnr_db"),
+    *("joules", "metric", "value", "drop", "kl", "agreement", "sqnr_db"),
 )
 
 

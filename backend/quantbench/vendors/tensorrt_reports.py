@@ -23,7 +23,7 @@ _PRECISIONS = {  # version 8 describes a tensor's type in prose
     "int8": "int8",
     "bf16|bfloat": "bf16",
     "fp16|half": "fp16",
-    "fp8": "fp8",
+    "fp8|float8|e4m3": "fp8",
     "fp32|float": "fp32",
 }
 

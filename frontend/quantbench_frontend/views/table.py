@@ -36,6 +36,9 @@ _BEFORE_METRICS = (
     "Tokens/s",
     "Speed-up",
     "First token",
+    "mJ/sample",
+    "mJ/image",
+    "mJ/token",
 )
 _AFTER_METRICS = ("Drop", "Growth", "KL", "Agreement", "SQNR", "Size")
 
@@ -118,6 +121,11 @@ def _table(result: Result, target: Target, point: str, timed: Timed) -> Table:
         if measurement and goes_by_rate and (rate := measurement.throughput_interval):
             by_header[wording.rate_unit(result).capitalize()] = Cell(
                 wording.number(rate.value), wording.bounds(rate)
+            )
+        if measurement and (energy := measurement.energy):
+            by_header[wording.energy_unit(result)] = Cell(
+                wording.millijoules(energy.joules.value),
+                wording.bounds(energy.joules, wording.millijoules),
             )
     headers = in_order(header for row in cells for header in row)
     best = result.recommendation

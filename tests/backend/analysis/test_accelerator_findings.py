@@ -86,6 +86,16 @@ def test_a_throttled_or_shared_card_is_a_noisy_machine(state, words):
     assert findings(on_a_gpu({"int8": ran(5, device_state=DeviceState())}), "int8") == {}
 
 
+@pytest.mark.parametrize(
+    ("throttled", "lowest", "is_noisy"),
+    [(["power cap"], 1480, False), (["power cap"], 1200, True), (["temperature"], 1500, True)],
+)
+def test_a_power_cap_is_noise_only_if_the_clock_varied(throttled, lowest, is_noisy):
+    state = DeviceState(throttled=throttled, lowest_clock_mhz=lowest, highest_clock_mhz=1500)
+    result = on_a_gpu({"int8": ran(5, device_state=state)})
+    assert ("noisy-machine" in findings(result, "int8")) == is_noisy
+
+
 def test_the_sweep_itself_shows_that_a_call_is_mostly_overhead():
     series = [timed(ms, batch_size=size) for size, ms in ((1, 1.0), (8, 1.1), (64, 8.0))]
     scan = BatchScan.of_sweep((each.point, each.loads[0][0].calls_ms[0]) for each in series)

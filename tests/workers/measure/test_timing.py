@@ -1,5 +1,6 @@
 """How rounds and loads are dealt, with variants whose times are scripted."""
 
+from dataclasses import replace
 from itertools import cycle, repeat
 from types import SimpleNamespace
 
@@ -8,6 +9,7 @@ import pytest
 from quantbench.schema.evidence import Turn
 from quantbench.schema.result import Noise, Point
 from quantbench.schema.spec import Timing
+from quantbench_workers.devices.monitor import CardMonitor
 from quantbench_workers.measure import timing
 from quantbench_workers.measure.hosted import HostedVariant, WarmedUp
 from quantbench_workers.measure.runtime_context import ModelToLoad, RuntimeContext
@@ -98,3 +100,17 @@ def test_a_gain_that_is_not_proved_earns_a_few_more_loads(
         return len(time_against_a_steady_baseline(ms_by_load, seconds=0.01, loads=2).loads)
 
     assert (loads([5]), loads([10, 11]), loads([4, 6]), loads([2, 30])) == (2, 2, 3, 6)
+
+
+def test_a_cards_context_is_opened_before_the_load_is_timed_and_its_memory_read(
+    two_gpus, monkeypatch
+):
+    child, steps = ScriptedChild(1, repeat(0)), []
+    child.call = child.host = lambda function, *_: steps.append(function.__name__)
+    monkeypatch.setattr(CardMonitor, "before_loading", lambda _: steps.append("reading"))
+    context = replace(scripted(lambda: child), cards=two_gpus[:1])
+    variant = TimedVariant(context, {POINT: ModelToLoad("file")}, NO_SAMPLES)
+
+    timing.time_variants([variant], [POINT], Timing(loads=1, seconds=0.01), seed=0)
+
+    assert steps == ["open_context", "reading", "HostedVariant"]

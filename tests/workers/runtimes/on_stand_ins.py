@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnxruntime.capi import _pybind_state
 
+from quantbench_workers.devices.nvidia import open_context
 from quantbench_workers.runtimes.base import Setup
 from quantbench_workers.runtimes.onnxruntime.session import CUDA, OPTIMIZED, TENSORRT, Session
 from quantbench_workers.runtimes.registry import RUNTIMES
@@ -68,3 +69,17 @@ def calls_made(path: Path, setup: Setup) -> list[dict[str, int]]:
 
 def load_on_tensorrt(path: Path) -> None:
     Session(path, 1, {}, {TENSORRT: {}, CUDA: {}})
+
+
+def contexts_opened() -> int:
+    (retained := counter("contexts_retained", "libcuda.so.1")).value = 0
+    open_context()
+    return retained.value
+
+
+def precisions(path: Path, setup: Setup) -> dict[str, str]:
+    """Of the products in its profile, by operator."""
+    inputs = onnx.load(path).graph.input
+    feeds = {x.name: np.zeros(setup.shapes.most[x.name], np.float32) for x in inputs}
+    kernels = RUNTIMES["onnxruntime-cuda"].profile(path, setup, feeds)
+    return {each.operator: each.precision for each in kernels if each.role == "product"}

@@ -4,6 +4,7 @@ import os
 import sys
 from functools import cache, partial
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -16,6 +17,7 @@ from quantbench.storage.local import Store
 from quantbench_workers.compress.build import Builder
 from quantbench_workers.compress.export.files import DecoderFile, file_as_brought, file_from_draft
 from quantbench_workers.data.splits import open_samples
+from quantbench_workers.graph.editing import CONTRIB
 from quantbench_workers.process.child import Helper
 from quantbench_workers.runtimes.registry import form_for
 from quantbench_workers.workspace import open_workspace
@@ -170,6 +172,23 @@ def test_a_timed_call_replays_the_graph_that_was_captured(calls_made):
 def test_one_of_several_callers_waits_for_its_own_work_and_no_ones_else(calls_made):
     _, timed = calls_made(concurrency=2)
     assert (timed["kernel_launches"], timed["is_busy"], timed["device_waits"]) == (1, 0, 0)
+
+
+def test_the_drivers_primary_context_can_be_opened_ahead(ask):
+    assert ask(on_stand_ins.contexts_opened) == 1
+
+
+def test_a_profile_gives_the_precision_that_cudas_kernels_compute_in(ask, tmp_path):
+    net, sizes = Net(opset=19), {"K": 32, "N": 32, "block_size": 32, "accuracy_level": 4}
+    weights = np.zeros((32, 1, 16), np.uint8), net.random(32)
+    x = net.op("MatMulNBits", net.input("x", 16, 32), *weights, domain=CONTRIB, bits=4, **sizes)
+    eight = np.zeros((32, 32), ml_dtypes.float8_e4m3fn)
+    x = net.op("QuantizeLinear", x, 1.0, eight[0, 0])
+    path = saved(net.model(net.op("GemmFloat8", x, eight, domain=CONTRIB, transB=1)), tmp_path)
+
+    found = ask(on_stand_ins.precisions, path, setup_for(RUNTIME, {"x": np.zeros((16, 32))}))
+
+    assert found == {"MatMulNBits": "fp32", "GemmFloat8": "fp8"}
 
 
 def test_the_forms_bfloat16_operators_are_those_that_the_provider_has(ask):

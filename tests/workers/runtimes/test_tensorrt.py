@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from quantbench.errors import OutOfMemory, Unsupported
+from quantbench.vendors.tensorrt_reports import kernels_of
 from quantbench_workers.runtimes.forms import TENSORRT
 from quantbench_workers.runtimes.registry import probe
 from tests.builders import Net, classifier, images, run_model
@@ -36,6 +37,12 @@ def test_shapes_and_addresses_come_before_the_enqueue_and_the_wait_before_the_cl
     assert re.search("record.*enqueue.*record.*wait.*read", " ".join(fake_cudart._calls))
     assert "copy" not in fake_cudart._calls
     assert staged.transfers_ms.to_device > 0
+
+
+def test_copies_are_timed_from_and_to_pinned_memory(model):
+    with load("tensorrt", model, FOUR) as engine:
+        engine.stage([FOUR])
+    assert {each for each in fake_cudart._calls if "copy" in each} == {"copy"}
 
 
 @pytest.mark.parametrize(("refusals", "call"), [((), "launch"), (("capture",), "enqueue")])
@@ -147,3 +154,10 @@ def test_our_int8_files_keep_tensorrts_rules(make, recipe):
 def test_those_rules_catch_a_file_for_the_cpu():
     built = compress(classifier(), {"image": images(24)})
     assert {"signed int8", "zero points of 0"} <= broken_rules(built)
+
+
+@pytest.mark.parametrize("words", ["FP8", "Row major linear FP8 format", "Float8_E4M3"])
+def test_a_layer_that_multiplies_fp8_is_reported_so(words):
+    layer = {"Name": "fc", "LayerType": "gemm", "Inputs": [{"Format/Datatype": words}]}
+    [kernel] = kernels_of({"fc": 1.0}, {"fc": layer}, None)
+    assert (kernel.role, kernel.precision) == ("product", "fp8")

@@ -1,6 +1,8 @@
-"""NVIDIA's GPUs, through NVML, which opens no CUDA context."""
+"""NVIDIA's GPUs. They are listed and watched through NVML, which opens no CUDA context."""
 
+import ctypes
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -51,9 +53,33 @@ def _card(handle: Any) -> Card:
     )
 
 
-def _gauges(card: Card) -> Gauges:
+def open_context() -> None:
+    """Have this process make the context that every runtime uses on its first card.
+
+    A failure is left for the runtime to explain.
+    """
+    with suppress(OSError):
+        driver, device, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_void_p()
+        driver.cuInit(0)
+        driver.cuDeviceGet(ctypes.byref(device), 0)
+        driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
+
+
+def microjoules(card: Card) -> int | None:
+    """What it has drawn since the driver was loaded. Cards before Volta do not count that."""
+    if (handle := _handle(card)) is None:
+        return None
+    millijoules = _if_supported(pynvml.nvmlDeviceGetTotalEnergyConsumption, handle)
+    return None if millijoules is None else int(millijoules) * 1000
+
+
+def _handle(card: Card) -> Any:
     _if_supported(_start)
-    if (handle := _if_supported(pynvml.nvmlDeviceGetHandleByUUID, card.uuid)) is None:
+    return _if_supported(pynvml.nvmlDeviceGetHandleByUUID, card.uuid)
+
+
+def _gauges(card: Card) -> Gauges:
+    if (handle := _handle(card)) is None:
         return Gauges()
     reasons = (
         _if_supported(pynvml.nvmlDeviceGetCurrentClocksEventReasons, handle)

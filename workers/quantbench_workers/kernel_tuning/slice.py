@@ -1,6 +1,6 @@
 """A slice of tuning: one worker's trials for a while, on all of its cores."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from random import Random
@@ -13,6 +13,7 @@ from quantbench.planning.request import RunRequest
 from quantbench.protocol.progress import Progress
 from quantbench.schema.kernel_tuning import Activity, ExtractedTasks, TuningHistory
 from quantbench_workers.devices.cpu import usable_cores, usable_memory_bytes
+from quantbench_workers.devices.discovery import Card, gauges_of
 from quantbench_workers.kernel_tuning.scheduler import TaskScheduler
 from quantbench_workers.kernel_tuning.search import Search
 from quantbench_workers.kernel_tuning.trials import Trials
@@ -21,7 +22,7 @@ from quantbench_workers.process import progress
 from quantbench_workers.workspace import Workspace
 
 _SECONDS_BETWEEN_REPORTS = 0.5
-_BYTES_A_TUNER = 10**9
+_BYTES_A_TUNER = 10**9  # on the host, and again on a card, where each has a context of its own
 
 
 def tune_slice(
@@ -41,7 +42,7 @@ def tune_slice(
     kernels = workspace.new_folder()
     for task, digest in survey.kernels.files.items():
         (kernels / task).symlink_to(workspace.store.path(digest).absolute())
-    count = max(min(usable_cores(), usable_memory_bytes() // _BYTES_A_TUNER, assignment.trials), 1)
+    count = max(min(_room_for_tuners(context.cards), assignment.trials), 1)
     scheduler = TaskScheduler(survey, history, assignment, settings.patience, count)
     known = (*history.earlier, *history.own)
     search = Search(known, assignment.buckets, learns=settings.search == "evolutionary")
@@ -68,6 +69,15 @@ def tune_slice(
     for tuner in tuners:
         tuner.result()
     return activity
+
+
+def _room_for_tuners(cards: Sequence[Card]) -> int:
+    """A tuner that ran out of memory would blame its candidate."""
+    sizes = [usable_memory_bytes()]
+    for card in cards:
+        if card.memory_bytes:
+            sizes.append(card.memory_bytes - (gauges_of(card).memory_used_bytes or 0))
+    return min(usable_cores(), min(sizes) // _BYTES_A_TUNER)
 
 
 def _processor_seconds() -> float:

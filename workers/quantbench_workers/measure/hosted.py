@@ -15,10 +15,11 @@ from pydantic import JsonValue
 
 from quantbench.errors import Unsupported
 from quantbench.record import Record
-from quantbench.schema.evidence import Score, Turn
+from quantbench.schema.evidence import Score, Stretch, Turn
 from quantbench.schema.result import Point, Transfers
 from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.data.samples import Batch, Samples
+from quantbench_workers.devices.energy import Meter
 from quantbench_workers.measure import process_stats
 from quantbench_workers.measure.reference import Reference
 from quantbench_workers.metrics.perplexity import TokenScorer
@@ -33,6 +34,7 @@ _MOST_CALLS_KEPT = 100  # of a turn; it bounds the raw timings of a very small m
 _STILL_FALLING = 0.98
 _MOST_WARM_UP_TURNS = 40
 _VERY_SLOW_SECONDS = 0.25  # for one call
+_STRETCHES = 2  # of a load, so that even one load gives an interval
 
 
 class WarmedUp(Record):
@@ -157,6 +159,21 @@ class HostedVariant:
     def _outputs(self, batch: Batch) -> Tensors:
         with loop_deadline(self._may_never_end):
             return self._engine.run_all(batch.feeds)
+
+    def draw_energy(self, meter: Meter) -> tuple[Stretch, ...]:
+        """Apart from the rounds, whose turns are shorter than a counter's steps. May give none."""
+        meter.read()  # the first may take long
+        # Until the draw is steady, and a reading holds nothing from before.
+        self._streams(meter.lag_seconds + meter.stretch_seconds / 5)
+        stretches, reading, started = [], meter.read(), time.perf_counter()
+        for _ in range(_STRETCHES):
+            calls = len(self._streams(meter.stretch_seconds))
+            later, ended = meter.read(), time.perf_counter()
+            if (joules := meter.joules_between(reading, later)) is None:
+                return ()
+            stretches.append(Stretch(calls=calls, seconds=ended - started, joules=joules))
+            reading, started = later, ended
+        return tuple(stretches)
 
     def _rationed(self, stage: str, seconds: float) -> "_Ration":
         batches = progress.track(stage, self._samples.batches(), self._samples.calls)

@@ -14,6 +14,7 @@ from quantbench.schema.result import Point
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.devices.discovery import Card, cards_of, pins
+from quantbench_workers.devices.energy import Meter, meter_for
 from quantbench_workers.process.child import Child, Helper
 from quantbench_workers.runtimes.base import Runtime, Setup, Shapes
 from quantbench_workers.runtimes.registry import RUNTIMES
@@ -36,6 +37,7 @@ class RuntimeContext:
     common: Setup = field(default_factory=lambda: Setup(threads=1))
     env: Mapping[str, str] = field(default_factory=dict)
     cards: tuple[Card, ...] = ()
+    meter: Meter | None = None
 
     def for_onnx(self) -> "RuntimeContext":
         """Itself or, if it loads no ONNX, onnxruntime, which then runs fp32 and the controls."""
@@ -92,4 +94,5 @@ def context_for(planned: PlannedTarget, workspace: Workspace) -> RuntimeContext:
         cards = [] if kinds == ("cpu",) else cards_of(*kinds)[: planned.devices]
     common = Setup(threads=1, options=planned.options, cache=workspace.cache)
     env = pins(cards) | runtime.environment(planned.options, workspace.new_folder())
-    return RuntimeContext(runtime, common, env, tuple(cards))
+    meter = meter_for(cards) if cards or runtime.is_on_host else None
+    return RuntimeContext(runtime, common, env, tuple(cards), meter)

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from quantbench.errors import Crashed, OutOfMemory, QuantbenchError
-from quantbench.schema.evidence import Series, Turn
+from quantbench.schema.evidence import Metered, Series, Stretch, Turn
 from quantbench.schema.result import Noise, Point
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.devices.monitor import CardMonitor
+from quantbench_workers.devices.nvidia import open_context
 from quantbench_workers.measure.hosted import HostedVariant, WarmedUp
 from quantbench_workers.measure.runtime_context import ModelToLoad, RuntimeContext
 from quantbench_workers.process.child import Child
@@ -34,6 +35,7 @@ class TimedVariant:
         self._warmed_up: dict[Point, list[WarmedUp]] = {point: [] for point in files}
         self._loads: dict[Point, list[tuple[Turn, ...]]] = {point: [] for point in files}
         self._noise: dict[Point, list[Noise]] = {point: [] for point in files}
+        self._stretches: dict[Point, list[tuple[Stretch, ...]]] = {point: [] for point in files}
         self._watches = {point: CardMonitor(context.cards[0]) for point in files if context.cards}
         self.turns: list[Turn] = []  # since the last warm-up
 
@@ -81,6 +83,8 @@ class TimedVariant:
         with self._failing_alone(point):
             if self._child:
                 self._child.wait_until_ready()
+                if any(card.kind == "cuda" for card in self._context.cards):
+                    self._child.call(open_context)  # which is no part of a load's time or memory
 
     def warm_up(self, point: Point, turn_seconds: float) -> None:
         self.turns = []
@@ -103,6 +107,12 @@ class TimedVariant:
                 self.turns.append(self._child.call_hosted(HostedVariant.take_turn, seconds))
                 if watch := self._watches.get(point):
                     watch.after_a_turn()
+
+    def draw_energy(self, point: Point) -> None:
+        with self._failing_alone(point):
+            if self._child and (meter := self._context.meter) and not self.is_control:
+                stretches = self._child.call_hosted(HostedVariant.draw_energy, meter)
+                self._stretches[point].append(stretches)
 
     def keep(self, point: Point, rounds: Collection[int]) -> None:
         """End this load's rounds at the point, and let those count."""
@@ -130,6 +140,7 @@ class TimedVariant:
             transfers_ms=warm_ups[-1].transfers_ms,
             observed=warm_ups[-1].observed,
             device_state=watch.state(other_processes) if watch else None,
+            metered=self._metered(point),
             noise=Noise(
                 other_cores=max(statistics.fmean(each.other_cores for each in noise), 0),
                 waiting=statistics.fmean(each.waiting for each in noise),
@@ -137,6 +148,12 @@ class TimedVariant:
                 repeated_rounds=len(noise) - sum(map(len, loads)),
             ),
         )
+
+    def _metered(self, point: Point) -> Metered | None:
+        meter, loads = self._context.meter, tuple(self._stretches[point])
+        if not (meter and loads and all(loads)):  # a counter that failed once is not believed
+            return None
+        return Metered(source=meter.source, lag_seconds=meter.lag_seconds, loads=loads)
 
     @contextmanager
     def _failing_alone(self, point: Point) -> Iterator[None]:

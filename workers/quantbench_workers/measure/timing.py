@@ -51,6 +51,9 @@ def time_variants(
                 else:
                     _one_after_another(runners, point, seconds_each, order)
                 spent[point] += (time.monotonic() - started) / max(len(runners), 1)
+                if load <= timing.loads and _another_load_fits(everyone, point, timing.seconds, 0):
+                    for variant in order.sample(alive := _runners(everyone, point), len(alive)):
+                        variant.draw_energy(point)
         finally:
             for variant in everyone:
                 variant.unload()

@@ -9,7 +9,7 @@ from pydantic import JsonValue
 
 from quantbench.errors import QuantbenchError, Unsupported
 from quantbench.schema.options.targets import device_kinds
-from quantbench.vendors.nvidia import abilities_of
+from quantbench.vendors.nvidia import abilities_of, driver_too_old_for_cuda_13, too_old_for_cuda_13
 from quantbench_workers.devices import cpu
 from quantbench_workers.devices.discovery import Card, cards_of
 from quantbench_workers.runtimes.base import Available, Runtime, Unavailable
@@ -37,14 +37,20 @@ class Accelerated(Runtime):
             card = cards_of(*device_kinds(self.name))[0]
         except Unsupported as error:
             return Unavailable(reason=f"{error} {lacking}".strip())
-        try:
-            versions = {} if lacking else self.start()
-        except QuantbenchError as error:
-            lacking = str(error)
-        except (ImportError, OSError) as error:
-            lacking = f"{self.name} cannot load a library: {error}. {self.install}"
+        # Age only explains a failure: a build for CUDA 12 works, as do compatibility packages.
+        old_card = card.capability and too_old_for_cuda_13(card.capability)
+        too_old = old_card or (card.kind == "cuda" and driver_too_old_for_cuda_13(card.driver))
         if lacking:
-            return Unavailable(reason=lacking)
+            return Unavailable(reason=f"{lacking} {too_old or ''}".strip())
+        try:
+            versions = self.start()
+        except QuantbenchError as error:
+            return Unavailable(reason=f"{error.cause} {too_old or error.remedy}".strip())
+        except (ImportError, OSError) as error:
+            cause = f"{self.name} cannot load a library: {error}."
+            return Unavailable(reason=f"{cause} {too_old or self.install}")
+        if old_card and versions.get("cuda", "").startswith("13."):  # it starts, with no kernels
+            return Unavailable(reason=old_card)
         return Available(
             device=card.model,
             version=next(iter(versions.values())),

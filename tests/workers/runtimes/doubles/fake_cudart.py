@@ -60,10 +60,19 @@ def cudaFree(devPtr):
     return _destroyed(devPtr)
 
 
+def cudaMallocHost(size):
+    memory = (ctypes.c_ubyte * size)()
+    return _made(memory, ctypes.addressof(memory))
+
+
+def cudaFreeHost(ptr):
+    return cudaFree(ptr)
+
+
 def cudaMemcpyAsync(dst, src, count, kind, stream):
-    on_device = dst if kind is cudaMemcpyKind.cudaMemcpyHostToDevice else src
+    on_device, on_host = (dst, src) if kind is cudaMemcpyKind.cudaMemcpyHostToDevice else (src, dst)
     assert count <= len(_held[on_device])
-    _calls.append("copy")
+    _calls.append("copy" if on_host in _held else "slow copy from pageable memory")
     _held[stream].enqueue(lambda: ctypes.memmove(dst, src, count))
     return (_OK,)
 

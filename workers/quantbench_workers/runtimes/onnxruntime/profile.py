@@ -18,7 +18,7 @@ from quantbench_workers.graph.editing import input_of
 from quantbench_workers.graph.io import load_model
 from quantbench_workers.runtimes.base import call_for_a_profile, seconds_for_a_call
 from quantbench_workers.runtimes.onnxruntime.decoder import BoundDecoder
-from quantbench_workers.runtimes.onnxruntime.session import OPTIMIZED, Session, short_name
+from quantbench_workers.runtimes.onnxruntime.session import CPU, OPTIMIZED, Session, short_name
 
 _PRODUCT = re.compile("Conv|Gemm|MatMul|Attention|LSTM|GRU|RNN|Einsum")
 _CONVERSION = re.compile("(Dynamic|De)?[qQ]uantizeLinear$|Cast$|Reorder|Memcpy")
@@ -26,9 +26,17 @@ _INTEGER = re.compile("QLinear|QGemm|QAttention|DynamicQuantize(MatMul|LSTM)|.*I
 _DECORATION = re.compile(r"^fused |_token_\d+|_nchwc|/\w+Fusion\b.*")
 # It runs these as depthwise 1×1 convolutions, and marks their names.
 _DISGUISES = {"_bn_nchwc": "BatchNormalization", "_mul_nchwc": "Mul"}
-_TYPES = {"float": "fp32", "float16": "fp16", "bfloat16": "bf16", "double": "fp64", "uint8": "int8"}
+_TYPES = {
+    "float": "fp32",
+    "float16": "fp16",
+    "bfloat16": "bf16",
+    "double": "fp64",
+    "uint8": "int8",
+    "Float8E4M3FN": "fp8",
+    "Float8E5M2": "fp8",
+}
 _CONTAINERS = ("If", "Loop", "Scan")  # their time is that of the nodes within
-_COMPUTES_IN_INT8 = 4  # MatMulNBits' accuracy_level
+_COMPUTES_IN_INT8 = 4  # MatMulNBits' accuracy_level, which only the CPU's kernels heed
 
 
 def profile_session(
@@ -76,7 +84,7 @@ def _executed(name: str, facts: dict[str, Any], node: ir.Node | None, ms: float)
         role = "product"
     first_type = next((kind for each in facts.get("input_type_shape", []) for kind in each), "")
     level = node.attributes.get_int("accuracy_level") if node else None
-    integer = _INTEGER.match(operator) or level == _COMPUTES_IN_INT8
+    integer = _INTEGER.match(operator) or (level == _COMPUTES_IN_INT8 and facts["provider"] == CPU)
     outputs = [value.name or "" for value in node.outputs] if node else []
     return Executed(
         operator=operator,

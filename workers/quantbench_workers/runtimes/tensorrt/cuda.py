@@ -1,9 +1,11 @@
 """The few calls of CUDA's runtime that TensorRT needs around it."""
 
+import ctypes
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
 from cuda.bindings import runtime as cudart
 
 from quantbench.errors import OutOfMemory, Unsupported
@@ -32,6 +34,11 @@ class Stream:
 
     def allocate(self, size: int) -> int:
         return int(self._hold(cudart.cudaMalloc(size), cudart.cudaFree))
+
+    def allocate_pinned(self, size: int) -> Array:
+        """Bytes in the host's memory that the device can copy directly, as trtexec's are."""
+        address = int(self._hold(cudart.cudaMallocHost(size), cudart.cudaFreeHost))
+        return np.frombuffer((ctypes.c_byte * size).from_address(address), np.uint8)
 
     def upload(self, address: int, array: Array) -> None:
         kind = cudart.cudaMemcpyKind.cudaMemcpyHostToDevice

@@ -1,12 +1,13 @@
 """Run, time and profile a built engine."""
 
 import json
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -17,7 +18,7 @@ from quantbench.errors import Unsupported
 from quantbench.schema.kernels import Executed
 from quantbench.schema.result import Transfers
 from quantbench.vendors.tensorrt_reports import kernels_of, layers_in
-from quantbench_workers.arrays import Tensors
+from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.runtimes.base import Engine, Setup, Staged, call_for_a_profile
 from quantbench_workers.runtimes.tensorrt.build import plan_for, the_log
 from quantbench_workers.runtimes.tensorrt.cuda import Stream
@@ -76,6 +77,11 @@ class _Profiler(trt.IProfiler):  # type: ignore[misc]
         self.total_ms[layer_name] += ms
 
 
+class _Buffer(NamedTuple):
+    on_device: int  # an address
+    on_host: Array  # as many pinned bytes
+
+
 class _Caller:
     """What one caller needs for itself: a context, a stream and buffers."""
 
@@ -88,7 +94,7 @@ class _Caller:
         self._input_names = [
             x for x in names if engine.get_tensor_mode(x) == trt.TensorIOMode.INPUT
         ]
-        self._buffers: dict[str, tuple[int, int]] = {}  # address and size
+        self._buffers: dict[str, _Buffer] = {}
         self._inputs: Tensors = {}
         self._outputs: Tensors = {}
 
@@ -102,7 +108,7 @@ class _Caller:
 
     def upload(self) -> None:
         for name, array in self._inputs.items():
-            self.stream.upload(self._buffers[name][0], array)
+            self.stream.upload(self._buffers[name].on_device, array)
 
     def try_to_enqueue(self) -> bool:
         return bool(self.context.execute_async_v3(self.stream.handle))
@@ -113,32 +119,38 @@ class _Caller:
 
     def download(self) -> None:
         for name, array in self._outputs.items():
-            self.stream.download(array, self._buffers[name][0])
+            self.stream.download(array, self._buffers[name].on_device)
 
     def median_ms(self, copy: Callable[[], None]) -> float:
         return statistics.median(self.stream.milliseconds_for(copy) for _ in range(_COPIES_TIMED))
 
     def _bind(self, feeds: Tensors) -> None:
         """Every input's shape comes first: only then are the outputs' known."""
-        self._inputs = {x: np.require(feeds[x], self._types[x], "C") for x in self._input_names}
-        for name, array in self._inputs.items():
-            if not self.context.set_input_shape(name, array.shape):
-                raise the_log().failure(f"take {name} {list(array.shape)}")
-        self._outputs = {}
+        for name in self._input_names:
+            if not self.context.set_input_shape(name, feeds[name].shape):
+                raise the_log().failure(f"take {name} {list(feeds[name].shape)}")
+            self._inputs[name] = self._bound(name, feeds[name].shape)
+            self._inputs[name][...] = feeds[name]
         for name in (each for each in self._types if each not in self._inputs):
             if min(shape := tuple(self.context.get_tensor_shape(name)), default=0) < 0:
                 raise Unsupported(
                     f"The shape of its output '{name}' depends on the data.",
                     "Measure it on onnxruntime-tensorrt.",
                 )
-            self._outputs[name] = np.empty(shape, self._types[name])
-        for name, array in (self._inputs | self._outputs).items():
-            _, size = self._buffers.get(name, (0, -1))
-            if size < array.nbytes:  # doubled, so that the outgrown ones add up to little
-                size = max(array.nbytes, 2 * size, 1)
-                self._buffers[name] = self.stream.allocate(size), size
-            if not self.context.set_tensor_address(name, self._buffers[name][0]):
-                raise the_log().failure(f"bind {name}")
+            self._outputs[name] = self._bound(name, shape)
+
+    def _bound(self, name: str, shape: tuple[int, ...]) -> Array:
+        """Give the tensor a buffer on the device, and return its counterpart on the host."""
+        needed = math.prod(shape) * np.dtype(self._types[name]).itemsize
+        size = self._buffers[name].on_host.size if name in self._buffers else -1
+        if size < needed:  # doubled, so that the outgrown ones add up to little
+            size = max(needed, 2 * size, 1)
+            self._buffers[name] = _Buffer(
+                self.stream.allocate(size), self.stream.allocate_pinned(size)
+            )
+        if not self.context.set_tensor_address(name, self._buffers[name].on_device):
+            raise the_log().failure(f"bind {name}")
+        return self._buffers[name].on_host[:needed].view(self._types[name]).reshape(shape)
 
 
 def _numpy_type(dtype: Any) -> Any:

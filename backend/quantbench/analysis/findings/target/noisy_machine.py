@@ -9,6 +9,7 @@ KIND = FindingKind("noisy-machine", "The machine was busy", is_cause=False)
 
 _BUSY_CORES = 0.25
 _LOST_SHARE = 0.05
+_STEADY_CLOCK = 0.95  # its lowest, as a share of its highest
 
 
 def find(case: Case) -> Finding | None:
@@ -38,7 +39,12 @@ def find(case: Case) -> Finding | None:
 def _on_the_device(state: DeviceState) -> str | None:
     if state.other_processes:
         return "Other programs were using the device"
-    return f"The device was throttled ({', '.join(state.throttled)})" if state.throttled else None
+    # A busy card sits at its power cap, as it will in use. That is no noise while its clock holds.
+    low, high = state.lowest_clock_mhz, state.highest_clock_mhz
+    holds = low and high and low >= _STEADY_CLOCK * high
+    if not state.throttled or (state.throttled == ("power cap",) and holds):
+        return None
+    return f"The device was throttled ({', '.join(state.throttled)})"
 
 
 def _margin(measurement: Measurement) -> float:

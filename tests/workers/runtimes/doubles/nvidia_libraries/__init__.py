@@ -60,6 +60,5 @@ def load_from(folder: Path) -> None:
     onnxruntime.preload_dlls = lambda: None  # it would load NVIDIA's own, by their paths
 
 
-def counter(name):
-    """One of those in libcudart.c."""
-    return ctypes.c_int.in_dll(ctypes.CDLL("libcudart.so.13"), name)
+def counter(name, library="libcudart.so.13"):
+    return ctypes.c_int.in_dll(ctypes.CDLL(library), name)
