@@ -15,6 +15,7 @@ from quantbench_frontend.palette import look_of_name, looks
 from quantbench_frontend.views import kernel_tuning
 from quantbench_frontend.views.comparisons import comparisons
 from quantbench_frontend.views.findings import by_cause, grouped_findings
+from quantbench_frontend.views.forms import steps_by_form
 from quantbench_frontend.views.profiles import side_by_side
 from quantbench_frontend.views.snippets import file_to_load, snippet
 from quantbench_frontend.views.sparkline import sparkline
@@ -47,6 +48,7 @@ _environment.globals.update(
     snippet=snippet,
     side_by_side=side_by_side,
     sparkline=sparkline,
+    steps_by_form=steps_by_form,
     time_charts=time_charts,
     tuning=kernel_tuning,
     variant_tables=variant_tables,

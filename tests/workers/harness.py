@@ -111,8 +111,9 @@ def compress(model, data, recipe="int8", form=None, cache=None, **spec):
             request = _request(parsed, source, samples, workspace)
             planned = partial(stored_samples, request.calibration, request, workspace.store)
             opened = planned if parsed.metric else lambda: samples
-            made = Builder(parsed.variants[-1].steps, request, workspace, opened).build()
-            file = file_from_draft(made.draft, form or processor_form(), workspace)
+            steps, form = parsed.variants[-1].steps, form or processor_form()
+            made = Builder(steps, request, workspace, opened, form).build()
+            file = file_from_draft(made.draft, form, workspace)
             built = workspace.store.checkout(file.manifest, folder / "built")
         onnx.checker.check_model(built, full_check=True)
         assert _interface(inspect_model(built, "built", folder).summary) == _interface(

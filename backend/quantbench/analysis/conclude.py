@@ -30,6 +30,8 @@ from quantbench.schema.result import (
 from quantbench.schema.spec import Spec
 from quantbench.version import __version__
 
+_Steps = tuple[StepReport, ...]
+
 
 @dataclass(frozen=True)
 class _Site:
@@ -122,6 +124,7 @@ def _variant(
         key=lambda observed: ("ok", "failed", "skipped").index(observed.status),
     )
     built = outcomes.get(Job(kind="build", subject=name).key, Outcome()).output
+    steps, elsewhere = _steps(built, name, sites) if isinstance(built, Built) else ((), {})
     measurements = [
         measurement
         for site, path in zip(sites, paths, strict=True)
@@ -136,7 +139,8 @@ def _variant(
         file=next(filter(None, paths), None),
         size_bytes=size,
         bits_per_weight=8 * size / weights if size and weights else None,
-        steps=tuple(_scored_steps(built, name, sites)) if isinstance(built, Built) else (),
+        steps=steps,
+        steps_elsewhere=elsewhere or None,
         quality=tuple(
             quality_of(score, site.target.id, site.target.runtime)
             for site in sites
@@ -152,6 +156,20 @@ def _variant(
             if each.latency_ms and (each.target, each.point) == (site.target.id, profile.point)
         ),
     )
+
+
+def _steps(built: Built, name: str, sites: Sequence[_Site]) -> tuple[_Steps, dict[str, _Steps]]:
+    """Those of the form of the variant's `file`, and by target those of any other."""
+    own = {x.target.id: built.for_runtime(x.target.runtime) for x in sites}
+    drafts = {target: each for target, each in own.items() if isinstance(each, Built)}
+
+    def reports(one: Built) -> _Steps:
+        alike = [x for x in sites if drafts.get(x.target.id) == one]
+        return tuple(_scored_steps(one, name, alike))
+
+    exported = {x.target.id: drafts[x.target.id] for x in sites if x.observed[name].file}
+    first = next(iter(exported.values()), built)
+    return reports(first), {target: reports(x) for target, x in exported.items() if x != first}
 
 
 def _scored_steps(built: Built, name: str, sites: Sequence[_Site]) -> Iterator[StepReport]:
@@ -175,7 +193,7 @@ def _explained(
 ) -> VariantResult:
     cases = (
         Case(
-            variant=variant,
+            variant=variant.model_copy(update={"steps": variant.steps_on(site.target.id)}),
             baseline=baseline,
             target=site.target,
             observed=site.observed[variant.name],
@@ -217,6 +235,8 @@ def _measurements(
     baselines = {series.point: series for series in of_baseline}
     twin = spec.dense_twin(spec.variant(name)) if spec.variant(name).is_pruned else None
     of_twin = {series.point: series for series in site.observed[twin.name].series} if twin else {}
+    half = spec.in_fp16
+    in_fp16 = site.observed[half.name].series if half and name not in (BASELINE, half.name) else ()
     untimed = (
         Series(point=each, status=observed.status, reason=observed.reason)
         for each in baselines or request.workload.points(spec)
@@ -232,6 +252,7 @@ def _measurements(
             "over_reference": _time_over(series, site.measured.reference),
             "over_earlier": _time_over(series, observed.earlier_series),
         }
+        controls["speedup_over_fp16"] = _speedup_over(series, in_fp16)
         if library := series.library:
             digest = library.files[library.entry]
             place = f"variants/compiled/{name}.{target.id}.batch-{series.point.batch_size}"
@@ -241,5 +262,12 @@ def _measurements(
 
 
 def _time_over(series: Series, control: Sequence[Series]) -> Interval | None:
-    beside = (each for each in control if each.point == series.point)
-    return next((speedup_of(x, series) for x in beside if x.status == series.status == "ok"), None)
+    return next((speedup_of(each, series) for each in _beside(series, control)), None)
+
+
+def _speedup_over(series: Series, control: Sequence[Series]) -> Interval | None:
+    return next((speedup_of(series, each) for each in _beside(series, control)), None)
+
+
+def _beside(series: Series, others: Sequence[Series]) -> Iterator[Series]:
+    return (x for x in others if x.point == series.point and x.status == series.status == "ok")

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from quantbench.analysis.judgement import Judgement, judge
-from quantbench.analysis.speed import WORTHWHILE_SPEEDUP, is_too_wide, is_unsettled
-from quantbench.schema.options.steps import BASELINE
+from quantbench.analysis.speed import WORTHWHILE_SPEEDUP, is_too_wide, is_unsettled, verdict_of
+from quantbench.schema.options.steps import BASELINE, HALF
 from quantbench.schema.options.targets import FOR_GGUF
 from quantbench.schema.result import (
     EXACT_DB,
@@ -38,8 +38,19 @@ class _Option:
         return self.milliseconds * self.speedup.value / self.speedup.high
 
     @property
+    def is_unsettled(self) -> bool:
+        ratios = self.speedup, self.measurement.speedup_over_fp16
+        return any(map(is_unsettled, filter(None, ratios)))
+
+    @property
     def is_faster(self) -> bool:
         return self.measurement.verdict == "faster"
+
+    @property
+    def beats_fp16(self) -> bool:
+        """Or has not been compared with it, as fp32 and fp16 itself have not."""
+        over_fp16 = self.measurement.speedup_over_fp16
+        return over_fp16 is None or verdict_of(over_fp16) == "faster"
 
     @property
     def how_fast(self) -> str:
@@ -60,7 +71,11 @@ def recommend(
     contenders = [option for option in options if option.name == BASELINE or option.is_faster]
     if not contenders:
         return None
-    best = next(option for option in contenders if option.accuracy.kept or random_inputs)
+    accurate = [option for option in contenders if option.accuracy.kept or random_inputs]
+    # What is not clearly faster than an accurate fp16 gives up accuracy for nothing.
+    with_fp16 = {option.measurement.target for option in accurate if option.name == HALF}
+    contenders = [x for x in contenders if x.beats_fp16 or x.measurement.target not in with_fp16]
+    best = next(option for option in contenders if option in accurate)
     # Of those that are faster but miss the limit, one that might yet pass matters most. Then
     # comes the one that is nearest to fp32.
     rival = min(
@@ -78,7 +93,7 @@ def recommend(
     hopefuls = (
         option
         for option in options[: options.index(best)]
-        if is_unsettled(option.speedup) and (option.accuracy.kept or random_inputs)
+        if option.is_unsettled and (option.accuracy.kept or random_inputs)
     )
     if hopeful := next(hopefuls, None):
         why += f" The speed of {hopeful.name} is unsettled: {_TO_SETTLE}."
@@ -147,6 +162,9 @@ def _to_be_sure(accuracy: Judgement) -> str:
 
 def _for_a_variant(best: _Option, random_inputs: bool) -> tuple[str, bool]:
     speed = f"Use {best.name}: it is {best.how_fast} as {BASELINE} {best.where}"
+    if (gain := best.measurement.speedup_over_fp16) and best.beats_fp16:
+        figure = f"at least {gain.low:.2f}" if is_too_wide(gain) else f"{gain.value:.2f}"
+        speed += f" ({figure}× as fast as {HALF})"
     if best.measurement.runtime == FOR_GGUF:
         speed = f"Use {best.name}: {best.where}, it is {best.how_fast} as onnxruntime's {BASELINE}"
     if random_inputs:

@@ -4,9 +4,10 @@ from quantbench.inputs.plan import DatasetPlan, plan_dataset
 from quantbench.inputs.text import plan_text
 from quantbench.record import Record
 from quantbench.schema.assets import Dataset, Manifest, Model
+from quantbench.schema.options.steps import HALF
 from quantbench.schema.options.tags import Tags
 from quantbench.schema.result import Point
-from quantbench.schema.spec import Spec
+from quantbench.schema.spec import GPU_VARIANTS, Spec
 from quantbench.schema.workloads import Workload, workload_for
 
 
@@ -43,6 +44,9 @@ class RunRequest(Record):
         spec = self.spec
         if self.workload.language:
             spec = spec.for_a_decoder([each.summary.kind for each in self.brought.values()])
+        if "variants" not in self.spec.model_fields_set:
+            is_plain = self.workload.runs_graph and not self.workload.language
+            spec = spec.for_a_gpu(GPU_VARIANTS if is_plain else [HALF])
         return self.model_copy(update={"spec": spec.with_implied_variants()})
 
     def plan_for(self, dataset: Dataset, *, scored: bool = False) -> DatasetPlan:

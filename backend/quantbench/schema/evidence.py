@@ -1,6 +1,6 @@
 """What workers observe. `analysis` turns it into a Result."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal, Self
 
 from pydantic import JsonValue
@@ -26,7 +26,7 @@ from quantbench.schema.samples import Change, Difference, Sample
 
 
 class Built(Record):
-    """A variant's Draft."""
+    """A variant's Draft, calibrated and checked as some of the run's runtimes will run it."""
 
     kind: Literal["built"] = "built"
     draft: Manifest
@@ -34,6 +34,17 @@ class Built(Record):
     float_format: FloatFormat | None = None
     earlier: tuple[Manifest, ...] = ()  # the Draft after each step but the last
     from_cache: bool = False  # whether any step was, so that its time says nothing
+    is_fp8: bool = False
+    # By runtime, for those that need another Draft: that, or why there is none.
+    elsewhere: dict[str, "Built | str"] = {}
+
+    def for_runtime(self, runtime: str) -> "Built | str":
+        return self.elsewhere.get(runtime, self)
+
+    def formats_beyond(self, float_formats: Collection[str]) -> list[str]:
+        """The float formats that it computes in, but for those."""
+        own = ("fp8" if self.is_fp8 else None, self.float_format)
+        return [each for each in own if each and each not in float_formats]
 
 
 class Figure(Record):

@@ -192,6 +192,7 @@ class Measurement(Point):
     throughput_interval: Interval | None = None
     speedup: Interval | None = None
     verdict: Verdict | None = None
+    speedup_over_fp16: Interval | None = optional()  # where the preset fp16 ran in the same rounds
     load_ms: float | None = None
     first_call_ms: float | None = None
     peak_memory_bytes: int | None = None  # what loading and running added to the process
@@ -347,10 +348,15 @@ class VariantResult(Record):
     size_bytes: int | None = None
     bits_per_weight: float | None = None  # of a language model: the whole file's
     steps: tuple[StepReport, ...] = ()
+    # By target, for those that needed it built in another form than `steps` tell of.
+    steps_elsewhere: dict[str, tuple[StepReport, ...]] | None = optional()
     quality: tuple[Quality, ...] = ()
     measurements: tuple[Measurement, ...] = ()  # for each target, in the order of the sweep
     profiles: tuple[Profile, ...] = ()
     findings: tuple[Finding, ...] = ()
+
+    def steps_on(self, target: str) -> tuple[StepReport, ...]:
+        return (self.steps_elsewhere or {}).get(target, self.steps)
 
     def quality_on(self, target: str) -> Quality | None:
         return next((quality for quality in self.quality if quality.target == target), None)

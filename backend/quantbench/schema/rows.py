@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 def row_of(result: "Result", variant: "VariantResult", timed: "Measurement") -> dict[str, object]:
     target, quality = result.target(timed.target), variant.quality_on(timed.target)
+    has_fp16 = any(x.speedup_over_fp16 for each in result.variants for x in each.measurements)
     percentiles = ("p50", "p90", "p95", "p99")
     return {
         "model": result.model_name,
@@ -25,6 +26,7 @@ def row_of(result: "Result", variant: "VariantResult", timed: "Measurement") -> 
         "throughput": timed.throughput,
         **_with_bounds("speedup", timed.speedup),
         "verdict": timed.verdict,
+        **(_with_bounds("speedup_over_fp16", timed.speedup_over_fp16) if has_fp16 else {}),
         **{x: getattr(quality, x, None) for x in ("samples", "metric", "value")},
         **_with_bounds("drop", quality.drop if quality else None),
         **{x: getattr(quality, x, None) for x in ("agreement", "sqnr_db")},

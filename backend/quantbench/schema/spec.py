@@ -17,19 +17,21 @@ from quantbench.schema.options.kernel_tuning import Tune
 from quantbench.schema.options.metrics import Metric, TaskOptions
 from quantbench.schema.options.preprocessing import Generation, Pictures, Sound, Table, Text
 from quantbench.schema.options.presets import PRESETS
-from quantbench.schema.options.steps import BASELINE, Cast, Step, in_running_order
+from quantbench.schema.options.steps import BASELINE, HALF, Cast, Step, in_running_order
 from quantbench.schema.options.targets import (
     FOR_GGUF,
     WITH_SPARSE_KERNELS,
     PlannedTarget,
     RuntimeName,
     RuntimeOptions,
+    is_for_gpus,
     is_tunable,
 )
 from quantbench.schema.result import Limits, Point
 
 DEFAULT_VARIANTS = (BASELINE, "int8", "sparse")
 DECODER_VARIANTS = (BASELINE, "int8-weights", "int4-weights")
+GPU_VARIANTS = (HALF, "int8-fp16", "sparse-fp16")  # beside the defaults
 MAX_VARIANTS = 32
 MAX_SWEEP_POINTS = 128
 MAX_TARGETS = 32
@@ -71,7 +73,7 @@ class Variant(ConfigModel):
 
     @property
     def number_format(self) -> tuple[Step, ...]:
-        """The step that chooses it, if any does."""
+        """The steps that choose it, if any do."""
         return tuple(step for step in self.steps if step.sets_format)
 
     @property
@@ -110,10 +112,14 @@ class Variant(ConfigModel):
     @field_validator("steps")
     @classmethod
     def _one_number_format(cls, steps: tuple[Step, ...]) -> tuple[Step, ...]:
-        if len(formats := [step.name for step in steps if step.sets_format]) > 1:
-            raise ValueError(
-                f"{' and '.join(formats)} each choose the number format. Keep one of them."
-            )
+        """Or two: that of the layers, and then the 16-bit floats between them."""
+        formats = [step for step in steps if step.sets_format]
+        casts = [step.cast is not None and step.cast.format != "bfp16" for step in formats]
+        if casts == [True, False] and not formats[1].cast:
+            raise ValueError(f"Put {formats[1].name} before cast, which narrows what it leaves.")
+        if len(formats) > 1 and (casts != [False, True] or formats[0].cast):
+            names = " and ".join(step.name for step in formats)
+            raise ValueError(f"{names} each choose the number format. Keep one of them.")
         return steps
 
     @field_validator("steps")
@@ -123,9 +129,9 @@ class Variant(ConfigModel):
         for index, step in enumerate(ordered):
             if step.adaround and not any(each.quantize or each.auto for each in ordered[:index]):
                 raise ValueError("adaround has no rounding to learn. Put quantize before it.")
-            if step.finetunes and any(each.is_blockwise for each in ordered[:index]):
+            if step.finetunes and any(x.is_blockwise or x.is_fp8 for x in ordered[:index]):
                 raise ValueError(
-                    f"{step.name} cannot train block-wise weights. Put it before them."
+                    f"{step.name} cannot train block-wise or fp8 weights. Put it before them."
                 )
             if step.finetunes and not index:
                 raise ValueError(
@@ -295,6 +301,11 @@ class Spec(ConfigModel):
             changes["runtimes"] = without_repeats((*others, "onnxruntime-cpu", FOR_GGUF))
         return self.model_copy(update=changes)
 
+    def for_a_gpu(self, added: Iterable[str]) -> Self:
+        """With these presets too, if it runs on a GPU, where nobody would deploy fp32."""
+        on_a_gpu = any(map(is_for_gpus, self.all_runtimes))
+        return self._also(map(Variant.model_validate, added)) if on_a_gpu else self
+
     def as_sent(self) -> dict[str, Any]:
         """In full, less the defaults that depend on the model."""
         written = self.model_dump(mode="json")
@@ -335,6 +346,11 @@ class Spec(ConfigModel):
         """The variant with the same number format, and all of its weights."""
         dense = (each for each in self.variants if not (each.is_pruned or each.is_brought))
         return next((each for each in dense if each.number_format == sparse.number_format), None)
+
+    @property
+    def in_fp16(self) -> Variant | None:
+        named = (each for each in self.variants if each.name == HALF)
+        return next((each for each in named if each.plain_precision == HALF), None)
 
     @property
     def needs_calibration(self) -> bool:

@@ -3,7 +3,8 @@
 from pydantic import JsonValue
 
 _INT8_INSTRUCTIONS = {(6, 1): "dp4a", (7, 2): "tensor cores"}
-_NATIVE_FLOATS = {(7, 0): "fp16", (8, 0): "bf16", (8, 9): "fp8"}
+FP8_TENSOR_CORES = (8, 9)
+_NATIVE_FLOATS = {(7, 0): "fp16", (8, 0): "bf16", FP8_TENSOR_CORES: "fp8"}
 _SPARSE_TENSOR_CORES = (8, 0)
 _CUDA_13_DRIVER, _CUDA_13_CAPABILITY = 580, (7, 5)  # the least of each
 _USE_CUDA_12 = "install the runtime's build for CUDA 12"

@@ -14,7 +14,8 @@ from quantbench.inputs.pictures import PRESETS as PICTURE_PRESETS
 from quantbench.protocol.progress import Progress
 from quantbench.protocol.resources import ENDED, Run, RunQuery
 from quantbench.schema.options.metrics import METRIC_NAMES
-from quantbench.schema.spec import DECODER_VARIANTS, DEFAULT_VARIANTS, Spec
+from quantbench.schema.options.targets import is_for_gpus
+from quantbench.schema.spec import DECODER_VARIANTS, DEFAULT_VARIANTS, GPU_VARIANTS, Spec
 from quantbench.server.api.parameters import TheService
 from quantbench.server.service import Service
 from quantbench_frontend.pages.inventory import newest_and, online_workers
@@ -78,6 +79,8 @@ def home(
         example=example,
         usual_variants=DEFAULT_VARIANTS,
         decoder_variants=DECODER_VARIANTS,
+        gpu_variants=GPU_VARIANTS,
+        gpu_runtimes=list(filter(is_for_gpus, offer.runtimes)),
         fields=fields_of(spec, offer),
         picture_presets=PICTURE_PRESETS,
         metrics=METRIC_NAMES,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from quantbench.analysis.judgement import deciding_checks
 from quantbench.analysis.quality import SHARES
-from quantbench.analysis.speed import is_too_wide
+from quantbench.analysis.speed import is_too_wide, verdict_of
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import (
     Interval,
@@ -35,6 +35,7 @@ _BEFORE_METRICS = (
     "Images/s",
     "Tokens/s",
     "Speed-up",
+    "Over fp16",
     "First token",
     "mJ/sample",
     "mJ/image",
@@ -193,6 +194,8 @@ def _speed_cells(measurement: Measurement, is_baseline: bool) -> dict[str, Cell]
         cells["Latency"] = Cell(wording.milliseconds(latency.p50), spread)
     if (speedup := measurement.speedup) and not is_baseline:
         cells["Speed-up"] = ratio_cell(speedup)._replace(verdict=measurement.verdict)
+    if over_fp16 := measurement.speedup_over_fp16:
+        cells["Over fp16"] = ratio_cell(over_fp16)._replace(verdict=verdict_of(over_fp16))
     return cells
 
 

@@ -31,6 +31,8 @@ from quantbench_workers.devices.lock import device_lock
 from quantbench_workers.graph.io import load_model
 from quantbench_workers.graph.passes.prepare import prepare
 from quantbench_workers.process import progress
+from quantbench_workers.runtimes.forms import GPU_STYLE, Form, QdqStyle
+from quantbench_workers.runtimes.registry import RUNTIMES
 from quantbench_workers.workspace import Workspace
 
 # A rule of thumb: most answers that change were close calls, and many were wrong before.
@@ -46,9 +48,9 @@ class StepKind(NamedTuple):
 
 STEPS = {
     "prune": StepKind(prune, pruned_only),
-    "quantize": StepKind(quantize, quantized_only),
+    "quantize": StepKind(quantize, quantized_only, lambda context: context.style.model_dump()),
     "cast": StepKind(cast, cast_only),
-    "auto": StepKind(auto, quantized_only, lambda context: context.limits.model_dump()),
+    "auto": StepKind(auto, quantized_only, lambda x: [x.style.model_dump(), x.limits.model_dump()]),
     "adaround": StepKind(finetune, depends_on=finetuning_depends_on),
     "adaquant": StepKind(finetune, depends_on=finetuning_depends_on),
     "distill": StepKind(finetune, depends_on=finetuning_depends_on),
@@ -56,8 +58,37 @@ STEPS = {
 
 
 def build_variant(name: str, request: RunRequest, workspace: Workspace) -> Built:
-    samples = partial(calibration_samples, request, workspace)
-    builder = Builder(request.spec.variant(name).steps, request, workspace, samples)
+    """Once for each style that the run's runtimes need. One that refuses it stops no other."""
+    steps = request.spec.variant(name).steps
+    samples = cache(partial(calibration_samples, request, workspace))
+    builders = {
+        runtime: Builder(steps, request, workspace, samples, RUNTIMES[runtime].form)
+        for runtime in request.spec.all_runtimes
+    }
+    by_style: dict[QdqStyle, Built | str] = {}
+    refusals = []
+    for style, builder in {each.style: each for each in builders.values()}.items():
+        try:
+            by_style[style] = _explained(builder)
+        except Unsupported as error:
+            refusals.append(error)
+            by_style[style] = str(error)
+    if not (first := next((x for x in by_style.values() if isinstance(x, Built)), None)):
+        raise refusals[0]
+    own = {runtime: by_style[builder.style] for runtime, builder in builders.items()}
+    elsewhere = {runtime: built for runtime, built in own.items() if built is not first}
+    return first.model_copy(update={"elsewhere": elsewhere})
+
+
+def _style_for(steps: Sequence[Step], form: Form, *, is_decoder: bool) -> QdqStyle:
+    if not any((x.quantize and not x.is_blockwise) or (x.auto and not is_decoder) for x in steps):
+        return QdqStyle()  # no activation is quantized, so one Draft serves every target
+    # Only a GPU gains by these, so a processor shows the accuracy of a GPU's file.
+    is_for_a_gpu = any(step.cast or step.is_fp8 for step in steps)
+    return GPU_STYLE if is_for_a_gpu else form.style
+
+
+def _explained(builder: "Builder") -> Built:
     with builder.holding_the_device():
         from_cache, built = builder.has_cached_steps(), builder.build()
         explained = {"steps": builder.explained_steps(), "earlier": builder.earlier_drafts()}
@@ -73,7 +104,9 @@ class Builder:
         request: RunRequest,
         workspace: Workspace,
         open_samples: Callable[[], Samples],
+        form: Form,
     ) -> None:
+        self.style = _style_for(steps, form, is_decoder=bool(request.workload.language))
         self._steps = in_running_order(steps)
         self._request, self._workspace = request, workspace
         self._source = request.calibration or request.data
@@ -87,6 +120,7 @@ class Builder:
             checkpoints=Checkpoints(workspace.new_folder()),
             finetunes=any(step.finetunes for step in steps),
             runtime_options=request.spec.sweep.options,
+            style=self.style,
         )
         self._runner = self._context.runner()
 
@@ -110,6 +144,7 @@ class Builder:
             draft=self._stored(len(self._steps)),
             steps=plans.reports,
             float_format=plans.floats.format if plans.floats else None,
+            is_fp8=bool(plans.integers and plans.integers.is_fp8),
         )
 
     def earlier_drafts(self) -> tuple[Manifest, ...]:

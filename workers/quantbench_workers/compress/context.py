@@ -14,6 +14,7 @@ from quantbench.schema.result import Limits
 from quantbench_workers.compress.checkpoints import Checkpoints
 from quantbench_workers.compress.own_device import inference_device
 from quantbench_workers.data.samples import Samples
+from quantbench_workers.runtimes.forms import QdqStyle
 from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 
 
@@ -29,8 +30,11 @@ class Context:
     # Whether any step of the recipe fine-tunes. Then none may learn from the samples that judge it.
     finetunes: bool
     runtime_options: RuntimeOptions
+    style: QdqStyle
 
     def runner(self, device: Device = "cpu", *, literal: bool = False) -> GraphRunner:
+        # onnxruntime would fuse a GPU's graph into kernels that round more often, or overflow.
+        literal = literal or self.style.symmetric
         return GraphRunner(self.scratch, inference_device(device), literal)
 
     @property

@@ -11,6 +11,7 @@ from quantbench_workers.compress.draft import Draft
 from quantbench_workers.compress.export.materialize import materialize
 from quantbench_workers.data.samples import Batch, Samples
 from quantbench_workers.graph.random_ops import RANDOM
+from quantbench_workers.runtimes.forms import CPU_WITH_DOT_PRODUCTS
 from quantbench_workers.runtimes.onnxruntime.cpu import processor_form
 from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 from quantbench_workers.runtimes.onnxruntime.session import Session
@@ -22,7 +23,10 @@ Outputs = Mapping[int, Tensors]  # by the number of the call
 
 
 def as_on_this_processor(draft: Draft) -> ir.Model:
-    return materialize(draft, processor_form().emulating())
+    """With the roundings of the Draft's own target."""
+    is_for_a_gpu = draft.integers is not None and draft.integers.style.symmetric
+    form = CPU_WITH_DOT_PRODUCTS if is_for_a_gpu else processor_form()
+    return materialize(draft, form.emulating())
 
 
 def quality_against(reference: Session, session: Session, samples: Samples) -> Quality:

@@ -8,6 +8,7 @@ import numpy as np
 from quantbench.record import Record
 from quantbench.schema.options.steps import ActivationType, FloatFormat
 from quantbench_workers.arrays import Array
+from quantbench_workers.runtimes.forms import QdqStyle
 
 # How a layer's activations become integers: by a calibrated range, by the range of each call, or
 # not at all, so that only its weights are stored as integers.
@@ -16,7 +17,7 @@ Range = tuple[float, float]
 
 
 class QuantizedWeight(NamedTuple):
-    integers: Array  # int8, one row for each output channel
+    integers: Array  # int8, or fp8's values in float16. One row for each output channel
     scales: Array  # one for each row, or a single one
     bias_shift: Array  # takes out the mean of the rounding error; empty if it is unknown
 
@@ -71,7 +72,9 @@ class IntegerPlan(Record):
     modes: dict[str, Mode]  # by layer; one that is absent stays in float
     ranges: dict[str, Range]  # by tensor
     symmetric: bool  # whether zero lies in the middle of every range, whatever the target
-    activation_type: ActivationType | None = None  # None: the target's
+    activation_type: ActivationType | None = None  # None: the style's
+    style: QdqStyle = QdqStyle()  # in which it was calibrated and checked, and so is written
+    is_fp8: bool = False
 
     def only(self, layers: Collection[str]) -> Self:
         modes = {name: mode for name, mode in self.modes.items() if name in layers}

@@ -7,7 +7,7 @@ from quantbench.errors import Unsupported
 from quantbench_workers.graph.editing import name_of
 from quantbench_workers.graph.io import SMALL_TENSOR_BYTES, from_proto, stored_tensors
 
-_OLDEST_IR_VERSIONS = {13: 7, 21: 10, 22: 10}  # by opset
+_OLDEST_IR_VERSIONS = {13: 7, 19: 9, 21: 10, 22: 10}  # by opset
 
 
 def raise_opset(model: ir.Model, opset: int) -> ir.Model:

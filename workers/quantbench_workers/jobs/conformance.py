@@ -189,8 +189,9 @@ class _Trial:
 
     def _variant(self, recipe: str) -> Path:
         steps = self._request.spec.variant(f"own {recipe}").steps
-        built = Builder(steps, self._request, self.workspace, lambda: self._samples).build()
-        file = file_from_draft(built.draft, self.found.form, self.workspace)
+        form = self.found.form
+        built = Builder(steps, self._request, self.workspace, lambda: self._samples, form).build()
+        file = file_from_draft(built.draft, form, self.workspace)
         return self.workspace.store.checkout(file.manifest, self.workspace.new_folder())
 
     def _products(self, file: Path) -> Iterator[tuple[LayerTime, Kernel]]:

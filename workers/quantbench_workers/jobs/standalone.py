@@ -13,6 +13,7 @@ from quantbench_workers.compress.export.files import (
     file_from_draft,
 )
 from quantbench_workers.process import progress
+from quantbench_workers.runtimes.forms import GPU_STYLE
 from quantbench_workers.runtimes.registry import form_for
 from quantbench_workers.workspace import Workspace
 
@@ -37,12 +38,14 @@ def compress_standalone(
     if not (steps := request.spec.variant(name).steps):
         return Compressed(file=file_as_brought(request.model, workspace, decoder=decoder).manifest)
     samples = partial(open_samples, request.calibration, request, workspace)
-    builder = Builder(steps, request, workspace, samples)
+    builder = Builder(steps, request, workspace, samples, form)
     with builder.holding_the_device():
         built = builder.build()
         progress.report("Exporting")
         file = file_from_draft(built.draft, form, workspace, decoder=decoder)
     notes = [f"Its form is {form.name}: {form.summary}"]
-    if built.float_format not in (None, *form.float_formats, *form.accepted_float_formats):
+    if builder.style == GPU_STYLE != form.style:
+        notes = ["It is written for a GPU: a processor shows its accuracy, but not its speed."]
+    if built.float_format and not form.loads(built.float_format):
         notes = [f"It emulates {built.float_format} in float32: it shows accuracy, not speed."]
     return Compressed(file=file.manifest, steps=built.steps, notes=tuple(notes))

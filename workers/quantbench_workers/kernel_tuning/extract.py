@@ -111,8 +111,8 @@ def _subjects(
     }
     for variant in spec.variants:
         try:
-            if built := built_of(variant, outcomes):
-                if built.float_format not in (None, *form.float_formats):
+            if built := built_of(variant, runtime, outcomes):
+                if built.formats_beyond(form.float_formats):
                     continue  # it is emulated, and so never timed
                 file = file_from_draft(built.draft, form, workspace)
             else:

@@ -76,9 +76,9 @@ class Evaluator:
         to_load = self._to_load(file.manifest, brought)
         earlier = tuple(self._score_step(name, each) for each in (built.earlier if built else ()))
         observed = Observed(file=file.manifest, size_bytes=file.size_bytes, earlier_scores=earlier)
-        if built and built.float_format not in (None, *form.float_formats):
+        if built and (lacking := built.formats_beyond(form.float_formats)):
             why = (
-                f"This target cannot compute in {built.float_format}, so the format was emulated: "
+                f"This target cannot compute in {lacking[0]}, so the format was emulated: "
                 "its accuracy is real, but a timing would not be its speed."
             )
             score = self._score_draft(name, built.draft)

@@ -149,7 +149,7 @@ class _Bench:
         planned: PlannedTarget,
     ) -> None:
         self._context, self._request, self._label = context, request, planned.label
-        self._runs_files = runs_files(request, planned)
+        self._runtime, self._runs_files = planned.runtime, runs_files(request, planned)
         self.reference: tuple[Series, ...] = ()
         self.baseline_elsewhere: tuple[Series, ...] = ()
         self.bytes_a_second: dict[int, float] = {}
@@ -178,7 +178,7 @@ class _Bench:
                 if objection := evaluator.objection_to(variant):
                     observed[name] = Observed(status="skipped", reason=objection)
                 elif self._runs_files:
-                    built = built_of(variant, outcomes)
+                    built = built_of(variant, self._runtime, outcomes)
                     evaluated[name] = evaluator.evaluate(variant, built, self._points)
                 elif precision:
                     evaluated[name] = evaluator.evaluate_as_it_came(name, precision, self._points)
@@ -294,14 +294,16 @@ class _Bench:
         return None
 
 
-def built_of(variant: Variant, outcomes: Mapping[str, Outcome]) -> Built | None:
+def built_of(variant: Variant, runtime: str, outcomes: Mapping[str, Outcome]) -> Built | None:
     """None for a variant that needed no building."""
     if not variant.steps:
         return None
     outcome = outcomes.get(Job(kind="build", subject=variant.name).key, Outcome())
     if not isinstance(outcome.output, Built):
         raise QuantbenchError(outcome.failure or "It was not built.")
-    return outcome.output
+    if isinstance(built := outcome.output.for_runtime(runtime), str):
+        raise Unsupported(built)
+    return built
 
 
 def _worth_profiling(series: Mapping[str, tuple[Series, ...]]) -> dict[str, list[Point]]:

@@ -9,20 +9,24 @@ from pydantic import JsonValue
 
 from quantbench.errors import QuantbenchError, Unsupported
 from quantbench.schema.options.targets import device_kinds
-from quantbench.vendors.nvidia import abilities_of, driver_too_old_for_cuda_13, too_old_for_cuda_13
+from quantbench.vendors.nvidia import (
+    FP8_TENSOR_CORES,
+    abilities_of,
+    driver_too_old_for_cuda_13,
+    too_old_for_cuda_13,
+)
 from quantbench_workers.devices import cpu
 from quantbench_workers.devices.discovery import Card, cards_of
 from quantbench_workers.runtimes.base import Available, Runtime, Unavailable
-from quantbench_workers.runtimes.forms import Form
 
 
 class Accelerated(Runtime):
     name: str
-    form: Form
     install: str  # how to get the library
     fixed_options: Mapping[str, str] = MappingProxyType({})  # what every load is given
     int8_kernels = True  # False if it computes Q/DQ layers in float
-    sparse_kernels = False  # given a card that has them
+    sparse_kernels = False  # given a card that has them, like the next
+    fp8_kernels = False
     fixes_shapes, is_on_host = True, False
 
     @abstractmethod
@@ -51,10 +55,11 @@ class Accelerated(Runtime):
             return Unavailable(reason=f"{cause} {too_old or self.install}")
         if old_card and versions.get("cuda", "").startswith("13."):  # it starts, with no kernels
             return Unavailable(reason=old_card)
+        computes_fp8 = self.fp8_kernels and (card.capability or (0, 0)) >= FP8_TENSOR_CORES
         return Available(
             device=card.model,
             version=next(iter(versions.values())),
-            form=self.form,
+            form=self.form.computing_in("fp8") if computes_fp8 else self.form,
             options={**self.fixed_options},
             environment={**cpu.environment(), **card.facts, **self._abilities(card), **versions},
         )

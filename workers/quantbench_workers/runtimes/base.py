@@ -21,7 +21,7 @@ from quantbench.schema.result import Transfers
 from quantbench.schema.workloads import Inference, Workload
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.cache import Cache
-from quantbench_workers.runtimes.forms import Form
+from quantbench_workers.runtimes.forms import CPU_WITHOUT_VNNI, Form
 
 Options = Mapping[str, Any]  # one value for each of the runtime's options in `quantbench.targets`
 Shape = tuple[int, ...]
@@ -119,6 +119,7 @@ class Runtime(ABC):
     """Imports its vendor's library only inside its methods, which only child processes call."""
 
     library: str  # the vendor's module
+    form: Form = CPU_WITHOUT_VNNI  # right on any device. A probe may refine all but its style
     fixes_shapes = False  # whether a load is only good for `Setup.shapes`
     is_on_host = True
     shares_device = True  # whether several processes can have its device open at once

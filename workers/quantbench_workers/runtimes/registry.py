@@ -2,7 +2,7 @@
 
 from quantbench_workers.runtimes.accelerated import Accelerated
 from quantbench_workers.runtimes.base import Available, Runtime, Unavailable
-from quantbench_workers.runtimes.forms import CPU_WITHOUT_VNNI, Form
+from quantbench_workers.runtimes.forms import Form
 from quantbench_workers.runtimes.llama_cpp.runtime import LlamaCpp
 from quantbench_workers.runtimes.onnxruntime.cpu import OnnxRuntimeCpu
 from quantbench_workers.runtimes.onnxruntime.gpu import (
@@ -39,8 +39,6 @@ def probe(name: str) -> Available | Unavailable:
 
 def form_for(name: str) -> Form:
     """The Form of a file that is meant for this runtime, which need not be installed."""
-    if isinstance(runtime := RUNTIMES.get(name), Accelerated):
-        return runtime.form
-    if isinstance(found := probe(name), Available):
-        return found.form
-    return CPU_WITHOUT_VNNI  # which is right on any processor
+    runtime = RUNTIMES[name]
+    found = None if isinstance(runtime, Accelerated) else runtime.probe()
+    return found.form if isinstance(found, Available) else runtime.form

@@ -21,6 +21,7 @@ from quantbench.analysis.findings.model import (
 )
 from quantbench.analysis.findings.precision import (
     conversion_overhead,
+    float32_between,
     fp16_overflow,
     int8_not_executed,
     int8_saturation,
@@ -50,6 +51,7 @@ _RULES = (
     no_16bit_instructions,
     provider_fallback,
     conversion_overhead,
+    float32_between,
     no_sparse_kernels,
     sparse_not_chosen,
     speedup_ceiling,

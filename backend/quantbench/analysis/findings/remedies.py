@@ -52,6 +52,11 @@ def with_step(case: Case, step: str, **changes: object) -> WrittenSpec | None:
     return _beside(case, {"name": f"{case.variant.name:.50}-amended", "steps": steps})
 
 
+def followed_by(case: Case, step: object) -> WrittenSpec:
+    steps = [*_variant(case).get("steps", []), step]
+    return _beside(case, {"name": f"{case.variant.name:.50}-amended", "steps": steps})
+
+
 def excluding(case: Case, step: str, layers: Sequence[str]) -> WrittenSpec | None:
     steps = _variant(case).get("steps", [])
     already = [name for each in steps for name in each.get(step, {}).get("exclude", [])]

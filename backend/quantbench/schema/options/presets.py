@@ -22,11 +22,17 @@ class Preset:
 
 
 _PRUNED_AND_FINETUNED = Step(prune=Prune(method="admm")), Step(distill=Distill(optional=True))
+_IN_FP8 = Step(quantize=Quantize(weights=Scheme(type="fp8"), calibration="minmax", self_check=True))
+_IN_FP16 = Step(cast=Cast(format="fp16"))
 PRESETS = {
     BASELINE: Preset("The model as it is: the baseline for every comparison.", ()),
     "int8": Preset(
         "8-bit weights and activations, calibrated on your samples.",
         (Step(quantize=Quantize()),),
+    ),
+    "int8-fp16": Preset(
+        "int8 with half precision between its layers, as it is deployed on a GPU.",
+        (Step(quantize=Quantize()), _IN_FP16),
     ),
     "int8-dynamic": Preset(
         "8-bit weights; activations find their range on each call, so no samples are needed.",
@@ -74,12 +80,14 @@ PRESETS = {
     ),
     "sparse-fp16": Preset(
         "sparse-finetuned in half precision, which a GPU's sparse kernels take.",
-        (*_PRUNED_AND_FINETUNED, Step(cast=Cast(format="fp16"))),
+        (*_PRUNED_AND_FINETUNED, _IN_FP16),
     ),
-    "fp16": Preset(
-        "Half precision, with whatever would overflow kept in float32.",
-        (Step(cast=Cast(format="fp16")),),
+    "fp16": Preset("Half precision, with whatever would overflow kept in float32.", (_IN_FP16,)),
+    "fp8": Preset(
+        "8-bit floats (E4M3), calibrated. Timed on NVIDIA's Ada and later, and emulated elsewhere.",
+        (_IN_FP8,),
     ),
+    "fp8-fp16": Preset("fp8 with half precision between its layers.", (_IN_FP8, _IN_FP16)),
     "bf16": Preset(
         "bfloat16: the range of float32, with fewer digits.", (Step(cast=Cast(format="bf16")),)
     ),

@@ -31,10 +31,10 @@ class Prune(ConfigModel):
 
 
 class Quantize(ConfigModel):
-    """Store weights as integers, and compute in integers wherever a kernel exists.
+    """Store weights as integers or fp8, and compute in those wherever a kernel exists.
 
     A refinement that is left unset is on, except with `minmax`, the plain and quick calibrator,
-    and with dynamic activations, which otherwise need no samples.
+    with fp8, and with dynamic activations, which otherwise need no samples.
 
     Block-wise `weights` are stored alone: their kernels take float activations.
     """
@@ -113,7 +113,7 @@ class Quantize(ConfigModel):
         return self.activations != "dynamic" or self.checks_itself or any(refinements)
 
     def _refines(self, asked: bool | None) -> bool:
-        plain = self.calibration == "minmax" or self.activations == "dynamic"
+        plain = self.calibration == "minmax" or self.activations == "dynamic" or self.scheme.is_fp8
         return not plain if asked is None else asked
 
     @model_validator(mode="after")
@@ -122,6 +122,14 @@ class Quantize(ConfigModel):
             raise ValueError("weight_bits and weight_scales are shorthand for weights. Keep one.")
         if self.scheme.is_blockwise and self.activations in ("static", "dynamic"):
             raise ValueError("Block-wise weights take float activations. Leave activations out.")
+        is_for_integers = (
+            self.powers_of_two or self.activation_type or self.calibration == "entropy"
+        )
+        if self.scheme.is_fp8 and (is_for_integers or self.activations == "dynamic"):
+            raise ValueError(
+                "fp8 has static activations of its own type. Leave out activation_type and "
+                "activations: dynamic, and calibrate by minmax or percentile."
+            )
         if self.eight_bit_share and not (self.scheme.is_blockwise and self.scheme.bits == 4):
             raise ValueError("eight_bit_share is for weights: {type: int4}, in blocks.")
         return self
@@ -241,6 +249,10 @@ class Step(ConfigModel):
         return self.quantize is not None and self.quantize.scheme.is_blockwise
 
     @property
+    def is_fp8(self) -> bool:
+        return self.quantize is not None and self.quantize.scheme.is_fp8
+
+    @property
     def finetunes(self) -> bool:
         return isinstance(self.config, Finetune)
 
@@ -277,3 +289,4 @@ def in_running_order(steps: Iterable[Step]) -> list[Step]:
 
 
 BASELINE = "fp32"
+HALF = "fp16"  # the preset that a GPU would run if nothing were quantized

@@ -48,6 +48,10 @@ def device_kinds(runtime: str) -> tuple[DeviceKind, ...]:
     return _ACCELERATORS.get(runtime, ("cpu",))
 
 
+def is_for_gpus(runtime: str) -> bool:
+    return not {"cuda", "rocm"}.isdisjoint(device_kinds(runtime))
+
+
 def is_torch(runtime: str) -> bool:
     return runtime.startswith("torch-")
 

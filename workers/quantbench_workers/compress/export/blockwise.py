@@ -25,9 +25,10 @@ def write_blocks(model: ir.Model, blocks: Mapping[str, BlockWeight], form: Form)
     else:
         model = raise_opset(model, _BLOCKED_OPSET)
     product = _packed_product if form.packed_products else _dequantized_product
+    table = _lookup if form.packed_products or form.integer_storage else _table_in_float
     for layer in find_layers(model):
         if weight := blocks.get(layer.name):
-            (_lookup if layer.kind is Kind.TABLE else product)(layer, weight)
+            (table if layer.kind is Kind.TABLE else product)(layer, weight)
     return model
 
 
@@ -70,6 +71,11 @@ def _dequantized_product(layer: Layer, weight: BlockWeight) -> None:
 def _replace(layer: Layer, product: ir.Value, before: Inserter) -> None:
     bias = input_of(layer.node, 2)
     replace_node(layer.node, [before.add("Add", product, bias) if bias else product], product)
+
+
+def _table_in_float(layer: Layer, weight: BlockWeight) -> None:
+    """The same values, for TensorRT, which reads integers only through DequantizeLinear."""
+    layer.set_rows(weight.rows(layer.row_length))
 
 
 def _lookup(layer: Layer, weight: BlockWeight) -> None:

@@ -10,6 +10,7 @@ from quantbench_workers.compress.plans import FloatPlan
 from quantbench_workers.graph.editing import (
     Inserter,
     constant,
+    contrib_operator,
     graph_of,
     hand_over,
     name_of,
@@ -19,7 +20,9 @@ from quantbench_workers.graph.skeleton import raise_opset
 
 FLOAT = ir.DataType.FLOAT
 NARROW_TYPES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
+NARROW_SCALES_OPSET = 19
 _BF16_CONVOLUTION_OPSET = 22
+_BLOCKWISE_INPUT_AND_SCALES = (0, 2)
 # Inputs with a type of their own that are settings, and no operands.
 _SETTINGS = {"Resize": (1,), "Pow": (1,), "Dropout": (1,), "OneHot": (0, 1)}
 # They set types or hand on sequences, and compute nothing that a 16-bit kernel would speed up.
@@ -84,19 +87,32 @@ def write_floats(
     return model
 
 
+def _input(node: ir.Node, slot: int) -> ir.Value:
+    value = node.inputs[slot]
+    assert value is not None
+    return value
+
+
 class _Narrower:
     def __init__(self, dtype: ir.DataType, opset: int, *, emulated: bool) -> None:
         self._dtype, self._opset, self._emulated = dtype, opset, emulated
+
         # What a narrowed node reads in place of a float32 tensor, within one graph.
         self._stand_ins: dict[tuple[ir.Value, ir.Graph], ir.Value] = {}
 
     def narrow(self, node: ir.Node, slots: tuple[int, ...]) -> None:
+        if contrib_operator(node) == "MatMulNBits":
+            for slot in _BLOCKWISE_INPUT_AND_SCALES:
+                node.replace_input_with(slot, self._stand_in(_input(node, slot), node))
+            self._widen_again(node.outputs[0], node)
+            return
         schema = onnx.defs.get_schema(node.op_type, self._opset)
         narrowed = {_parameter(schema.inputs, slot) for slot in slots}
         if not self._emulated and not narrowed <= _parameters_allowing(schema, self._dtype):
             return
-        for slot in slots:
-            if value := node.inputs[slot]:
+        for slot, value in enumerate(node.inputs):
+            is_new_bias = slot > max(slots) and node.op_type in ("Conv", "ConvTranspose", "Gemm")
+            if value and (slot in slots or is_new_bias):  # which bias correction may have added
                 node.replace_input_with(slot, self._stand_in(value, node))
         for index, output in enumerate(node.outputs):
             if output.name and _parameter(schema.outputs, index) in narrowed:
@@ -105,13 +121,34 @@ class _Narrower:
     def _stand_in(self, value: ir.Value, reader: ir.Node) -> ir.Value:
         key = value, graph_of(reader)
         if key not in self._stand_ins:
-            nodes = Inserter(reader, name_of(value))
-            if (array := constant(value)) is not None:
+            nodes, source = Inserter(reader, name_of(value)), value.producer()
+            if source and operator(source) == "DequantizeLinear" and self._has_fit_scale(source):
+                narrow = self._with_narrow_scale(source, reader)
+            elif (array := constant(value)) is not None:
                 narrow = nodes.constant(array.astype(self._dtype.numpy()), self._dtype.short_name())
             else:
                 narrow = nodes.add("Cast", value, to=self._dtype)
             self._stand_ins[key] = nodes.add("Cast", narrow, to=FLOAT) if self._emulated else narrow
         return self._stand_ins[key]
+
+    def _has_fit_scale(self, quantizer: ir.Node) -> bool:
+        """Ours do. Those that came with the model may be too small for 16 bits."""
+        scale = constant(quantizer.inputs[1])
+        if self._emulated or self._opset < NARROW_SCALES_OPSET or scale is None:
+            return False
+        return bool((scale.astype(self._dtype.numpy()).astype(scale.dtype) == scale).all())
+
+    def _with_narrow_scale(self, quantizer: ir.Node, reader: ir.Node) -> ir.Value:
+        """Its scale sets its type. A Cast after a DequantizeLinear would hide it from the layer."""
+        operand, scale, zero = _input(quantizer, 0), _input(quantizer, 1), quantizer.inputs[2:]
+        source = operand.producer()
+        if quantizer.op_type == "QuantizeLinear":
+            operand = self._stand_in(operand, reader)
+        elif source and operator(source) == "QuantizeLinear":
+            operand = self._with_narrow_scale(source, reader)
+        inputs = operand, self._stand_in(scale, reader), *zero
+        nodes = Inserter(reader, f"{name_of(quantizer)}_{self._dtype.short_name()}")
+        return nodes.add(quantizer.op_type, *inputs, **quantizer.attributes)
 
     def _widen_again(self, output: ir.Value, node: ir.Node) -> None:
         """Every reader gets float32. The Cast goes again if only narrowed ones remain."""

@@ -1,13 +1,22 @@
 """Put an IntegerPlan into a graph."""
 
+from collections.abc import Sequence
+
 import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from quantbench.errors import Unsupported
 from quantbench_workers.arrays import Array
+from quantbench_workers.compress import fp8
+from quantbench_workers.compress.export.floats import NARROW_SCALES_OPSET, NARROW_TYPES
 from quantbench_workers.compress.export.placement import MOVING, place
-from quantbench_workers.compress.plans import IntegerPlan, Mode, QuantizedWeight, Roundings
+from quantbench_workers.compress.plans import (
+    FloatPlan,
+    IntegerPlan,
+    Mode,
+    QuantizedWeight,
+    Roundings,
+)
 from quantbench_workers.graph.editing import (
     Inserter,
     constant,
@@ -16,64 +25,59 @@ from quantbench_workers.graph.editing import (
     name_of,
     operator,
     remove,
+    set_constant,
     set_input,
 )
 from quantbench_workers.graph.layers import Kind, Layer, find_layers
 from quantbench_workers.graph.skeleton import raise_opset
 from quantbench_workers.runtimes.forms import Form
 
-_INT4_AND_INT16_OPSET = 21
+_MORE_TYPES_OPSET = 21  # int4, int16, and fp8 without a zero point
 
 
-def write_integers(
-    model: ir.Model, plan: IntegerPlan, roundings: Roundings, form: Form
+def write_quantized(
+    model: ir.Model, plan: IntegerPlan, roundings: Roundings, form: Form, floats: FloatPlan | None
 ) -> ir.Model:
-    model = _with_needed_opset(model, plan, roundings)
+    """`floats` is the plan that will be written next, whose type the scales must fit."""
+    packs = plan.style.integer_storage and any(4 in roundings[name] for name in plan.modes)
+    if packs or _is_wide(plan) or plan.is_fp8:
+        model = raise_opset(model, _MORE_TYPES_OPSET)
+    elif floats:
+        model = raise_opset(model, NARROW_SCALES_OPSET)
     layers = find_layers(model)
-    modes = {layer: _mode(layer, plan, form) for layer in layers if layer.name in plan.modes}
-    writer = _Writer(plan, form)
-    writer.quantize_activations(model, [layer for layer in modes if modes[layer] == "static"])
+    scale_type = NARROW_TYPES[floats.format] if floats else ir.DataType.FLOAT
+    writer = _Writer(plan, scale_type.numpy(), emulates_fp8=not form.loads("fp8"))
+    writer.quantize_activations(model, _in_mode("static", layers, plan))
     for layer in layers:
-        if layer in modes:
-            widths = roundings[layer.name]
-            bits = form.weight_bits if form.weight_bits in widths else min(widths)
-            writer.quantize_layer(layer, modes[layer], widths[bits], bits)
-        elif form.quantized_outputs:
+        if layer.name in plan.modes:
+            widths, wanted = roundings[layer.name], 8 if floats else form.weight_bits
+            bits = wanted if wanted in widths else min(widths)
+            writer.quantize_layer(layer, plan.modes[layer.name], widths[bits], bits)
+        elif plan.style.quantized_outputs:
             _shield(layer)
     return model
 
 
-def fake_quantize(model: ir.Model, plan: IntegerPlan, form: Form) -> ir.Model:
+def fake_quantize(model: ir.Model, plan: IntegerPlan) -> ir.Model:
     """Round the activations as the real graph will, but leave its layers computing in float."""
-    model = _with_needed_opset(model, plan, {})
-    modes = {x: _mode(x, plan, form) for x in find_layers(model) if x.name in plan.modes}
-    _Writer(plan, form).quantize_activations(model, [x for x in modes if modes[x] == "static"])
-    for layer in (each for each in modes if modes[each] == "dynamic"):
+    model = raise_opset(model, _MORE_TYPES_OPSET) if _is_wide(plan) else model
+    layers = find_layers(model)
+    _Writer(plan, np.dtype(np.float32)).quantize_activations(
+        model, _in_mode("static", layers, plan)
+    )
+    for layer in _in_mode("dynamic", layers, plan):
         nodes = Inserter(layer.node, layer.name)
         parts = nodes.add_many("DynamicQuantizeLinear", [layer.input], {}, 3)
         layer.node.replace_input_with(layer.input_slot, nodes.add("DequantizeLinear", *parts))
     return model
 
 
-def _with_needed_opset(model: ir.Model, plan: IntegerPlan, roundings: Roundings) -> ir.Model:
-    if _is_wide(plan) or any(4 in roundings.get(name, ()) for name in plan.modes):
-        return raise_opset(model, _INT4_AND_INT16_OPSET)
-    return model
+def _in_mode(mode: Mode, layers: Sequence[Layer], plan: IntegerPlan) -> list[Layer]:
+    return [layer for layer in layers if plan.modes.get(layer.name) == mode]
 
 
 def _is_wide(plan: IntegerPlan) -> bool:
     return plan.activation_type in ("int16", "uint16")
-
-
-def _mode(layer: Layer, plan: IntegerPlan, form: Form) -> Mode:
-    mode = plan.modes[layer.name]
-    if mode != "dynamic" or form.dynamic_activations:
-        return mode
-    if not plan.ranges:
-        raise Unsupported(
-            f"The {form.name} form has no dynamic quantization.", "Use int8, with calibration data."
-        )
-    return "static" if layer.input.name in plan.ranges else "float"
 
 
 def _shield(layer: Layer) -> None:
@@ -88,16 +92,13 @@ def _shield(layer: Layer) -> None:
 
 
 class _Writer:
-    def __init__(self, plan: IntegerPlan, form: Form) -> None:
-        if form.symmetric and _is_wide(plan):
-            raise Unsupported(
-                f"The {form.name} form has no 16-bit integers.", "Use 8-bit activations, or fp16."
-            )
-        self._plan, self._form = plan, form
+    def __init__(self, plan: IntegerPlan, scale_type: np.dtype, emulates_fp8: bool = False) -> None:
+        self._plan, self._style = plan, plan.style
+        self._scale_type, self._emulates_fp8 = scale_type, emulates_fp8
         self._dynamic: dict[tuple[ir.Value, ir.Graph], list[ir.Value]] = {}
 
     def quantize_activations(self, model: ir.Model, static_layers: list[Layer]) -> None:
-        placement = place(model, static_layers, quantized_outputs=self._form.quantized_outputs)
+        placement = place(model, static_layers, quantized_outputs=self._style.quantized_outputs)
         for value in placement.writes:
             producer = value.producer()
             assert producer is not None
@@ -118,36 +119,73 @@ class _Writer:
     ) -> None:
         if rounding.bias_shift.size:
             layer.shift_bias(rounding.bias_shift)
+        rounding = self._with_scales_that_fit(rounding)
+        bits = bits if self._style.integer_storage else 8
         if layer.kind is Kind.TABLE:
             _write_table(layer, rounding, bits)
         elif mode == "dynamic":
             self._write_dynamic(layer, rounding, bits)
         else:
             # On the fine scale of 16-bit activations, a bias would not fit into int32.
-            integer_bias = not (self._form.symmetric or _is_wide(self._plan))
+            integer_bias = not (self._style.symmetric or _is_wide(self._plan))
             if mode == "static" and layer.is_linear and integer_bias:
                 _write_bias(layer, rounding)
             self._write_weight(layer, rounding, bits)
 
     def _round_trip(self, value: ir.Value, nodes: Inserter) -> ir.Value:
         low, high = self._plan.ranges[name_of(value)]
-        dtype = np.dtype("int8" if self._form.symmetric else self._plan.activation_type or "uint8")
+        if self._plan.is_fp8:
+            return self._round_trip_in_fp8(value, max(-low, high), nodes)
+        dtype = np.dtype("int8" if self._style.symmetric else self._plan.activation_type or "uint8")
         lowest, levels = np.iinfo(dtype).min, 2 ** np.iinfo(dtype).bits
-        if self._form.symmetric or self._plan.symmetric:
+        if self._style.symmetric or self._plan.symmetric:
             # 127 in 128 whatever the width, so that a power of two stays one.
             scale, below_zero = max(-low, high) / (127 * levels / 256), levels // 2
         else:
             scale = (high - low) / (levels - 1)
             below_zero = round(-low / scale)
         zero = dtype.type(lowest + below_zero)
-        grid = nodes.constant(np.float32(scale), "scale"), nodes.constant(zero, "zero_point")
+        grid = nodes.constant(self._fitted(scale), "scale"), nodes.constant(zero, "zero_point")
         return nodes.add("DequantizeLinear", nodes.add("QuantizeLinear", value, *grid), *grid)
+
+    def _round_trip_in_fp8(self, value: ir.Value, largest: float, nodes: Inserter) -> ir.Value:
+        scale = self._fitted(largest / fp8.LARGEST)
+        if self._emulates_fp8:
+            return fp8.emulate(nodes, value, scale)
+        # No zero point: given one in fp8, onnxruntime drops the Relu before it, as if for uint8.
+        stored = nodes.constant(scale, "scale")
+        narrow = nodes.add("QuantizeLinear", value, stored, output_dtype=ir.DataType.FLOAT8E4M3FN)
+        return nodes.add("DequantizeLinear", narrow, stored)
+
+    def _fitted(self, scales: Array | float) -> Array:
+        """In float32, the next that the scales' type holds. A smaller one would clip, or be 0."""
+        exact = np.asarray(scales, np.float32)
+        narrow = exact.astype(self._scale_type)
+        above = np.nextafter(narrow, np.array(np.inf, self._scale_type))
+        return np.where(narrow.astype(np.float32) < exact, above, narrow).astype(np.float32)
+
+    def _with_scales_that_fit(self, rounding: QuantizedWeight) -> QuantizedWeight:
+        """Only the levels of a scale that fp16 can barely tell from zero move."""
+        if self._scale_type == np.float32:
+            return rounding
+        scales, nearest = (
+            self._fitted(rounding.scales),
+            fp8.nearest if self._plan.is_fp8 else np.rint,
+        )
+        levels = nearest(rounding.weights / scales[:, None]).astype(rounding.integers.dtype)
+        return rounding._replace(integers=levels, scales=scales)
 
     def _write_weight(self, layer: Layer, rounding: QuantizedWeight, bits: int) -> None:
         nodes = Inserter(layer.node, name_of(layer.weight))
         integers, scales = layer.from_rows(rounding.integers), _plain(rounding.scales)
         zeros = np.zeros(scales.shape, np.int8)
-        if layer.slot == 0 and bits > 4 and not self._form.symmetric:
+        if self._plan.is_fp8 and self._emulates_fp8:
+            set_constant(layer.node, layer.slot, layer.from_rows(rounding.weights))
+            return
+        if self._plan.is_fp8:
+            zeros = zeros.astype(fp8.E4M3)
+            stored = nodes.constant(integers.astype(fp8.E4M3), "quantized")
+        elif layer.slot == 0 and bits > 4 and not self._style.symmetric:
             # Integer kernels want their left operand unsigned.
             zeros = np.full(scales.shape, 128, np.uint8)
             stored = nodes.constant(integers.view(np.uint8) ^ zeros, "quantized")

@@ -22,6 +22,7 @@ from quantbench_workers.compress.steps.quantize.step import quantize, quantized_
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.layers import find_layers
 from quantbench_workers.process import progress
+from quantbench_workers.runtimes.forms import QdqStyle
 from quantbench_workers.runtimes.onnxruntime.profile import profile_session
 from quantbench_workers.runtimes.onnxruntime.session import Session
 from quantbench_workers.runtimes.profiling import by_layer
@@ -53,8 +54,12 @@ def auto(draft: Draft, config: Auto, context: Context) -> Draft:
     search = _Search(draft, config, replace(context, open_samples=lambda: seen))
     search.try_calibrators()
     search.try_layers_in_float()
-    search.try_without_slow_layers()
-    notes = ["The time budget ended the search."] if search.out_of_time else []
+    notes = []
+    if context.style.symmetric:
+        notes.append("Candidates were scored in the target's form, but timed by onnxruntime-cpu.")
+    else:
+        search.try_without_slow_layers()
+    notes += ["The time budget ended the search."] if search.out_of_time else []
     chosen = None
     for candidate in search.ranking():
         verdict = search.verdict(candidate.draft, unseen)
@@ -182,10 +187,18 @@ class _Search:
         session = self._runner.load(as_on_this_processor(draft))
         quality = self._quality(session, self._context.samples)
         kept = judge(quality, self._context.limits).kept
+        if self._context.style.symmetric:
+            session = self._with_integer_kernels(draft)
         self.candidates.append(
             _Candidate(description, draft, self._speedup(session), quality, kept)
         )
         return self.candidates[-1]
+
+    def _with_integer_kernels(self, draft: Draft) -> Session:
+        """The same layers in the processor's style, since a GPU's is run in float."""
+        plan = draft.integers and draft.integers.model_copy(update={"style": QdqStyle()})
+        model = as_on_this_processor(replace(draft, integers=plan))
+        return replace(self._runner, literal=False).load(model)
 
     def _quality(self, session: Session, samples: Samples) -> Quality:
         # Loaded anew, so that it draws the same random numbers as the candidate.

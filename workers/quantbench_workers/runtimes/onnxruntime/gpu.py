@@ -124,7 +124,7 @@ class OnnxRuntimeCuda(_Provider):
 class OnnxRuntimeTensorRt(_Provider):
     name, provider = "onnxruntime-tensorrt", TENSORRT
     install = f"It needs TensorRT 10, not 11. {how_to_add('cuda,tensorrt')}"
-    sparse_kernels = True
+    sparse_kernels = fp8_kernels = True
 
     def environment(self, options: Options, scratch: Path) -> dict[str, str]:
         return {} if options["tf32"] else {"NVIDIA_TF32_OVERRIDE": "0"}  # it has no option for it

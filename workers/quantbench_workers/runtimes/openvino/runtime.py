@@ -25,6 +25,7 @@ from quantbench_workers.runtimes.base import (
     run_failure,
 )
 from quantbench_workers.runtimes.decoding import GraphDecoder, KvCache
+from quantbench_workers.runtimes.forms import Form
 from quantbench_workers.runtimes.onnxruntime.cpu import processor_form
 from quantbench_workers.runtimes.openvino.stateful import BEAMS, with_cache_as_state
 
@@ -43,22 +44,24 @@ _ROLES: dict[str, Role] = {
 _TYPES = {"f32": "fp32", "f16": "fp16", "u8": "int8", "i8": "int8", "i32": "int32"}
 
 
+def _static(form: Form) -> Form:
+    """It has no kernel for DynamicQuantizeLinear's pattern, and would compute it in int32."""
+    return form.model_copy(update={"name": f"{form.name}-static", "dynamic_activations": False})
+
+
 class OpenVinoCpu(Runtime):
-    library = "openvino"
+    library, form = "openvino", _static(Runtime.form)
 
     def probe(self) -> Available | Unavailable:
         try:
             import openvino
         except ImportError:
             return Unavailable(reason=f"OpenVINO is not installed. {how_to_add('openvino')}")
-        form = processor_form()  # the same instructions overflow in the same way
+
         return Available(
             device=cpu.processor_name(),
             version=openvino.__version__,
-            # It has no kernel for DynamicQuantizeLinear's pattern, and would compute it in int32.
-            form=form.model_copy(
-                update={"name": f"{form.name}-static", "dynamic_activations": False}
-            ),
+            form=_static(processor_form()),  # the same instructions overflow in the same way
             options=dict(OPTIONS),
             environment=cpu.environment()
             | {"int8_kernels": True, "openvino": openvino.__version__},

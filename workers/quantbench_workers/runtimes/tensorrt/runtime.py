@@ -19,7 +19,7 @@ class TensorRt(Accelerated):
     name = library = "tensorrt"
     form = forms.TENSORRT
     install = how_to_add("tensorrt")
-    sparse_kernels = True
+    sparse_kernels = fp8_kernels = True
 
     def start(self) -> dict[str, str]:
         import tensorrt as trt

@@ -56,7 +56,7 @@ class _Torch(Runtime):
 
 
 class TorchCpu(_Torch):
-    device_type = "cpu"
+    device_type, form = "cpu", forms.TORCH
 
     def probe(self) -> Available | Unavailable:
         """Without importing it, which would cost every worker seconds at its start."""
@@ -65,7 +65,7 @@ class TorchCpu(_Torch):
         return Available(
             device=cpu.processor_name(),
             version=version("torch"),
-            form=forms.TORCH,
+            form=self.form,
             options={},
             environment=cpu.environment() | {"int8_kernels": False, "torch": version("torch")},
         )
@@ -77,6 +77,7 @@ class TorchCuda(_Torch, Accelerated):
         f"It needs a build of torch for CUDA, or pytorch.org's for ROCm. {how_to_add('torch')}"
     )
     int8_kernels, sparse_kernels = False, True
+    fp8_kernels = True
 
     def start(self) -> dict[str, str]:
         import torch

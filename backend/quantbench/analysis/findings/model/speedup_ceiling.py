@@ -14,7 +14,9 @@ def find(case: Case) -> Finding | None:
     profile, baseline = case.profile, case.baseline_profile
     if not (case.disappoints and profile and baseline):
         return None
-    cast = {name for step in case.variant.steps if step.step == "cast" for name in step.changed}
+    is_fp8 = any(step.is_fp8 for step in case.spec.variant(case.variant.name).steps)
+    kinds = ("cast", "quantize") if is_fp8 else ("cast",)
+    cast = {name for step in case.variant.steps if step.step in kinds for name in step.changed}
     narrowed = cast | {layer.layer for layer in profile.layers if layer.weights == "integer"}
     gaining = narrowed or {layer.layer for layer in profile.layers if layer.sparse}
     ms = sum(layer.ms_of("integer", "float") for layer in baseline.layers if layer.layer in gaining)

@@ -19,7 +19,7 @@ from quantbench_workers.compress.plans import FloatPlan
 from quantbench_workers.compress.steps.cast.coordinates import needing_every_digit
 from quantbench_workers.compress.steps.cast.overflow import overflowing_tensors, unfit_for_fp16
 from quantbench_workers.graph.editing import name_of, operator
-from quantbench_workers.graph.layers import Layer, excluded, find_layers
+from quantbench_workers.graph.layers import Kind, Layer, excluded, find_layers
 from quantbench_workers.graph.skeleton import element_types
 
 _GOOD_FP16_DB = 40.0  # sound models reach 50 or more
@@ -38,7 +38,8 @@ def cast(draft: Draft, config: Cast, context: Context) -> Draft:
         node: narrowable(node, model.opset_imports[""], types) for node in model.graph.all_nodes()
     }
     wanted = _wanted(model, config, {layer.node for layer in layers})
-    chosen = {node: possible[node] for node in wanted if possible[node]}
+    in_integers = {x.node for x in layers if x.kind is Kind.TABLE and x.name in draft.blocks}
+    chosen = {node: possible[node] for node in wanted if possible[node] and node not in in_integers}
     by_request = excluded(map(name_of, possible), config.exclude)
     skipped = {name_of(x): why for x, why in needing_every_digit(model).items() if x in chosen}
     skipped |= {name_of(x): "the recipe excludes it" for x in chosen if x.name in by_request}
@@ -78,8 +79,8 @@ def cast(draft: Draft, config: Cast, context: Context) -> Draft:
 
 
 def cast_only(before: Draft, after: Draft, names: Sequence[str]) -> Draft:
-    """`after`, with every other node in float32."""
-    wanted = set(names)
+    """`after`, with every other node in float32, and nothing quantized."""
+    wanted, after = set(names), replace(after, integers=None, blocks={})
     return _only(after, (name_of(x.node) for x in find_layers(after.model) if x.name in wanted))
 
 

@@ -14,7 +14,6 @@ from quantbench_workers.compress.plans import QuantizedWeight
 from quantbench_workers.graph.editing import add_constant, name_of, set_input
 from quantbench_workers.graph.layers import Layer, find_layers
 from quantbench_workers.graph.passes.name_everything import name_everything
-from quantbench_workers.runtimes.onnxruntime.cpu import processor_form
 from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 
 
@@ -37,7 +36,7 @@ class Student:
             if layer.is_linear:
                 layer.shift_bias(self.bias_shift_of(layer))
         if draft.integers:
-            model = fake_quantize(model, draft.integers, processor_form())
+            model = fake_quantize(model, draft.integers)
         if draft.floats:
             model = write_floats(model, draft.floats, emulated=True)
         name_everything(model)

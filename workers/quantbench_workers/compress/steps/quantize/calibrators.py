@@ -54,11 +54,15 @@ def _percentile(histogram: Histogram, extremes: Range, config: Quantize) -> Rang
 
 
 def _mse(histogram: Histogram, extremes: Range, config: Quantize) -> Range:
+    if config.scheme.is_fp8:  # whose small values gain nothing from a narrower range
+        return extremes
     centres, counts = histogram.bins()
     lows, highs = extremes[0] * _SHRINKS, extremes[1] * _SHRINKS
     below = np.square(np.maximum(lows[:, None] - centres, 0)) @ counts
     above = np.square(np.maximum(centres - highs[:, None], 0)) @ counts
     steps = (highs - lows[:, None]) / 255
+    if config.symmetric:
+        steps = np.maximum(highs, -lows[:, None]) / 127
     rounding = steps**2 / 12 * counts[np.abs(centres) > _SMALLEST_SPAN].sum()  # zero is exact
     errors = rounding + below[:, None] + above
     low, high = np.unravel_index(errors.argmin(), errors.shape)
@@ -73,7 +77,7 @@ def _entropy(histogram: Histogram, extremes: Range, config: Quantize) -> Range:
     edges = np.linspace(0, largest, _ENTROPY_BINS + 1)
     real = np.diff(np.interp(edges, np.abs(centres[order]), np.cumsum(counts[order])))
     real[0] = real[1]  # the spike of zeros after a Relu is exact at any threshold
-    levels = 128 if extremes[0] < 0 < extremes[1] else 256
+    levels = 128 if config.symmetric or extremes[0] < 0 < extremes[1] else 256
     ends = range(_ENTROPY_BINS, levels - 1, -16)
     best = min(ends, key=lambda end: _divergence(real, end, levels))
     return _within(extremes, edges[best])

@@ -1,9 +1,12 @@
-"""Round a layer's weights to integers."""
+"""Round a layer's weights to integers, or to fp8."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from quantbench.schema.options.steps import Quantize
 from quantbench_workers.arrays import Array
+from quantbench_workers.compress import fp8
 from quantbench_workers.compress.calibration.gptq import damp, spreading_factors, sweep
 from quantbench_workers.compress.calibration.moments import Moments
 from quantbench_workers.compress.plans import QuantizedWeight, Range
@@ -16,6 +19,8 @@ from quantbench_workers.graph.layers import Kind, Layer
 _SMALLEST_SCALE = 1e-20  # its product with an activation's scale must not underflow
 _LARGEST_BIAS = 2**30  # in int32, with room for the products that are added to it
 
+_Nearest = Callable[[Array], Array]
+
 
 def round_layer(
     layer: Layer, config: Quantize, moments: Moments | None, input_range: Range | None
@@ -25,8 +30,10 @@ def round_layer(
     # A table or a recurrent weight meets no integer kernel that could overflow.
     computed = layer.kind not in (Kind.TABLE, Kind.RECURRENT)
     widths = [config.stated_bits] if config.stated_bits else [8, 7] if computed else [8]
-    limits = {bits: 2 ** (bits - 1) - 1 for bits in widths}
-    floor = _scale_floor(layer, input_range)
+    is_fp8 = config.scheme.is_fp8
+    limits = {bits: fp8.LARGEST if is_fp8 else 2 ** (bits - 1) - 1 for bits in widths}
+    nearest: _Nearest = fp8.nearest if is_fp8 else np.rint
+    floor = _scale_floor(layer, None if is_fp8 else input_range)
     scales = {bits: _scales(rows, limit, floor, config) for bits, limit in limits.items()}
     moments = moments if moments and moments.count else None
     centred = config.corrects_bias and layer.bias_site is not None
@@ -34,11 +41,15 @@ def round_layer(
     roundings = {}
     for bits, limit in limits.items():
         levels = rows / scales[bits][:, None]
-        levels = rounder.round(levels, limit) if rounder else np.rint(levels).clip(-limit, limit)
+        if rounder:
+            levels = rounder.round(levels, nearest, limit)
+        else:
+            levels = nearest(levels).clip(-limit, limit)
         shift = np.zeros(0, np.float32)
         if moments and centred:
             shift = moments.mean_output(rows - levels * scales[bits][:, None])
-        roundings[bits] = QuantizedWeight(levels.astype(np.int8), scales[bits], shift)
+        stored = levels.astype(np.float16 if is_fp8 else np.int8)
+        roundings[bits] = QuantizedWeight(stored, scales[bits], shift)
     return roundings
 
 
@@ -90,7 +101,7 @@ class _Compensating:
         self._order = np.arange(len(order))[:, None], order
         self._factors = spreading_factors(moment)
 
-    def round(self, levels: Array, limit: int) -> Array:
+    def round(self, levels: Array, nearest: _Nearest, limit: int) -> Array:
         blocks = self._moments.split(levels)
         ordered = blocks[self._order]
         # A zero stays zero, so that pruning survives.
@@ -99,7 +110,7 @@ class _Compensating:
 
         def choose(column: int, current: Array) -> Array:
             bound = highest[:, column : column + 1]
-            rounded = np.maximum(np.minimum(np.rint(current), bound), -bound)
+            rounded = np.maximum(np.minimum(nearest(current), bound), -bound)
             errors: Array = (current - rounded) / diagonal[:, column : column + 1]
             current[:] = rounded
             return errors

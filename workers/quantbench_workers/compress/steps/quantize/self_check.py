@@ -31,7 +31,7 @@ def self_check(
     total_size = sum(layer.size for layer in layers.values())
 
     def spare(current: Draft, name: str, alone: float, sqnr: Sqnr) -> Draft | None:
-        milder = _milder_modes(layers[name], plan.modes[name], layers[name].size / total_size)
+        milder = _milder_modes(layers[name], plan, layers[name].size / total_size)
         enough, by_itself = max(alone + _MENDED_DB, GOOD_DB), _only(current, [name])
         mode = next((x for x in milder if sqnr(_changed(by_itself, name, x)) >= enough), None)
         candidate = _changed(current, name, mode)
@@ -39,8 +39,9 @@ def self_check(
         return candidate if _plan(candidate).modes else None
 
     result = back_off(replace(draft, integers=plan), list(plan.modes), _only, spare, fidelity)
+    number_format = "fp8" if plan.is_fp8 else "int8"
     changes = {
-        name: f"in int8 it alone brought the output down to {alone:.0f} dB"
+        name: f"in {number_format} it alone brought the output down to {alone:.0f} dB"
         for name, alone in result.spared.items()
     }
     return Checked(_plan(result.draft), result.sqnr_db, changes, result.notes)
@@ -59,12 +60,13 @@ def _changed(draft: Draft, name: str, mode: Mode | None) -> Draft:
     return replace(draft, integers=_plan(draft).changed(name, mode))
 
 
-def _milder_modes(layer: Layer, mode: Mode, share_of_weights: float) -> list[Mode]:
-    modes: list[Mode] = []
-    if mode == "static" and layer.kind is Kind.MATRIX:
+def _milder_modes(layer: Layer, plan: IntegerPlan, share_of_weights: float) -> list[Mode]:
+    """Only those that the target has."""
+    mode, modes = plan.modes[layer.name], list[Mode]()
+    if mode == "static" and layer.kind is Kind.MATRIX and plan.style.dynamic_activations:
         modes.append("dynamic")
     # Widening its weights on every call makes a layer slower than plain float would be.
-    if mode != "float" and share_of_weights >= _HEAVY:
+    if mode != "float" and share_of_weights >= _HEAVY and plan.style.integer_storage:
         modes.append("float")
     return modes
 

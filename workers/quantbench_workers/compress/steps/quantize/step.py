@@ -9,6 +9,7 @@ import onnx_ir as ir
 from quantbench.errors import Unsupported
 from quantbench.schema.options.steps import Quantize
 from quantbench.schema.result import StepReport
+from quantbench_workers.compress import fp8
 from quantbench_workers.compress.back_off import to_check_on
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft, weight_share
@@ -29,6 +30,7 @@ from quantbench_workers.graph.editing import name_of, operator
 from quantbench_workers.graph.layers import Kind, Layer, excluded, find_layers
 from quantbench_workers.graph.other_weights import unusable_layers
 from quantbench_workers.graph.passes.prepare import tidy
+from quantbench_workers.runtimes.forms import QdqStyle
 from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 
 _SAMPLES_TO_EQUALIZE = 32
@@ -39,9 +41,10 @@ MOST_USES_ADJUSTED = 2
 def quantize(draft: Draft, config: Quantize, context: Context) -> Draft:
     if config.scheme.is_blockwise:
         return quantize_in_blocks(draft, config, context)
+    style, config = context.style, _as_the_target_takes_it(config, context.style)
     model, runner = draft.model.clone(), context.runner(config.device)
     everything = find_layers(model)
-    skipped = _skipped(model, everything, config)
+    skipped = _without_kernels(everything, config, style) | _skipped(model, everything, config)
     layers = [layer for layer in everything if layer.name not in skipped]
     if not layers:
         reasons = "; ".join(sorted(set(skipped.values()))) or "it has no weighted layer"
@@ -49,17 +52,26 @@ def quantize(draft: Draft, config: Quantize, context: Context) -> Draft:
     found, set_aside, notes = Calibration(), None, list[str]()
     if config.uses_samples:
         set_aside, samples = hold_out(context, config)
-        found = _study(model, layers, config, runner, samples, context.seed, notes)
+        on_its_grid = config.model_copy(update={"symmetric": config.symmetric or style.symmetric})
+        found = _study(model, layers, on_its_grid, runner, samples, context.seed, notes)
     for layer in layers:
         if layer.name not in found.roundings:
             input_range = found.ranges.get(name_of(layer.input))
             found.roundings[layer.name] = round_layer(layer, config, None, input_range)
     modes = {layer.name: _mode(model, layer, config, found) for layer in layers}
+    if not (style.integer_storage or config.activations == "float"):
+        modes = {name: mode for name, mode in modes.items() if mode != "float"}
+    if not modes:
+        raise Unsupported("No layer of the model can be quantized: no sample showed its range.")
+    if config.stated_bits == 4 and not style.integer_storage:
+        notes.append("Its 4-bit weights are stored in 8 bits, which is all that this form takes.")
     plan = IntegerPlan(
         modes=modes,
         ranges=found.ranges,
         symmetric=config.powers_of_two or config.symmetric,
         activation_type=config.activation_type,
+        style=style,
+        is_fp8=config.scheme.is_fp8,
     )
     why = {layer.name: _why_weights_only(layer, config) for layer in layers}
     result = replace(draft, model=model, roundings=found.roundings)
@@ -78,6 +90,28 @@ def quantized_only(before: Draft, after: Draft, names: Sequence[str]) -> Draft:
     """`after`, with every other layer in float."""
     blocks = {name: after.blocks[name] for name in names if name in after.blocks}
     return replace(after, integers=after.integers and after.integers.only(names), blocks=blocks)
+
+
+def _as_the_target_takes_it(config: Quantize, style: QdqStyle) -> Quantize:
+    if config.activations == "dynamic" and not style.dynamic_activations:
+        raise Unsupported(
+            "This form has no dynamic quantization.", "Use int8, with calibration data."
+        )
+    if style.symmetric and config.activation_type in ("int16", "uint16"):
+        raise Unsupported("This form has no 16-bit integers.", "Use 8-bit activations, or fp16.")
+    if config.activations == "auto" and not style.dynamic_activations:
+        return config.model_copy(update={"activations": "static"})
+    return config
+
+
+def _without_kernels(layers: Sequence[Layer], config: Quantize, style: QdqStyle) -> dict[str, str]:
+    if config.scheme.is_fp8:
+        return {layer.name: why for layer in layers if (why := fp8.obstacle(layer))}
+    return {
+        layer.name: "this form takes integers only in convolutions and matrix products"
+        for layer in layers
+        if not (style.integer_storage or takes_static_input(layer))
+    }
 
 
 def _report(
