@@ -84,7 +84,7 @@ def test_a_stored_spec_reads_back_the_same():
             "values",
         ),
         ("variants: [{name: a, steps: [{prune: {}, cast: {}}]}]", "one step"),
-        ("variants: [{name: a, steps: [quantize, cast]}]", "Keep one"),
+        ("variants: [{name: a, steps: [quantize, auto]}]", "Keep one"),
         ("variants: [{name: ../a, steps: [prune]}]", "cannot name a file"),
         ("variants: [{name: fp32, steps: [prune]}]", "another name"),
         ("variants: [{name: a, steps: [prune], file: b}]", "exactly one"),
