@@ -229,7 +229,7 @@ def test_a_build_that_was_stopped_goes_on_where_it_was(llama, text, workspace, m
         return real(layers, *others)
 
     monkeypatch.setattr(in_sequence, "_round_together", stopping_once)
-    build = partial(Builder, request.spec.variant("q").steps, request, workspace, samples)
+    build = partial(Builder, request.spec.variant("q").steps, request, workspace, samples, TENSORRT)
     with pytest.raises(KeyboardInterrupt):
         build().build()
     resumed = build().build()

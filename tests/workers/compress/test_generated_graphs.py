@@ -2,10 +2,11 @@
 
 import numpy as np
 import onnx_ir as ir
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from quantbench.errors import Unsupported
 from quantbench.schema.options.steps import Quantize
 from quantbench_workers.compress.calibration.patches import PatchSampler
 from quantbench_workers.compress.steps.quantize.smoothquant import equalize
@@ -105,6 +106,16 @@ def test_every_convolution_that_the_report_calls_integer_runs_in_integers(graph)
 @given(graphs(), st.sampled_from(["int8-dynamic", "fp16", "bf16", "bfp16"]))
 def test_the_other_formats_are_valid_and_faithful(graph, preset):
     assert compress(*graph, preset).sqnr_db > 18
+
+
+@given(graphs(), st.sampled_from(["int8-fp16", "fp8", "fp8-fp16"]))
+def test_a_gpus_formats_are_valid_and_faithful_in_stock_onnxruntime(graph, preset):
+    try:
+        result = compress(*graph, preset, TENSORRT)
+    except Unsupported as error:
+        assume("fp8" not in error.cause)  # too few channels in every layer
+        raise
+    assert result.sqnr_db > (18 if preset == "int8-fp16" else 12)
 
 
 @given(

@@ -110,7 +110,7 @@ def file_of(tmp_path_factory, llama, text):
         decoder = DecoderFile("model.onnx", half_cache=True) if model == "decoder" else None
         if steps:
             samples = partial(open_samples, request.data, request, workspace)
-            draft = Builder([*map(brief, steps)], request, workspace, samples).build().draft
+            draft = Builder([*map(brief, steps)], request, workspace, samples, form).build().draft
             file = file_from_draft(draft, form, workspace, decoder=decoder)
         else:
             file = file_as_brought(request.model, workspace, decoder=decoder)
