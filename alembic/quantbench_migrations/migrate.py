@@ -23,6 +23,16 @@ def upgrade(url: URL) -> None:
         _check_references(config.attributes["connection"])
 
 
+def is_up_to_date(connection: Connection) -> bool:
+    """Raises for a database of a newer release."""
+    config, current = (
+        _config(connection),
+        MigrationContext.configure(connection).get_current_revision(),
+    )
+    refuse_unknown(config, current, "database")
+    return current == ScriptDirectory.from_config(config).get_current_head()
+
+
 @contextmanager
 def migrating(url: URL) -> Iterator[Config]:
     """Give what Alembic's commands need, inside one transaction that keeps other migrators out."""
@@ -31,9 +41,7 @@ def migrating(url: URL) -> Iterator[Config]:
     try:
         with engine.begin() as connection:
             lock_name(connection, "quantbench migrations")
-            config = Config(attributes={"connection": connection})
-            config.set_main_option("script_location", "quantbench_migrations:")
-            yield config
+            yield _config(connection)
     finally:
         engine.dispose()
 
@@ -45,6 +53,12 @@ def refuse_unknown(config: Config, current: str | None, what: str) -> None:
             f"The {what} is at revision {current}, of a newer release than this, {__version__}.",
             "Upgrade quantbench. Nothing was changed.",
         )
+
+
+def _config(connection: Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "quantbench_migrations:")
+    return config
 
 
 def _check_references(connection: Connection) -> None:

@@ -12,6 +12,7 @@ QuantbenchError         exit status 1
 │       └── Throttled
 ├── Conflict            right request, wrong moment
 ├── Unsupported         this machine or this model cannot do what was asked
+├── Damaged             a file does not have the hash that it should
 ├── Unreachable         a server, database, broker or store does not answer
 ├── DiskFull
 └── Crashed             a child process died
@@ -79,6 +80,10 @@ class Conflict(QuantbenchError):
 
 class Unsupported(QuantbenchError):
     code = "unsupported"
+
+
+class Damaged(QuantbenchError):
+    code = "damaged"
 
 
 class Unreachable(QuantbenchError):

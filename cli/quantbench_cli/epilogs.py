@@ -17,6 +17,7 @@ serve --port 8080 --example
 worker --device cuda:0
 migrate --home /srv/quantbench
 cleanup --home /srv/quantbench
+verify --home /srv/quantbench
 backup quantbench.tar
 restore quantbench.tar --home /srv/quantbench
 example demo

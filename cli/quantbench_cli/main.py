@@ -45,7 +45,15 @@ for _command in (run, tune, compress, submit):
 app.command("list", rich_help_panel="Runs")(runs.list_runs)
 for _command in (runs.show, runs.compare, runs.download, runs.note, runs.cancel):
     app.command(rich_help_panel="Runs")(_command)
-for _command in (serve, worker, upkeep.migrate, upkeep.cleanup, upkeep.backup, upkeep.restore):
+for _command in (
+    serve,
+    worker,
+    upkeep.migrate,
+    upkeep.cleanup,
+    upkeep.verify,
+    upkeep.backup,
+    upkeep.restore,
+):
     app.command(rich_help_panel="Service")(_command)
 for _command in (example, doctor, schema):
     app.command(rich_help_panel="Getting started")(_command)

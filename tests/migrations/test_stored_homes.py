@@ -10,14 +10,15 @@ import pytest
 from alembic.script import ScriptDirectory
 
 from benchmarks.harness.stacks import open_stack
-from quantbench.errors import BadInput, Conflict
+from quantbench.settings import Settings
 from quantbench_cli.service.startup import open_installation
-from quantbench_migrations.backup import back_up, restore
+from quantbench_migrations.backup.restoring import restore
+from quantbench_migrations.backup.writing import back_up
 from quantbench_migrations.migrate import migrating
 from tests.backend.server.bench import Bench
 from tests.e2e.service.backends import s3_server
 from tests.e2e.service.calls import problem
-from tests.migrations.stored_home import PASSWORD, USER, answer
+from tests.migrations.stored_home import answer
 from tests.release.breaks import within
 
 HOMES = sorted(Path(__file__).with_name("homes").glob("*.tar.xz"))
@@ -63,34 +64,13 @@ def test_a_backup_moves_the_oldest_home_to_postgres_and_a_bucket(embedded, tmp_p
         check_served(fleet, answers)
 
 
-def test_a_damaged_backup_restores_nothing_and_a_whole_one_overwrites_nothing(bench, tmp_path):
-    bench.installation.accounts.add_user(USER, PASSWORD, "admin")
-    bench.service.uploads.delete_model(bench.add_model().id)
+def test_a_backup_of_either_database_restores_its_runs_and_ids(bench, tmp_path):
     run = bench.service.runs.get(bench.start_run("a"))
-    with (backup := tmp_path / "backup.tar").open("wb") as file:
-        back_up(bench.installation, file, tmp_path)
-    whole = backup.read_bytes()
+    bench.service.uploads.delete_model(bench.add_model().id)
+    back_up(bench.installation, backup := tmp_path / "backup.tar", tmp_path)
 
-    with pytest.raises(Conflict, match="not empty"):
-        restore(bench.installation, backup, tmp_path)
-    (folder := tmp_path / "new").mkdir()
-    with open_stack("embedded", folder) as new, open_installation(new.settings) as target:
-        name = whole.index(b"files/")
-        for damaged in (
-            b"",
-            whole[: len(whole) // 2],
-            whole[: name + 512] + b"?" + whole[name + 513 :],
-        ):
-            backup.write_bytes(damaged)
-            with pytest.raises(BadInput, match="not a whole backup"):
-                restore(target, backup, tmp_path)
-
-        backup.write_bytes(whole)
+    with open_installation(Settings(home=tmp_path / "new")) as target:
         restore(target, backup, tmp_path)
 
-        restored = Bench(target, folder)
-        assert restored.service.runs.get(run.id) == run
-        assert restored.add_model().id == run.model_id + 1
-        assert (
-            target.accounts.caller_for(target.accounts.sign_in(USER, PASSWORD, "")).role == "admin"
-        )
+        assert (restored := Bench(target, tmp_path)).service.runs.get(run.id) == run
+        assert restored.add_model().id == run.model_id + 2

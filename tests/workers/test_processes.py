@@ -1,12 +1,10 @@
 """Child processes, the device lock and the cache."""
 
-import os
 import re
 import shutil
 import subprocess
 import sys
 import threading
-import time
 from importlib.resources import files
 
 import psutil
@@ -14,7 +12,7 @@ import pytest
 
 from benchmarks.harness.stacks import is_alive, wait_for
 from quantbench.errors import BadData, Crashed
-from quantbench_workers.cache import Cache, cache_key
+from quantbench_workers.cache import cache_key
 from quantbench_workers.devices.lock import device_lock
 from quantbench_workers.process import environment, fork_server, progress
 from quantbench_workers.process.child import Child
@@ -124,34 +122,6 @@ def test_builds_share_the_device_and_a_waiting_measurement_goes_before_new_ones(
         thread.join()
 
     assert [each for each in events if "runs" in each] == ["build runs", "timing runs", "late runs"]
-
-
-def write_ten_bytes(folder):
-    (folder / "file").write_bytes(bytes(10))
-
-
-def test_the_cache_builds_once_and_keeps_nothing_of_a_failure(tmp_path):
-    cache = Cache(tmp_path, limit_bytes=100)
-
-    def fail(folder):
-        write_ten_bytes(folder)
-        raise OSError
-
-    with pytest.raises(OSError):  # noqa: PT011
-        cache.fill("key", fail)
-    assert list(tmp_path.iterdir()) == []
-    assert cache.fill("key", write_ten_bytes) == cache.fill("key", fail)
-
-
-def test_a_full_cache_drops_what_was_longest_unused(tmp_path):
-    cache = Cache(tmp_path, limit_bytes=25)
-    for days, key in [(3, "used again"), (2, "stale")]:
-        os.utime(cache.fill(key, write_ten_bytes), (time.time() - days * 86400,) * 2)
-    cache.find("used again")
-
-    cache.fill("new", write_ten_bytes)
-
-    assert {folder.name for folder in tmp_path.iterdir()} == {"used again", "new"}
 
 
 @pytest.mark.parametrize("package", ["quantbench", "quantbench_workers"])

@@ -14,6 +14,10 @@ from quantbench.settings import Settings
 from quantbench.storage.local import Store
 from quantbench_workers.cache import Cache
 
+# The home may be a folder in which the user has a `scratch` too.
+_PREFIX = "quantbench.tmp."
+_AS_FIRST_RELEASED = "tmp" + "[a-z0-9_]" * 8
+
 
 @dataclass(frozen=True)
 class Workspace:
@@ -28,7 +32,7 @@ class Workspace:
 
 @contextmanager
 def open_workspace(settings: Settings, store: Store) -> Iterator[Workspace]:
-    cache = Cache(settings.home / "cache", limit_bytes=int(settings.cache_gb * 1e9))
+    cache = Cache(settings.home / "cache", int(settings.cache_gb * 1e9), store)
     with scratch_folder(settings) as scratch:
         yield Workspace(store, cache, scratch, settings.lock_dir)
 
@@ -42,7 +46,7 @@ def scratch_folder(settings: Settings) -> Iterator[Path]:
             root.mkdir(parents=True, exist_ok=True)
             with _locked(root, wait=True):  # or a folder not yet locked would look abandoned
                 _remove_abandoned(root)
-                folder = Path(tempfile.mkdtemp(dir=root))
+                folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=root))
                 cleanup.enter_context(_locked(folder, wait=False))
         except OSError as error:
             raise BadInput(
@@ -64,6 +68,6 @@ def _locked(folder: Path, *, wait: bool) -> Iterator[None]:
 
 
 def _remove_abandoned(root: Path) -> None:
-    for folder in root.iterdir():
+    for folder in (*root.glob(f"{_PREFIX}*"), *root.glob(_AS_FIRST_RELEASED)):
         with suppress(OSError), _locked(folder, wait=False):  # fails for one that is in use
             shutil.rmtree(folder)

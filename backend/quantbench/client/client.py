@@ -1,5 +1,6 @@
 """Use a quantbench server from Python."""
 
+import hashlib
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,7 +12,7 @@ from quantbench.atomic import atomic_path
 from quantbench.client.connection import Connection
 from quantbench.client.packing import data_files, model_files, packed
 from quantbench.client.torch_export import export_module, named_inputs
-from quantbench.errors import Unreachable
+from quantbench.errors import Damaged, Unreachable
 from quantbench.files.archives import Files
 from quantbench.protocol.resources import Run, RunOrder, RunStatus, RunSummary
 from quantbench.schema.options.hub import is_on_hub
@@ -206,14 +207,25 @@ class Client:
     def download(self, run_id: int, file: str, to: str | Path) -> None:
         """Save a `file` of the run's result, such as "variants/int8.onnx", at the path `to`.
 
-        The file "tuning-records" is there as soon as the run tunes.
+        It is checked against the hash that the result gives it. The file "tuning-records" is
+        there as soon as the run tunes.
         """
+        is_listed = file.startswith("variants/")
+        files = self._server.ask("GET", f"/runs/{run_id}/result")["files"] if is_listed else {}
+        arrived = hashlib.sha256()
         with (
             self._server.request("GET", f"/runs/{run_id}/{quote(file)}") as response,
             atomic_path(Path(to)) as partial,
             partial.open("wb") as output,
         ):
-            output.writelines(response.iter_bytes())
+            for chunk in response.iter_bytes():
+                arrived.update(chunk)
+                output.write(chunk)
+            if is_listed and arrived.hexdigest() != files.get(file):
+                raise Damaged(
+                    f"'{file}' arrived damaged, and was not saved: its hash is not the result's.",
+                    "Try again. If that stays so, run 'quantbench verify' on the server.",
+                )
 
     def _run_despite_outage(self, run_id: int) -> Run:
         deadline = time.monotonic() + _LONGEST_OUTAGE_SECONDS

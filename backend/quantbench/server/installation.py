@@ -7,6 +7,7 @@ from quantbench.errors import BadInput
 from quantbench.server.accounts import Accounts
 from quantbench.server.artifacts import Artifacts
 from quantbench.server.db.engine import Database, database_url
+from quantbench.server.pairing import Pairing
 from quantbench.server.queue.broker import Broker
 from quantbench.server.queue.leases import Leases
 from quantbench.settings import Settings
@@ -21,7 +22,8 @@ class Installation:
         self.settings = settings
         self.store = _store(settings)
         self.database = Database(database_url(settings))
-        self.artifacts = Artifacts(self.database, self.store)
+        self.pairing = Pairing(self.database, self.store)
+        self.artifacts = Artifacts(self.database, self.store, self.pairing)
         self.accounts = Accounts(self.database)
         self.broker = Broker(settings)
         self.leases = Leases(self.database, settings.lease_seconds)

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from sqlalchemy import ColumnElement, func, or_, select
+from sqlalchemy import ColumnElement, Text, cast, func, or_, select
 from sqlalchemy.orm import Session
 
 from quantbench.errors import Conflict
@@ -27,13 +27,13 @@ from quantbench.protocol.resources import (
 from quantbench.schema.assets import CHAT, TOKENIZER, Inspected, Manifest, ModelSummary, SummaryT
 from quantbench.schema.options.preprocessing import GUESS, TableFormat
 from quantbench.schema.spec import Spec
-from quantbench.server.artifacts import digests_in
 from quantbench.server.db.engine import clock, lock_name
 from quantbench.server.db.queries import find, newest_model, page
 from quantbench.server.db.search import holding
 from quantbench.server.db.tables import DatasetRow, ModelRow, RunRow, ScheduleRow, UploadRow
 from quantbench.server.installation import Installation
 from quantbench.server.queue.starting import stored_dataset, stored_model
+from quantbench.server.references import digests_in
 from quantbench.storage.local import Store
 
 UploadRowT = TypeVar("UploadRowT", bound=UploadRow)
@@ -115,18 +115,25 @@ class Uploads:
     def delete_model(self, model_id: int, caller: Caller = ANYONE_HERE) -> None:
         with self._database.writing() as session:
             row = find(session, ModelRow, model_id, lock=True)
-            _delete_upload(session, row, RunRow.model_id == model_id, caller)
+            uses = or_(
+                RunRow.model_id == model_id, RunRow.id.in_(_runs_bringing(session, model_id))
+            )
+            versions = session.scalar(select(func.count()).where(ModelRow.name == row.name))
+            schedules = (
+                each.name
+                for each in session.scalars(select(ScheduleRow))
+                if _brings(each.spec, model_id)
+                or (each.model_name == row.name and versions == 1 and not each.hub)
+            )
+            _delete_upload(session, row, uses, next(schedules, None), caller)
 
     def delete_dataset(self, dataset_id: int, caller: Caller = ANYONE_HERE) -> None:
         with self._database.writing() as session:
             row = find(session, DatasetRow, dataset_id, lock=True)
             uses = or_(RunRow.data_id == dataset_id, RunRow.calibration_id == dataset_id)
             feeds = or_(ScheduleRow.data_id == dataset_id, ScheduleRow.calibration_id == dataset_id)
-            if schedule := session.scalar(select(ScheduleRow.name).where(feeds).limit(1)):
-                raise Conflict(
-                    f"The schedule '{schedule}' uses it.", "Change or delete that first."
-                )
-            _delete_upload(session, row, uses, caller)
+            schedule = session.scalar(select(ScheduleRow.name).where(feeds).limit(1))
+            _delete_upload(session, row, uses, schedule, caller)
 
     def follow_hub(self, reference: str, name: str, owner: str | None) -> None:
         """Add a version only if the hub has moved on."""
@@ -168,12 +175,29 @@ def _add_version(session: Session, row: UploadRowT, name: str, filename: str) ->
     return row
 
 
+def _brings(spec: Spec, model_id: int) -> bool:
+    return any(variant.model_id == model_id for variant in spec.variants)
+
+
+def _runs_bringing(session: Session, model_id: int) -> list[int]:
+    """As a variant. The search of the text spares reading every run's request."""
+    mentions = cast(RunRow.request, Text).regexp_match(f'"model_id": ?{model_id}[,}}]')
+    found = session.execute(select(RunRow.id, RunRow.request).where(mentions))
+    return [run_id for run_id, request in found if _brings(request.spec, model_id)]
+
+
 def _delete_upload(
-    session: Session, row: UploadRow, used_by: ColumnElement[bool], caller: Caller
+    session: Session,
+    row: UploadRow,
+    used_by: ColumnElement[bool],
+    schedule: str | None,
+    caller: Caller,
 ) -> None:
     """Its files stay until a clean-up, since others may have the same."""
     what = f"'{row.name}' v{row.version}"
     caller.require_to_own(row.owner, what)
+    if schedule is not None:
+        raise Conflict(f"The schedule '{schedule}' uses it.", "Change or delete that first.")
     if runs := session.scalars(select(RunRow.id).where(used_by).order_by(RunRow.id).limit(6)).all():
         listed = ", ".join(map(str, runs[:5])) + (", …" if len(runs) > 5 else "")
         raise Conflict(f"{what} is used by runs: {listed}.", "Delete those first.")

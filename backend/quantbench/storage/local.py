@@ -1,19 +1,17 @@
 """Immutable files, named by their SHA-256."""
 
-import hashlib
-import os
-import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from quantbench.atomic import atomic_path
-from quantbench.errors import NotFound, Unreachable
+from quantbench.atomic import atomic_path, sync
+from quantbench.errors import Damaged, NotFound, Unreachable
 from quantbench.schema.assets import Manifest
+from quantbench.storage.hashes import DIGEST, Verifier
 
-DIGEST = re.compile("[0-9a-f]{64}")
+MARK = "installation"  # the file that names the database which a store belongs to
 
 
 class Listed(NamedTuple):
@@ -22,23 +20,35 @@ class Listed(NamedTuple):
     changed_at: float  # as time.time() counts
 
 
-def digest_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 class Store:
-    """A folder of artifacts. One is either whole and on disk, or absent."""
+    """A folder of artifacts, for one job or command. It gives out none that is damaged."""
 
     def __init__(self, root: Path) -> None:
-        self.root = root
+        self.root, self._verifier = root, Verifier()
 
-    def path(self, digest: str) -> Path:
-        """Give the artifact as a local file, which must not be changed."""
+    @property
+    def verifier(self) -> Verifier:
+        return self._verifier
+
+    def path(self, digest: str, verifier: Verifier | None = None) -> Path:
+        """Give the artifact as a local file, which has that hash and must not be changed."""
+        place = self.place(digest)
+        if DIGEST.fullmatch(digest) and (verifier or self.verifier).is_whole(place, digest):
+            return place
         if not self.has(digest):
             self.check()
             raise no_such_file(digest)
-        return self.place(digest)
+        if place.is_symlink():
+            raise Damaged(f"'{place.readlink()}' changed while it was in use.", "Run it again.")
+        raise damaged_file(digest)
+
+    def verify(self, digest: str) -> None:
+        self.path(digest)
+
+    def verify_all(self) -> None:
+        """What was made from these files counts only if none has changed meanwhile."""
+        for each in self.listing():
+            self.verify(each.digest)
 
     def has(self, digest: str) -> bool:
         return bool(DIGEST.fullmatch(digest)) and self.place(digest).is_file()
@@ -49,10 +59,10 @@ class Store:
             raise Unreachable("The store's folder is not there.", "Is its disk mounted?")
 
     def add(self, path: Path, digest: str | None = None) -> str:
-        """Keep a file that nobody will change again: it is hard-linked where that is possible."""
-        digest = digest or digest_of(path)
+        """Keep a file that nobody will change again. It replaces a damaged one of that name."""
+        digest = digest or self.verifier.digest(path)
         place = self.place(digest)
-        if not place.exists():
+        if not self.verifier.is_whole(place, digest):
             self.check()
             place.parent.mkdir(exist_ok=True)
             self._put(path, place)
@@ -60,7 +70,7 @@ class Store:
 
     def borrow(self, path: Path) -> str:
         """Refer to a user's file where it lies. Only for a store that ends with the command."""
-        digest = digest_of(path)
+        digest = self.verifier.digest(path)
         place = self.place(digest)
         if not place.exists():
             place.parent.mkdir(parents=True, exist_ok=True)
@@ -104,6 +114,7 @@ class Store:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             # A copy, because ONNX readers refuse weights behind a link of either kind.
             shutil.copyfile(self.path(digest), folder / name)
+            self.verify(digest)  # it may have changed on the way
         return folder / manifest.entry
 
     def place(self, digest: str) -> Path:
@@ -111,16 +122,36 @@ class Store:
 
     def _put(self, source: Path, place: Path) -> None:
         with atomic_path(place) as partial:
-            try:
-                partial.hardlink_to(source.resolve())
-            except OSError:
+            with suppress(OSError):
+                if self._may_link(source):
+                    partial.hardlink_to(source.resolve())
+            if not partial.exists():
                 shutil.copyfile(source, partial)
             sync(partial)
         sync(place.parent)
 
+    def _may_link(self, source: Path) -> bool:
+        return True
+
 
 class SharedStore(Store):
     """An installation's own. It is never empty, since that is how an unmounted disk looks."""
+
+    @property
+    def verifier(self) -> Verifier:
+        """A new one each time, since a server lasts for months."""
+        return Verifier()
+
+    def mark(self) -> str | None:
+        try:
+            return (self.root / MARK).read_text("ascii", errors="replace").strip()
+        except FileNotFoundError:
+            return None
+
+    def set_mark(self, mark: str) -> None:
+        with atomic_path(self.root / MARK) as partial:
+            partial.write_text(f"{mark}\n", "ascii")
+            sync(partial)
 
     def create(self) -> None:
         (self.root / "00").mkdir(exist_ok=True)
@@ -133,14 +164,17 @@ class SharedStore(Store):
                 "Is its disk mounted? If its files are lost for good, make any folder in it.",
             )
 
+    def _may_link(self, source: Path) -> bool:
+        """Damage to a cache's file must not reach the only lasting copy."""
+        return source.stat().st_nlink == 1
+
 
 def no_such_file(digest: str) -> NotFound:
     return NotFound(f"The store has no file {digest:.12}.", "Upload or build it again.")
 
 
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def damaged_file(digest: str) -> Damaged:
+    return Damaged(
+        f"The store's file {digest:.12} is damaged: it does not have that hash.",
+        "Upload or build it again, which mends it. 'quantbench verify' says what it belongs to.",
+    )

@@ -1,6 +1,7 @@
 """A store in an S3 bucket, with a bounded cache of what this machine has pulled from it."""
 
 import hashlib
+import logging
 import os
 import time
 from collections.abc import Iterator
@@ -11,15 +12,20 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from quantbench.atomic import atomic_path
-from quantbench.errors import BadInput, NotFound, QuantbenchError, Unreachable
+from quantbench.atomic import atomic_path, sync
+from quantbench.errors import BadInput, Damaged, NotFound, QuantbenchError, Unreachable
 from quantbench.extras import how_to_add
-from quantbench.storage.local import DIGEST, Listed, Store, digest_of, no_such_file, sync
+from quantbench.storage.hashes import DIGEST, Verifier, digest_of
+from quantbench.storage.local import MARK, Listed, Store, damaged_file, no_such_file
+
+log = logging.getLogger(__name__)
 
 _CHUNK_BYTES = 2**20
 _JUST_GIVEN_SECONDS = 30  # in which whoever asked for a file has opened or linked it
 _ABANDONED_SECONDS = 24 * 3600
 _ABSENT = ("404", "NoSuchKey", "NoSuchBucket")
+# Worth another try, like any 5xx. AWS sends these codes with a 400.
+_PASSING = (408, 429, "RequestTimeout", "Throttling", "ThrottlingException", "SlowDown")
 
 
 class Bucket:
@@ -53,6 +59,16 @@ class Bucket:
         with self._asking():
             self._client.head_bucket(Bucket=self._name)
 
+    def mark(self) -> str | None:
+        with suppress(NotFound), self._asking():
+            body = self._client.get_object(Bucket=self._name, Key=self._prefix + MARK)["Body"]
+            return str(body.read(1000).decode("ascii", errors="replace").strip())
+        return None
+
+    def set_mark(self, mark: str) -> None:
+        with self._asking():
+            self._client.put_object(Bucket=self._name, Key=self._prefix + MARK, Body=f"{mark}\n")
+
     def has(self, digest: str) -> bool:
         return self._size_of(digest) is not None
 
@@ -60,25 +76,33 @@ class Bucket:
         from boto3.s3.transfer import TransferConfig
 
         digest = digest or digest_of(path)
-        # SeaweedFS keeps an empty file of an upload that was cut off after its headers.
-        if self._size_of(digest) != path.stat().st_size:
-            modest = TransferConfig(max_concurrency=2, preferred_transfer_client="classic")
-            with self._asking():
-                self._client.upload_file(str(path), **self._place(digest), Config=modest)
+        # A whole one is not written again, since SeaweedFS keeps what arrives of a broken upload.
+        if self._size_of(digest) == path.stat().st_size:
+            with suppress(Damaged, NotFound):
+                self.verify(digest)
+                return digest
+        modest = TransferConfig(max_concurrency=2, preferred_transfer_client="classic")
+        with self._asking():
+            self._client.upload_file(str(path), **self._place(digest), Config=modest)
         return digest
 
-    def path(self, digest: str) -> Path:
+    def path(self, digest: str, verifier: Verifier | None = None) -> Path:
         """A local copy that has been checked against its name. Open or link it at once."""
-        with suppress(NotFound, FileNotFoundError):
-            os.utime(cached := self._cache.path(digest))
-            return cached
+        self._place(digest)  # which refuses what is no digest
         place = self._cache.place(digest)
+        with suppress(Damaged, NotFound, FileNotFoundError):
+            os.utime(place)
+            return self._cache.path(digest, verifier or Verifier())
         place.parent.mkdir(exist_ok=True)
         with atomic_path(place) as partial:
             self._pull(digest, partial)
             sync(partial)
         self._evict()
-        return self._cache.path(digest)
+        return place
+
+    def verify(self, digest: str) -> None:
+        """The bucket's own file, whatever this machine has of it."""
+        self._pull(digest, Path(os.devnull))
 
     def listing(self) -> Iterator[Listed]:
         pages = self._client.get_paginator("list_objects_v2")
@@ -94,9 +118,18 @@ class Bucket:
         self._cache.delete(digest)
 
     def delete_unfinished(self, before: float) -> None:
+        try:
+            self._abort_uploads(before)
+        except Unreachable:
+            raise
+        except QuantbenchError as error:  # it takes permissions of its own
+            log.warning("Unfinished uploads were left in the bucket. %s", error.cause)
+
+    def _abort_uploads(self, before: float) -> None:
+        pages = self._client.get_paginator("list_multipart_uploads")
         with self._asking():
-            listed = self._client.list_multipart_uploads(Bucket=self._name, Prefix=self._prefix)
-            for each in listed.get("Uploads", []):
+            listed = pages.paginate(Bucket=self._name, Prefix=self._prefix)
+            for each in (upload for page in listed for upload in page.get("Uploads", [])):
                 is_ours = DIGEST.fullmatch(each["Key"].removeprefix(self._prefix))
                 if is_ours and "Initiated" in each and each["Initiated"].timestamp() < before:
                     self._client.abort_multipart_upload(
@@ -108,8 +141,19 @@ class Bucket:
         import boto3
         from botocore.config import Config
 
-        # Few tries: a worker has its own patience, and a page should answer soon.
-        config = Config(connect_timeout=5, read_timeout=60, retries={"total_max_attempts": 2})
+        config = Config(
+            connect_timeout=5,
+            read_timeout=60,
+            # Few tries: a worker has its own patience, and a page should answer soon.
+            retries={"total_max_attempts": 2},
+            # Some stores refuse boto3's checksums, and each pull is checked by SHA-256.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+            # boto3 reads only the first, and AWS's other tools the second.
+            region_name=os.environ.get("AWS_DEFAULT_REGION")
+            or os.environ.get("AWS_REGION")
+            or None,
+        )
         try:
             return boto3.Session().client("s3", config=config)
         except ValueError as error:
@@ -133,10 +177,7 @@ class Bucket:
                 content.update(chunk)
                 file.write(chunk)
         if content.hexdigest() != digest:
-            raise QuantbenchError(
-                f"The store's file {digest:.12} is damaged: it does not have that hash.",
-                "Delete it from the bucket, and upload or build it again.",
-            )
+            raise damaged_file(digest)
 
     def _evict(self) -> None:
         """The longest unused go first. A job that has linked one keeps it until the job ends."""
@@ -150,19 +191,24 @@ class Bucket:
 
     @contextmanager
     def _asking(self, absent: NotFound | None = None) -> Iterator[None]:
-        from boto3.exceptions import Boto3Error
+        from boto3.exceptions import Boto3Error, S3UploadFailedError
         from botocore import exceptions
         from urllib3.exceptions import HTTPError
 
         remedy = "Check QUANTBENCH_STORE_URL and the AWS_* variables."
         try:
-            yield
+            try:
+                yield
+            except S3UploadFailedError as error:  # which hides the store's answer
+                raise error.__context__ or error from None
         except exceptions.ClientError as error:
-            code, status = error.response["Error"]["Code"], error.response["ResponseMetadata"]
+            status = error.response["ResponseMetadata"].get("HTTPStatusCode", 500)
+            code = error.response["Error"].get("Code") or str(status)
             if code in _ABSENT:
                 raise absent or NotFound(f"There is no bucket '{self._name}'.", remedy) from error
-            kind = Unreachable if status.get("HTTPStatusCode", 500) >= 500 else QuantbenchError
-            raise kind(f"The store answered {code}.", remedy) from error
+            if status >= 500 or status in _PASSING or code in _PASSING:
+                raise Unreachable(f"The store answered {code}.", "Try again shortly.") from error
+            raise QuantbenchError(f"The store answered {code}.", remedy) from error
         except (exceptions.NoCredentialsError, exceptions.ParamValidationError) as error:
             raise QuantbenchError(f"The store cannot be used: {error}.", remedy) from error
         except (exceptions.BotoCoreError, Boto3Error, HTTPError, ConnectionError) as error:

@@ -68,7 +68,8 @@ def trtexec(
 ) -> None:
     """Write a result and a report from what trtexec measured."""
     from quantbench.importers.trtexec.result import MAX_FILE_BYTES, import_trtexec
-    from quantbench_cli.local.runner import check_writable, write_together
+    from quantbench_cli.local.out_folder import write_out
+    from quantbench_cli.local.runner import check_writable
     from quantbench_cli.terminal import print_result
     from quantbench_frontend.exports.report import render_report
 
@@ -83,7 +84,7 @@ def trtexec(
     result = import_trtexec({os.path.relpath(file, shared): file.read_bytes() for file in files})
     report = out / "report.html"
     texts = {report: render_report(result), out / "result.json": result.model_dump_json(indent=1)}
-    write_together(texts)
+    write_out(out, texts)
     print_result(result)
     print(f"The report is {report}", file=sys.stderr)
 

@@ -58,6 +58,7 @@ def run_here(
     as_json: bool,
 ) -> None:
     from quantbench_cli.local import runner
+    from quantbench_cli.local.out_folder import RECORDS, write_out
     from quantbench_cli.local.remedies import Remedies
     from quantbench_cli.terminal import print_result
     from quantbench_frontend.exports.report import render_report
@@ -73,10 +74,11 @@ def run_here(
         texts = {
             out / "report.html": render_report(result),
             out / "result.json": result.model_dump_json(indent=1),
-        } | ({out / "tuning-records.jsonl": records} if records else {})
+        } | ({out / RECORDS: records} if records else {})
         flags = {"--data": data, "--calibration": calibration, "--device": device}
         remedies = Remedies(result, model, flags, out)
-        runner.write_together({**built, **texts, **remedies.files})
+        inputs = [model, *(Path(each.file) for each in spec.variants if each.file)]
+        write_out(out, {**built, **texts, **remedies.files}, inputs)
     if as_json:
         print(result.model_dump_json(indent=2))
     else:

@@ -20,7 +20,7 @@ from quantbench.schema.kernel_tuning import ExtractedTasks, records_file
 from quantbench.schema.options.hub import HubReference, is_on_hub
 from quantbench.schema.result import Result
 from quantbench.schema.spec import Spec
-from quantbench.settings import load_settings
+from quantbench.settings import Settings, load_settings
 from quantbench.storage.local import Store
 from quantbench_cli.local.kernel_tuning import LocalTuning
 from quantbench_cli.options import existing
@@ -33,9 +33,9 @@ from quantbench_workers.workspace import Workspace, open_workspace, scratch_fold
 
 
 @contextmanager
-def local_workspace() -> Iterator[Workspace]:
+def local_workspace(settings: Settings | None = None) -> Iterator[Workspace]:
     """Its store lasts as long as the command. Only the cache stays."""
-    settings = load_settings()
+    settings = settings or load_settings()
     with scratch_folder(settings) as root, open_workspace(settings, Store(root)) as workspace:
         yield workspace
 
@@ -100,6 +100,7 @@ def run_jobs(request: RunRequest, workspace: Workspace) -> Finished:
                     progress.report("Starting")
                     history = tuning.history() if tuning else None
                     outcome = do(job, on_tick=limits.check, history=history)
+            workspace.store.verify_all()
             bars.finish(job.title, outcome.failure)
             outcomes[job.key] = outcome
             jobs += outcome.adds
@@ -143,14 +144,22 @@ def check_writable(folder: Path) -> None:
 
 def write_together(files: Mapping[Path, Path | str]) -> None:
     """Copy files or write texts. None replaces an older one until all have been written."""
-    with ExitStack() as staged:
+    with staged(files):
+        pass
+
+
+@contextmanager
+def staged(files: Mapping[Path, Path | str]) -> Iterator[None]:
+    """Write them under other names now, and give them their own when the block ends."""
+    with ExitStack() as renames:
         for target, source in files.items():
             target.parent.mkdir(parents=True, exist_ok=True)
-            partial_file = staged.enter_context(atomic_path(target))
+            partial_file = renames.enter_context(atomic_path(target))
             if isinstance(source, str):
                 partial_file.write_text(source, encoding="utf-8")
             else:
                 shutil.copyfile(source, partial_file)
+        yield
 
 
 def _read_model(path: Path, workspace: Workspace) -> Model:

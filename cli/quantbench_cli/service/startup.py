@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 from sqlalchemy import inspect, select
 from sqlalchemy.exc import DBAPIError
 
 from quantbench.errors import BadInput, Unreachable
-from quantbench.server.db.engine import gist_of
+from quantbench.server.db.engine import Database, database_url, gist_of
 from quantbench.server.db.tables import DatasetRow, ModelRow
 from quantbench.server.installation import Installation
 from quantbench.settings import Settings
@@ -18,8 +19,13 @@ from quantbench_workers.process.environment import hide_from_children
 
 
 @contextmanager
-def open_installation(settings: Settings, *, migrate: bool = True) -> Iterator[Installation]:
-    """Give the installation with its folders made, its schema up to date and its queue declared."""
+def open_installation(
+    settings: Settings, *, migrate: bool = True, adopt_store: bool = False
+) -> Iterator[Installation]:
+    """Give the installation with its folders made, its schema up to date and its queue declared.
+
+    Migrating also ties the store to the database, and refuses one that is another's.
+    """
     with closing(Installation(settings)) as installation:
         for folder, setting in [(settings.home, "HOME"), (installation.store.root, "STORE_URL")]:
             try:
@@ -41,7 +47,39 @@ def open_installation(settings: Settings, *, migrate: bool = True) -> Iterator[I
             raise _cannot_use("broker", error) from error
         if isinstance(installation.store, Bucket) or not _has_uploads(installation):
             installation.store.create()
+        if adopt_store:
+            installation.pairing.tie()
+        elif migrate:
+            installation.pairing.tie_on_evidence()
         yield installation
+
+
+@contextmanager
+def open_existing(settings: Settings, *, migrate: bool) -> Iterator[Installation]:
+    """For a command to which a new, empty installation can only mean a wrong setting."""
+    url, remedy = database_url(settings), "Check --home and QUANTBENCH_DATABASE_URL."
+    if url.get_backend_name() == "sqlite" and not Path(str(url.database)).exists():
+        raise BadInput(f"There is no database at {url.database}.", remedy)
+    with closing(Database(url)) as database:
+        try:
+            with database.reading() as session:
+                has_tables = inspect(session.connection()).has_table(ModelRow.__tablename__)
+        except DBAPIError as error:
+            raise _cannot_use("database", error) from error
+    if not has_tables:
+        raise BadInput(f"The database '{url.database}' has none of quantbench's tables.", remedy)
+    try:
+        with open_installation(settings, migrate=migrate) as installation:
+            yield installation
+    except DBAPIError as error:
+        raise _cannot_use("database", error) from error
+
+
+def has_only_run_locally(settings: Settings) -> bool:
+    """Its home then has a cache, and nothing of a service."""
+    parts = (settings.home / name for name in ("quantbench.db", "store"))
+    has_service = settings.database_url or settings.store_url or any(map(Path.exists, parts))
+    return not has_service and (settings.home / "cache").is_dir()
 
 
 def begin_service(settings: Settings) -> None:

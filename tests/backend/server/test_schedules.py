@@ -7,13 +7,13 @@ from itertools import islice, takewhile
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sqlalchemy import update
+from sqlalchemy import delete, update
 
 from quantbench.errors import BadInput, BadModel, Forbidden, NotFound
 from quantbench.protocol.monitoring import ScheduleChange, ScheduleSettings
 from quantbench.protocol.resources import Caller
 from quantbench.schema.assets import Origin
-from quantbench.server.db.tables import ScheduleRow
+from quantbench.server.db.tables import ModelRow, ScheduleRow
 from quantbench.server.monitoring.cron import CronSchedule, checked_cron, checked_zone
 from tests.backend.server.bench import LONG_AGO, TrustingInspector
 from tests.backend.server.nights import Nights
@@ -151,7 +151,8 @@ def test_a_model_that_is_missing_is_refused_at_first_and_an_alert_later(bench):
     with pytest.raises(NotFound, match="No model is named 'nett'"):
         bench.service.schedules.add(ScheduleSettings(name="x", cron="@daily", model_name="nett"))
 
-    bench.service.uploads.delete_model(1)
+    with bench.installation.database.writing() as session:  # as the first release allowed
+        session.execute(delete(ModelRow))
     tick(nights), tick(nights)
 
     assert [each.message for each in nights.alerts] == ["nightly could not start."]

@@ -3,19 +3,27 @@
 import os
 import uuid
 from datetime import timedelta
+from functools import partial
 from threading import Event, Thread
 
 import pytest
 
 from benchmarks.harness.stacks import open_stack, wait_for
-from quantbench.errors import Conflict, NotFound, QuantbenchError, Unreachable
+from quantbench.errors import BadInput, Conflict, Damaged, NotFound, QuantbenchError, Unreachable
 from quantbench.planning.dag import Outcome
+from quantbench.protocol.monitoring import ScheduleSettings
 from quantbench.schema.assets import Manifest
 from quantbench.schema.evidence import Built
-from quantbench.storage.local import digest_of
+from quantbench.schema.spec_reader import parse_spec
+from quantbench.server.uploads import Received
+from quantbench.server.verification import file_faults
+from quantbench.settings import Settings
+from quantbench.storage.hashes import digest_of
+from quantbench.storage.local import Store
 from quantbench.storage.s3 import Bucket
 from quantbench_cli.service.startup import open_installation
 from tests.backend.server.bench import Bench
+from tests.damage import damage, damage_stored, flipped, halved, rot
 from tests.e2e.service.backends import s3_server
 
 AT_ONCE = timedelta(0)
@@ -112,6 +120,77 @@ def test_an_old_unused_file_that_is_stored_again_during_a_clean_up_stays(
     assert store.has(digest)
 
 
+def test_a_damaged_file_is_not_given_out_and_an_upload_mends_it(bench, tmp_path):
+    installation = bench.installation
+    bench.add_model()
+    (digest,), content = stored(bench), bench.last_upload
+    (lent := tmp_path / "lent").mkdir()
+    for how in (flipped, halved):
+        damage_stored(installation.store, digest, how)
+
+        with pytest.raises(Damaged, match="Upload or build it again"):
+            installation.artifacts.lend([digest], Store(lent))
+        assert str(*file_faults(installation)).startswith(f"The file {digest:.12} is damaged")
+
+        (again := tmp_path / how.__name__).write_bytes(content)
+        bench.service.uploads.add_model(Received(again, "net", "net.onnx"))
+        assert file_faults(installation) == []
+    assert installation.artifacts.path(digest).read_bytes() == content
+
+
+def test_an_upload_that_a_run_or_a_schedule_names_in_any_way_stays(bench):
+    service, (main, brought, nightly) = bench.service, (bench.add_model(x).id for x in "abc")
+    spec = {"variants": [{"name": "theirs", "model_id": brought}]}
+    run = service.runs.start(parse_spec(spec), main).id
+    with pytest.raises(Conflict, match=f"used by runs: {run}"):
+        service.uploads.delete_model(brought)
+
+    service.runs.cancel(run)
+    service.runs.delete(run)
+    settings = ScheduleSettings(name="watch", cron="@daily", model_name="c", spec=spec)
+    schedule = service.schedules.add(settings)
+    for named in (brought, nightly):
+        with pytest.raises(Conflict, match="The schedule 'watch' uses it"):
+            service.uploads.delete_model(named)
+    service.uploads.delete_model(bench.add_model("c").id)  # it has another version to follow
+
+    service.schedules.remove(schedule.id)
+    service.uploads.delete_model(brought)
+
+
+def test_another_database_neither_opens_this_store_nor_stores_in_it_nor_cleans_it(
+    bench, new_file, tmp_path
+):
+    bench.add_model()
+    store_url = bench.installation.settings.store_url or str(bench.installation.store.root)
+    mixed = Settings(home=tmp_path / "other", store_url=store_url)
+
+    with pytest.raises(BadInput, match="belongs to another database"), open_installation(mixed):
+        pass
+    with open_installation(mixed, migrate=False) as other:
+        for attempt in (
+            partial(other.artifacts.clean_up, AT_ONCE),
+            lambda: other.artifacts.keep(new_file()),
+        ):
+            with pytest.raises(BadInput, match="belongs to another database"):
+                attempt()
+    assert len(stored(bench)) == 1
+
+    with open_installation(mixed, adopt_store=True) as other:
+        with pytest.raises(BadInput, match="belongs to another database"):
+            bench.installation.artifacts.clean_up(AT_ONCE)
+        assert other.artifacts.clean_up(AT_ONCE).files == 1
+
+
+def test_damage_to_a_cached_file_does_not_reach_the_stored_one(embedded, new_file, tmp_path):
+    (made := tmp_path / "made").hardlink_to(cached := new_file())
+    with open_installation(embedded.settings) as installation:
+        digest = installation.artifacts.keep(made)
+        damage(cached)
+
+        assert digest_of(installation.artifacts.path(digest)) == digest
+
+
 def test_a_store_whose_disk_is_not_mounted_is_away_and_is_not_started_anew(embedded, new_file):
     with open_installation(embedded.settings) as installation:
         Bench(installation, embedded.folder).add_model()
@@ -132,6 +211,13 @@ def test_the_cache_drops_the_longest_unused_and_pulls_them_again(bucket, new_fil
 
     assert {each.name for each in bucket.root.glob("*/*")} == set(list(files)[2:])
     assert all(bucket.path(x).read_bytes() == path.read_bytes() for x, path in files.items())
+
+
+def test_a_pulled_file_that_is_damaged_is_pulled_again(bucket, new_file):
+    digest = bucket.add(path := new_file())
+    rot(bucket.path(digest))
+
+    assert bucket.path(digest).read_bytes() == path.read_bytes()
 
 
 def test_a_file_that_does_not_have_its_hash_is_refused_and_not_cached(bucket, new_file):

@@ -18,28 +18,33 @@ from sqlalchemy import make_url, select
 
 from benchmarks.harness.stacks import Stack, open_stack, wait_for, working
 from quantbench.server.db.tables import JobRow
+from quantbench.server.verification import file_faults
 from quantbench_cli.service.startup import open_installation
 from tests.backend.server.bench import Bench
 from tests.e2e.service.backends import Link, free_ports, redis_server, s3_server
-from tests.e2e.service.sleeper import content_of
+from tests.e2e.service.data_faults import VARIANTS, DataFaults, Harm
+from tests.e2e.service.sleeper import content_of, figure_of
 from tests.support import start_sleeper
 
 LEASE_SECONDS = 3
 JOBS_IN_A_RUN = 5
 _WORKERS = 3
-# What a job may fail of, under these faults: a full disk, or three kills of its process.
-_TRUE_REASONS = ("File too large", "No usable temporary directory", "It crashed 3 times")
+# What a job may fail of, under these faults: a full disk, three kills, or a damaged file.
+_TRUE_REASONS = (
+    *("File too large", "No usable temporary directory", "It crashed 3 times"),
+    *("is damaged", "changed while it was in use"),
+)
 
 
 @dataclass
 class Audit:
     faults: Counter
+    harm: Harm
     jobs: int = 0
     attempts: int = 0
     failed_truly: int = 0  # and then succeeded when its run was retried
     lost: int = 0
     recorded_twice: int = 0
-    damaged_files: int = 0
 
 
 class Faults:
@@ -57,6 +62,15 @@ class Faults:
         if self._is_fleet:
             self._lay_links(cleanup)
             self.kinds += [self.broker_restarted, self.worker_cut_off]
+
+    @property
+    def homes(self) -> list[Path]:
+        own = (Path(each["home"]) for each in self._own_settings if each)
+        return [self._stack.settings.home, *own]
+
+    def server_url(self) -> str:
+        self.keep_programs_running()
+        return self._server.url
 
     def start_programs(self) -> None:
         self._server = self._stack.start_server("--workers=0")
@@ -200,29 +214,44 @@ class Faults:
 
 
 def run_under_faults(
-    kind: str, folder: Path, *, runs: int, faults: int, seed: int, long_outage: float = 0
+    kind: str,
+    folder: Path,
+    *,
+    runs: int,
+    faults: int,
+    seed: int,
+    longest: float = 3,
+    long_outage: float = 0,
 ) -> Audit:
-    """The database's first outage lasts `long_outage` seconds longer, and so does the store's."""
+    """Most faults last up to `longest` seconds.
+
+    The database's first outage lasts `long_outage` seconds longer, and so does the store's.
+    """
     chance = random.Random(seed)
     with open_stack(kind, folder, show_logs=False) as stack, ExitStack() as cleanup:
         stack.values |= {"lease_seconds": str(LEASE_SECONDS), "SLEEPER_SECONDS": "0.5"}
         causes = Faults(stack, folder, cleanup, chance)
         bench = Bench(cleanup.enter_context(open_installation(stack.settings)), folder)
         causes.start_programs()
-        audit, run_ids = Audit(Counter()), []
-        for number, fault in zip(range(faults), _shuffled(causes.kinds, chance), strict=False):
-            while len(run_ids) < (number + 1) * runs / faults:  # so that each fault meets work
-                run_ids.append(bench.start_run("a", "b", "c"))
-            time.sleep(chance.uniform(0.2, 1))
+        data = DataFaults(bench, folder, chance, causes.homes, causes.server_url)
+        audit, kinds = Audit(Counter(), data.harm), causes.kinds + data.kinds
+        # With a generator of its own, since how often the faults draw depends on timing.
+        order = _shuffled(kinds, random.Random(seed))
+        for number, fault in zip(range(faults), order, strict=False):
+            while len(data.models) < (number + 1) * runs / faults:  # so that each fault meets work
+                data.start_run()
+            time.sleep(chance.uniform(0.2, longest / 3))
             audit.faults[name := fault.__name__] += 1
             is_long = name.endswith("_away") and audit.faults[name] == 1
-            seconds = 2 * LEASE_SECONDS if name == "worker_frozen" else chance.uniform(0.5, 3)
+            seconds = 2 * LEASE_SECONDS if name == "worker_frozen" else chance.uniform(0.5, longest)
             with fault():
                 time.sleep(seconds + is_long * long_outage)
             causes.keep_programs_running()
-        for run_id in run_ids:
+        for run_id in data.models:
             _see_through(bench, causes, run_id, audit)
-        _check_records(bench, audit)
+        _check_records(bench, data.models, audit)
+        data.download_all()
+        audit.harm.lost_files += len(file_faults(bench.installation))
         audit.lost += runs * JOBS_IN_A_RUN - audit.jobs
         return audit
 
@@ -244,8 +273,7 @@ def _see_through(bench: Bench, causes: Faults, run_id: int, audit: Audit) -> Non
         wait_for(ended)
 
 
-def _check_records(bench: Bench, audit: Audit) -> None:
-    store = bench.installation.store
+def _check_records(bench: Bench, models: dict[int, bytes], audit: Audit) -> None:
     with bench.installation.database.reading() as session:
         for row in session.scalars(select(JobRow)):
             audit.jobs, audit.attempts = audit.jobs + 1, audit.attempts + row.attempt
@@ -253,8 +281,6 @@ def _check_records(bench: Bench, audit: Audit) -> None:
             recorded = row.log.rpartition("is being retried")[2].count(" Done.\n")
             audit.lost += row.status != "succeeded" or not recorded
             audit.recorded_twice += recorded > 1
-            if row.job.kind == "build" and row.status == "succeeded":
-                (model,) = row.run.request.model.manifest.files.values()
-                digest = row.outcome.output.draft.files["made"]
-                wanted = content_of(model, row.job.subject)
-                audit.damaged_files += store.path(digest).read_bytes() != wanted
+            if row.job.kind == "measure" and row.status == "succeeded":
+                wanted = {x: figure_of(content_of(models[row.run_id], x)) for x in VARIANTS}
+                audit.harm.wrong_figures += row.outcome.output.environment != wanted

@@ -1,8 +1,11 @@
-"""The real worker, with jobs that only sleep and write a file. Some variants' names ask for more.
+"""The real worker, with jobs that sleep, and pass small files through the cache and the store.
+
+Some variants' names ask for more.
 
 python -m tests.e2e.service.sleeper worker
 """
 
+import hashlib
 import os
 import signal
 import subprocess
@@ -13,8 +16,36 @@ from quantbench.protocol.resources import RuntimeReport
 from quantbench.schema.evidence import Built, Measured
 
 
-def content_of(model_digest: str, variant: str) -> bytes:
-    return f"{model_digest} {variant}\n".encode() * 1000
+def content_of(model: bytes, variant: str) -> bytes:
+    return model + _cached_part(variant)
+
+
+def figure_of(content: bytes) -> str:
+    """Stands for a measurement: any damage to what was read shows in it."""
+    return hashlib.sha256(content).hexdigest()
+
+
+def _cached_part(variant: str) -> bytes:
+    return f"{variant}\n".encode() * 10_000
+
+
+def _build(variant, request, workspace) -> Built:
+    def write(folder):
+        (folder / "part").write_bytes(_cached_part(variant))
+
+    store, cache = workspace.store, workspace.cache
+    part = cache.stored(cache.fill(figure_of(variant.encode()), write), "part")
+    sources = (*request.model.manifest.files.values(), part.files["part"])
+    (made := workspace.new_folder() / "made").write_bytes(
+        b"".join(store.path(each).read_bytes() for each in sources)
+    )
+    return Built(draft=store.add_all("made", {"made": made}), steps=())
+
+
+def _made(outcomes) -> dict[str, str]:
+    """Each built variant's digest."""
+    built = {key: x.output for key, x in outcomes.items() if isinstance(x.output, Built)}
+    return {key.rpartition(":")[2]: each.draft.files["made"] for key, each in built.items()}
 
 
 def perform(job, request, outcomes, workspace, history=None) -> Outcome:
@@ -31,14 +62,14 @@ def perform(job, request, outcomes, workspace, history=None) -> Outcome:
             print(dict(os.environ), flush=True)
     time.sleep(float(os.environ.get("SLEEPER_SECONDS", 0)))
     if job.kind == "measure":
-        return Outcome(output=Measured())
+        read = {name: workspace.store.path(x).read_bytes() for name, x in _made(outcomes).items()}
+        return Outcome(output=Measured(environment={x: figure_of(y) for x, y in read.items()}))
     if job.kind == "conclude":
         from tests.frontend.results import typical
 
-        return Outcome(output=Concluded(result=typical()))
-    (model,) = request.model.manifest.files.values()
-    (made := workspace.new_folder() / "made").write_bytes(content_of(model, job.subject))
-    return Outcome(output=Built(draft=workspace.store.add_all("made", {"made": made}), steps=()))
+        files = {f"variants/{name}": digest for name, digest in _made(outcomes).items()}
+        return Outcome(output=Concluded(result=typical().model_copy(update={"files": files})))
+    return Outcome(output=_build(job.subject, request, workspace))
 
 
 def main() -> None:

@@ -24,15 +24,16 @@ def new_stack(kind: str, cleanup: ExitStack) -> tuple[Stack, Bench]:
 
 
 def faults(kind: str, cleanup: ExitStack, seed: str = "0") -> None:
-    """200 jobs under 50 random faults: is any lost or recorded twice, or any file damaged?"""
+    """200 jobs under 50 random faults: is anything lost, or anything wrong handed over?"""
     folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
     audit = run_under_faults(
         kind, folder, runs=200 // JOBS_IN_A_RUN, faults=50, seed=int(seed), long_outage=60
     )
     figures = dict(vars(audit))
     print_table(["Fault", "Times"], sorted(figures.pop("faults").items()))
-    print_table(list(figures), [list(figures.values())])
-    sys.exit(bool(audit.lost or audit.recorded_twice or audit.damaged_files))
+    figures |= vars(figures.pop("harm"))
+    print_table(["Figure", "Count"], list(figures.items()))
+    sys.exit(bool(audit.lost or audit.recorded_twice or audit.harm.total))
 
 
 def workers(kind: str, cleanup: ExitStack) -> None:

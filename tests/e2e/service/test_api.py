@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from benchmarks.harness.stacks import wait_for
-from quantbench.storage.local import digest_of
+from quantbench.storage.hashes import digest_of
 from tests.e2e.service.calls import files_in, problem, unfinished_upload, upload
 
 

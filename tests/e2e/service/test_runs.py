@@ -10,7 +10,7 @@ from PIL import Image
 from benchmarks.harness.stacks import is_alive, wait_for, worker_of, working
 from quantbench import Client, Result
 from quantbench.errors import Conflict
-from quantbench.storage.local import digest_of
+from quantbench.storage.hashes import digest_of
 from tests.builders import QUICK_TIMING, Net, classifier
 from tests.e2e.service.calls import problem, upload
 

@@ -1,6 +1,5 @@
 """The build job: apply a variant's recipe, step by step, to the prepared model."""
 
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -174,15 +173,13 @@ class Builder:
         return folder
 
     def _stored(self, count: int) -> Manifest:
-        files = {file.name: file for file in self._folder(count).iterdir()}
-        return self._workspace.store.add_all(ENTRY, files)
+        return self._workspace.cache.stored(self._folder(count), ENTRY)
 
     def _draft(self, count: int) -> Draft:
         if not count:
             return self._prepared
-        # A copy, because the store has hard links to these files, which ONNX readers refuse.
-        copy = shutil.copytree(self._folder(count), self._workspace.new_folder() / "draft")
-        draft = Draft.load(copy)
+        entry = self._workspace.store.checkout(self._stored(count), self._workspace.new_folder())
+        draft = Draft.load(entry.parent)
         self._runner.pin(draft.model)
         return draft
 

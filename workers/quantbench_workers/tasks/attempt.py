@@ -7,11 +7,11 @@ from functools import partial
 
 from quantbench.errors import QuantbenchError
 from quantbench.planning.dag import Outcome
-from quantbench.server.artifacts import digests_in
 from quantbench.server.db.engine import DATABASE_AWAY, gist_of
 from quantbench.server.installation import Installation
 from quantbench.server.queue.dispatch import announce_if_possible, announce_new_jobs
 from quantbench.server.queue.leases import Lease
+from quantbench.server.references import digests_in
 from quantbench.storage.local import Store
 from quantbench_workers.jobs.execute import execute
 from quantbench_workers.process import progress
@@ -54,16 +54,17 @@ def _work(installation: Installation, lease: Lease, supervisor: Supervisor) -> O
             open_workspace(settings, Store(root)) as workspace,
             progress.listening(supervisor.note),
         ):
-            supervisor.patiently("Fetching its files", partial(artifacts.lend, needed, Store(root)))
+            store = workspace.store
+            supervisor.patiently("Fetching its files", partial(artifacts.lend, needed, store))
             supervisor.limits.scratch = workspace.scratch
             watching = supervisor.tick, supervisor.write
             outcome = execute(
                 job, lease.request, lease.outcomes, workspace, *watching, history=lease.history
             )
+            if has_files:
+                supervisor.patiently("Checking its files", store.verify_all)
             if made := set(digests_in(outcome if has_files else [])) - needed:
-                supervisor.patiently(
-                    "Storing its files", partial(artifacts.collect, made, Store(root))
-                )
+                supervisor.patiently("Storing its files", partial(artifacts.collect, made, store))
             return outcome
     except QuantbenchError as error:
         return Outcome(failure=str(error))

@@ -59,5 +59,5 @@ def _brought(session: Session, spec: Spec) -> dict[str, Model]:
                 "Upload the file as a model, and give its id as 'model_id'.",
             )
         if variant.model_id is not None:
-            brought[variant.name] = stored_model(session, variant.model_id)
+            brought[variant.name] = stored_model(session, variant.model_id, keep=True)
     return brought

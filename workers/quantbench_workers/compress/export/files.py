@@ -81,9 +81,9 @@ def _cached(
         else:
             _write(*arguments)
 
-    files = {file.name: file for file in workspace.cache.fill(key, write).iterdir()}
-    size = sum(file.stat().st_size for file in files.values())
-    return VariantFile(workspace.store.add_all(ENTRY, files), size)
+    manifest = workspace.cache.stored(workspace.cache.fill(key, write), ENTRY)
+    size = sum(workspace.store.path(each).stat().st_size for each in manifest.files.values())
+    return VariantFile(manifest, size)
 
 
 def _write(

@@ -12,7 +12,7 @@ from pathlib import Path
 from quantbench.errors import Unsupported
 from quantbench.extras import how_to_add
 from quantbench.schema.kernels import Executed
-from quantbench.storage.local import digest_of
+from quantbench.storage.hashes import digest_of
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.devices.discovery import cards_of
 from quantbench_workers.runtimes import forms

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import tensorrt as trt
 
 from quantbench.errors import OutOfMemory, QuantbenchError, Unsupported
-from quantbench.storage.local import digest_of
+from quantbench.storage.hashes import digest_of
 from quantbench.vendors.tensorrt_reports import SparsityLog, sparsity_in
 from quantbench_workers.cache import cache_key
 from quantbench_workers.devices.discovery import cards_of

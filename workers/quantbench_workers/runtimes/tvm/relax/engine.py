@@ -16,7 +16,7 @@ from tvm import relax
 from quantbench.errors import Unsupported
 from quantbench.schema.kernels import Executed
 from quantbench.schema.result import Transfers
-from quantbench.storage.local import digest_of
+from quantbench.storage.hashes import digest_of
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.cache import cache_key
 from quantbench_workers.process.child import Child
