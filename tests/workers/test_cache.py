@@ -84,7 +84,7 @@ def test_nothing_is_kept_that_was_built_while_the_users_file_changed(new_cache, 
 
 @pytest.mark.parametrize("how", [flipped, halved])
 def test_a_variant_is_the_same_after_every_file_of_its_cache_is_damaged(workload, tmp_path, how):
-    data = dict(np.load(workload / "data.npz"))
+    data = {"image": np.load(workload / "calibration.npz")["image"]}
     before = compress(workload / "model.onnx", data, cache=tmp_path)
     files = [x for x in tmp_path.glob("cache/*/[!.]*") if x.stat().st_size]
     for each in files:
