@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnxruntime.capi import _pybind_state
 
+from quantbench_workers.arrays import Tensors
 from quantbench_workers.devices.nvidia import open_context
 from quantbench_workers.runtimes.base import Setup
 from quantbench_workers.runtimes.onnxruntime.session import CUDA, OPTIMIZED, TENSORRT, Session
@@ -31,6 +32,13 @@ def heavy_nodes_on_the_cpu(path: Path, setup: Setup) -> dict[str, str]:
         elif node.name in elsewhere:
             heavy[node.name] = node.op_type
     return heavy
+
+
+def output_shapes(path: Path, setup: Setup, feeds: Tensors) -> list[tuple[int, ...]]:
+    """Each kernel checks its operands on the host before it launches anything."""
+    with RUNTIMES["onnxruntime-cuda"].load(path, setup) as engine:
+        engine.stage([feeds]).seconds()
+        return [each.shape for each in engine.run_all(feeds).values()]
 
 
 def operators_with_bf16(opset: int) -> set[str]:

@@ -12,12 +12,14 @@ import pytest
 from quantbench.errors import Crashed, Unsupported
 from quantbench.schema.options.presets import PRESETS
 from quantbench.schema.options.steps import Step
+from quantbench.schema.workloads import TextGeneration
 from quantbench.settings import Settings
 from quantbench.storage.local import Store
 from quantbench_workers.compress.build import Builder
 from quantbench_workers.compress.export.files import DecoderFile, file_as_brought, file_from_draft
 from quantbench_workers.data.splits import open_samples
 from quantbench_workers.graph.editing import CONTRIB
+from quantbench_workers.models.onnx_file import inspect_onnx
 from quantbench_workers.process.child import Helper
 from quantbench_workers.runtimes.registry import form_for
 from quantbench_workers.workspace import open_workspace
@@ -29,6 +31,7 @@ from tests.workers.runtimes.loading import saved, setup_for
 
 RUNTIME = "onnxruntime-cuda"
 IMAGES = {"image": images(2)}
+LOADING = [name for name in PRESETS if name != "int8-dynamic"]
 BRIEFLY = {"iterations": 1, "seconds": 0.01, "augment": False}
 
 
@@ -127,12 +130,25 @@ def brief(step):
     return Step(**{step.name: step.config.model_copy(update=shorter)})
 
 
-@pytest.mark.parametrize("preset", [name for name in PRESETS if name != "int8-dynamic"])
+@pytest.mark.parametrize("preset", LOADING)
 @pytest.mark.parametrize("model", ["cnn", "encoder", "decoder"])
 def test_every_preset_loads_with_no_heavy_node_on_the_cpu(model, preset, file_of, ask, one_thread):
     elsewhere = ask(on_stand_ins.heavy_nodes_on_the_cpu, file_of(model, preset), setup_for(RUNTIME))
 
     assert set(elsewhere.values()) == set()
+
+
+@pytest.mark.parametrize("preset", [name for name in LOADING if name != "bfp16"])
+def test_the_kernels_accept_every_presets_operands(preset, file_of, ask, one_thread):
+    """Where they need no cuDNN, as convolutions do, and the pooling that emulates bfp16."""
+    feeds = encoder()[1]
+    arguments = file_of("encoder", preset), setup_for(RUNTIME, feeds), feeds
+    assert ask(on_stand_ins.output_shapes, *arguments) == [(16, 4)]
+
+    summary = inspect_onnx(path := file_of("decoder", preset), "model.onnx").summary
+    setup = setup_for(RUNTIME, workload=TextGeneration(summary.decoder), summary=summary)
+    feeds = {"input_ids": np.ones((1, 8), np.int64)}
+    assert ask(on_stand_ins.output_shapes, path, setup, feeds) == [(1, 4, 96)]
 
 
 def test_dynamic_activations_are_refused_before_a_file_is_written(file_of):
