@@ -1,16 +1,18 @@
-"""The service with many runs, or a large upload.
+"""The service with many runs, a large upload, or many event streams.
 
-python -m benchmarks.service_load pages|upload embedded|fleet
+python -m benchmarks.service_load pages|upload|streams embedded|fleet
 """
 
 import sys
 import tempfile
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
 import httpx
 import onnx
+import psutil
 
 from benchmarks.common import print_table
 from benchmarks.harness import load
@@ -71,7 +73,28 @@ def upload(kind: str, cleanup: ExitStack) -> None:
     )
 
 
+def streams(kind: str, cleanup: ExitStack) -> None:
+    """No worker comes, so every run stays queued."""
+    stack, seconds, rows = new_stack(kind, cleanup), 20, []
+    server = stack.start_server("--workers=0")
+    onnx.save(conv_chain(layers=2, channels=16, side=8), stack.folder / "chain.onnx")
+    with Client(server.url) as client:
+        model = client.upload_model(stack.folder / "chain.onnx")
+        run_ids = [client.start_run(model, spec={"variants": ["int8"]}) for _ in range(100)]
+    process = psutil.Process(server.process.pid)
+    followed = {"none": [], "100 of one run": run_ids[:1] * 100, "100 of 100 runs": run_ids}
+    for name, ids in followed.items():
+        with httpx.Client(trust_env=False, timeout=60) as http, ExitStack() as held:
+            for run_id in ids:
+                held.enter_context(http.stream("GET", f"{server.url}/api/v1/runs/{run_id}/events"))
+            time.sleep(3)
+            before = sum(process.cpu_times()[:2])
+            time.sleep(seconds)
+            rows.append([name, f"{sum(process.cpu_times()[:2]) - before:.2f}"])
+    print_table(["Streams", f"The server's CPU seconds in {seconds} s"], rows)
+
+
 if __name__ == "__main__":
-    benchmark = {each.__name__: each for each in (pages, upload)}[sys.argv[1]]
+    benchmark = {each.__name__: each for each in (pages, upload, streams)}[sys.argv[1]]
     with ExitStack() as cleanup:
         benchmark(sys.argv[2], cleanup)

@@ -14,6 +14,10 @@ def atomic_path(target: Path) -> Iterator[Path]:
     try:
         yield partial
         partial.replace(target)
+    except OSError as error:
+        if error.filename is None and error.errno:  # as when the disk is full
+            error.filename = str(target)
+        raise
     finally:
         partial.unlink(missing_ok=True)
 

@@ -97,8 +97,11 @@ def main() -> None:
     except Exception as error:
         if debugging:
             raise
-        print(f"Error: {_in_words(error)}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, BadInput) else 1)
+        from quantbench.storage.disks import full_disk
+
+        reason = full_disk(error) or error
+        print(f"Error: {_in_words(reason)}", file=sys.stderr)
+        sys.exit(2 if isinstance(reason, BadInput) else 1)
 
 
 def _in_words(error: Exception) -> str:

@@ -30,6 +30,10 @@ def crash() -> None:
     os.kill(os.getpid(), signal.SIGSEGV)
 
 
+def fill_the_disk() -> None:
+    Path("/dev/full").write_bytes(b".")
+
+
 def variable(name: str) -> str | None:
     return os.environ.get(name)
 

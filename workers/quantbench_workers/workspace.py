@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import platform
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from quantbench.errors import BadInput
 from quantbench.settings import Settings
+from quantbench.storage.disks import network_file_system, note_use
 from quantbench.storage.local import Store
 from quantbench_workers.cache import Cache
 
@@ -40,7 +42,10 @@ def open_workspace(settings: Settings, store: Store) -> Iterator[Workspace]:
 @contextmanager
 def scratch_folder(settings: Settings) -> Iterator[Path]:
     """A folder that goes when the block ends or, if this process is killed, with the next one."""
-    root = settings.home / "scratch"
+    note_use(settings.home)
+    # There, a folder's lock holds only on this machine, and another would think it abandoned.
+    is_shared = network_file_system(settings.home)
+    root = settings.home / (f"scratch-{platform.node()}" if is_shared else "scratch")
     with ExitStack() as cleanup:
         try:
             root.mkdir(parents=True, exist_ok=True)

@@ -1,10 +1,12 @@
 """Runs: start, follow, change and delete them, and give their results."""
 
 import hashlib
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Hashable
+from functools import cache
 from pathlib import Path
 
-from sqlalchemy import delete, select
+from sqlalchemy import Text, cast, delete, select
 from sqlalchemy.orm import Session, object_session
 
 from quantbench.analysis.conclude import conclude
@@ -124,6 +126,23 @@ class Runs:
     def get(self, run_id: int) -> Run:
         with self._database.reading() as session:
             return _as_run(find(session, RunRow, run_id))
+
+    def fingerprints(self, run_ids: Collection[int]) -> dict[int, Hashable]:
+        """Each changes with what `get` gives, and all cost one query.
+
+        A run has none while a job of it is running, since it may then change at any time.
+        """
+        of_run = RunRow.status, RunRow.note, cast(RunRow.tags, Text), RunRow.owner
+        query = select(JobRow.run_id, JobRow.status, JobRow.need, JobRow.attempt, *of_run)
+        query = query.join(JobRow.run).where(JobRow.run_id.in_(run_ids)).order_by(JobRow.id)
+        jobs, busy = defaultdict(list), set()
+        with self._database.reading() as session:
+            awaited = cache(KnownWorkers.read(session).awaited)
+            for run_id, status, need, *rest in session.execute(query):
+                jobs[run_id].append((status, status == "queued" and awaited(need), *rest))
+                if status == "running":
+                    busy.add(run_id)
+        return {run_id: tuple(each) for run_id, each in jobs.items() if run_id not in busy}
 
     def spec_of(self, run_id: int) -> Spec:
         with self._database.reading() as session:

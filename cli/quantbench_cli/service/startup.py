@@ -13,9 +13,12 @@ from quantbench.server.db.engine import Database, database_url, gist_of
 from quantbench.server.db.tables import DatasetRow, ModelRow
 from quantbench.server.installation import Installation
 from quantbench.settings import Settings
+from quantbench.storage.disks import network_file_system, note_use
 from quantbench.storage.s3 import Bucket
 from quantbench_migrations.migrate import upgrade
 from quantbench_workers.process.environment import hide_from_children
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -35,6 +38,7 @@ def open_installation(
                     f"Cannot make the folder {folder}: {error.strerror}.",
                     f"Set QUANTBENCH_{setting} to a folder that you can write to.",
                 ) from error
+        _note_disks(installation)
         try:
             installation.database.check()
             if migrate:
@@ -94,6 +98,19 @@ def begin_service(settings: Settings) -> None:
         logging.getLogger(name).setLevel(logging.INFO)
     if is_json:
         logging.getLogger("quantbench.requests").setLevel(logging.DEBUG)
+
+
+def _note_disks(installation: Installation) -> None:
+    database = installation.database.folder
+    note_use(*filter(None, [installation.settings.home, installation.store.root, database]))
+    for folder in set(filter(None, [database, installation.broker.folder])):
+        if kind := network_file_system(folder):
+            log.warning(
+                "%s is on %s, where SQLite's files are damaged if two machines use them. Keep the "
+                "server and its workers on one machine, or use Postgres and Redis.",
+                folder,
+                kind,
+            )
 
 
 def _has_uploads(installation: Installation) -> bool:

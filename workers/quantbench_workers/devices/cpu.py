@@ -1,6 +1,5 @@
 """Facts about this machine's processor."""
 
-import math
 import os
 import platform
 from contextlib import suppress
@@ -11,24 +10,21 @@ import psutil
 from pydantic import JsonValue
 
 from quantbench.version import __version__
+from quantbench_workers.devices import cgroups
 
-CGROUP = Path("/sys/fs/cgroup")
 _FOR_INT8 = ("avx_vnni", "avx512_vnni", "amx_int8", "asimddp", "i8mm")
 _FOR_FLOATS = {"fp16": ("avx512_fp16", "asimdhp"), "bf16": ("avx512_bf16", "amx_bf16", "bf16")}
 _RELEVANT_INSTRUCTIONS = ("avx2", "avx512f", "sve", *chain(*_FOR_FLOATS.values()), *_FOR_INT8)
 
 
 def usable_cores() -> int:
-    """Count the cores that affinity and a container's quota leave to this process."""
+    """Count the cores that affinity and a cgroup's quota leave to this process."""
     return min(_core_limits().values())
 
 
 def usable_memory_bytes() -> int:
-    """The machine's, or a container's limit."""
-    total = int(psutil.virtual_memory().total)
-    with suppress(OSError, ValueError):  # no cgroup, or a limit of "max"
-        return min(total, int((CGROUP / "memory.max").read_text()))
-    return total
+    """The machine's, or a cgroup's limit."""
+    return min(int(psutil.virtual_memory().total), cgroups.memory_limit_bytes())
 
 
 def _core_limits() -> dict[str | None, int]:
@@ -36,11 +32,10 @@ def _core_limits() -> dict[str | None, int]:
     limits: dict[str | None, int] = {None: os.cpu_count() or 1}
     if hasattr(os, "sched_getaffinity"):
         limits["the process's affinity"] = len(os.sched_getaffinity(0))
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):  # not that version of cgroups, or a quota of "max"
-            quota, period = (int(x) for file in files for x in (CGROUP / file).read_text().split())
-            if quota > 0:
-                limits["the container's CPU quota"] = math.ceil(quota / period)
+    if quota := cgroups.cpu_quota():
+        limits[f"the {'container' if quota.is_a_containers else 'cgroup'}'s CPU quota"] = (
+            quota.cores
+        )
     return limits
 
 

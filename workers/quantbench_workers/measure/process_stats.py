@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import psutil
 
 from quantbench.schema.result import Noise
-from quantbench_workers.devices.cpu import CGROUP
+from quantbench_workers.devices import cgroups
 
 _INHERITED_LIMIT, _CEILING = resource.getrlimit(resource.RLIMIT_DATA)
 
@@ -31,10 +31,7 @@ def keep_within_free_memory() -> None:
     """Make too large a batch fail in this process, before the machine swaps or kills another."""
     if sys.platform != "linux":
         return
-    free = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):  # no cgroup, or a limit of "max"
-        allowed = int((CGROUP / "memory.max").read_text())
-        free = min(free, allowed - _number(CGROUP / "memory.stat", "anon"))
+    free = min(psutil.virtual_memory().available, cgroups.free_memory_bytes())
     limit = psutil.Process().memory_info().data + int(0.9 * free)
     if _INHERITED_LIMIT != resource.RLIM_INFINITY:
         limit = min(limit, _INHERITED_LIMIT)
@@ -54,7 +51,7 @@ class Clocks(NamedTuple):
         """`helpers` share this process's work, and so are not among the others."""
         own = time.process_time() + sum(sum(each.cpu_times()[:2]) for each in helpers)
         system = psutil.cpu_times()
-        throttled = _number(CGROUP / "cpu.stat", "throttled_usec") / 1e6
+        throttled = cgroups.throttled_seconds()
         return cls(
             wall=time.perf_counter(),
             others=system.user + system.nice + system.system - own,

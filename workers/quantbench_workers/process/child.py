@@ -22,6 +22,7 @@ from pydantic import JsonValue, TypeAdapter
 from quantbench.errors import Crashed, OutOfMemory, revive
 from quantbench.protocol.progress import Progress
 from quantbench.record import Record
+from quantbench.storage.disks import folders_in_use
 from quantbench_workers.process import fork_server, progress
 from quantbench_workers.process.environment import harmless_environment
 from quantbench_workers.process.loops import loop_timed_out
@@ -79,7 +80,7 @@ class Child:
             )
         self._connection = Connection(ours.detach())
         with suppress(ConnectionError):  # at once, so that several children import side by side
-            self._connection.send_bytes(pickle.dumps(imports))
+            self._connection.send_bytes(pickle.dumps((imports, folders_in_use())))
 
     def __enter__(self) -> Self:
         return self

@@ -11,6 +11,7 @@ import traceback
 from multiprocessing.connection import Connection
 
 from quantbench.errors import OutOfMemory, QuantbenchError
+from quantbench.storage.disks import full_disk, note_use
 from quantbench_workers.process import progress
 from quantbench_workers.process.child import Reply, adapter_for
 
@@ -21,7 +22,9 @@ class _Server:
         self._hosted: object = None
 
     def serve(self) -> None:
-        for module in pickle.loads(self._connection.recv_bytes()):
+        imports, folders = pickle.loads(self._connection.recv_bytes())
+        note_use(*folders)
+        for module in imports:
             importlib.import_module(module)
         gc.freeze()  # so that collecting neither walks the libraries nor copies shared pages
         gc.enable()
@@ -31,7 +34,7 @@ class _Server:
                 try:
                     reply = self._answer(request)
                 except Exception as error:
-                    reply = _describe(error)
+                    reply = _describe(full_disk(error) or error)
                 self._send(reply)
 
     def _answer(self, request: bytes) -> Reply:

@@ -12,6 +12,7 @@ from quantbench.server.installation import Installation
 from quantbench.server.queue.dispatch import announce_if_possible, announce_new_jobs
 from quantbench.server.queue.leases import Lease
 from quantbench.server.references import digests_in
+from quantbench.storage.disks import full_disk
 from quantbench.storage.local import Store
 from quantbench_workers.jobs.execute import execute
 from quantbench_workers.process import progress
@@ -67,9 +68,9 @@ def _work(installation: Installation, lease: Lease, supervisor: Supervisor) -> O
                 supervisor.patiently("Storing its files", partial(artifacts.collect, made, store))
             return outcome
     except QuantbenchError as error:
-        return Outcome(failure=str(error))
+        return Outcome(failure=str(full_disk(error) or error))
     except OSError as error:
-        return Outcome(failure=f"The worker failed: {error}. Check its disk's free space.")
+        return Outcome(failure=str(full_disk(error) or f"The worker failed: {error}."))
 
 
 def _record(finish: Callable[[], bool], is_stopping: Callable[[], bool]) -> bool:

@@ -6,6 +6,7 @@ from fastapi import APIRouter, FastAPI
 
 from quantbench.schema.spec_reader import spec_schema
 from quantbench.server.api import problems
+from quantbench.server.api.events import RunEvents
 from quantbench.server.api.guard import Guard
 from quantbench.server.api.metrics import Recorder, new_registry
 from quantbench.server.api.routes import (
@@ -35,7 +36,7 @@ def create_app(
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
     )
     app.state.service = service
-    app.state.stopping = stopping or Event()
+    app.state.events = RunEvents(service.runs, stopping or Event())
     app.state.registry = new_registry(service.installation.database)
     token = service.settings.token.get_secret_value() if service.settings.token else None
     app.add_middleware(Guard, service.accounts, token, needs_login=needs_login or bool(token))

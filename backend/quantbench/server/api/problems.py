@@ -1,6 +1,5 @@
 """Every error leaves as an RFC 9457 problem document, with a cause and a remedy."""
 
-import errno
 import json
 import logging
 from collections.abc import Mapping
@@ -17,6 +16,7 @@ from quantbench.errors import BadInput, NotFound, QuantbenchError
 from quantbench.record import Record
 from quantbench.server.accounts import THROTTLE_WINDOW
 from quantbench.server.db.engine import DATABASE_AWAY, gist_of
+from quantbench.storage.disks import full_disk
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,7 @@ _STATUSES = {
     errors.BadInput: HTTPStatus.UNPROCESSABLE_ENTITY,
     errors.Unsupported: HTTPStatus.UNPROCESSABLE_ENTITY,
     errors.Unreachable: HTTPStatus.SERVICE_UNAVAILABLE,
+    errors.DiskFull: HTTPStatus.INSUFFICIENT_STORAGE,
     errors.QuantbenchError: HTTPStatus.INTERNAL_SERVER_ERROR,
 }
 
@@ -86,7 +87,7 @@ async def answer_error(request: Request, error: Exception) -> Response:
         case errors.Throttled():
             return problem_response(error, headers={"Retry-After": str(THROTTLE_WINDOW.seconds)})
         case QuantbenchError():
-            return problem_response(error)
+            return problem_response(full_disk(error) or error)
         case RequestValidationError():
             return problem_response(_wrong_parameter(request, error))
         case HTTPException(status_code=HTTPStatus.NOT_FOUND):
@@ -118,11 +119,10 @@ def _no_such_address(request: Request) -> NotFound:
 
 
 def _server_trouble(error: Exception) -> tuple[QuantbenchError, HTTPStatus]:
+    if full := full_disk(error):
+        return full, HTTPStatus.INSUFFICIENT_STORAGE
     if isinstance(error, DATABASE_AWAY):
         away = errors.Unreachable("The server cannot use its database.", "Try again shortly.")
         return away, HTTPStatus.SERVICE_UNAVAILABLE
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        full = QuantbenchError("The server's disk is full.", "Free some space, and try again.")
-        return full, HTTPStatus.INSUFFICIENT_STORAGE
     fault = QuantbenchError("The server failed unexpectedly.", "Its log has the details.")
     return fault, HTTPStatus.INTERNAL_SERVER_ERROR

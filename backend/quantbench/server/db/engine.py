@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select, text
@@ -17,6 +18,7 @@ from quantbench.errors import BadInput
 from quantbench.extras import how_to_add
 from quantbench.server.db.columns import UtcDateTime
 from quantbench.settings import Settings
+from quantbench.storage.disks import full_disk
 
 SQLITE_BUSY_SECONDS = 30
 _POSTGRES_OPTIONS = {
@@ -38,6 +40,12 @@ class Database:
     def __init__(self, url: URL) -> None:
         self.url = url
         self._engine = open_engine(url)
+
+    @property
+    def folder(self) -> Path | None:
+        """Of an SQLite file."""
+        is_sqlite = self._engine.dialect.name == "sqlite"
+        return Path(self.url.database or "").absolute().parent if is_sqlite else None
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
@@ -96,7 +104,7 @@ def open_engine(url: URL, *, foreign_keys: bool = True) -> Engine:
 
 def gist_of(error: Exception) -> str:
     """Without the statement and its values, which SQLAlchemy adds."""
-    return str(getattr(error, "orig", error)).partition("\n")[0]
+    return str(full_disk(error) or getattr(error, "orig", error)).partition("\n")[0]
 
 
 def clock(session: Session) -> datetime:

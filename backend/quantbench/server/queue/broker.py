@@ -40,6 +40,11 @@ class Broker:
         self.celery = _configure_celery(url, options)
         self._declared: set[str | None] = set()
 
+    @property
+    def folder(self) -> Path | None:
+        """Of an SQLite file."""
+        return self._file.folder if self._file else None
+
     def declare(self, needs: Iterable[str | None] = (None,)) -> None:
         """Make the queues before anyone uses them: kombu's own set-up, on first use, races."""
         if self._file is None:

@@ -12,6 +12,7 @@ from quantbench.errors import QuantbenchError
 from quantbench.protocol.resources import Cleaned
 from quantbench.server.api.parameters import FOR_ADMINS, TheService
 from quantbench.server.db.engine import DATABASE_AWAY, gist_of
+from quantbench.storage.disks import disk_full_at, full_folder
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ async def health() -> dict[str, str]:
 
 @router.get("/readyz")
 def readiness(service: TheService, response: Response) -> dict[str, str]:
-    """Answers 503 while the database, the broker or the store is away. The log says why."""
+    """Answers 503 while the database, the broker or the store is away, or a disk is full."""
     parts = service.installation
     checks = {
         "database": parts.database.check,
@@ -34,7 +35,10 @@ def readiness(service: TheService, response: Response) -> dict[str, str]:
         "store": parts.store.check,
     }
     states = {name: "ok" if _passes(check) else "away" for name, check in checks.items()}
-    if "away" in states.values():
+    if folder := full_folder():  # which only the log names, since anyone may ask here
+        log.warning("Not ready: %s", disk_full_at(folder).cause)
+        states["disk"] = "full"
+    if set(states.values()) != {"ok"}:
         response.status_code = HTTPStatus.SERVICE_UNAVAILABLE
     return states
 

@@ -1,6 +1,7 @@
 """/runs: start a run, follow it, cancel it, and fetch what it made."""
 
 from collections.abc import AsyncIterator
+from contextlib import aclosing
 from http import HTTPStatus
 from pathlib import PurePosixPath
 from typing import Annotated, Any
@@ -11,7 +12,7 @@ from fastapi.responses import FileResponse, PlainTextResponse
 from fastapi.sse import EventSourceResponse
 from pydantic import Field
 
-from quantbench.errors import BadInput, QuantbenchError
+from quantbench.errors import BadInput
 from quantbench.protocol.resources import Page, Preview, Run, RunQuery, RunSummary
 from quantbench.schema.options.tags import Annotations, Tags
 from quantbench.schema.result import Result
@@ -19,11 +20,8 @@ from quantbench.schema.spec_reader import parse_spec
 from quantbench.server.api.bodies import json_body, read_json
 from quantbench.server.api.checks import run_check
 from quantbench.server.api.parameters import TheCaller, TheService
-from quantbench.server.db.engine import DATABASE_AWAY
 
 router = APIRouter(prefix="/runs", tags=["runs"])
-
-_SECONDS_BETWEEN_LOOKS = 0.5
 
 
 class NewRun(Tags):
@@ -89,19 +87,11 @@ async def annotate_run(
 
 
 @router.get("/{run_id}/events", response_class=EventSourceResponse)
-async def follow_run(
-    request: Request, service: TheService, run: Annotated[Run, Depends(get_run)]
-) -> AsyncIterator[Run]:
+async def follow_run(request: Request, run: Annotated[Run, Depends(get_run)]) -> AsyncIterator[Run]:
     """Each event is the whole run: as it is now, then after each change, until it has ended."""
-    yield run
-    while not (run.has_ended or request.app.state.stopping.is_set()):
-        await anyio.sleep(_SECONDS_BETWEEN_LOOKS)
-        try:
-            before, run = run, await anyio.to_thread.run_sync(service.runs.get, run.id)
-        except (QuantbenchError, *DATABASE_AWAY):  # as when it is deleted. The client asks again
-            return
-        if run != before:
-            yield run
+    async with aclosing(request.app.state.events.follow(run)) as changes:
+        async for each in changes:
+            yield each
 
 
 @router.post("/{run_id}/cancel")
