@@ -1,6 +1,7 @@
 """A full disk is named, however a library words it; and a home on a network is noticed."""
 
 import errno
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -79,7 +80,11 @@ def test_a_command_names_the_folder_that_it_could_not_write_to(tmp_path, monkeyp
 
 
 @on_linux
-def test_a_check_that_fills_the_disk_names_the_home_and_does_not_blame_the_file(home):
+def test_a_check_that_fills_the_disk_names_the_home_and_does_not_blame_the_file(
+    home, monkeypatch, pytestconfig
+):
+    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath), prepend=os.pathsep)
+
     with pytest.raises(DiskFull) as raised, inspector._under_limits(BadInput, "a.zip") as child:
         child.call(doubles.fill_the_disk)
 

@@ -43,6 +43,10 @@ def start_grandchild() -> int:
     return subprocess.Popen(command, start_new_session=True).pid
 
 
+def process_id() -> int:
+    return os.getpid()
+
+
 def sleep() -> None:
     time.sleep(60)
 

@@ -2,8 +2,8 @@
 
 import json
 import ssl
-import time
 from contextlib import contextmanager
+from threading import Event
 
 import httpx
 import onnx
@@ -39,20 +39,21 @@ def plain_proxy(folder, url, directives=""):
 
 
 def test_the_manuals_configuration_carries_a_sign_in_an_upload_and_events(bench, tmp_path):
-    (configuration,), (port,) = blocks(ROOT / "docs/operation.md", "nginx"), free_ports(1)
+    (configuration,) = blocks(ROOT / "docs/operation.md", "nginx")
     trusted = ssl.create_default_context(cafile=self_signed(tmp_path)[0])
     bench.service.accounts.add_user("ada", PASSWORD, "admin")
-    outside = f"https://127.0.0.1:{port}"
-    browser = {"headers": {"Origin": outside}, "verify": trusted, "trust_env": False, "timeout": 30}
 
     with serving(bench.service, needs_login=True) as url:
+        (port,) = free_ports(1)
+        outside = f"https://127.0.0.1:{port}"
+        browser = {"headers": {"Origin": outside}, "verify": trusted, "trust_env": False}
         here = {"443": f"127.0.0.1:{port}", USUAL_SERVER: url, "/etc/ssl/quantbench": str(tmp_path)}
         for theirs, ours in here.items():
             assert theirs in configuration
             configuration = configuration.replace(theirs, ours)
         with (
             nginx(tmp_path, configuration, port),
-            httpx.Client(base_url=f"{outside}/api/v1", **browser) as api,
+            httpx.Client(base_url=f"{outside}/api/v1", timeout=60, **browser) as api,
         ):
             assert api.get("/runs").status_code == 401
             signed_in = api.post("/sessions", json={"name": "ada", "password": PASSWORD})
@@ -77,9 +78,10 @@ def test_a_bare_proxy_does_not_open_a_server_without_a_login(bench, tmp_path):
 
 def test_the_client_names_the_proxys_limit_that_an_upload_met(bench, tmp_path, monkeypatch):
     def slowly(*arguments, inspect=TrustingInspector.model):
-        time.sleep(1)
+        has_given_up.wait(60)
         return inspect(*arguments)
 
+    has_given_up = Event()
     monkeypatch.setattr(TrustingInspector, "model", slowly)
     large, small = tmp_path / "large.onnx", tmp_path / "small.onnx"
     onnx.save(model := classifier(), small)
@@ -92,3 +94,4 @@ def test_the_client_names_the_proxys_limit_that_an_upload_met(bench, tmp_path, m
             client.upload_model(large)
         with pytest.raises(Unreachable, match=r"504.*proxy_read_timeout"):
             client.upload_model(small)
+        has_given_up.set()

@@ -1,6 +1,7 @@
 """What a server does about clients that leave or only wait, and about a full disk."""
 
 import json
+import os
 import shutil
 import socket
 import time
@@ -12,7 +13,7 @@ import psutil
 import pytest
 from sqlalchemy import event
 
-from benchmarks.harness.stacks import is_alive, wait_for, working
+from benchmarks.harness.stacks import is_alive, wait_for
 from quantbench.errors import BadModel
 from quantbench.planning.dag import Outcome
 from quantbench.schema.options.tags import Annotations
@@ -38,36 +39,38 @@ def bench(shared_embedded):
 def api(bench):
     with (
         serving(bench.service) as url,
-        httpx.Client(base_url=f"{url}/api/v1", timeout=30, trust_env=False) as api,
+        httpx.Client(base_url=f"{url}/api/v1", timeout=90, trust_env=False) as api,
     ):
         yield api
 
 
-def test_checks_end_or_never_start_once_their_clients_have_left(api, bench, monkeypatch):
+def test_checks_end_or_never_start_once_their_clients_have_left(
+    api, bench, monkeypatch, pytestconfig
+):
     def for_ever(*_):
-        started.append(True)
         with inspector._under_limits(BadModel, "net.onnx") as child:
-            child.call(doubles.sleep)
+            checking.append(psutil.Process(child.call(doubles.process_id)))
+            while True:
+                child.call(doubles.sleep)
 
-    def children():
-        return set(working(psutil.Process())) - others
-
-    started, others = [], set(working(psutil.Process()))
+    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath), prepend=os.pathsep)
     request = b"POST /api/v1/models HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1\r\n\r\n."
+    checking = []
     with monkeypatch.context() as patch, ExitStack() as clients:
         patch.setattr(TrustingInspector, "model", for_ever)
-        for count in (1, 2):
+        for _ in range(2):
             clients.enter_context(socket.create_connection(address_of(api))).sendall(request)
-            checking = wait_for(lambda count=count: len(found := children()) == count and found)
+        wait_for(lambda: len(checking) == 2)
         with socket.create_connection(address_of(api)) as third:
             third.sendall(request)
             wait_for(lambda: CHECKS_AT_ONCE.statistics().tasks_waiting)
-        wait_for(lambda: not CHECKS_AT_ONCE.statistics().tasks_waiting, seconds=20)
+        wait_for(lambda: not CHECKS_AT_ONCE.statistics().tasks_waiting)
+        assert all(map(is_alive, checking))
 
-    wait_for(lambda: not any(map(is_alive, checking)), seconds=20)
+    wait_for(lambda: not any(map(is_alive, checking)))
     assert api.post("/models", content=b".").status_code == 201
-    assert len(started) == 2
-    wait_for(lambda: not list(bench.installation.settings.home.parent.glob("tmp*")), seconds=20)
+    assert len(checking) == 2
+    wait_for(lambda: not list(bench.installation.settings.home.parent.glob("tmp*")))
 
 
 def address_of(api):
@@ -124,7 +127,7 @@ def test_idle_streams_read_no_run_and_all_hear_of_a_change(api, bench, monkeypat
         time.sleep(0.2)
         return looks.call_count == before
 
-    wait_for(has_stopped_looking, seconds=20)
+    wait_for(has_stopped_looking)
 
 
 def test_a_full_disk_is_named_to_a_client_and_shows_in_readiness(api, bench, monkeypatch, caplog):
