@@ -1,5 +1,7 @@
 """Models that never end or outgrow their limits, and honest ones that look like them."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import onnx
 import pytest
@@ -15,13 +17,16 @@ from quantbench.settings import Settings
 from quantbench.storage.local import Store
 from quantbench_cli.local import runner
 from quantbench_workers.compress.calibration import activation_cache
+from quantbench_workers.graph.io import load_model
 from quantbench_workers.jobs import inspector, limits
 from quantbench_workers.jobs.execute import execute
 from quantbench_workers.measure.hosted import HostedVariant
 from quantbench_workers.measure.reference import Reference
 from quantbench_workers.models.check import inspect_model
+from quantbench_workers.process import loops
 from quantbench_workers.process.child import Child
 from quantbench_workers.runtimes.base import Setup
+from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 from quantbench_workers.runtimes.registry import RUNTIMES
 from tests.builders import Net
 from tests.workers.harness import samples_of
@@ -155,6 +160,21 @@ def test_scoring_ends_when_one_call_of_a_loop_goes_on(tmp_path, monkeypatch):
             child.call_hosted(
                 HostedVariant.record_outputs, Reference(tmp_path / "out", *hosted), ""
             )
+
+
+def test_a_larger_models_loop_gets_longer(tmp_path, monkeypatch):
+    monkeypatch.setattr(loops, "_MEGABYTES", 0.0001)
+    monkeypatch.setattr(loops, "_seconds_in_this_child", lambda: 1)
+    monkeypatch.setattr(loops, "signal", alarms := Mock())
+    alarms.getsignal.return_value = alarms.SIG_DFL
+    samples = samples_of(looping(np.int64(2)), {"x": np.ones((1, 16), np.float32)}, tmp_path)
+    hosted = RUNTIMES["onnxruntime-cpu"], tmp_path / "model.onnx", Setup(threads=1), samples
+
+    HostedVariant(*hosted).record_outputs(Reference(tmp_path / "out", *hosted), "")
+    GraphRunner(tmp_path).load(load_model(hosted[1])).run(next(samples.batches()).feeds)
+
+    in_scoring, _, in_a_build, _ = (call.args[1] for call in alarms.setitimer.call_args_list)
+    assert in_scoring > in_a_build > 10  # its weights are 1,088 bytes
 
 
 def test_activations_on_disk_count_as_scratch_space(tmp_path, monkeypatch):

@@ -98,6 +98,15 @@ def test_no_more_are_taken_than_the_disk_holds_even_on_resuming(
     assert report.notes == ("It took 50 of 100 samples. For more, free disk space under the home.",)
 
 
+def test_a_large_disk_does_not_lead_a_job_past_its_scratch_space(small_disk, monkeypatch):
+    monkeypatch.setenv("QUANTBENCH_JOB_SCRATCH_GB", str((small_disk.free + 1) / 1e9))
+    small_disk.free = 2**40
+
+    (note,) = compress(two_layers(), rows(100), [ADMM]).report.notes
+
+    assert note == "It took 50 of 100 samples. For more, raise QUANTBENCH_JOB_SCRATCH_GB."
+
+
 def test_no_more_are_read_than_there_is_time_for(small_disk):
     report = compress(two_layers(), rows(100), [MAGNITUDE, {"distill": {"seconds": 1e-6}}]).report
 

@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -157,7 +157,8 @@ class HostedVariant:
         )
 
     def _outputs(self, batch: Batch) -> Tensors:
-        with loop_deadline(self._may_never_end):
+        size = self._samples.model.size_bytes
+        with loop_deadline(size) if self._may_never_end else nullcontext():
             return self._engine.run_all(batch.feeds)
 
     def draw_energy(self, meter: Meter) -> tuple[Stretch, ...]:

@@ -10,13 +10,16 @@ from functools import cache
 
 from quantbench.errors import TimedOut
 
+_MEGABYTES = 20  # a larger model may rightly take longer, as when its loop decodes a sentence
+
 
 @contextmanager
-def loop_deadline(applies: bool = True) -> Iterator[None]:
-    if not applies or signal.getsignal(signal.SIGALRM) != signal.SIG_DFL:  # the alarm is taken
+def loop_deadline(model_bytes: int) -> Iterator[None]:
+    if signal.getsignal(signal.SIGALRM) != signal.SIG_DFL:  # the alarm is taken
         yield
         return
-    signal.setitimer(signal.ITIMER_REAL, _seconds_in_this_child())
+    seconds = _seconds_in_this_child() * max(model_bytes / (_MEGABYTES * 1e6), 1)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
         yield
     finally:
@@ -25,7 +28,8 @@ def loop_deadline(applies: bool = True) -> Iterator[None]:
 
 def loop_timed_out() -> TimedOut:
     return TimedOut(
-        f"One call took over {_seconds():g} seconds, so the model's Loop may never end.",
+        f"One call took over {_seconds():g} seconds (for each {_MEGABYTES} MB of a larger model), "
+        "so the model's Loop may never end.",
         "If it is only slow, raise QUANTBENCH_LOOP_SECONDS where the job runs.",
     )
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from quantbench.record import Record
+from quantbench.settings import load_settings
 from quantbench_workers.compress.checkpoints import packed, unpacked
 from quantbench_workers.compress.context import Context
 from quantbench_workers.data.samples import Samples
@@ -18,7 +19,7 @@ ALWAYS_TAKEN = 2000  # so that with no more than these, no clock has a say in th
 _TRIED = 16
 _PASSES = 10  # learning from a sample takes about as long as running the model on it this often
 _TENSORS_HELD = 6  # a layer's input, its output and a shortcut, in each of two networks
-_SHARE = 0.5  # of the time and of the free disk
+_SHARE = 0.5  # of the time, of the free disk, and of a job's scratch space
 
 
 class Allowance(Record):
@@ -46,12 +47,14 @@ def affordable(
         allowed = unpacked(Allowance, saved["allowance"])
     else:
         seconds_each, bytes_each = _cost_of_one(samples, model, runner, holds_activations)
-        in_time = _SHARE * seconds / (_PASSES * seconds_each)
-        on_disk = _SHARE * shutil.disk_usage(context.scratch).free / bytes_each
-        allowed = Allowance(
-            count=int(max(min(in_time, on_disk, samples.count), ALWAYS_TAKEN)),
-            remedy="raise its seconds" if in_time < on_disk else "free disk space under the home",
+        free, scratch = shutil.disk_usage(context.scratch).free, load_settings().job_scratch_gb
+        fitting, remedy = min(
+            (seconds / (_PASSES * seconds_each), "raise its seconds"),
+            (free / bytes_each, "free disk space under the home"),
+            (scratch * 1e9 / bytes_each, "raise QUANTBENCH_JOB_SCRATCH_GB"),
         )
+        count = int(max(min(_SHARE * fitting, samples.count), ALWAYS_TAKEN))
+        allowed = Allowance(count=count, remedy=remedy)
         context.checkpoints.save("allowance", {"allowance": packed(allowed)})
     if allowed.count == samples.count:
         return Afforded(samples)

@@ -29,8 +29,10 @@ _PROVIDERS: dict[Device, Providers] = {
 
 
 class _LoopingSession(Session):
+    model_bytes = 0
+
     def run(self, feeds: Tensors) -> Tensors:
-        with loop_deadline():
+        with loop_deadline(self.model_bytes):
             return super().run(feeds)
 
 
@@ -54,10 +56,11 @@ class GraphRunner:
             providers = _PROVIDERS[self.device]
             path = self.folder / f"{name}.onnx"
             options = OPTIONS | {"session.disable_quant_qdq": str(int(self.literal))}
-            loops = any(node.op_type == "Loop" for node in model.graph.all_nodes())
-            return (_LoopingSession if loops else Session)(
-                path, usable_cores(), options, providers, profile_into
-            )
+            if all(node.op_type != "Loop" for node in model.graph.all_nodes()):
+                return Session(path, usable_cores(), options, providers, profile_into)
+            session = _LoopingSession(path, usable_cores(), options, providers, profile_into)
+            session.model_bytes = sum(tensor.nbytes for _, tensor in stored_tensors(model))
+            return session
         finally:
             for file in self.folder.glob(f"{name}.*"):
                 file.unlink()
