@@ -66,6 +66,12 @@ def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
 
 
+def weight_locations(model: onnx.ModelProto) -> set[str]:
+    """As the file has them, unchecked."""
+    external = (x for x in all_tensors(model) if x.data_location == onnx.TensorProto.EXTERNAL)
+    return {entry.value for x in external for entry in x.external_data if entry.key == "location"}
+
+
 def _weight_files(model: onnx.ModelProto, path: Path, filename: str) -> dict[str, Path]:
     files, folder = {}, path.parent
     for tensor in all_tensors(model):

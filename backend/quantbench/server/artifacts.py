@@ -15,6 +15,7 @@ from quantbench.server.db.engine import Database, clock, lock_name
 from quantbench.server.db.tables import HoldRow
 from quantbench.server.pairing import Pairing
 from quantbench.server.references import digests_in_use
+from quantbench.storage.downloads import Downloads
 from quantbench.storage.hashes import digest_of
 from quantbench.storage.local import Store
 from quantbench.storage.s3 import Bucket
@@ -25,8 +26,11 @@ _LOCK = "artifacts"
 
 
 class Artifacts:
-    def __init__(self, database: Database, store: Store | Bucket, pairing: Pairing) -> None:
-        self._database, self._store, self._pairing = database, store, pairing
+    def __init__(
+        self, database: Database, store: Store | Bucket, pairing: Pairing, downloads: Downloads
+    ) -> None:
+        self._database, self._store = database, store
+        self._pairing, self._downloads = pairing, downloads
 
     def keep(self, path: Path, digest: str | None = None) -> str:
         """Store a file that nobody will change again, and that a row will soon refer to."""
@@ -56,7 +60,8 @@ class Artifacts:
         with self._database.reading() as session:
             before = clock(session) - grace
             used = digests_in_use(session.connection())
-        files = size_bytes = 0
+        downloaded = self._downloads.trim(limit_bytes=0)
+        files, size_bytes = len(downloaded), sum(downloaded)
         for each in self._store.listing():
             if each.digest in used or each.changed_at >= before.timestamp():
                 continue

@@ -11,6 +11,7 @@ from quantbench.server.pairing import Pairing
 from quantbench.server.queue.broker import Broker
 from quantbench.server.queue.leases import Leases
 from quantbench.settings import Settings
+from quantbench.storage.downloads import Downloads
 from quantbench.storage.local import SharedStore
 from quantbench.storage.s3 import Bucket
 
@@ -23,7 +24,8 @@ class Installation:
         self.store = _store(settings)
         self.database = Database(database_url(settings))
         self.pairing = Pairing(self.database, self.store)
-        self.artifacts = Artifacts(self.database, self.store, self.pairing)
+        self.downloads = Downloads(settings.home / "hub", int(settings.cache_gb * 1e9))
+        self.artifacts = Artifacts(self.database, self.store, self.pairing, self.downloads)
         self.accounts = Accounts(self.database)
         self.broker = Broker(settings)
         self.leases = Leases(self.database, settings.lease_seconds)

@@ -47,7 +47,8 @@ def run_server(settings: Settings, host: str, port: int, workers: int, example: 
         listener = stack.enter_context(_listen(host, port))
         fork_server.start_when_needed(PRELOAD)
         scratch = stack.enter_context(scratch_folder(settings))
-        service = Service(installation, ChildInspector(with_stats=True), scratch)
+        inspector = ChildInspector(with_stats=True, downloads=installation.downloads)
+        service = Service(installation, inspector, scratch)
         app = create_app(service, stopping, needs_login=needs_login)
         mount_pages(app, service, shown := Example())
 

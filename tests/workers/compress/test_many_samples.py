@@ -10,8 +10,7 @@ from quantbench.planning.request import RunRequest
 from quantbench.planning.splits import data_use
 from quantbench.schema.result import Fit, StepReport
 from quantbench.schema.spec_reader import parse_spec
-from quantbench_workers.compress import time_budget
-from quantbench_workers.compress.calibration import affordable
+from quantbench_workers.compress import affordable, time_budget
 from quantbench_workers.compress.steps.finetune import session
 from quantbench_workers.compress.steps.prune import in_sequence
 from quantbench_workers.process import progress

@@ -204,8 +204,8 @@ def test_a_hub_model_is_fetched_at_one_revision_without_its_code_or_pickles(tmp_
             sha="abc", siblings=[SimpleNamespace(rfilename=x, size=1) for x in names]
         )
 
-    def download(repository, name, revision):
-        fetched[name] = revision
+    def download(repository, name, revision, cache_dir):
+        fetched.setdefault(name, revision)
         return tmp_path / "hub" / name
 
     monkeypatch.setattr(huggingface_hub, "model_info", model_info)

@@ -211,6 +211,21 @@ def test_a_seed_gives_one_picture_whatever_the_batch_or_the_weights_format(pipel
     assert made(["a"], [1], height=8, width=24).shape == (1, 8, 24, 3)
 
 
+def test_an_older_pipelines_feature_extractor_is_taken_under_its_present_name(pipeline, tmp_path):
+    folder = shutil.copytree(pipeline, tmp_path / "copy")
+    index, older = folder / "model_index.json", "CLIPFeatureExtractor"
+    named = {"feature_extractor": ["transformers", older]}
+    index.write_text(json.dumps(json.loads(index.read_text()) | named))
+    (folder / "feature_extractor").mkdir()
+    settings = {"feature_extractor_type": older, "size": 16}
+    (folder / "feature_extractor/preprocessor_config.json").write_text(json.dumps(settings))
+
+    assert "CLIPImageProcessor" in inspect_model(folder, "older", tmp_path).summary.operators
+    asked = {"kind": "diffusers", "workload": ImageGeneration(Generation(steps=1))}
+    with load(CPU, index, options={"autocast": False}, **asked) as engine:
+        assert len(engine.run({"prompt": np.array(["a"]), "seed": np.array([1])})["images"]) == 1
+
+
 @pytest.mark.parametrize(
     ("changes", "words"),
     [

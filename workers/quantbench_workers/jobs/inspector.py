@@ -27,6 +27,7 @@ from quantbench.protocol.inspection import raise_if_abandoned
 from quantbench.protocol.resources import Preview
 from quantbench.schema.assets import DataSummary, Inspected, ModelStats, ModelSummary, Origin
 from quantbench.schema.options.preprocessing import GUESS, TableFormat
+from quantbench.storage.downloads import Downloads
 from quantbench.storage.local import Store
 from quantbench_workers.process.child import Child
 from quantbench_workers.process.environment import hub_credentials
@@ -47,6 +48,7 @@ class ChildInspector:
     """The `Inspector` that the command line uses, and hands to the API."""
 
     with_stats: bool = False  # it takes a run of the model, and only a model's page shows it
+    downloads: Downloads | None = None  # None: the user's own Hugging Face cache
 
     def model(self, path: Path, filename: str, scratch: Path) -> Inspected[ModelSummary]:
         with _under_limits(BadModel, filename) as child:
@@ -54,9 +56,14 @@ class ChildInspector:
         return self._described(found, scratch)
 
     def hub_model(self, reference: str, scratch: Path) -> Inspected[ModelSummary]:
-        with _under_limits(BadModel, reference, env=hub_credentials()) as child:
-            files, origin = child.call(_download, reference)
+        with _under_limits(BadModel, reference, env=hub_credentials()) as downloader:
+            files, origin = downloader.call(_download, reference, self.downloads)
         with _under_limits(BadModel, reference) as child:
+            if weights := child.call(_weights_named_in, files):
+                with _under_limits(BadModel, reference, env=hub_credentials()) as downloader:
+                    files, _ = downloader.call(
+                        _download, reference, self.downloads, weights, origin
+                    )
             found = child.call(_inspect_download, files, origin, reference, scratch)
         return self._described(found, scratch)
 
@@ -153,11 +160,22 @@ def _inspect_data(
     return inspect_data(path, filename, scratch, table)
 
 
-def _download(reference: str) -> tuple[dict[str, Path], Origin]:
+def _download(
+    reference: str,
+    downloads: Downloads | None,
+    weights: Sequence[str] = (),
+    origin: Origin | None = None,
+) -> tuple[dict[str, Path], Origin]:
     from quantbench_workers.models.hub import download_model
 
-    files, origin = download_model(reference)
+    files, origin = download_model(reference, downloads, weights, origin)
     return dict(files), origin
+
+
+def _weights_named_in(files: dict[str, Path]) -> list[str]:
+    from quantbench_workers.models.hub import weights_named_in
+
+    return weights_named_in(files)
 
 
 def _inspect_download(

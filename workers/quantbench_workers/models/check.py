@@ -9,7 +9,7 @@ from quantbench.files.kinds import TO_SAFETENSORS, checked_kind
 from quantbench.files.onnx_files import EXPORT
 from quantbench.schema.assets import Inspected, ModelSummary
 from quantbench.text import listed
-from quantbench_workers.models.companions import CONFIG, settings_in, with_companions
+from quantbench_workers.models.companions import CONFIG, SOURCE_FILE, settings_in, with_companions
 from quantbench_workers.models.decoders.gguf_file import inspect_gguf
 from quantbench_workers.models.decoders.interface import with_decoder
 from quantbench_workers.models.from_timm import inspect_timm, is_timm
@@ -43,8 +43,20 @@ def inspect_model_files(files: Files, filename: str, scratch: Path) -> Inspected
     if not graphs:
         raise why_no_model(files, filename)
     chosen = only_graph(graphs, filename, "Bring one, with its weight files.")
+    files = {**files, **{own: files[x] for own, x in settings_beside(chosen, files).items()}}
     found = with_companions(inspect_onnx(files[chosen], PurePosixPath(chosen).name), files)
     return _counted(with_decoder(found, files, scratch))
+
+
+def settings_beside(graph: str, names: Collection[str]) -> dict[str, str]:
+    """Those in a graph's own folder, by the names that they would have at the top."""
+    folder = graph[: graph.rfind("/") + 1]
+    within = {name.removeprefix(folder): name for name in names if name.startswith(folder)}
+    return {
+        own: name
+        for own, name in within.items()
+        if SOURCE_FILE.fullmatch(own) and not own.endswith(".safetensors")
+    }
 
 
 def _counted(found: Inspected[ModelSummary]) -> Inspected[ModelSummary]:

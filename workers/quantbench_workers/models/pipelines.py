@@ -25,6 +25,7 @@ _PART_FILE = re.compile(
 )
 _SETTINGS = ("config.json", "tokenizer_config.json", "special_tokens_map.json")
 _CALL_TAKES = {"prompt", "num_images_per_prompt", "num_inference_steps", "generator"}
+_RENAMED = {"CLIPFeatureExtractor": "CLIPImageProcessor"}  # as diffusers reads older pipelines
 _NO_CODE = "Only the models, schedulers and tokenizers of diffusers and transformers are loaded."
 
 
@@ -105,7 +106,7 @@ def _checked_parts(index: dict[str, Any], filename: str) -> dict[str, type]:
     for part, named in index.items():
         if isinstance(named, list) and not part.startswith("_") and named != [None, None]:
             library, kind = named
-            found = getattr(libraries.get(library), kind, None)
+            found = getattr(libraries.get(library), _RENAMED.get(kind) or kind, None)
             if not (isinstance(found, type) and issubclass(found, plain) and part.isidentifier()):
                 raise BadModel(f"The {part:.40} of '{filename}' needs code of its own.", _NO_CODE)
             parts[part] = found

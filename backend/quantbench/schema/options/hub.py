@@ -3,19 +3,24 @@
 import re
 from dataclasses import dataclass
 from typing import Self
+from urllib.parse import unquote
 
 from quantbench.errors import BadModel
 
 _PART = r"\w[\w.-]{0,95}"
-_REFERENCE = re.compile(
-    rf"(?i:hf:|https://huggingface\.co/)?(?P<repository>{_PART}(?:/{_PART})?)"
-    rf"(?:/(?P<file>(?:{_PART}/)*{_PART}\.onnx))?/?(?:@(?P<revision>{_PART}(?:/{_PART})*))?",
+_START = r"(?i:hf:|https://?huggingface\.co/)"  # a Path keeps only one of the two slashes
+_REPOSITORY = rf"{_START}?(?P<repository>{_PART}(?:/{_PART})?)"
+_FILE = rf"(?:/(?P<file>(?:{_PART}/)*{_PART}\.onnx))?/?"
+_REFERENCE = re.compile(rf"{_REPOSITORY}{_FILE}(?:@(?P<revision>{_PART}(?:/{_PART})*))?", re.ASCII)
+_PAGE = re.compile(  # as a browser's address bar has it
+    rf"{_REPOSITORY}/(?:tree|blob|resolve)/(?P<revision>{_PART}(?:%2[Ff]{_PART})*){_FILE}"
+    r"(?:\?download=true)?",
     re.ASCII,
 )
 
 
 def is_on_hub(model: object) -> bool:
-    return str(model).lower().startswith("hf:")
+    return bool(re.match(_START, str(model)))
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,8 @@ class HubReference:
 
     @classmethod
     def parse(cls, reference: str) -> Self:
+        if found := _PAGE.fullmatch(reference):
+            return cls(found["repository"], found["file"], unquote(found["revision"]))
         if not (found := _REFERENCE.fullmatch(reference)):
             raise BadModel(
                 f"'{reference:.100}' is no name on the hub.",

@@ -12,8 +12,8 @@ from quantbench.analysis.quality import sqnr_db
 from quantbench.errors import QuantbenchError, Unsupported
 from quantbench.schema.options.steps import Finetune, Piecewise
 from quantbench.schema.result import FinetunedPart
+from quantbench_workers.compress.affordable import affordable
 from quantbench_workers.compress.calibration.activation_cache import MemoryBudget
-from quantbench_workers.compress.calibration.affordable import affordable
 from quantbench_workers.compress.calibration.batches import TrainingBatches, most_at_once
 from quantbench_workers.compress.checkpoints import packed, unpacked, within
 from quantbench_workers.compress.context import Context

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from quantbench.errors import Unsupported
 from quantbench.schema.options.steps import Prune
 from quantbench.schema.result import StepReport
-from quantbench_workers.compress.calibration.affordable import affordable
+from quantbench_workers.compress.affordable import affordable
 from quantbench_workers.compress.calibration.moments import Effort, LayerMoments, Moments, in_passes
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft, weight_share

@@ -1,0 +1,161 @@
+"""Fetching models, by the hub's own client from a local server that answers as the hub does."""
+
+import hashlib
+import json
+import os
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from threading import Thread
+
+import huggingface_hub
+import onnx
+import pytest
+from huggingface_hub import constants
+from tokenizers import Tokenizer, models
+
+from quantbench.errors import BadModel
+from quantbench.schema.options.hub import HubReference, is_on_hub
+from quantbench.settings import Settings
+from quantbench.storage.downloads import Downloads
+from quantbench_cli.service.startup import open_installation
+from quantbench_workers.jobs.inspector import ChildInspector
+from quantbench_workers.models.hub import download_model
+from tests.builders import classifier
+
+NAME = "some/model"
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_GET(self):
+        files, commit = self.server.files, self.server.commit
+        if self.path.startswith("/api/"):
+            siblings = [{"rfilename": name, "size": len(files[name])} for name in files]
+            body = json.dumps({"id": NAME, "sha": commit, "siblings": siblings}).encode()
+        else:
+            body = files[self.path.partition("/resolve/")[2].partition("/")[2]]
+        self.send_response(200)
+        self.send_header("Content-Length", len(body))
+        self.send_header("ETag", hashlib.sha256(body).hexdigest())
+        self.send_header("X-Repo-Commit", commit)
+        self.end_headers()
+        self.wfile.write(body if self.command == "GET" else b"")
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """For this process and its children. The user's own cache is `own_cache`."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.files, server.commit = {"model.onnx": b"graph"}, "a" * 40
+        server.own_cache, url = tmp_path / "own", f"http://127.0.0.1:{server.server_port}"
+        variables = {"HF_ENDPOINT": url, "HF_HUB_CACHE": server.own_cache, "no_proxy": "127.0.0.1"}
+        for name, value in (variables | {"HF_HUB_DISABLE_IMPLICIT_TOKEN": 1}).items():
+            monkeypatch.setenv(name, str(value))
+        monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(server.own_cache))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        api = huggingface_hub.HfApi(endpoint=url, token=False)
+        monkeypatch.setattr(huggingface_hub, "model_info", api.model_info)
+        monkeypatch.setattr(huggingface_hub, "hf_hub_download", api.hf_hub_download)
+        Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("pasted", "file", "revision"),
+    [
+        ("/tree/main", None, "main"),
+        ("/tree/refs%2Fpr%2F3/", None, "refs/pr/3"),
+        ("/blob/v2/onnx/x.onnx", "onnx/x.onnx", "v2"),
+        ("/resolve/main/x.onnx?download=true", "x.onnx", "main"),
+    ],
+)
+def test_an_address_from_the_browser_names_a_model(pasted, file, revision):
+    address = f"https://huggingface.co/{NAME}{pasted}"
+    for given in (address, str(Path(address)), f"hf:{NAME}{pasted}"):
+        assert is_on_hub(given)
+        assert HubReference.parse(given) == HubReference(NAME, file, revision)
+
+
+@pytest.mark.parametrize(
+    ("names", "left"),
+    [
+        (["head.safetensors", "model.onnx", "LICENSE"], ["head.safetensors", "LICENSE"]),
+        (["model.safetensors", "consolidated.safetensors"], ["consolidated.safetensors"]),
+        (["model.safetensors.index.json", "part-1.safetensors", "model.onnx"], ["model.onnx"]),
+    ],
+)
+def test_what_is_fetched_is_a_whole_model(hub, names, left):
+    hub.files = dict.fromkeys(["config.json", *names], b"{}")
+    files, _ = download_model(NAME)
+    assert [name for name in hub.files if name not in files] == left
+
+
+def test_weights_that_transformers_would_not_find_are_refused_before_they_are_fetched(hub):
+    hub.files = dict.fromkeys(["config.json", "mine.safetensors"], b"{}")
+    with pytest.raises(BadModel, match=r"in 'mine.safetensors', not in model.safetensors"):
+        download_model(NAME)
+    assert not hub.own_cache.exists()
+
+
+def test_a_graph_comes_with_the_weights_that_it_names_and_the_tokenizer_beside_it(hub, tmp_path):
+    external = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
+    onnx.save(classifier(), tmp_path / "model.onnx", **external)
+    Tokenizer(models.WordLevel({"a": 0}, "a")).save(str(tmp_path / "tokenizer.json"))
+    names = "model.onnx", "weights.bin", "tokenizer.json"
+    hub.files = {f"onnx/{x}": (tmp_path / x).read_bytes() for x in names} | {"onnx/other.bin": b"x"}
+    inspector = ChildInspector(downloads=Downloads(tmp_path / "hub", 2**30))
+
+    found = inspector.hub_model(f"hf:{NAME}", tmp_path / "scratch")
+
+    assert (list(found.files), list(found.companions)) == ([*names[:2]], [names[2]])
+    assert not [*(tmp_path / "hub").rglob("other.bin"), *hub.own_cache.rglob("*")]
+
+
+@pytest.mark.parametrize("on_a_server", [False, True])
+def test_a_model_that_was_fetched_once_can_be_named_offline(
+    hub, tmp_path, monkeypatch, on_a_server
+):
+    downloads = Downloads(tmp_path / "hub", 2**30) if on_a_server else None
+    online = download_model(NAME, downloads)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+
+    assert (
+        download_model(NAME, downloads)
+        == download_model(f"{NAME}@{hub.commit}", downloads)
+        == online
+    )
+    with pytest.raises(BadModel, match="'some/model@v2' is not in the cache"):
+        download_model(f"{NAME}@v2", downloads)
+
+
+def test_a_cached_copy_does_not_stand_in_for_the_model(hub, monkeypatch):
+    hub.files["model_q4.onnx"] = b"copy"
+    download_model(f"{NAME}/model_q4.onnx")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+
+    with pytest.raises(BadModel, match="may be one of several"):
+        download_model(NAME)
+
+
+def test_a_servers_downloads_are_bounded_and_cleaned_up_but_never_the_users_own(hub, tmp_path):
+    def fetched(letter, last_used=None):
+        hub.commit, hub.files["model.onnx"] = letter * 40, letter.encode() * 1000
+        graph = download_model(NAME, installation.downloads)[0]["model.onnx"]
+        if last_used:
+            os.utime(installation.downloads.folder_for(NAME, hub.commit), (last_used, last_used))
+        return graph
+
+    own = download_model(NAME)[0]["model.onnx"]
+    with open_installation(Settings(home=tmp_path / "home", cache_gb=2900e-9)) as installation:
+        graphs = [fetched("b", last_used=1), fetched("c", last_used=2), fetched("d")]
+        assert [each.exists() for each in graphs] == [False, True, True]
+
+        assert installation.artifacts.clean_up().size_bytes >= 1000
+        assert [each.exists() for each in (*graphs, own)] == [False, False, True, True]
