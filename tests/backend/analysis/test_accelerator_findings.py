@@ -3,7 +3,7 @@
 import pytest
 
 from quantbench.schema.evidence import BatchScan, Measured
-from quantbench.schema.result import DeviceState, Kernel, LayerTime, Profile
+from quantbench.schema.result import DeviceState, Kernel, LayerTime, Profile, StepReport
 from quantbench.vendors.nvidia import abilities_of
 from quantbench_frontend.exports.report import render_report
 from tests.backend.analysis.runs import result_of, score, seen, timed
@@ -21,10 +21,10 @@ def ran(ms, *layers, **more):
     return seen(ms, series=[timed(ms, **more)], profiles=[profile] if layers else [])
 
 
-def on_a_gpu(variants, runtime="tensorrt", capability=(8, 0), **facts):
+def on_a_gpu(variants, runtime="tensorrt", capability=(8, 0), steps=None, **facts):
     variants = {"fp32": seen(10, score=score(noise=0))} | variants
     gpu = Measured(device="GPU", variants=variants, environment=abilities_of(capability) | facts)
-    return result_of(variants, measured={runtime: gpu}, runtimes=[runtime])
+    return result_of(variants, measured={runtime: gpu}, runtimes=[runtime], steps=steps)
 
 
 def findings(result, variant):
@@ -52,6 +52,13 @@ def test_the_cuda_provider_is_said_to_compute_int8_in_float():
     finding = findings(result, "int8")["int8-not-executed"]
     assert "onnxruntime-cuda computes Q/DQ layers in float" in finding.remedy
     assert finding.spec["runtimes"] == ["onnxruntime-cuda", "tensorrt"]
+
+
+@pytest.mark.parametrize("runtime", ["tensorrt", "onnxruntime-tensorrt"])
+def test_float32_around_an_overflow_is_called_safe_only_where_the_file_sets_the_types(runtime):
+    steps = {"fp16": [StepReport(step="cast", overflowing={"sum": 1e6})]}
+    finding = findings(on_a_gpu({"fp16": ran(4)}, runtime, steps=steps), "fp16")["fp16-overflow"]
+    assert ("is safe" in finding.remedy) == (runtime == "tensorrt")
 
 
 @pytest.mark.parametrize(("ms_on_the_host", "is_told"), [(1, True), (0.001, False)])

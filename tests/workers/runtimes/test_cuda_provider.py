@@ -151,9 +151,10 @@ def test_the_kernels_accept_every_presets_operands(preset, file_of, ask, one_thr
     assert ask(on_stand_ins.output_shapes, path, setup, feeds) == [(1, 4, 96)]
 
 
-def test_dynamic_activations_are_refused_before_a_file_is_written(file_of):
+@pytest.mark.parametrize("model", ["cnn", "encoder", "decoder"])
+def test_dynamic_activations_are_refused_before_a_file_is_written(model, file_of):
     with pytest.raises(Unsupported, match="has no dynamic quantization"):
-        file_of("cnn", "int8-dynamic")
+        file_of(model, "int8-dynamic")
 
 
 @pytest.mark.parametrize("option", ["strict", "cuda_graph"])

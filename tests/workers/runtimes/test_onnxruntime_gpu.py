@@ -82,6 +82,13 @@ def test_tensorrt_is_told_the_files_precision_and_shapes_and_keeps_engines_apart
     assert len({each["trt_timing_cache_path"] for each in everyone}) == 1
 
 
+@pytest.mark.parametrize(("preset", "allowed"), [("fp8", "False"), ("int4", "True")])
+def test_tensorrt_is_allowed_int8_only_for_integers(preset, allowed, two_gpus, tmp_path):
+    path = saved(compress(classifier(), FEEDS, preset, TENSORRT).model, tmp_path)
+    own, _ = options_of("onnxruntime-tensorrt", path, FEEDS).values()
+    assert own["trt_int8_enable"] == allowed
+
+
 def test_each_nodes_placement_is_reported(tmp_path):
     setup = setup_for("onnxruntime-cuda", FEEDS)
     session = BoundSession(saved(classifier(), tmp_path), setup, {CPU: {}}, Memory("cpu"))

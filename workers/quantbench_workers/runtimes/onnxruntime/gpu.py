@@ -147,7 +147,7 @@ class OnnxRuntimeTensorRt(_Provider):
             "trt_fp16_enable": "FLOAT16" in contents.types,
             "trt_layer_norm_fp32_fallback": "FLOAT16" in contents.types,
             "trt_bf16_enable": "BFLOAT16" in contents.types,
-            "trt_int8_enable": contents.is_quantized,
+            "trt_int8_enable": contents.has_integer_layers,
             "trt_sparsity_enable": options["sparsity"] == "enable",
             "trt_cuda_graph_enable": captures,
             "trt_engine_cache_enable": True,
@@ -188,7 +188,10 @@ class _Contents:
 
         model = load_model(path)
         self.types = {tensor.dtype.name for _, tensor in stored_tensors(model)}
-        self.is_quantized = any(x.op_type == "DequantizeLinear" for x in model.graph.all_nodes())
+        is_quantized = any(x.op_type == "DequantizeLinear" for x in model.graph.all_nodes())
+        # From Blackwell on, TensorRT refuses a weakly typed network with both int8 and fp8.
+        is_only_fp8 = "FLOAT8E4M3FN" in self.types and "INT8" not in self.types
+        self.has_integer_layers = is_quantized and not is_only_fp8
         self.dynamic_inputs = [
             str(each.name)
             for each in model.graph.inputs

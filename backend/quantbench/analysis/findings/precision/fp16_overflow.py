@@ -17,6 +17,9 @@ def find(case: Case) -> Finding | None:
         if peaks.keys() - {largest}
         else ""
     )
+    remedy = "This file is safe, but a plain conversion would not be."
+    if case.target.runtime == "onnxruntime-tensorrt":  # whose networks are weakly typed
+        remedy = "This runtime may run them in fp16 all the same, which tensorrt does not."
     return case.finding(
         KIND,
         message=(
@@ -24,6 +27,6 @@ def find(case: Case) -> Finding | None:
             "The nodes around them were kept in float32."
         ),
         evidence={"peaks": dict(peaks)},
-        remedy="This file is safe, but a plain conversion would not be. bf16 has float32's range.",
+        remedy=f"{remedy} bf16 has float32's range.",
         spec=with_preset(case, "bf16"),
     )
