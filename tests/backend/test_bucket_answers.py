@@ -24,7 +24,7 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body.encode())
 
-    do_GET = do_HEAD = do_DELETE = do_PUT  # noqa: N815
+    do_GET = do_POST = do_HEAD = do_DELETE = do_PUT  # noqa: N815
 
     def log_message(self, *_):
         pass
@@ -66,6 +66,15 @@ def test_a_refusal_is_final_and_throttling_is_tried_again(bucket, server):
             with pytest.raises(kind, match=f"answered {code}") as raised:
                 transfer()
             assert raised.type is kind
+
+
+def test_a_refusal_of_a_large_upload_is_final_too(bucket, server):
+    server.answer = refusal(403, "AccessDenied")
+    (bucket.root / "file").write_bytes(bytes(2**23))
+
+    with pytest.raises(QuantbenchError, match="answered AccessDenied") as raised:
+        bucket.add(bucket.root / "file")
+    assert raised.type is QuantbenchError
 
 
 def test_an_upload_has_no_checksum_of_boto3s_and_is_signed_for_aws_region(bucket, server):

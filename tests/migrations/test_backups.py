@@ -238,6 +238,39 @@ def test_verify_finds_a_row_that_cannot_be_read_and_a_damaged_cache(home, capsys
         upkeep.verify(home)
 
 
+@pytest.mark.parametrize("request_column", ["{}", "{"])
+def test_a_damaged_row_is_named_and_the_good_backup_stays(home, backup, capsys, request_column):
+    before = backup.read_bytes()
+    query(home, f"UPDATE runs SET request = '{request_column}' WHERE id = 2")
+
+    with pytest.raises(Damaged) as raised:
+        upkeep.backup(backup, home)
+
+    assert "Row 2 of the table 'runs'" in f"{raised.value}{capsys.readouterr().err}"
+    assert backup.read_bytes() == before
+
+
+def test_a_clean_up_stops_at_a_row_that_hides_which_files_are_in_use(home):
+    query(home, "UPDATE runs SET request = '{' WHERE id = 2")
+
+    with pytest.raises(Damaged, match="table 'runs'"):
+        upkeep.cleanup(home)
+
+
+def test_a_restore_drops_no_table_of_another_program(backup, tmp_path):
+    upkeep.migrate(shared := tmp_path / "shared")
+    (foreign := tmp_path / "foreign").mkdir()
+    query(foreign, "CREATE TABLE alembic_version AS SELECT '0001' AS version_num")
+    for home in (shared, foreign):
+        query(home, "CREATE TABLE invoices (id INTEGER)")
+
+    upkeep.restore(backup, shared)
+    with pytest.raises(Conflict, match="another program's"):
+        upkeep.restore(backup, foreign)
+
+    assert [query(home, "SELECT * FROM invoices") for home in (shared, foreign)] == [[], []]
+
+
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
 def released(request, tmp_path):
     unpack_home(request.param, tmp_path / "released")

@@ -10,7 +10,9 @@ from quantbench.errors import Damaged
 from quantbench.settings import Settings
 from quantbench.storage.local import Store
 from quantbench_workers.cache import Cache, cache_key
+from quantbench_workers.compress.checkpoints import Checkpoints
 from quantbench_workers.workspace import scratch_folder
+from tests.builders import classifier, images
 from tests.damage import damage, flipped, halved, rot
 from tests.workers.harness import compress
 
@@ -92,6 +94,30 @@ def test_a_variant_is_the_same_after_every_file_of_its_cache_is_damaged(workload
 
     assert {"model.onnx", "plans.json"} <= {each.name for each in files}
     assert compress(workload / "model.onnx", data, cache=tmp_path).model == before.model
+
+
+def test_a_checkpoint_with_a_byte_changed_is_not_resumed_from(tmp_path):
+    (checkpoints := Checkpoints(tmp_path)).save("layer", {"a": np.arange(3), "b": np.eye(2)})
+    [file] = tmp_path.iterdir()
+    whole = file.read_bytes()
+    assert checkpoints.load("layer")["a"].tolist() == [0, 1, 2]
+
+    for at in range(0, len(whole), 5):
+        file.write_bytes(flipped(whole, at))
+        assert checkpoints.load("layer") is None
+
+
+def test_no_checkpoint_stays_of_a_build_whose_files_changed(tmp_path, monkeypatch):
+    def changed(_):
+        assert list(tmp_path.glob("cache/*.checkpoints/*"))
+        raise Damaged("It changed while it was in use.")
+
+    monkeypatch.setattr(Store, "verify_all", changed)
+    with pytest.raises(Damaged):
+        compress(
+            classifier(), {"image": images(16)}, [{"prune": {"method": "admm"}}], cache=tmp_path
+        )
+    assert list(tmp_path.glob("cache/*.checkpoints")) == []
 
 
 def test_abandoned_scratch_folders_go_and_the_users_own_stay(tmp_path):

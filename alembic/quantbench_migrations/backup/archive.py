@@ -25,10 +25,10 @@ from pydantic import ValidationError
 
 from quantbench.errors import BadInput
 from quantbench.record import Record
+from quantbench.storage.checked_lines import checked, with_checksum
 from quantbench.storage.hashes import DIGEST
 
 _HEADER = "quantbench.json"
-_ROW_START = b'{"crc32": "%08x", '
 _CHUNK_BYTES = 2**20
 # The last four if the user has compressed it.
 _UNREADABLE = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, BadGzipFile)
@@ -69,8 +69,7 @@ class Writer:
 
 
 def as_line(row: dict[str, Any]) -> bytes:
-    rest = json.dumps(row, default=_in_utc).encode().removeprefix(b"{")
-    return _ROW_START % zlib.crc32(rest) + rest + b"\n"
+    return with_checksum(json.dumps(row, default=_in_utc).encode()) + b"\n"
 
 
 def _in_utc(time: datetime) -> str:
@@ -118,13 +117,8 @@ class Reader:
         return found
 
     def rows(self, table: str) -> Iterator[dict[str, Any]]:
-        for read in self._read(self._members.get(f"{table}.jsonl"), by_line=True):
-            line = read.removesuffix(b"\n")
-            if self.contents.format > 1:
-                rest = line[len(_ROW_START % 0) :]
-                if not line.startswith(_ROW_START % zlib.crc32(rest)):
-                    continue
-                line = b"{" + rest
+        lines = self._read(self._members.get(f"{table}.jsonl"), by_line=True)
+        for line in filter(None, map(checked, lines)) if self.contents.format > 1 else lines:
             with suppress(ValueError):
                 if isinstance(row := json.loads(line), dict):
                     yield row

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from alembic import command
+from alembic.runtime.migration import MigrationContext
 from pydantic import ValidationError
 from sqlalchemy import JSON, Connection, DateTime, Table, func, select, update
 from sqlalchemy.exc import DataError, IntegrityError
 
 from quantbench.errors import BadInput, Conflict
-from quantbench.server.db.tables import IdentityRow
+from quantbench.server.db.tables import IdentityRow, ModelRow, Row, RunRow
 from quantbench.server.installation import Installation
 from quantbench.server.references import digests_in_use
 from quantbench.server.verification import FileFault, file_faults
@@ -48,6 +49,8 @@ def restore(
         with migrating(installation.database.url) as config:
             connection = config.attributes["connection"]
             refuse_unknown(config, contents.revision, "backup")
+            current = MigrationContext.configure(connection).get_current_revision()
+            refuse_unknown(config, current, "database")
             _drop_if_empty(connection)
             if not may_use_store:
                 raise BadInput(
@@ -100,9 +103,14 @@ def _drop_if_empty(connection: Connection) -> None:
                 f"This installation is not empty: its table '{table.name}' has {count} rows.",
                 "Restore into a new home, or a new database.",
             )
-    ours = any(each.name == VERSION_TABLE for each in tables)
-    for table in reversed(tables if ours else []):
-        table.drop(connection)
+    # Another program may have tables here too, and may use Alembic.
+    names = {each.name for each in tables}
+    if {VERSION_TABLE, ModelRow.__tablename__, RunRow.__tablename__} <= names:
+        for table in reversed(tables):
+            if table.name in (VERSION_TABLE, *Row.metadata.tables):
+                table.drop(connection)
+    elif VERSION_TABLE in names:
+        raise Conflict("This database is another program's.", "Restore into a new one.")
 
 
 def _restore_files(

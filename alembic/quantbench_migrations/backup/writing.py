@@ -18,9 +18,11 @@ from quantbench.errors import BadInput, Damaged, NotFound
 from quantbench.server.installation import Installation
 from quantbench.server.pairing import identity_of
 from quantbench.server.references import digests_in_use
+from quantbench.server.verification import database_faults
 from quantbench.version import __version__
 from quantbench_migrations.backup.archive import Contents, Writer, as_line, open_backup
 from quantbench_migrations.backup.tables import PASSING, ROWS_AT_ONCE, all_tables, last_id
+from quantbench_migrations.migrate import is_up_to_date
 
 _UNFINISHED = ".backup.partial"
 _SECONDS_TO_LOCK = 60  # far longer than from making a file to locking it
@@ -30,15 +32,26 @@ class BackedUp(NamedTuple):
     contents: Contents
     path: Path
     why_beside: str | None  # the older one, which it would have replaced
+    database_faults: list[str]
 
 
 def back_up(
     installation: Installation, to: Path, scratch: Path, *, force: bool = False
 ) -> BackedUp:
     """Of one moment, while the service goes on. Files that are not whole are left out."""
-    installation.pairing.belong_together()
+    with installation.database.reading() as session:
+        is_migrated = is_up_to_date(session.connection())
+    in_database = list(database_faults(installation, is_migrated=is_migrated))
     with _unfinished_file(to.parent) as (partial, output):
-        contents = _write(installation, output, scratch)
+        try:
+            installation.pairing.belong_together()
+            contents = _write(installation, output, scratch)
+        except (ValueError, Damaged) as error:
+            if not in_database:
+                raise
+            raise Damaged(
+                "\n".join(in_database), f"'{to}' was left as it was. Mend or delete those rows."
+            ) from error
         output.flush()
         os.fsync(output.fileno())
         with open_backup(partial) as written:
@@ -48,9 +61,11 @@ def back_up(
                     f"'{to}' was left as it was. Check the disks, and try again.",
                 )
         why_beside = None if force else _why_worse(contents, than=to)
+        if in_database and to.exists() and not force:
+            why_beside = "may have rows that are damaged in this one"
         path = partial.replace(to.with_name(f"{to.name}.new") if why_beside else to)
     sync(to.parent)
-    return BackedUp(contents, path, why_beside)
+    return BackedUp(contents, path, why_beside, in_database)
 
 
 def _write(installation: Installation, to: IO[bytes], scratch: Path) -> Contents:

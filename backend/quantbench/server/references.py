@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, column, select, table
 from sqlalchemy.types import JSON
 
+from quantbench.errors import Damaged
 from quantbench.storage.hashes import DIGEST
 
 
@@ -63,5 +64,11 @@ def users_of(connection: Connection, digests: Collection[str]) -> dict[str, list
 def _references(connection: Connection) -> Iterator[tuple[str, int, str]]:
     for name, (columns, noun, id_column) in _REFERENCES.items():
         query = select(table(name, column(id_column), *(column(each, JSON) for each in columns)))
-        for row_id, *values in connection.execute(query, execution_options={"yield_per": 50}):
-            yield from ((noun, row_id, digest) for digest in digests_in(values))
+        try:
+            for row_id, *values in connection.execute(query, execution_options={"yield_per": 50}):
+                yield from ((noun, row_id, digest) for digest in digests_in(values))
+        except ValueError as error:
+            raise Damaged(
+                f"A row of the table '{name}' is damaged, so the files in use cannot be told.",
+                "'quantbench verify' names it.",
+            ) from error

@@ -1,9 +1,10 @@
 """Look for damage in an installation's database and store. Nothing is changed."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import Executable, select
 from sqlalchemy.orm import Session
 
 from quantbench.errors import Damaged, NotFound
@@ -57,8 +58,16 @@ def database_faults(installation: Installation, *, is_migrated: bool) -> Iterato
 
 def _unreadable_rows(session: Session) -> Iterator[str]:
     for table in Row.metadata.sorted_tables:
-        for row_id in session.scalars(select(table.c.id)).all():
-            try:
-                session.execute(select(table).where(table.c.id == row_id)).all()
-            except ValueError:  # of JSON, of a time, or from pydantic
-                yield f"Row {row_id} of the table '{table.name}' cannot be read."
+        if not _is_readable(session, select(table)):
+            for row_id in session.scalars(select(table.c.id)).all():
+                if not _is_readable(session, select(table).where(table.c.id == row_id)):
+                    yield f"Row {row_id} of the table '{table.name}' cannot be read."
+
+
+def _is_readable(session: Session, query: Executable) -> bool:
+    try:
+        with session.execute(query, execution_options={"yield_per": 50}) as rows:
+            deque(rows, maxlen=0)
+    except ValueError:  # of JSON, of a time, or from pydantic
+        return False
+    return True

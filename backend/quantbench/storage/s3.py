@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import time
+from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -62,7 +63,7 @@ class Bucket:
     def mark(self) -> str | None:
         with suppress(NotFound), self._asking():
             body = self._client.get_object(Bucket=self._name, Key=self._prefix + MARK)["Body"]
-            return str(body.read(1000).decode("ascii", errors="replace").strip())
+            return str(body.read(1000).decode("ascii", errors="replace").strip()) or None
         return None
 
     def set_mark(self, mark: str) -> None:
@@ -73,17 +74,13 @@ class Bucket:
         return self._size_of(digest) is not None
 
     def add(self, path: Path, digest: str | None = None) -> str:
-        from boto3.s3.transfer import TransferConfig
-
         digest = digest or digest_of(path)
-        # A whole one is not written again, since SeaweedFS keeps what arrives of a broken upload.
         if self._size_of(digest) == path.stat().st_size:
             with suppress(Damaged, NotFound):
                 self.verify(digest)
                 return digest
-        modest = TransferConfig(max_concurrency=2, preferred_transfer_client="classic")
         with self._asking():
-            self._client.upload_file(str(path), **self._place(digest), Config=modest)
+            self._push(path, digest)
         return digest
 
     def path(self, digest: str, verifier: Verifier | None = None) -> Path:
@@ -168,6 +165,19 @@ class Bucket:
         with suppress(NotFound), self._asking():
             return int(self._client.head_object(**self._place(digest))["ContentLength"])
         return None
+
+    def _push(self, path: Path, digest: str) -> None:
+        from boto3.s3.transfer import TransferConfig
+
+        in_parts = TransferConfig(max_concurrency=2, preferred_transfer_client="classic")
+        if path.stat().st_size >= in_parts.multipart_threshold:
+            self._client.upload_file(str(path), **self._place(digest), Config=in_parts)
+            return
+        # Without the MD5, SeaweedFS takes an upload that is cut off after its headers for an empty
+        # file, and that replaces the whole one which another worker may have stored meanwhile.
+        content = path.read_bytes()
+        md5 = b64encode(hashlib.md5(content, usedforsecurity=False).digest()).decode()
+        self._client.put_object(**self._place(digest), Body=content, ContentMD5=md5)
 
     def _pull(self, digest: str, to: Path) -> None:
         content = hashlib.sha256()

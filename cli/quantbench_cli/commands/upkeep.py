@@ -25,6 +25,7 @@ AdoptStore = Annotated[
     ),
 ]
 
+_HOW_TO_REPLACE = "Restore a whole backup into a new database."
 _HOW_TO_MEND = (
     "To mend a file, upload or build it again, or run 'quantbench restore BACKUP --mend'."
 )
@@ -93,13 +94,17 @@ def backup(
         scratch_folder(settings) as scratch,
     ):
         file.parent.mkdir(parents=True, exist_ok=True)
-        contents, path, why_beside = back_up(installation, file, scratch, force=force)
+        contents, path, why_beside, in_database = back_up(installation, file, scratch, force=force)
         faults = file_faults(installation, contents.missing)
     _say(f"Wrote {_in_words(contents)} to {path}.")
     kept = f"'{file}' was kept, since it {why_beside}. --force replaces it." if why_beside else ""
+    for fault in (*in_database, *faults):
+        _say(fault)
+    if in_database:
+        raise Damaged(
+            f"The database is damaged, and so is its backup. {kept}".strip(), _HOW_TO_REPLACE
+        )
     if contents.missing:
-        for fault in faults:
-            _say(fault)
         lacks = f"The backup lacks {len(contents.missing):,} of the files, and has all else."
         raise Damaged(f"{lacks} {kept}".strip(), _HOW_TO_MEND)
     if kept:
@@ -175,7 +180,7 @@ def _faults(settings: "Settings") -> Iterator[object]:
             with installation.database.reading() as session:
                 is_migrated = is_up_to_date(session.connection())
             if in_rows := list(database_faults(installation, is_migrated=is_migrated)):
-                raise Damaged("\n".join(in_rows), "Restore a backup into a new database.")
+                raise Damaged("\n".join(in_rows), _HOW_TO_REPLACE)
             if not installation.pairing.belong_together():
                 _say(
                     "Nothing shows that the store is this database's alone, so cleanup refuses it."

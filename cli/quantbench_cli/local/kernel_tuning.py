@@ -2,12 +2,11 @@
 
 import fcntl
 import hashlib
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-
-from pydantic import ValidationError
 
 from quantbench.planning.dag import Job
 from quantbench.planning.tuning_budget import Slice, TuningBudget
@@ -21,6 +20,9 @@ from quantbench.schema.kernel_tuning import (
     TuningHistory,
 )
 from quantbench.schema.options.kernel_tuning import Tune
+from quantbench.storage.checked_lines import checked, with_checksum
+
+_AS_FIRST_RELEASED = b'{"task":'  # such a line has no checksum
 
 
 class LocalTuning:
@@ -69,13 +71,17 @@ class LocalTuning:
     def _stored(self) -> Iterator[KernelTrial]:
         with suppress(FileNotFoundError), self._file.open("rb") as lines:
             for line in lines:
-                with suppress(ValidationError):  # what a crash or a full disk left of one
-                    yield KernelTrial.model_validate_json(line)
+                text = line if line.startswith(_AS_FIRST_RELEASED) else checked(line)
+                with suppress(ValueError):  # a damaged trial is made again
+                    trial = KernelTrial.model_validate_json(text or b"")
+                    json.loads(trial.trace or "null")
+                    yield trial
 
     def _store(self, trials: Sequence[KernelTrial]) -> None:
         if trials:
             self._file.parent.mkdir(exist_ok=True)
-            with self._file.open("a", encoding="utf-8") as lines:
+            with self._file.open("ab") as lines:
                 fcntl.flock(lines, fcntl.LOCK_EX)
                 # The line break comes first, so that an unfinished line spoils no other.
-                lines.writelines(f"\n{each.model_dump_json()}" for each in trials)
+                texts = (each.model_dump_json().encode() for each in trials)
+                lines.writelines(b"\n" + with_checksum(each) for each in texts)

@@ -1,10 +1,14 @@
 """Deleting, cleaning up, and the bucket with its cache."""
 
 import os
+import socket
 import uuid
+from contextlib import closing
 from datetime import timedelta
 from functools import partial
+from http.client import HTTPConnection
 from threading import Event, Thread
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -237,6 +241,33 @@ def test_what_an_upload_that_was_cut_off_left_is_replaced(bucket, new_file, arri
     bucket.add(part, digest_of(whole))
 
     assert bucket.path(bucket.add(whole)).read_bytes() == whole.read_bytes()
+
+
+def test_a_second_upload_that_is_cut_off_leaves_the_first_whole(bucket, new_file):
+    def send_only_its_headers(request, **_):
+        address = urlsplit(request.url)
+        with closing(HTTPConnection(address.netloc)) as connection:
+            connection.putrequest("PUT", address.path)
+            for name, value in request.headers.items():
+                connection.putheader(name, value)
+            connection.endheaders()
+            connection.sock.shutdown(socket.SHUT_WR)
+            connection.getresponse()  # so the store has dealt with it
+        raise ConnectionAbortedError
+
+    digest = bucket.add(path := new_file())
+    bucket._client.meta.events.register("before-send.s3.PutObject", send_only_its_headers)
+    bucket._size_of = lambda _: None  # as it was when the second worker looked
+    with pytest.raises(Unreachable):
+        bucket.add(path)
+
+    bucket.verify(digest)
+
+
+def test_a_large_file_goes_in_parts_and_comes_back(bucket, tmp_path):
+    (path := tmp_path / "large").write_bytes(os.urandom(9 * 2**20))
+
+    assert bucket.path(bucket.add(path)).read_bytes() == path.read_bytes()
 
 
 def test_a_wrong_key_is_named_as_the_cause(bucket, tmp_path, monkeypatch):

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
+from glob import glob
 from pathlib import Path
 
 from quantbench import Client
@@ -88,9 +90,11 @@ class DataFaults:
     def cache_damaged(self):
         """All that any machine has built or pulled. Nobody mends it."""
         for home in self.homes:
-            for path in (*home.glob("cache/*[0-9a-f]/*"), *home.glob("pulled/??/[!.]*")):
+            # Unlike Path.glob, it passes over a folder that a job drops meanwhile.
+            find = partial(glob, root_dir=home, include_hidden=True)
+            for name in (*find("cache/*[0-9a-f]/*"), *find("pulled/??/[!.]*")):
                 with suppress(FileNotFoundError, IndexError):  # it has gone, or is still empty
-                    damage(path, self._how())
+                    damage(home / name, self._how())
                     self.harm.files_damaged += 1
         yield
 

@@ -1,6 +1,7 @@
 """The tests of faults and load, at a length that the suite has no time for.
 
 python -m tests.e2e.service.soak faults|workers|fuzz embedded|fleet
+python -m tests.e2e.service.soak faults embedded|fleet SEED JOBS    with a fault to four jobs
 """
 
 import sys
@@ -23,12 +24,11 @@ def new_stack(kind: str, cleanup: ExitStack) -> tuple[Stack, Bench]:
     return stack, Bench(cleanup.enter_context(open_installation(stack.settings)), folder)
 
 
-def faults(kind: str, cleanup: ExitStack, seed: str = "0") -> None:
+def faults(kind: str, cleanup: ExitStack, seed: str = "0", jobs: str = "200") -> None:
     """200 jobs under 50 random faults: is anything lost, or anything wrong handed over?"""
     folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-    audit = run_under_faults(
-        kind, folder, runs=200 // JOBS_IN_A_RUN, faults=50, seed=int(seed), long_outage=60
-    )
+    runs, count = int(jobs) // JOBS_IN_A_RUN, int(jobs) // 4
+    audit = run_under_faults(kind, folder, runs=runs, faults=count, seed=int(seed), long_outage=60)
     figures = dict(vars(audit))
     print_table(["Fault", "Times"], sorted(figures.pop("faults").items()))
     figures |= vars(figures.pop("harm"))

@@ -7,7 +7,7 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from quantbench.errors import BadData, Unsupported
+from quantbench.errors import BadData, Damaged, Unsupported
 from quantbench.planning.request import RunRequest
 from quantbench.schema.assets import TOKENIZER, Manifest
 from quantbench.schema.evidence import Built
@@ -168,7 +168,11 @@ class Builder:
         context = replace(self._context, checkpoints=checkpoints)
         # Not within `fill`, whose unfinished folder counts as abandoned after an hour.
         draft = STEPS[step.name].apply(self._draft(count - 1), step.config, context)
-        folder = cache.fill(key, draft.save)
+        try:
+            folder = cache.fill(key, draft.save)
+        except Damaged:
+            checkpoints.clear()  # they came from the same damaged file
+            raise
         checkpoints.clear()
         return folder
 

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import shutil
-import zipfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,8 @@ from quantbench.record import Record
 from quantbench_workers.arrays import Array, Tensors
 
 R = TypeVar("R", bound=Record)
+
+_HASH_BYTES = 32  # a file is the SHA-256 of an .npz, and then that .npz
 
 
 def packed(record: Record) -> Array:
@@ -39,15 +40,22 @@ class Checkpoints:
     def save(self, name: str, arrays: Tensors) -> None:
         with suppress(FileNotFoundError):
             self.folder.mkdir(parents=True, exist_ok=True)
-            with atomic_path(self._path(name)) as partial, partial.open("wb") as file:
+            with atomic_path(self._path(name)) as partial, partial.open("w+b") as file:
+                file.seek(_HASH_BYTES)
                 np.savez(file, allow_pickle=False, **arrays)
+                file.seek(_HASH_BYTES)
+                digest = hashlib.file_digest(file, "sha256").digest()
+                file.seek(0)
+                file.write(digest)
 
     def load(self, name: str) -> Tensors | None:
-        try:
-            with np.load(self._path(name)) as arrays:
-                return dict(arrays)
-        except (OSError, EOFError, ValueError, zipfile.BadZipFile):  # absent, or cut short
-            return None
+        """None if it is absent or damaged."""
+        with suppress(OSError), self._path(name).open("rb") as file:
+            if file.read(_HASH_BYTES) == hashlib.file_digest(file, "sha256").digest():
+                file.seek(_HASH_BYTES)
+                with np.load(file) as arrays:
+                    return dict(arrays)
+        return None
 
     def clear(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
