@@ -88,11 +88,13 @@ def check_summary_path(summary: Path | None) -> None:
 
 def report(result: "Result", gates: "Gates", summary: Path | None, link: str | None = None) -> None:
     """Exits if a gate is missed, unless the run itself has failed, which is the graver news."""
+    from quantbench.storage.disks import note_use
     from quantbench_frontend.exports.summary import markdown_summary
 
     checks = gates.check(result)
     if summary:
         summary.parent.mkdir(parents=True, exist_ok=True)
+        note_use(summary.parent.absolute())
         with summary.open("a", encoding="utf-8") as file:  # as $GITHUB_STEP_SUMMARY wants
             file.write(markdown_summary(result, checks, link))
     for each in checks:

@@ -53,6 +53,16 @@ def test_a_full_disk_is_told_in_all_its_wordings(error, named):
     assert disks.full_disk(error).cause.endswith(f"{named} is full.")
 
 
+@on_linux
+def test_once_there_is_room_again_a_folder_of_each_disk_is_named(home, monkeypatch):
+    monkeypatch.setattr(disks, "_is_full", lambda _: False)
+    disks.note_use(home / "scratch", Path("/proc"), home / "gone")
+
+    error = disks.full_disk(OSError(errno.ENOSPC, "No space"))
+
+    assert error.cause == f"The disk that holds {home} or /proc is full."
+
+
 def test_a_vague_error_is_blamed_on_a_disk_only_while_that_is_full(home, monkeypatch):
     vague = RuntimeError("Protobuf serialization failed.")
     assert disks.full_disk(vague) is None

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quantbench.errors import BadInput, Conflict, Damaged, QuantbenchError
+from quantbench.errors import BadInput, Conflict, Damaged, DiskFull, QuantbenchError
 from quantbench.settings import Settings
 from quantbench.storage.hashes import digest_of
 from quantbench_cli.commands import upkeep
@@ -142,9 +142,9 @@ def test_a_full_disk_is_named_and_no_unfinished_backup_stays(home, backup, monke
     monkeypatch.setattr(archive.Writer, "add_file", full)
     monkeypatch.setattr(archive.Reader, "has_whole", full)
 
-    with pytest.raises(QuantbenchError, match=f"'{backup.parent}'.*No space left"):
+    with pytest.raises(DiskFull, match=f"'{backup.parent}'.*No space left"):
         upkeep.backup(backup, home)
-    with pytest.raises(QuantbenchError, match=r"new/store'.*No space left"):
+    with pytest.raises(DiskFull, match=r"new/store'.*No space left"):
         upkeep.restore(backup, home.with_name("new"))
     assert list(backup.parent.glob(".*")) == []
 

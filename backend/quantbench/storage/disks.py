@@ -53,18 +53,20 @@ def full_disk(error: BaseException) -> DiskFull | None:
     for each in _with_causes(error):
         if isinstance(each, OSError) and each.errno in _NO_ROOM:
             written = each.filename2 or each.filename  # a copy names its source first
-            is_path = isinstance(written, str | Path)
-            return disk_full_at(Path(written).absolute().parent if is_path else _likeliest())
+            if isinstance(written, str | Path):
+                return disk_full_at(Path(written).absolute().parent)
+            return disk_full_at(*_suspects())
         if not isinstance(each, QuantbenchError) and _IN_WORDS.search(str(each)):
-            return disk_full_at(_likeliest())
+            return disk_full_at(*_suspects())
     # Some libraries only say that they failed.
     is_unexplained = not isinstance(error, QuantbenchError) and not getattr(error, "errno", None)
     return disk_full_at(folder) if is_unexplained and (folder := full_folder()) else None
 
 
-def disk_full_at(folder: Path | None) -> DiskFull:
+def disk_full_at(*folders: Path) -> DiskFull:
+    places = " or ".join(map(str, folders))
     return DiskFull(
-        f"The disk that holds {folder} is full." if folder else "The disk is full.",
+        f"The disk that holds {places} is full." if folders else "The disk is full.",
         "Free some space there, or raise your quota, and try again.",
     )
 
@@ -84,9 +86,15 @@ def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _likeliest() -> Path | None:
-    """Deleting what was half written may have made room again. Most is written to the home."""
-    return full_folder() or next(iter(_in_use), None)
+def _suspects() -> list[Path]:
+    """Deleting what was half written may have made room again, and then it could be any disk."""
+    if folder := full_folder():
+        return [folder]
+    by_disk: dict[int, Path] = {}
+    for each in _in_use:
+        with suppress(OSError):
+            by_disk.setdefault(each.stat().st_dev, each)
+    return list(by_disk.values())
 
 
 def _is_full(folder: Path) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from quantbench.errors import BadInput, Damaged, QuantbenchError
+from quantbench.errors import BadInput, Damaged, DiskFull, QuantbenchError
 from quantbench_cli.options import Home, existing_file
 
 if TYPE_CHECKING:
@@ -217,7 +217,7 @@ def _naming_a_full_disk(*folders: Path) -> Iterator[None]:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         places = " or ".join(dict.fromkeys(f"'{each.absolute()}'" for each in folders))
-        raise QuantbenchError(
+        raise DiskFull(
             f"Cannot write under {places}: {error.strerror}.", "Free some space, and try again."
         ) from error
 
