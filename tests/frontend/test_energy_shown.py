@@ -32,6 +32,14 @@ def test_it_has_a_column_with_its_interval(where, capsys):
     assert "mJ/" not in shown(WITHOUT)
 
 
+def test_an_interval_that_says_nothing_is_given_in_words():
+    wide = changed(ENERGY, joules=within(0.0421, 0.04, 0.5))
+    timed = tuple(changed(each, energy=wide) for each in _INT8.measurements)
+    run = result(WITHOUT.variants[0], changed(_INT8, measurements=timed))
+
+    assert "very noisy" in markdown_summary(run, [])
+
+
 def test_the_csv_gives_joules_and_leaves_a_gap_where_there_are_none():
     rows = list(csv.DictReader(io.StringIO(as_csv(WITH))))
 

@@ -124,9 +124,10 @@ def _table(result: Result, target: Target, point: str, timed: Timed) -> Table:
                 wording.number(rate.value), wording.bounds(rate)
             )
         if measurement and (energy := measurement.energy):
+            joules = energy.joules
+            spread = wording.bounds(joules, wording.millijoules)
             by_header[wording.energy_unit(result)] = Cell(
-                wording.millijoules(energy.joules.value),
-                wording.bounds(energy.joules, wording.millijoules),
+                wording.millijoules(joules.value), "very noisy" if is_too_wide(joules) else spread
             )
     headers = in_order(header for row in cells for header in row)
     best = result.recommendation

@@ -20,7 +20,7 @@ from quantbench_workers.runtimes.base import Engine, Staged
 from quantbench_workers.runtimes.onnxruntime.cpu import OnnxRuntimeCpu
 from tests.builders import classifier, images
 from tests.workers.harness import samples_of
-from tests.workers.runtimes.loading import planned
+from tests.workers.runtimes.loading import planned, saved
 
 POINT = Point(batch_size=4, threads=1, concurrency=1)
 ZONES = {
@@ -148,6 +148,25 @@ def test_a_counter_that_fails_midway_costs_the_energy_and_not_the_timings(measur
 
     for timed in measure(3):
         assert (timed.latency_ms.p50, "energy" in timed.model_dump()) == (7, False)
+
+
+def test_the_meter_is_read_in_the_variants_own_process(tmp_path):
+    samples = samples_of(classifier(), {"image": images(4)}, tmp_path)
+    meter = Meter("rapl", (Counter(time.monotonic_ns),), lag_seconds=0, stretch_seconds=0.01)
+    files = {POINT: ModelToLoad(saved(classifier(), tmp_path))}
+    variant = TimedVariant(RuntimeContext(OnnxRuntimeCpu(), meter=meter), files, samples)
+    try:
+        variant.start(POINT)
+        variant.wait_until_started(POINT)
+        variant.warm_up(POINT, 0.001)
+        variant.take_turn(POINT, 0.001)
+        variant.keep(POINT, [0])
+        variant.draw_energy(POINT)
+    finally:
+        variant.unload()
+
+    [stretches] = variant.series(POINT).metered.loads
+    assert [each.calls > 0 and each.joules > 0 for each in stretches] == [True, True]
 
 
 def energy_from(*joules_by_load, point=POINT, lag_seconds=0):
