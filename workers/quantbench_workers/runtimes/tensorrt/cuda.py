@@ -38,7 +38,7 @@ class Stream:
     def allocate_pinned(self, size: int) -> Array:
         """Bytes in the host's memory that the device can copy directly, as trtexec's are."""
         address = int(self._hold(cudart.cudaMallocHost(size), cudart.cudaFreeHost))
-        return np.frombuffer((ctypes.c_byte * size).from_address(address), np.uint8)
+        return np.frombuffer(memoryview((ctypes.c_byte * size).from_address(address)), np.uint8)
 
     def upload(self, address: int, array: Array) -> None:
         kind = cudart.cudaMemcpyKind.cudaMemcpyHostToDevice

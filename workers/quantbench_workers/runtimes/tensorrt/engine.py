@@ -150,7 +150,8 @@ class _Caller:
             )
         if not self.context.set_tensor_address(name, self._buffers[name].on_device):
             raise the_log().failure(f"bind {name}")
-        return self._buffers[name].on_host[:needed].view(self._types[name]).reshape(shape)
+        typed: Array = self._buffers[name].on_host[:needed].view(self._types[name])
+        return typed.reshape(shape)
 
 
 def _numpy_type(dtype: Any) -> Any:
