@@ -59,7 +59,7 @@ def _memory_limits() -> Iterator[tuple[Path, int]]:
 @cache
 def _groups(controller: str) -> list[tuple[Path, bool]]:
     """The folders from the process's own group upwards, each with whether it is the last."""
-    paths = {}  # by controller; version 2 has one path for all, under no name
+    paths: dict[str, PurePosixPath] = {}  # by controller; version 2 has one for all, under no name
     for line in _text(PROCESS / "cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         paths |= dict.fromkeys(controllers.split(","), PurePosixPath(path))

@@ -104,7 +104,8 @@ def open_engine(url: URL, *, foreign_keys: bool = True) -> Engine:
 
 def gist_of(error: Exception) -> str:
     """Without the statement and its values, which SQLAlchemy adds."""
-    return str(full_disk(error) or getattr(error, "orig", error)).partition("\n")[0]
+    cause: object = getattr(error, "orig", error)
+    return str(full_disk(error) or cause).partition("\n")[0]
 
 
 def clock(session: Session) -> datetime:
