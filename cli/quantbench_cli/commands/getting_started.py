@@ -3,7 +3,7 @@
 import json
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,14 +24,20 @@ def doctor(
         bool, typer.Option("--self-test", help="Check each runtime that is ready on a small model.")
     ] = False,
     device: options.Device = None,
+    only: Annotated[
+        str | None,
+        typer.Option("--runtimes", metavar="A,B", help="Look only at these.", show_default="all"),
+    ] = None,
 ) -> None:
     """List the devices and runtimes, and say of each what it can do, or what is missing."""
+    from quantbench.schema.options.targets import RUNTIME_NAMES
     from quantbench_workers.devices.discovery import pin_to
     from quantbench_workers.runtimes.registry import Available
 
     if device:
         pin_to(device)
-    devices, found = _devices(), _probes()
+    names = options.spec_from(None, runtimes=only).runtimes if only else RUNTIME_NAMES
+    devices, found = _devices(), _probes(names)
     runtimes: list[dict[str, Any]] = [
         {"name": name, "available": isinstance(each, Available), **each.model_dump(mode="json")}
         for name, each in found.items()
@@ -70,14 +76,13 @@ def _devices() -> list[dict[str, Any]]:
     return devices
 
 
-def _probes() -> dict[str, "Available | Unavailable"]:
-    from quantbench.schema.options.targets import RUNTIME_NAMES
+def _probes(names: Iterable[str]) -> dict[str, "Available | Unavailable"]:
     from quantbench_workers.process.child import Helper
     from quantbench_workers.runtimes.registry import Unavailable, probe
 
     found = {}
     with Helper() as helper:
-        for name in RUNTIME_NAMES:
+        for name in names:
             try:
                 found[name] = helper.call(probe, name)
             except QuantbenchError as error:
