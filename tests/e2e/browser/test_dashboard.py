@@ -11,10 +11,12 @@ from playwright.sync_api import expect
 
 from quantbench.analysis.conclude import conclude
 from quantbench.planning.dag import Concluded, Outcome
+from quantbench.protocol.resources import RuntimeReport
 from quantbench.schema.evidence import Built, Measured
 from quantbench.schema.options.tags import Annotations, Tags
 from quantbench.schema.result import StepReport
 from quantbench.schema.spec_reader import parse_spec, read_spec
+from quantbench.server.queue.registry import check_in, check_out
 from quantbench.server.uploads import Received
 from quantbench_cli.service.startup import open_installation
 from tests.backend.analysis.runs import FILE, score, seen, timed
@@ -170,6 +172,28 @@ def test_a_run_is_done_again_with_changes_by_way_of_yaml(page, url, worker_pool)
     again = worker_pool.service.runs.cancel(run_id_of(page))
     assert worker_pool.service.runs.spec_of(again.id) == parse_spec(LARGEST | changes)
     assert again.model_id == worker_pool.service.runs.get(5).model_id
+
+
+def test_ticking_a_gpu_ticks_its_variants_until_the_user_has_chosen(page, url, worker_pool):
+    def ticked():
+        boxes = page.locator("[data-field=variants] :checked")
+        return set(boxes.evaluate_all("boxes => boxes.map(box => box.value)"))
+
+    database = worker_pool.bench.installation.database
+    runtimes = dict.fromkeys(("onnxruntime-cpu", "tensorrt"), RuntimeReport(available=True))
+    check_in(database, "with a card", "cuda:0", runtimes)
+    page.goto(url)
+    check_out(database, "with a card")
+    usual, gpu = ticked(), page.locator("[value=tensorrt]")
+
+    gpu.check()
+    assert ticked() == usual | {"fp16", "int8-fp16", "sparse-fp16"}
+    gpu.uncheck()
+    assert ticked() == usual
+
+    page.locator("[value=sparse]").uncheck()
+    gpu.check()
+    assert ticked() == usual - {"sparse"}
 
 
 def test_an_upload_shows_its_progress(page, url, tmp_path):

@@ -16,7 +16,7 @@ USUAL_SERVER = "http://127.0.0.1:8000"
 
 # They need the network, a container engine or a vendor's files; or they have tests of their own.
 _LEFT_OUT = re.compile(
-    r"^(make|source|cp|pip|docker|\.venv/bin/python) | hf:| pipeline/| trtexec "
+    r"^(make|source|cp|pip|docker|(\.venv/bin/)?python) | hf:| pipeline/| trtexec "
     r"|^quantbench (example|serve|worker|doctor --self-test)"
 )
 
