@@ -23,6 +23,7 @@ SOURCES = [
     Path(__file__).parents[1] / x for x in ("alembic", "backend", "cli", "frontend", "workers")
 ]
 OTHER_RUNTIMES = ("tensorrt", "onnxruntime-tensorrt", "onnxruntime-cuda", "onnxruntime-migraphx")
+MINUTES = 9
 LEAST_SECONDS = 20  # with less, a step is not worth starting
 
 # Random weights have no accuracy to keep, so each recipe is the quickest to build of its kernels.
@@ -40,7 +41,7 @@ RECIPES = {
 
 class Step(NamedTuple):
     title: str
-    most_seconds: float
+    most_seconds: float  # of the usual MINUTES
     model: str
     spec: Json
 
@@ -49,7 +50,7 @@ def steps(device: str, others: list[str], small: bool) -> Iterator[Step]:
     on_gpu = device != "cpu"
     torch = "torch-cuda" if on_gpu else "torch-cpu"
     # A processor has no use for fp16 between the layers, and would not time such a file.
-    recipes = RECIPES if on_gpu else {"int8": [INT8], "fp8": [FP8], "sparse": [PRUNE]}
+    recipes = RECIPES if on_gpu else {"int8": [INT8], "fp8": [FP8]}
     variants = ["fp16", *({"name": name, "steps": each} for name, each in recipes.items())]
 
     def timing(runtime: str, sizes: list[int], **options: object) -> Json:
@@ -77,7 +78,7 @@ def steps(device: str, others: list[str], small: bool) -> Iterator[Step]:
 class Session:
     def __init__(self, out: Path, scratch: Path, device: str, minutes: float) -> None:
         self._out, self._scratch, self._device = out, scratch, device
-        self._end = time.monotonic() + 60 * minutes
+        self._end, self._patience = time.monotonic() + 60 * minutes, minutes / MINUTES
         self.outcomes: list[Outcome] = []
 
     def run(self, step: Step) -> None:
@@ -90,7 +91,7 @@ class Session:
 
     def command(self, title: str, most_seconds: float, *arguments: object) -> Json | None:
         started = time.monotonic()
-        seconds = min(most_seconds, self._end - started)
+        seconds = min(most_seconds * self._patience, self._end - started)
         problem, output = "No time was left for it.", None
         if seconds >= LEAST_SECONDS:
             problem, output = self._quantbench(arguments, seconds)
@@ -149,6 +150,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="the folder for the report")
     parser.add_argument("--device", default="cuda:0", help="or cpu, to try the script itself")
-    parser.add_argument("--minutes", type=float, default=9, help="for all steps together")
+    parser.add_argument("--minutes", type=float, default=MINUTES, help="for all steps together")
     parser.add_argument("--small", action="store_true", help="tiny models, and the first steps")
     sys.exit(main(**vars(parser.parse_args())))

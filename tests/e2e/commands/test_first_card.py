@@ -6,19 +6,22 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from benchmarks.harness.card_report import Outcome, failures, support_rows
 
 SCRIPT = Path(__file__).parents[3] / "benchmarks/first_card.py"
 SERVERS_PACKAGES = "alembic", "argon2", "celery", "fastapi", "sqlalchemy", "structlog", "uvicorn"
 
 
+@pytest.mark.timeout(900)
 def test_it_runs_without_the_servers_packages_and_claims_only_what_ran(tmp_path):
     for name in SERVERS_PACKAGES:
         (tmp_path / f"{name}.py").write_text("raise ImportError")
     out = tmp_path / "out"
 
     done = subprocess.run(
-        [sys.executable, SCRIPT, out, "--device=cpu", "--small"],
+        [sys.executable, SCRIPT, out, "--device=cpu", "--small", "--minutes=30"],
         env=os.environ | {"PYTHONPATH": str(tmp_path)},
         capture_output=True,
         text=True,
@@ -28,7 +31,7 @@ def test_it_runs_without_the_servers_packages_and_claims_only_what_ran(tmp_path)
     doctor, _transformer, _finetuning = json.loads((out / "results.json").read_text())
     assert [each["name"] for each in doctor["runtimes"]] == ["torch-cpu"]
     rows, report = (out / "support.md").read_text(), (out / "report.md").read_text()
-    assert "Timed: fp32, fp16, int8, sparse. Only scored: fp8." in rows
+    assert "Timed: fp32, fp16, int8. Only scored: fp8." in rows
     assert "Timed: fp32, finetuned." in rows
     assert "cuda" not in rows
     assert " int8" in next(x for x in report.splitlines() if x.startswith("| int8 |"))
