@@ -11,12 +11,14 @@ import pytest
 from benchmarks.harness.card_report import Outcome, failures, support_rows
 
 SCRIPT = Path(__file__).parents[3] / "benchmarks/first_card.py"
-SERVERS_PACKAGES = "alembic", "argon2", "celery", "fastapi", "sqlalchemy", "structlog", "uvicorn"
+SERVERS_PACKAGES = (
+    "alembic argon2 celery cronsim fastapi prometheus_client sqlalchemy structlog uvicorn"
+)
 
 
 @pytest.mark.timeout(900)
 def test_it_runs_without_the_servers_packages_and_claims_only_what_ran(tmp_path):
-    for name in SERVERS_PACKAGES:
+    for name in SERVERS_PACKAGES.split():
         (tmp_path / f"{name}.py").write_text("raise ImportError")
     out = tmp_path / "out"
 
