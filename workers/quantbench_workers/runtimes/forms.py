@@ -85,10 +85,13 @@ ONNXRUNTIME_CUDA = TENSORRT.model_copy(
 )
 TORCH = Form(
     name="torch",
-    summary="real 16-bit floats, and Q/DQ nodes that torch computes in float.",
-    dynamic_activations=False,
+    summary="symmetric int8 with float biases, for torch's products, and real 16-bit floats.",
+    symmetric=True,
+    quantized_outputs=False,
+    dynamic_activations=False,  # on a GPU, finding a range takes a dozen launches
     float_formats=("fp16", "bf16"),
 )
+TORCH_CPU = TORCH.model_copy(update={"name": "torch-cpu", "dynamic_activations": True})
 TVM_CUDA = Form(
     name="tvm-cuda",
     summary="symmetric int8, which is what dp4a multiplies, and real fp16.",

@@ -20,7 +20,7 @@ from quantbench_workers.graph.passes.prepare import flatten_and_name
 from quantbench_workers.runtimes.base import Runtime, Setup, seconds_for_a_call
 
 _RENAMED = re.compile("(_MatMul)?_quant$")  # by onnxruntime's quantizer
-_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
+_QUANTIZERS = ("QuantizeLinear", "DynamicQuantizeLinear", "DequantizeLinear")
 _LARGEST_SCANNED = 1024
 _LONG_CALL_MS = 20
 

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -10,10 +11,12 @@ from torch import Tensor, nn
 
 from quantbench.errors import Unsupported
 from quantbench_workers.runtimes.base import Options
+from quantbench_workers.runtimes.torch.runtime import has_fast_integer_products
 
 Forward = Callable[..., tuple[Tensor, ...]]
 
 _CALLS_BEFORE_CAPTURE = 3  # in which libraries choose their kernels, and allocate
+_CYCLES_TO_LAUNCH = 2_000_000  # a millisecond, and cuSPARSELt takes half of one to plan a product
 
 
 class Device:
@@ -43,6 +46,14 @@ class Device:
         self.synchronize()
         return time.perf_counter() - started
 
+    def clock_for_a_caller(self) -> Callable[[Callable[[], object]], float]:
+        """Like `seconds_for`, but it does not wait for the work of other callers."""
+        return self.seconds_for
+
+    def seconds_in_kernels(self, operator: Callable[[], object]) -> float:
+        """Without what it takes to launch them, where that can be told apart."""
+        return self.seconds_for(operator)
+
     def compiled(self, module: nn.Module) -> Any:
         is_asked = self.options.get("mode") == "compile"
         return torch.compile(module, dynamic=False) if is_asked else module
@@ -60,8 +71,21 @@ class Device:
     def clipper(self, parameters: Sequence[Tensor], most: float) -> Callable[[], object]:
         return lambda: nn.utils.clip_grad_norm_(parameters, most)
 
+    def has_integer_kernels(self) -> bool:
+        return self.type == "cpu" and has_fast_integer_products() and _sums_exactly()
+
+    def has_fp8_kernels(self) -> bool:
+        return False
+
     def has_sparse_kernels(self) -> bool:
         return False
+
+
+@cache
+def _sums_exactly() -> bool:
+    """oneDNN's sums saturate if ONEDNN_MAX_CPU_ISA keeps it from VNNI."""
+    largest = torch.full((32, 64), 127, dtype=torch.int8)
+    return bool((torch._int_mm(largest, largest.T) == 64 * 127 * 127).all())
 
 
 class Cuda(Device):
@@ -77,6 +101,21 @@ class Cuda(Device):
 
     def synchronize(self) -> None:
         torch.cuda.synchronize()
+
+    def clock_for_a_caller(self) -> Callable[[Callable[[], object]], float]:
+        own = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        own.wait_stream(torch.cuda.current_stream())  # which copied the inputs
+
+        def seconds_for(work: Callable[[], object]) -> float:
+            with torch.cuda.stream(own):
+                return _between_events(work)
+
+        return seconds_for
+
+    def seconds_in_kernels(self, operator: Callable[[], object]) -> float:
+        """The GPU is kept busy while the host launches, so the events enclose only the kernels."""
+        torch.cuda._sleep(_CYCLES_TO_LAUNCH)  # type: ignore[no-untyped-call]
+        return _between_events(operator)
 
     def graphed(self, module: nn.Module, inputs: Sequence[Tensor]) -> Forward:
         if not self.wants_graphs:
@@ -105,11 +144,30 @@ class Cuda(Device):
             return module
         return torch.cuda.make_graphed_callables(module, tuple(inputs), allow_unused_input=True)
 
+    def has_integer_kernels(self) -> bool:
+        return True
+
+    def has_fp8_kernels(self) -> bool:
+        return _is_nvidia_since(8, 9)
+
     def has_sparse_kernels(self) -> bool:
-        is_able = torch.backends.cusparselt.is_available() and (
-            torch.cuda.get_device_capability() >= (8, 0)
-        )
+        is_able = torch.backends.cusparselt.is_available() and _is_nvidia_since(8, 0)
         return is_able and self.options.get("sparsity") == "enable"
+
+
+def _is_nvidia_since(*capability: int) -> bool:
+    """AMD's cards have such numbers too, but other formats and libraries."""
+    return not torch.version.hip and torch.cuda.get_device_capability() >= capability
+
+
+def _between_events(work: Callable[[], object]) -> float:
+    """On the current stream, which is all that it waits for."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+    start.record()
+    work()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1e3
 
 
 class Hpu(Device):

@@ -24,11 +24,16 @@ _ENGINES: dict[WorkloadName, Callable[[Path, Device, Setup, ExitStack], Engine]]
 }
 
 
-def open_engine(device_type: str, model: Path, setup: Setup, closing: ExitStack) -> Engine:
+def device_for(device_type: str, setup: Setup) -> Device:
+    """With torch's own settings, which the timing and the profile must share."""
     torch.set_num_threads(setup.threads)
     torch.backends.cudnn.benchmark = setup.shapes.are_fixed
+    return open_device(device_type, setup.options)
+
+
+def open_engine(device_type: str, model: Path, setup: Setup, closing: ExitStack) -> Engine:
     with in_our_words({}):
-        device = open_device(device_type, setup.options)
+        device = device_for(device_type, setup)
         if setup.workload.language:
             return TorchDecoder(model, device, setup)
         return _Guarded(_ENGINES[setup.workload.name](model, device, setup, closing))

@@ -47,11 +47,12 @@ class InferenceEngine(Engine):
             forward = self._forward_for(staged[0])
             outputs = forward(*staged[0])
         endless = cycle([self._inputs] if self._device.wants_graphs else staged)
+        seconds_for = self._device.clock_for_a_caller()
 
         def seconds() -> float:
             inputs = next(endless)
             with torch.no_grad():  # here, since it holds for one thread only
-                return self._device.seconds_for(lambda: forward(*inputs))
+                return seconds_for(lambda: forward(*inputs))
 
         if is_host:
             return Staged(seconds)

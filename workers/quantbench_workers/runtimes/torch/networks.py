@@ -10,7 +10,8 @@ from typing import Any
 import onnx_ir as ir
 import torch
 from pydantic import JsonValue
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
+from torch.fx import traceback
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from quantbench.errors import Unsupported
@@ -22,8 +23,9 @@ from quantbench_workers.runtimes.base import Setup
 from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 from quantbench_workers.runtimes.torch.devices import Device
 from quantbench_workers.runtimes.torch.onnx_module.calls import to_torch
+from quantbench_workers.runtimes.torch.onnx_module.fusions.linear import LinearKernels
+from quantbench_workers.runtimes.torch.onnx_module.fusions.registry import find_fusions
 from quantbench_workers.runtimes.torch.onnx_module.module import OnnxModule
-from quantbench_workers.runtimes.torch.onnx_module.sparse import sparse_operators
 
 HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -75,8 +77,8 @@ class _Source(Network):
         from quantbench_workers.models.from_transformers import load_encoder
 
         super().__init__(device, setup)
-        # The fused kind drops a mask of all ones, which a captured graph would then never use.
-        attention = "eager" if device.wants_graphs or device.type == "hpu" else None
+        # The fused kind drops a mask of all ones, unless it sees that CUDA is capturing a graph.
+        attention = "eager" if device.type == "hpu" else None
         self.encoder: Any = load_encoder(config.parent, self.input_names, attention)
 
     def tell_layers(self, listener: Callable[[str], None]) -> None:
@@ -97,13 +99,16 @@ class _Bridged(Network):
         super().__init__(device, setup)
         model = prepare_to_run(load_model(path))
         self._scratch = tempfile.TemporaryDirectory()
-        self._sparse = sparse_operators(model, device)
+        self._kernels = LinearKernels(device, searches=setup.shapes.are_fixed)
+        # Gaudi's compiler fuses for itself. Training needs its weights apart, and gradients.
+        fuses = device.type != "hpu" and not setup.workload.trains
         self._module = OnnxModule(
             model,
             GraphRunner(Path(self._scratch.name)).load,
             device=device.type,
-            instead=self._sparse,
+            fusions=find_fusions(model, self._kernels, device.type) if fuses else None,
         )
+        self._listener: Callable[[str], None] | None = None
         trained = _trained_values(model) if setup.workload.trains else {}
         self._places = [[(name_of(node), slot) for node, slot in value.uses()] for value in trained]
         self.weights = nn.ParameterList(trained.values())
@@ -125,21 +130,33 @@ class _Bridged(Network):
                 return tuple(own.values())
 
             weights = [each.detach() for each in self.weights]
-            graph = make_fx(call, _error_on_data_dependent_ops=False)(*inputs, *weights)
+            graph = self._recording(call, [*inputs, *weights])
         graph.graph.eliminate_dead_code()
         graph.recompile()
-        return _Recorded(graph, self.weights)
+        run = _Telling(graph, self._listener).run if self._listener else graph
+        return _Recorded(run, self.weights)
+
+    def _recording(self, call: Callable[..., object], inputs: Sequence[Tensor]) -> fx.GraphModule:
+        """Each operator keeps the name of its node, where fx keeps a line of source."""
+        before = self._module.before_node
+        self._module.before_node = lambda name: traceback.set_stack_trace([name])
+        try:
+            with traceback.preserve_node_meta():
+                return make_fx(call, _error_on_data_dependent_ops=False)(*inputs)
+        finally:
+            self._module.before_node = before
 
     def observed(self) -> dict[str, JsonValue]:
         observed: dict[str, JsonValue] = {}
         if self._device.has_sparse_kernels():
-            observed |= {"sparse_eligible": [*self._sparse], "sparse_chosen": [*self._sparse]}
+            sparse = self._kernels.sparse
+            observed |= {"sparse_eligible": [*sparse], "sparse_chosen": [*sparse]}
         if lacking := self._module.lacking:
             observed["nodes_elsewhere"] = dict.fromkeys(lacking, "onnxruntime-cpu")
         return observed
 
     def tell_layers(self, listener: Callable[[str], None]) -> None:
-        self._module.before_node = listener
+        self._module.before_node = self._listener = listener
 
     def _outputs(self, inputs: Sequence[Tensor]) -> Mapping[str, Tensor]:
         return self._run(inputs, list(self.weights))
@@ -152,8 +169,18 @@ class _Bridged(Network):
         return self._module.forward(dict(zip(self.input_names, inputs, strict=True)), stand_ins)
 
 
+class _Telling(fx.Interpreter):
+    def __init__(self, graph: fx.GraphModule, listener: Callable[[str], None]) -> None:
+        super().__init__(graph)
+        self._listener = listener
+
+    def run_node(self, n: fx.Node) -> Any:
+        self._listener(n.stack_trace or "")
+        return super().run_node(n)
+
+
 class _Recorded(nn.Module):
-    def __init__(self, graph: nn.Module, weights: nn.ParameterList) -> None:
+    def __init__(self, graph: Callable[..., Sequence[Tensor]], weights: nn.ParameterList) -> None:
         super().__init__()
         self.graph, self.weights = graph, weights
 

@@ -29,6 +29,11 @@ _OPERATOR_LISTS = {
 }
 
 
+def has_fast_integer_products() -> bool:
+    """On any other processor torch multiplies int8 in a plain loop, far slower than float."""
+    return "avx512_vnni" in cpu.instruction_sets()
+
+
 class _Torch(Runtime):
     library = "torch"
     fixes_shapes = True
@@ -56,7 +61,7 @@ class _Torch(Runtime):
 
 
 class TorchCpu(_Torch):
-    device_type, form = "cpu", forms.TORCH
+    device_type, form = "cpu", forms.TORCH_CPU
 
     def probe(self) -> Available | Unavailable:
         """Without importing it, which would cost every worker seconds at its start."""
@@ -67,7 +72,8 @@ class TorchCpu(_Torch):
             version=version("torch"),
             form=self.form,
             options={},
-            environment=cpu.environment() | {"int8_kernels": False, "torch": version("torch")},
+            environment=cpu.environment()
+            | {"int8_kernels": has_fast_integer_products(), "torch": version("torch")},
         )
 
 
@@ -76,8 +82,7 @@ class TorchCuda(_Torch, Accelerated):
     install = (
         f"It needs a build of torch for CUDA, or pytorch.org's for ROCm. {how_to_add('torch')}"
     )
-    int8_kernels, sparse_kernels = False, True
-    fp8_kernels = True
+    sparse_kernels = fp8_kernels = True
 
     def start(self) -> dict[str, str]:
         import torch

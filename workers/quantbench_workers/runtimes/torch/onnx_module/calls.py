@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -37,7 +37,17 @@ class Call:
             raise NotImplementedError("further outputs")
 
 
+class Fusion(NamedTuple):
+    """One function in place of a run of nodes. It gives what the last of them would."""
+
+    node: ir.Node  # the one that a profile names
+    inputs: Sequence[ir.Value]
+    function: Callable[..., Tensor]
+
+
 def to_torch(array: Array) -> Tensor:
+    if array.dtype == ml_dtypes.float8_e4m3fn:
+        return to_torch(array.view(np.uint8)).view(torch.float8_e4m3fn)
     if array.dtype == ml_dtypes.bfloat16:
         return torch.from_numpy(array.astype(np.float32)).bfloat16()
     if array.dtype in (ml_dtypes.int4, ml_dtypes.uint4):
@@ -46,6 +56,8 @@ def to_torch(array: Array) -> Tensor:
 
 
 def to_numpy(tensor: Tensor) -> Array:
+    if tensor.dtype == torch.float8_e4m3fn:
+        return to_numpy(tensor.view(torch.uint8)).view(ml_dtypes.float8_e4m3fn)
     if tensor.dtype == torch.bfloat16:
         return to_numpy(tensor.float()).astype(ml_dtypes.bfloat16)
     return tensor.detach().cpu().contiguous().numpy()

@@ -19,7 +19,13 @@ from quantbench_workers.runtimes.torch.onnx_module import (
     shapes,
     spatial,
 )
-from quantbench_workers.runtimes.torch.onnx_module.calls import Call, Operator, to_numpy, to_torch
+from quantbench_workers.runtimes.torch.onnx_module.calls import (
+    Call,
+    Fusion,
+    Operator,
+    to_numpy,
+    to_torch,
+)
 
 OPERATORS = (
     arithmetic.OPERATORS
@@ -38,13 +44,14 @@ class _Instruction(NamedTuple):
     call: Call
     inputs: Sequence[ir.Value | None]
     last_reader_of: set[ir.Value]
+    fusion: Fusion | None = None
 
 
 class OnnxModule(torch.nn.Module):
     """Runs a prepared graph, or those of its `nodes` that the `outputs` need.
 
     A node that it has no torch code for runs in a session from `load`. No gradient passes
-    through such a node, and it is listed in `lacking`. `instead` has operators for single nodes.
+    through such a node, and it is listed in `lacking`. `fusions` go by their last node.
     """
 
     def __init__(
@@ -54,7 +61,7 @@ class OnnxModule(torch.nn.Module):
         outputs: Sequence[str] | None = None,
         nodes: Sequence[ir.Node] | None = None,
         device: str = "cpu",
-        instead: Mapping[str, Operator] | None = None,
+        fusions: Mapping[ir.Node, Fusion] | None = None,
     ) -> None:
         super().__init__()
         self._model, self._load, self._device = model, load, device
@@ -63,10 +70,7 @@ class OnnxModule(torch.nn.Module):
         self.inputs = list(map(name_of, inputs_of(needed)))
         self.lacking: dict[str, str] = {}  # node: its operator, with what is unusual about it
         self.before_node: Callable[[str], None] = lambda _: None
-        self._program = [
-            step._replace(function=(instead or {}).get(name_of(step.node), step.function))
-            for step in _compiled(needed, self._outputs)
-        ]
+        self._program = _compiled(needed, self._outputs, fusions or {})
         self._constants: dict[ir.Value, Tensor] = {}
         self._sessions: dict[ir.Node, Session] = {}
 
@@ -76,7 +80,7 @@ class OnnxModule(torch.nn.Module):
         """`weights` stand in for the constants that the graph has in those places."""
         values = dict(feeds)
         for step in self._program:
-            self.before_node(name_of(step.node))
+            self.before_node(name_of((step.fusion or step).node))
             results = self._perform(step, values, (weights or {}).get(name_of(step.node), {}))
             values.update(zip(map(name_of, step.node.outputs), results, strict=False))
             for value in step.last_reader_of:
@@ -86,6 +90,8 @@ class OnnxModule(torch.nn.Module):
     def _perform(
         self, step: _Instruction, values: Mapping[str, Tensor], own: Mapping[int, Tensor]
     ) -> Sequence[Tensor]:
+        if step.fusion:
+            return [step.fusion.function(*(self._read(value, values) for value in step.inputs))]
         node, unusual = step.node, ""
         if step.function and node not in self._sessions:
             inputs = [
@@ -124,8 +130,10 @@ class OnnxModule(torch.nn.Module):
         return self._constants[value]
 
 
-def _compiled(nodes: Sequence[ir.Node], outputs: Sequence[str]) -> list[_Instruction]:
-    """Backwards, so that a conversion is dropped if round trips have taken over all its readers."""
+def _compiled(
+    nodes: Sequence[ir.Node], outputs: Sequence[str], fusions: Mapping[ir.Node, Fusion]
+) -> list[_Instruction]:
+    """Backwards, so that a node is dropped if fusions and round trips took over all its readers."""
     program, wanted, present = [], set(outputs), set(nodes)
     for node in reversed(nodes):
         if wanted.isdisjoint(map(name_of, node.outputs)):
@@ -136,7 +144,9 @@ def _compiled(nodes: Sequence[ir.Node], outputs: Sequence[str]) -> list[_Instruc
             function = quantizers.round_trip
         else:
             start = node
-        last = {value for value in reads_of(start) if value.name not in wanted}
+        fusion = fusions.get(node)
+        reads, inputs = (fusion.inputs,) * 2 if fusion else (reads_of(start), start.inputs)
+        last = {value for value in reads if value.name not in wanted}
         wanted.update(map(name_of, last))
-        program.append(_Instruction(node, function, Call(start), start.inputs, last))
+        program.append(_Instruction(node, function, Call(start), inputs, last, fusion))
     return program[::-1]

@@ -19,8 +19,30 @@ def _epsilon(call: Call) -> float:
 
 def _layer_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> Tensor:
     call.require_one_output()
-    result = functional.layer_norm(x, x.shape[call.get("axis", -1) :], eps=_epsilon(call)) * scale
+    return layer_norm(x, call.get("axis", -1), scale, bias, _epsilon(call))
+
+
+def layer_norm(x: Tensor, axis: int, scale: Tensor, bias: Tensor | None, epsilon: float) -> Tensor:
+    """In one kernel, unless the scale or the bias must be broadcast or converted."""
+    shape = x.shape[axis:]
+    if all(each is None or (each.shape, each.dtype) == (shape, x.dtype) for each in (scale, bias)):
+        return functional.layer_norm(x, shape, scale, bias, epsilon)
+    result = functional.layer_norm(x, shape, eps=epsilon) * scale
     return result if bias is None else result + bias
+
+
+def centred(codes: Tensor, zero: Tensor | None) -> Tensor:
+    """For the integer products that got no kernel. float32 is exact for sums up to 2 ** 24."""
+    return codes.float() if zero is None else codes.float() - zero
+
+
+def _matmul_integer(
+    _: Call, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+) -> Tensor:
+    if a_zero is not None and a_zero.numel() > 1:
+        raise NotImplementedError("a zero point for each row")
+    with torch.autocast(a.device.type, enabled=False):
+        return (centred(a, a_zero) @ centred(b, b_zero)).int()
 
 
 def _rms_norm(call: Call, x: Tensor, scale: Tensor) -> Tensor:
@@ -49,5 +71,6 @@ OPERATORS: dict[str, Operator] = {
     "InstanceNormalization": _group_norm,
     "LayerNormalization": _layer_norm,
     "MatMul": lambda _, a, b: a @ b,
+    "MatMulInteger": _matmul_integer,
     "RMSNormalization": _rms_norm,
 }

@@ -4,7 +4,7 @@ import onnx_ir as ir
 import torch
 from torch import Tensor
 
-from quantbench_workers.graph.editing import constant, is_constant, operator
+from quantbench_workers.graph.editing import constant, input_of, is_constant, operator
 from quantbench_workers.runtimes.torch.onnx_module.calls import (
     Call,
     Operator,
@@ -13,28 +13,43 @@ from quantbench_workers.runtimes.torch.onnx_module.calls import (
 )
 
 _HALVES = {ir.DataType.FLOAT16: torch.float16, ir.DataType.BFLOAT16: torch.bfloat16}
+_FP8 = torch.float8_e4m3fn
+_PLAIN = {"block_size": 0, "output_dtype": 0, "saturate": 1}
+
+
+def is_covered(node: ir.Node) -> bool:
+    """Whether the operators here take this QuantizeLinear or DequantizeLinear."""
+    types = {value.dtype for value in node.inputs if value and value.dtype}
+    odd = {each for each in types if each.bitwidth < 8 or each.name.startswith("FLOAT8")}
+    odd -= {ir.DataType.FLOAT8E4M3FN}
+    return not odd and all(Call(node).get(name, plain) == plain for name, plain in _PLAIN.items())
 
 
 def _grid(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None) -> tuple[Tensor, Tensor]:
-    call.require(block_size=0, output_dtype=0)
+    call.require(**_PLAIN)
     zero = torch.zeros_like(scale) if zero is None else zero.to(scale.dtype)
     axis = call.get("axis", 1)
     return along(scale, axis, x.ndim), along(zero, axis, x.ndim)
 
 
-def _integers(call: Call, zero: Tensor | None) -> torch.dtype:
-    declared = (
-        call.node.inputs[2].dtype if len(call.node.inputs) > 2 and call.node.inputs[2] else None
-    )
-    if zero is not None and (zero.is_floating_point() or (declared and declared.bitwidth < 8)):
+def _code_type(call: Call, zero: Tensor | None) -> torch.dtype:
+    declared = value.dtype if (value := input_of(call.node, 2)) else None
+    if declared and declared.bitwidth < 8:
         raise NotImplementedError(f"{declared}")
     return torch.uint8 if zero is None else zero.dtype
 
 
 def _quantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
-    dtype, (scale, offset) = _integers(call, zero), _grid(call, x, scale, zero)
-    limits = torch.iinfo(dtype)
-    return ((x.detach() / scale).round() + offset).clamp(limits.min, limits.max).to(dtype)
+    dtype, (scale, offset) = _code_type(call, zero), _grid(call, x, scale, zero)
+    # float16 tells a hundred steps from the next half step, and bfloat16 does not.
+    is_exact = x.dtype == torch.float16 and dtype.itemsize == 1
+    steps = (x.detach() if is_exact else x.detach().float()) / scale
+    if dtype == _FP8:  # before torch 2.14, a number beyond the range would become NaN
+        return steps.clamp_(torch.finfo(_FP8).min, torch.finfo(_FP8).max).to(_FP8)
+    steps.round_()
+    if zero is not None and ((stored := constant(call.node.inputs[2])) is None or stored.any()):
+        steps.add_(offset)
+    return steps.clamp_(torch.iinfo(dtype).min, torch.iinfo(dtype).max).to(dtype)
 
 
 def _dequantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
@@ -43,10 +58,11 @@ def _dequantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None
 
 
 def _dynamic_quantize(_: Call, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    low, high = x.detach().min().clamp(max=0), x.detach().max().clamp(min=0)
+    low, high = torch.aminmax(x.detach())
+    low, high = low.clamp(max=0), high.clamp(min=0)
     scale = torch.where(high > low, (high - low) / 255, 1)
     zero = (-low / scale).round()
-    return ((x.detach() / scale).round() + zero).clamp(0, 255).byte(), scale, zero.byte()
+    return (x.detach() / scale).round_().add_(zero).clamp_(0, 255).byte(), scale, zero.byte()
 
 
 def start_of_round_trip(node: ir.Node) -> ir.Node | None:
@@ -84,7 +100,9 @@ def round_trip(
         return straight_through(x.float(), x.to(_HALVES[call.get("to")]).float())
     if scale is None or zero is None:
         _, scale, zero = _dynamic_quantize(call, x)
-    limits = torch.iinfo(_integers(call, zero))
+    if zero.dtype == _FP8:
+        return straight_through(x, _quantize(call, x, scale, zero).to(scale.dtype) * scale)
+    limits = torch.iinfo(_code_type(call, zero))
     return torch.fake_quantize_per_tensor_affine(x, float(scale), int(zero), limits.min, limits.max)
 
 

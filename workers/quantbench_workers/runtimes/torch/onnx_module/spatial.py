@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from quantbench_workers.graph.windows import Window
 from quantbench_workers.runtimes.torch.onnx_module.calls import Call, Operator, along, ints
+from quantbench_workers.runtimes.torch.onnx_module.products import centred
 
 Padding = Sequence[tuple[int, int]]
 
@@ -33,6 +34,14 @@ def _conv(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> 
     x = _padded(x, [(a - c, b - c) for (a, b), c in zip(padding, common, strict=True)])
     convolve = _by_rank(x, torch.conv1d, torch.conv2d, torch.conv3d)
     return convolve(x, weight, bias, window.strides, common, window.dilations, call.get("group", 1))
+
+
+def _conv_integer(
+    call: Call, x: Tensor, weight: Tensor, x_zero: Tensor | None = None, zero: Tensor | None = None
+) -> Tensor:
+    zero = None if zero is None else along(zero, 0, weight.ndim)
+    with torch.autocast(x.device.type, enabled=False):
+        return _conv(call, centred(x, x_zero), centred(weight, zero)).round().int()
 
 
 def _conv_transpose(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -139,6 +148,7 @@ _NEAREST: dict[str, Callable[[Tensor], Tensor]] = {
 OPERATORS: dict[str, Operator] = {
     "AveragePool": _average_pool,
     "Conv": _conv,
+    "ConvInteger": _conv_integer,
     "ConvTranspose": _conv_transpose,
     "GlobalAveragePool": lambda _, x: x.mean(list(range(2, x.ndim)), keepdim=True),
     "GlobalMaxPool": lambda _, x: x.amax(list(range(2, x.ndim)), keepdim=True),

@@ -1,0 +1,1 @@
+"""Runs of nodes that torch has one kernel for."""

@@ -1,0 +1,126 @@
+"""softmax(query @ keys * scale + masks) @ values, as torch's fused attention."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+
+import onnx_ir as ir
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from quantbench_workers.graph.editing import only_reader, operator
+from quantbench_workers.runtimes.torch.onnx_module.calls import Fusion
+from quantbench_workers.runtimes.torch.onnx_module.fusions.matching import (
+    is_stored,
+    made_by,
+    scalar,
+)
+
+_HIDING = -6e4  # a score that is replaced by less might as well have had it added
+
+
+@dataclass(frozen=True)
+class _Scores:
+    product: ir.Node
+    scale: float = 1.0
+    # Each value, and what turns it into a term that is added.
+    masks: tuple[tuple[ir.Value, Callable[[Tensor], Tensor]], ...] = ()
+
+
+def attention_ending_in(last: ir.Node) -> Fusion | None:
+    if not _multiplies_activations(last):
+        return None
+    weights, zeroes_hidden_rows = _before_casts(last.inputs[0]), False
+    if (guard := made_by(weights, "Where")) and (test := made_by(guard.inputs[0], "IsNaN")):
+        zeroes_hidden_rows = scalar(guard.inputs[1]) == 0 and test.inputs[0] is guard.inputs[2]
+        weights = _before_casts(guard.inputs[2]) if zeroes_hidden_rows else None
+    softmax = made_by(weights, "Softmax")
+    if not softmax or not (scores := _scores(softmax.inputs[0])):
+        return None
+    axis, terms = softmax.attributes.get_int("axis", -1), [term for _, term in scores.masks]
+    inputs = [*scores.product.inputs, last.inputs[1], *(value for value, _ in scores.masks)]
+    function = partial(_attend, scores.scale, terms, axis, zeroes_hidden_rows)
+    return Fusion(scores.product, list(filter(None, inputs)), function)
+
+
+def _multiplies_activations(node: ir.Node) -> bool:
+    return operator(node) == "MatMul" and not any(map(is_stored, node.inputs))
+
+
+def _before_casts(value: ir.Value | None) -> ir.Value | None:
+    """The kernel keeps scores in float32, whatever the file did to keep them from overflowing."""
+    while (cast := made_by(value, "Cast")) and ir.DataType(cast.attributes["to"].value) in (
+        ir.DataType.FLOAT,
+        ir.DataType.FLOAT16,
+        ir.DataType.BFLOAT16,
+    ):
+        value = cast.inputs[0]
+    return value
+
+
+def _scores(value: ir.Value | None) -> _Scores | None:
+    value = _before_casts(value)
+    if value is None or not only_reader(value) or (node := value.producer()) is None:
+        return None
+    if _multiplies_activations(node):
+        return _Scores(node)
+    if operator(node) not in ("Add", "Div", "Mul", "Where"):
+        return None
+    first, second = node.inputs[-2:]
+    for own, other in [(first, second)] + [(second, first)] * (node.op_type != "Div"):
+        if other and (scores := _scores(own)):
+            return _extended(scores, node, other)
+    return None
+
+
+def _extended(scores: _Scores, node: ir.Node, other: ir.Value) -> _Scores | None:
+    number = scalar(other)
+    if node.op_type == "Add":
+        return replace(scores, masks=(*scores.masks, (other, lambda mask: mask)))
+    if node.op_type == "Where" and node.inputs[0] and number is not None and number < _HIDING:
+        choices = (number, 0.0) if other is node.inputs[1] else (0.0, number)
+        mask = node.inputs[0], lambda flags: torch.where(flags, *choices)
+        return replace(scores, masks=(*scores.masks, mask))
+    if node.op_type in ("Mul", "Div") and number is not None and number > 0 and not scores.masks:
+        return replace(scores, scale=scores.scale * number ** (1 if node.op_type == "Mul" else -1))
+    return None
+
+
+def _attend(
+    scale: float,
+    terms: Sequence[Callable[[Tensor], Tensor]],
+    axis: int,
+    zeroes_hidden_rows: bool,
+    query: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    *masks: Tensor,
+) -> Tensor:
+    """`keys` come transposed."""
+    added = [term(mask) for term, mask in zip(terms, masks, strict=True)]
+    if not _fits_the_kernel(query, keys, values, added, axis):
+        weights = reduce(torch.add, added, query @ keys * scale).softmax(axis)
+        return (weights.nan_to_num() if zeroes_hidden_rows else weights).to(values.dtype) @ values
+    dtype, mask = torch.promote_types(query.dtype, values.dtype), None
+    if added and (mask := _with_four_axes(reduce(torch.add, added))).dtype != dtype:
+        # A large number must not become infinite, nor an infinite one finite.
+        mask = torch.where(mask.isinf(), mask, mask.clamp(min=torch.finfo(dtype).min)).to(dtype)
+    q, k, v = (_with_four_axes(each.to(dtype)) for each in (query, keys.mT, values))
+    attended = functional.scaled_dot_product_attention(q, k, v, mask, scale=scale)
+    return (attended if query.ndim == 4 else attended[0]).to(values.dtype)
+
+
+def _fits_the_kernel(
+    query: Tensor, keys: Tensor, values: Tensor, masks: Sequence[Tensor], axis: int
+) -> bool:
+    if query.ndim not in (3, 4) or axis not in (-1, query.ndim - 1):
+        return False
+    scores = (*query.shape[:-1], keys.shape[-1])
+    has_same_heads = query.shape[:-2] == keys.shape[:-2] == values.shape[:-2]
+    return has_same_heads and torch.broadcast_shapes(scores, *(x.shape for x in masks)) == scores
+
+
+def _with_four_axes(x: Tensor) -> Tensor:
+    """Which is all that the fused kernels take."""
+    return x[(None,) * (4 - x.ndim)] if x.ndim < 4 else x

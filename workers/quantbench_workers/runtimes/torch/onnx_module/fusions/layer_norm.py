@@ -1,0 +1,50 @@
+"""Layer normalization, as exporters spell it out before opset 17."""
+
+from functools import partial
+
+import onnx_ir as ir
+from torch import Tensor
+
+from quantbench_workers.graph.editing import constant, input_of, operator
+from quantbench_workers.runtimes.torch.onnx_module.calls import Fusion
+from quantbench_workers.runtimes.torch.onnx_module.fusions.matching import made_by, scalar
+from quantbench_workers.runtimes.torch.onnx_module.products import layer_norm
+
+
+def layer_norm_ending_in(last: ir.Node) -> Fusion | None:
+    """(x - mean(x)) / sqrt(mean((x - mean(x)) ** 2) + epsilon) * gain + bias"""
+    scaled = _beside_a_constant(last, "Mul") if operator(last) == "Add" else None
+    divided = _beside_a_constant(scaled[0], "Div") if scaled else None
+    if not (scaled and divided):
+        return None
+    (_, bias), (division, gain) = scaled, divided
+    centring, root = made_by(division.inputs[0], "Sub"), made_by(division.inputs[1], "Sqrt")
+    floored = made_by(root.inputs[0], "Add") if root else None
+    if not (centring and floored) or (epsilon := scalar(floored.inputs[1])) is None:
+        return None
+    x, square = centring.inputs[0], made_by(_averaged(floored.inputs[0]), "Pow")
+    if x is None or square is None or _averaged(centring.inputs[1]) is not x:
+        return None
+    if square.inputs[0] is not centring.outputs[0] or scalar(square.inputs[1]) != 2:
+        return None
+    return Fusion(division, [x, gain, bias], partial(_normalized, epsilon))
+
+
+def _normalized(epsilon: float, x: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+    return layer_norm(x, -1, gain, bias, epsilon)
+
+
+def _beside_a_constant(node: ir.Node, before: str) -> tuple[ir.Node, ir.Value] | None:
+    for computed, other in (node.inputs, node.inputs[::-1]):
+        if (source := made_by(computed, before)) and other and constant(other) is not None:
+            return source, other
+    return None
+
+
+def _averaged(mean: ir.Value | None) -> ir.Value | None:
+    """What this is the mean of, along the last axis."""
+    if (node := made_by(mean, "ReduceMean")) is None or not node.attributes.get_int("keepdims", 1):
+        return None
+    given = constant(input_of(node, 1))
+    axes = node.attributes.get_ints("axes", ()) if given is None else given.tolist()
+    return node.inputs[0] if list(axes) == [-1] else None
