@@ -42,7 +42,7 @@ class Fusion(NamedTuple):
 
     node: ir.Node  # the one that a profile names
     inputs: Sequence[ir.Value]
-    function: Callable[..., Tensor]
+    function: Callable[..., Tensor | Sequence[Tensor]]
 
 
 def to_torch(array: Array) -> Tensor:

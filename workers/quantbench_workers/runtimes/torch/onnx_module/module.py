@@ -91,7 +91,8 @@ class OnnxModule(torch.nn.Module):
         self, step: _Instruction, values: Mapping[str, Tensor], own: Mapping[int, Tensor]
     ) -> Sequence[Tensor]:
         if step.fusion:
-            return [step.fusion.function(*(self._read(value, values) for value in step.inputs))]
+            results = step.fusion.function(*(self._read(value, values) for value in step.inputs))
+            return [results] if isinstance(results, Tensor) else results
         node, unusual = step.node, ""
         if step.function and node not in self._sessions:
             inputs = [

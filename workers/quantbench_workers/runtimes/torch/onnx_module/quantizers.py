@@ -57,12 +57,15 @@ def _dequantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None
     return (x.to(scale.dtype) - offset) * scale
 
 
-def _dynamic_quantize(_: Call, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def dynamic_quantize(x: Tensor, dtype: torch.dtype = torch.uint8) -> tuple[Tensor, Tensor, Tensor]:
+    """As int8, the codes and the zero point are both less by 128."""
+    limits = torch.iinfo(dtype)
     low, high = torch.aminmax(x.detach())
     low, high = low.clamp(max=0), high.clamp(min=0)
     scale = torch.where(high > low, (high - low) / 255, 1)
-    zero = (-low / scale).round()
-    return (x.detach() / scale).round_().add_(zero).clamp_(0, 255).byte(), scale, zero.byte()
+    zero = limits.min - (low / scale).round()
+    steps = (x.detach() / scale).round_().add_(zero).clamp_(limits.min, limits.max)
+    return steps.to(dtype), scale, zero.to(dtype)
 
 
 def start_of_round_trip(node: ir.Node) -> ir.Node | None:
@@ -99,7 +102,7 @@ def round_trip(
     if call.node.op_type == "Cast":
         return straight_through(x.float(), x.to(_HALVES[call.get("to")]).float())
     if scale is None or zero is None:
-        _, scale, zero = _dynamic_quantize(call, x)
+        _, scale, zero = dynamic_quantize(x)
     if zero.dtype == _FP8:
         return straight_through(x, _quantize(call, x, scale, zero).to(scale.dtype) * scale)
     limits = torch.iinfo(_code_type(call, zero))
@@ -108,6 +111,6 @@ def round_trip(
 
 OPERATORS: dict[str, Operator] = {
     "DequantizeLinear": _dequantize,
-    "DynamicQuantizeLinear": _dynamic_quantize,
+    "DynamicQuantizeLinear": lambda _, x: dynamic_quantize(x),
     "QuantizeLinear": _quantize,
 }

@@ -78,7 +78,7 @@ class LinearKernels:
         bias = torch.zeros_like(totals) if layer.bias is None else layer.bias.to(totals)
 
         def shift(scales: Tensor, zero: Tensor) -> Tensor:
-            return bias - _signed(zero) * totals * scales
+            return torch.addcmul(bias, totals * scales, _signed(zero), value=-1)
 
         def dynamic(codes: Tensor, scales: Tensor, zero: Tensor) -> Tensor:
             scales = scales.flatten()
@@ -106,7 +106,10 @@ def _signed(codes: Tensor) -> Tensor:
 
 
 def _rescaled(sums: Tensor, scales: Tensor, shifts: Tensor, dtype: torch.dtype) -> Tensor:
-    """In one pass, which computes in float32 whatever it reads and writes."""
+    """It computes in float32. A GPU converts as it reads and writes, all in one pass."""
+    if sums.is_cpu:  # which would make a float32 copy and a result, where one buffer does
+        wide = sums.float()
+        return torch.addcmul(shifts, wide, scales, out=wide).to(dtype)
     return torch.addcmul(shifts, sums, scales, out=sums.new_empty(sums.shape, dtype=dtype))
 
 
