@@ -9,9 +9,9 @@ from quantbench_frontend.exports.report import render_report
 from tests.backend.analysis.runs import result_of, score, seen, timed
 
 
-def layer(name, ms=1.0, weights="float", work="float", device="cuda", use=None):
+def layer(name, ms=1.0, weights="float", work="float", device="cuda", use=None, operator="Conv"):
     kernel = Kernel(
-        operator="Conv", node=name, work=work, precision="", device=device, ms=ms, sparse=use
+        operator=operator, node=name, work=work, precision="", device=device, ms=ms, sparse=use
     )
     return LayerTime(layer=name, weights=weights, sparse=bool(use), kernels=[kernel])
 
@@ -59,6 +59,31 @@ def test_float32_around_an_overflow_is_called_safe_only_where_the_file_sets_the_
     steps = {"fp16": [StepReport(step="cast", overflowing={"sum": 1e6})]}
     finding = findings(on_a_gpu({"fp16": ran(4)}, runtime, steps=steps), "fp16")["fp16-overflow"]
     assert ("is safe" in finding.remedy) == (runtime == "tensorrt")
+
+
+def test_the_convolutions_that_torch_leaves_in_float_are_named():
+    wide = layer("wide", 6, "integer", operator="convolution")
+    int8 = ran(12, wide, layer("thin", 6, "integer", "integer", operator="_int_mm"))
+
+    finding = findings(on_a_gpu({"int8": int8}, "torch-cuda"), "int8")["int8-not-executed"]
+
+    assert "no integer kernel for wide:" in finding.remedy
+    assert finding.spec["runtimes"] == ["torch-cuda", "tensorrt"]
+
+
+def test_the_cost_of_launching_torchs_sparse_kernels_is_named():
+    def found(*layers, runtime="torch-cuda"):
+        sparse = ran(5, *layers, observed={"sparse_chosen": ["a"]})
+        result = on_a_gpu({"fp16": ran(4), "sparse-fp16": sparse}, runtime)
+        return findings(result, "sparse-fp16").get("launch-bound")
+
+    finding = found(layer("a", 2, use="chosen"))
+    assert "waits for 60% of a call" in finding.message
+    assert "cuSPARSELt" in finding.message
+    assert finding.spec["sweep"]["options"]["torch-cuda"]["cuda_graph"] == [False, True]
+    assert found().evidence == {"idle_ms": None, "sparse_layers": 1}  # with no profile
+    assert found(layer("a", 4.9, use="chosen")) is None
+    assert found(layer("a", 2, use="chosen"), runtime="tensorrt") is None
 
 
 @pytest.mark.parametrize(("ms_on_the_host", "is_told"), [(1, True), (0.001, False)])

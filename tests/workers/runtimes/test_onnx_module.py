@@ -99,6 +99,7 @@ BINARY = [
 ]
 REDUCTIONS = ["ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"]
 X, MASK, WHOLE = random(2, 4, 3, 5), random(3, 5) > 0, ints(-7, -3, 0, 4, 9)
+SIGNED, CODES = (X * 30).astype(np.int8), (X * 30 + 128).astype(np.uint8)
 F32 = np.float32
 EXAMPLES = [
     ("And", MASK, [MASK[0]], {}),
@@ -110,6 +111,7 @@ EXAMPLES = [
     ("Clip", X, ["", F32(0.5)], {}),
     ("Concat", X, [X[:, :1]], {"axis": -3}),
     ("ConstantOfShape", ints(2, 3), [], {"value": numpy_helper.from_array(ints(7))}),
+    ("ConvInteger", CODES, [SIGNED[:, :, :2, :2], np.uint8(100)], {}),
     ("CumSum", X, [np.int64(-1)], {}),
     ("DepthToSpace", random(2, 8, 2, 3), [], {"blocksize": 2}),
     ("DepthToSpace", random(2, 8, 2, 3), [], {"blocksize": 2, "mode": "CRD"}),
@@ -137,6 +139,7 @@ EXAMPLES = [
     ("LayerNormalization", X, [random(3, 5), random(3, 5, seed=1)], {"axis": -2}),
     ("Log", np.abs(X), [], {}),
     ("MatMul", X, [random(5, 2)], {}),
+    ("MatMulInteger", CODES, [SIGNED[0, 0].T // 2, np.uint8(100), np.int8(0)], {}),
     ("Mod", WHOLE, [ints(4)], {}),
     ("Mod", X, [F32(0.3)], {"fmod": 1}),
     ("Not", MASK, [], {}),

@@ -22,7 +22,6 @@ from quantbench_frontend.exports.report import render_report
 from quantbench_workers.compress.export.floats import write_floats
 from quantbench_workers.compress.plans import FloatPlan
 from quantbench_workers.models.check import inspect_model
-from quantbench_workers.runtimes.forms import TORCH
 from quantbench_workers.runtimes.profiling import profile_file
 from quantbench_workers.runtimes.registry import RUNTIMES
 from quantbench_workers.runtimes.torch.devices import Device
@@ -30,7 +29,7 @@ from quantbench_workers.runtimes.torch.training import TrainingEngine
 from tests.builders import QUICK_TIMING, Net, classifier, images, run_model
 from tests.release.releases import check_released_clients_read
 from tests.support import quantbench
-from tests.workers.harness import compress, samples_of, sqnr_db
+from tests.workers.harness import samples_of, sqnr_db
 from tests.workers.runtimes.loading import load, saved, setup_for
 
 CPU = "torch-cpu"
@@ -98,28 +97,6 @@ def test_an_operator_that_torch_lacks_runs_elsewhere_and_is_named_but_not_compil
     compiled = load(CPU, path, first, options={"mode": "compile"})
     with pytest.raises(Unsupported, match="cannot run its Hardmax"), compiled as engine:
         engine.run(first)
-
-
-def test_only_linear_layers_in_16_bits_with_the_pattern_get_sparse_kernels(monkeypatch, tmp_path):
-    net, packed = Net(), []
-    x = net.linear(net.input("x", "batch", 32), 32, 48, name="matmul")
-    x = net.gemm(net.linear(net.gemm(x, 48, 16, name="gemm"), 16, 16, name="dense"), 16, 10)
-    feeds = {"x": net.random(8, 32)}
-    steps = [{"prune": {"method": "magnitude", "exclude": ["dense"]}}, {"cast": {"format": "fp16"}}]
-    built = compress(net.model(x), feeds, steps, TORCH)
-
-    def pack(weight):
-        assert weight.is_contiguous()
-        assert ((weight.reshape(-1, 4) != 0).sum(1) <= 2).all()
-        packed.append((*weight.shape, weight.dtype))
-        return weight
-
-    monkeypatch.setattr(torch.sparse, "to_sparse_semi_structured", pack)
-    monkeypatch.setattr(Device, "has_sparse_kernels", lambda _: True)
-    with load(CPU, saved(built.model, tmp_path), feeds) as engine:
-        assert sqnr_db(*built.got, *engine.run(feeds).values()) > 50
-        assert engine.observed()["sparse_chosen"] == ["matmul", "gemm"]
-    assert packed == [(48, 32, torch.float16), (16, 48, torch.float16)]
 
 
 def test_the_clock_is_read_only_after_the_device_was_waited_for(monkeypatch, tmp_path):

@@ -31,6 +31,7 @@ from quantbench.analysis.findings.precision import (
 )
 from quantbench.analysis.findings.sparsity import no_sparse_kernels, sparse_not_chosen
 from quantbench.analysis.findings.target import (
+    launch_bound,
     noisy_machine,
     provider_fallback,
     restricted_cores,
@@ -52,6 +53,7 @@ _RULES = (
     provider_fallback,
     conversion_overhead,
     float32_between,
+    launch_bound,
     no_sparse_kernels,
     sparse_not_chosen,
     speedup_ceiling,

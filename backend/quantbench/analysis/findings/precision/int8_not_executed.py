@@ -7,6 +7,7 @@ from quantbench.analysis.findings.remedies import (
     with_runtime,
     with_step,
 )
+from quantbench.schema.options.targets import is_torch
 from quantbench.schema.result import Finding
 
 KIND = FindingKind("int8-not-executed", "Quantized layers ran in float", is_cause=True)
@@ -30,10 +31,18 @@ def find(case: Case) -> Finding | None:
     if any(step.quantize and step.quantize.activations == "float" for step in recipe):
         remedy = "Integer kernels need integer activations too: set activations: auto."
         spec = with_step(case, "quantize", activations="auto")
-    if case.target.environment.get("int8_kernels") is False:
-        instead = "onnxruntime-cpu" if case.is_on_cpu else "tensorrt"
+    instead = "onnxruntime-cpu" if case.is_on_cpu else "tensorrt"
+    convolutions = [x.layer for x in in_float if x.product and x.product.operator == "convolution"]
+    if is_torch(case.target.runtime) and convolutions:
         remedy = (
-            f"{case.target.runtime} computes Q/DQ layers in float, whatever the file, so this "
+            f"torch has no integer kernel for {named(convolutions)}: of convolutions, it takes "
+            f"only 1×1 ones without groups or padding. Measure it on {instead}."
+        )
+        spec = with_runtime(case, instead)
+    if case.target.environment.get("int8_kernels") is False:
+        where = " without AVX-512 VNNI" if case.target.runtime == "torch-cpu" else ""
+        remedy = (
+            f"{case.target.runtime} computes Q/DQ layers in float{where}, whatever the file, so this "
             f"shows int8's accuracy and not its speed. Measure it on {instead}."
         )
         spec = with_runtime(case, instead)

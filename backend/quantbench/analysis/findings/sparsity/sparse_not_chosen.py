@@ -13,7 +13,7 @@ _NOT_PICKED = "it was eligible, but its dense kernel was faster"
 _NOT_ELIGIBLE = "the runtime has no sparse kernel for this kind of layer, in this precision"
 _WHAT_HELPS = (
     "Sparse kernels win in fp16 and int8, on layers with about 256 channels or more, and at "
-    "larger batch sizes. On torch-cuda only linear layers have any."
+    "larger batch sizes. On torch-cuda only linear layers and 1×1 convolutions have any."
 )
 
 

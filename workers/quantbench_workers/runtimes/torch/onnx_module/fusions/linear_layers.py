@@ -15,6 +15,7 @@ from quantbench_workers.runtimes.torch.onnx_module.fusions.matching import (
     read_only_by,
     stored,
 )
+from quantbench_workers.runtimes.torch.onnx_module.quantizers import is_covered
 
 _PLAIN = {"alpha": 1.0, "beta": 1.0, "transA": 0, "group": 1}
 _CODES = {torch.int8: (torch.int8, torch.uint8), torch.float8_e4m3fn: (torch.float8_e4m3fn,)}
@@ -103,15 +104,16 @@ def _is_one_product(node: ir.Node, shape: tuple[int, ...]) -> bool:
 def _static(node: ir.Node, of_input: ir.Node, of_weight: ir.Node) -> Static | None:
     """From the two DequantizeLinear nodes."""
     grid = input_of(of_input, 1), input_of(of_input, 2)
-    if not all(map(is_stored, grid)) or not _is_zero(input_of(of_weight, 2)):
+    if not (
+        is_covered(of_input) and all(map(is_stored, grid)) and _is_zero(input_of(of_weight, 2))
+    ):
         return None
     (scale, zero), codes = map(stored, grid), stored(of_weight.inputs[0])
     scales = stored(of_weight.inputs[1])
     by_output = of_weight.attributes.get_int("axis", 1) % codes.ndim == _output_axis(node)
     if scale.numel() > 1 or not (scales.numel() == 1 or by_output):
         return None
-    declared = grid[1].dtype if grid[1] else None  # torch holds 4 bits in 8
-    if zero.dtype not in _CODES.get(codes.dtype, ()) or (declared and declared.bitwidth != 8):
+    if zero.dtype not in _CODES.get(codes.dtype, ()):
         return None
     return Static((scale.float() * scales.float()).flatten(), zero.reshape(()), scale.dtype)
 
