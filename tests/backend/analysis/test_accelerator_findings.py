@@ -71,6 +71,20 @@ def test_the_convolutions_that_torch_leaves_in_float_are_named():
     assert finding.spec["runtimes"] == ["torch-cuda", "tensorrt"]
 
 
+def test_so_are_those_that_it_cannot_run_in_fp8():
+    fp8 = ran(12, layer("wide", 6, operator="convolution"), layer("thin", 6, operator="_scaled_mm"))
+
+    finding = findings(on_a_gpu({"fp8": fp8}, "torch-cuda", (9, 0)), "fp8")["int8-not-executed"]
+
+    assert "no fp8 kernel for wide:" in finding.remedy
+
+
+def test_torch_without_vnni_asks_for_7_bit_weights():
+    int8 = ran(12, layer("a", weights="integer", device="cpu", operator="mm"))
+    result = on_a_gpu({"int8": int8}, "torch-cpu", int8_instructions=[])
+    assert "weight_bits: 7" in findings(result, "int8")["int8-not-executed"].remedy
+
+
 def test_the_cost_of_launching_torchs_sparse_kernels_is_named():
     def found(*layers, runtime="torch-cuda"):
         sparse = ran(5, *layers, observed={"sparse_chosen": ["a"]})

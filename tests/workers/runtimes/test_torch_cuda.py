@@ -1,6 +1,8 @@
 """How `torch-cuda` times, against doubles of torch's streams and events."""
 
-from contextlib import ExitStack, contextmanager
+import weakref
+from contextlib import ExitStack, contextmanager, nullcontext
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -71,6 +73,21 @@ def test_each_caller_has_a_stream_and_waits_for_no_other(log, tmp_path):
     first, second = log[0], log[3]
     assert log == [first, first, "wait for the event", second, second, "wait for the event"]
     assert len({first, second, "default"}) == 3
+
+
+def test_a_captured_graph_keeps_the_constants_that_it_reads(log, monkeypatch):
+    graph = SimpleNamespace(replay=lambda: log.append("replay"))
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: graph)
+    monkeypatch.setattr(torch.cuda, "graph", nullcontext)
+    module, captured = torch.nn.Linear(2, 2).requires_grad_(False), torch.zeros(2)
+    weight = weakref.ref(module.weight)
+
+    forward = OnTheHost({"cuda_graph": True}).graphed(module, [captured])
+    del module
+    forward(torch.ones(2))
+
+    assert weight() is not None
+    assert (log, captured.tolist()) == (["replay"], [1, 1])
 
 
 def test_the_profile_takes_the_gpus_time_and_not_that_of_the_launch(log, tmp_path):

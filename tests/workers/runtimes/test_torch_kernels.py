@@ -33,6 +33,9 @@ class AnyProcessor(devices.Device):
     def has_integer_kernels(self):
         return True  # without VNNI they are slow, but the same
 
+    def has_packed_kernels(self):
+        return False
+
 
 @pytest.fixture
 def cuda(monkeypatch):
@@ -85,7 +88,8 @@ def test_integer_products_are_exact_at_any_size_on_a_processor_and_by_cudas_rule
     model, x = quantized_layer(kind, sizes, zero, by_channel)
     wanted = by_definition(model, x)
 
-    assert_allclose(on(AnyProcessor({}), model, x)[0], wanted, atol=2e-5)
+    for processor in (AnyProcessor, devices.Device):
+        assert_allclose(on(processor({}), model, x)[0], wanted, atol=2e-5)
     with pytest.MonkeyPatch.context() as patch:
         cuda = Kernels(patch)
         assert_allclose(on(Card({}), model, x)[0], wanted, atol=2e-5)
@@ -148,14 +152,29 @@ def test_the_search_takes_and_gives_what_the_double_does():
     assert (arguments.count("arg"), result) == (6, "tuple[int, int, int, int]")
 
 
-def bottleneck():
+def bottleneck(channels=8):
     net = Net()
-    x = net.relu(net.conv(net.input("x", "batch", 8, 4, 4), 8, 16, size=1, name="narrow"))
+    x = net.input("x", "batch", channels, 4, 4)
+    x = net.relu(net.conv(x, channels, 16, size=1, name="narrow"))
     y = net.conv(net.relu(net.conv(x, 16, 16, name="wide")), 16, 16, size=1, name="back")
     y = net.op("Flatten", net.relu(net.op("Add", x, y)))
     return net.model(net.linear(net.gemm(y, 256, 16, name="gemm"), 16, 3, name="head")), {
-        "x": net.random(16, 8, 4, 4)
+        "x": net.random(16, channels, 4, 4)
     }
+
+
+@pytest.mark.parametrize(
+    ("preset", "kernel"),
+    [("int8", "int8"), ("int8-fp16", "int8"), ("fp8", "fp8"), ("fp8-fp16", "fp8")],
+)
+def test_a_cards_presets_run_on_its_8_bit_products(preset, kernel, cuda):
+    model, feeds = bottleneck(16)
+    built = compress(model, feeds, preset, TORCH.computing_in("fp8"))
+
+    got, module = on(Card({}), built.model, feeds["x"])
+
+    assert (cuda.calls, module.lacking) == ([kernel] * 4, {})
+    assert sqnr_db(*built.got, got) > built.sqnr_db + 3
 
 
 @pytest.mark.parametrize(
@@ -163,9 +182,8 @@ def bottleneck():
     [(TORCH, "static"), (TORCH_CPU, "dynamic"), (CPU_WITHOUT_VNNI, "static")],
 )
 def test_our_int8_files_run_as_integer_products_and_the_profile_shows_it(
-    form, activations, monkeypatch, tmp_path
+    form, activations, tmp_path
 ):
-    monkeypatch.setattr(devices, "has_fast_integer_products", lambda: True)
     model, feeds = bottleneck()
     recipe = [{"quantize": {"activations": activations, "weight_bits": 7}}]
     built = compress(model, feeds, recipe, form)
@@ -182,15 +200,39 @@ def test_our_int8_files_run_as_integer_products_and_the_profile_shows_it(
     profile = profile_file(RUNTIMES[CPU], path, setup_for(CPU, feeds), point, samples, tmp_path)
 
     ran = {x.layer: (x.product.operator, x.product.precision) for x in profile.layers if x.product}
-    in_integers = dict.fromkeys(["narrow", "back", "gemm", "head"], ("_int_mm", "int8"))
+    in_integers = dict.fromkeys(["narrow", "back", "gemm", "head"], ("qlinear_pointwise", "int8"))
     assert ran == in_integers | {"wide": ("convolution", "fp32")}
     assert {x.work for x in profile.layers[-1].kernels} == {"integer", "conversion"}
 
 
-def test_without_vnni_int8_runs_in_float_and_the_probe_says_so(monkeypatch):
-    monkeypatch.setattr("quantbench_workers.devices.cpu.instruction_sets", lambda: ["avx_vnni"])
+def test_8_bit_weights_never_saturate_on_a_processor():
+    net, largest = Net(opset=19), np.full((4, 64), 127, np.float32)
+    grid = net.weight(np.float32(1)), net.weight(np.int8(0))
+    x = net.op("DequantizeLinear", net.op("QuantizeLinear", net.input("x", 4, 64), *grid), *grid)
+    weight = net.op("DequantizeLinear", largest.T.astype(np.int8), *grid)
+
+    got, _ = on(devices.Device({}), net.model(net.op("MatMul", x, weight)), largest)
+
+    assert_array_equal(got, np.full((4, 4), 64 * 127 * 127))
+
+
+@pytest.mark.parametrize(
+    ("flags", "bits", "has_kernels"),
+    [(["avx2"], 7, True), (["avx2", "avx_vnni"], 8, True), (["asimddp"], 8, False)],
+)
+def test_the_probe_asks_for_weights_that_the_processor_can_sum(
+    flags, bits, has_kernels, monkeypatch
+):
+    monkeypatch.setattr("quantbench_workers.devices.cpu._flags", lambda: flags)
+    found = RUNTIMES[CPU].probe()
+    assert (found.form.weight_bits, found.environment["int8_kernels"]) == (bits, has_kernels)
+
+
+def test_compiled_models_without_vnni_never_get_torchs_slow_loop(monkeypatch):
+    monkeypatch.setattr("quantbench_workers.devices.cpu._flags", lambda: ["avx2"])
     monkeypatch.setattr(torch, "_int_mm", None)
     model, x = quantized_layer("Gemm", (4, 16, 8), np.int8(0))
 
-    assert_allclose(on(devices.Device({}), model, x)[0], by_definition(model, x), atol=2e-5)
-    assert RUNTIMES[CPU].probe().environment["int8_kernels"] is False
+    got, _ = on(devices.Device({"mode": "compile"}), model, x)
+
+    assert_allclose(got, by_definition(model, x), atol=2e-5)

@@ -92,6 +92,7 @@ TORCH = Form(
     float_formats=("fp16", "bf16"),
 )
 TORCH_CPU = TORCH.model_copy(update={"name": "torch-cpu", "dynamic_activations": True})
+TORCH_CPU_WITHOUT_VNNI = TORCH_CPU.model_copy(update={"name": "torch-cpu-7bit", "weight_bits": 7})
 TVM_CUDA = Form(
     name="tvm-cuda",
     summary="symmetric int8, which is what dp4a multiplies, and real fp16.",

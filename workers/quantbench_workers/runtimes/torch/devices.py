@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from quantbench.errors import Unsupported
 from quantbench_workers.runtimes.base import Options
-from quantbench_workers.runtimes.torch.runtime import has_fast_integer_products
+from quantbench_workers.runtimes.torch.runtime import has_fast_integer_products, is_modern_x86
 
 Forward = Callable[..., tuple[Tensor, ...]]
 
@@ -74,6 +74,11 @@ class Device:
     def has_integer_kernels(self) -> bool:
         return self.type == "cpu" and has_fast_integer_products() and _sums_exactly()
 
+    def has_packed_kernels(self) -> bool:
+        """oneDNN's, whose weights torch's compiler cannot read."""
+        is_eager = self.options.get("mode") != "compile"
+        return self.type == "cpu" and is_eager and is_modern_x86()
+
     def has_fp8_kernels(self) -> bool:
         return False
 
@@ -118,26 +123,7 @@ class Cuda(Device):
         return _between_events(operator)
 
     def graphed(self, module: nn.Module, inputs: Sequence[Tensor]) -> Forward:
-        if not self.wants_graphs:
-            return module
-        aside = torch.cuda.Stream()  # type: ignore[no-untyped-call]
-        aside.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(aside):
-            for _ in range(_CALLS_BEFORE_CAPTURE):
-                module(*inputs)
-        torch.cuda.current_stream().wait_stream(aside)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            outputs: tuple[Tensor, ...] = module(*inputs)
-
-        def replay(*given: Tensor) -> tuple[Tensor, ...]:
-            for own, other in zip(inputs, given, strict=True):
-                if own is not other:
-                    own.copy_(other)
-            graph.replay()
-            return outputs
-
-        return replay
+        return _CudaGraph(module, inputs) if self.wants_graphs else module
 
     def graphed_for_training(self, module: nn.Module, inputs: Sequence[Tensor]) -> Any:
         if not self.wants_graphs:
@@ -153,6 +139,28 @@ class Cuda(Device):
     def has_sparse_kernels(self) -> bool:
         is_able = torch.backends.cusparselt.is_available() and _is_nvidia_since(8, 0)
         return is_able and self.options.get("sparsity") == "enable"
+
+
+class _CudaGraph:
+    def __init__(self, module: nn.Module, inputs: Sequence[Tensor]) -> None:
+        # A graph holds only addresses. Without the module, its constants would be freed.
+        self._module, self._inputs = module, inputs
+        aside = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        aside.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(aside):
+            for _ in range(_CALLS_BEFORE_CAPTURE):
+                module(*inputs)
+        torch.cuda.current_stream().wait_stream(aside)
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self._graph):
+            self._outputs: tuple[Tensor, ...] = module(*inputs)
+
+    def __call__(self, *given: Tensor) -> tuple[Tensor, ...]:
+        for own, other in zip(self._inputs, given, strict=True):
+            if own is not other:
+                own.copy_(other)
+        self._graph.replay()
+        return self._outputs
 
 
 def _is_nvidia_since(*capability: int) -> bool:

@@ -97,6 +97,7 @@ class _Stopwatch(TorchDispatchMode):
             role, is_sparse = "product", name == "_cslt_sparse_mm"
             self._in_8_bits = self._layer if dtype.itemsize == 1 else None
             use = "chosen" if is_sparse else "ineligible" if self._has_sparse_kernels else None
+            dtype = torch.int8 if dtype == torch.uint8 else dtype  # oneDNN's left operand
         precision = _TYPES.get(dtype, str(dtype).removeprefix("torch."))
         own = Executed(name, (self._layer,), role, precision, self._device.type, seconds * 1e3, use)
         self._executed.append(own._replace(packed="int4pack_mm" in name or None))

@@ -14,7 +14,12 @@ from quantbench_workers.runtimes.torch.onnx_module.calls import (
 
 _HALVES = {ir.DataType.FLOAT16: torch.float16, ir.DataType.BFLOAT16: torch.bfloat16}
 _FP8 = torch.float8_e4m3fn
-_PLAIN = {"block_size": 0, "output_dtype": 0, "saturate": 1}
+_PLAIN = {"block_size": 0, "saturate": 1}
+_CODES = {
+    ir.DataType.FLOAT8E4M3FN: _FP8,
+    ir.DataType.INT8: torch.int8,
+    ir.DataType.UINT8: torch.uint8,
+}
 
 
 def is_covered(node: ir.Node) -> bool:
@@ -22,7 +27,13 @@ def is_covered(node: ir.Node) -> bool:
     types = {value.dtype for value in node.inputs if value and value.dtype}
     odd = {each for each in types if each.bitwidth < 8 or each.name.startswith("FLOAT8")}
     odd -= {ir.DataType.FLOAT8E4M3FN}
-    return not odd and all(Call(node).get(name, plain) == plain for name, plain in _PLAIN.items())
+    is_plain = all(Call(node).get(name, plain) == plain for name, plain in _PLAIN.items())
+    return is_plain and not odd and Call(node).get("output_dtype", 0) in (0, *_CODES)
+
+
+def implied_zero(quantizer: ir.Node) -> Tensor:
+    """For a QuantizeLinear that has none, in the type of its codes."""
+    return torch.zeros((), dtype=_code_type(Call(quantizer), None))
 
 
 def _grid(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -36,7 +47,11 @@ def _code_type(call: Call, zero: Tensor | None) -> torch.dtype:
     declared = value.dtype if (value := input_of(call.node, 2)) else None
     if declared and declared.bitwidth < 8:
         raise NotImplementedError(f"{declared}")
-    return torch.uint8 if zero is None else zero.dtype
+    if zero is not None:
+        return zero.dtype
+    if (named := ir.DataType(call.get("output_dtype") or ir.DataType.UINT8)) not in _CODES:
+        raise NotImplementedError(f"{named}")
+    return _CODES[named]
 
 
 def _quantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
@@ -53,6 +68,7 @@ def _quantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) 
 
 
 def _dequantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    call.require(output_dtype=0)
     scale, offset = _grid(call, x, scale, zero)
     return (x.to(scale.dtype) - offset) * scale
 

@@ -34,6 +34,44 @@ class IntegerProduct:
         return _cut(sums, len(x), self._outputs)
 
 
+class PackedProduct:
+    """The same sums, in float32, by oneDNN on x86. It lays the weight out once, not in each call."""
+
+    def __init__(self, weight: Tensor) -> None:
+        self._packed = torch.ops.onednn.qlinear_prepack(weight.contiguous(), None)
+        self._grid = torch.ones(len(weight)), torch.zeros(len(weight), dtype=torch.int64)
+
+    @classmethod
+    def takes(cls, weight: Tensor) -> bool:
+        """Without VNNI it adds pairs of products in 16 bits, which only 7-bit weights fit."""
+        return cls._sums_exactly() or (int(weight.min()) >= -64 and int(weight.max()) <= 64)
+
+    @classmethod
+    @cache
+    def _sums_exactly(cls) -> bool:
+        """Flags would not tell: ONEDNN_MAX_CPU_ISA can keep it from VNNI."""
+        largest = torch.full((32, 64), 127, dtype=torch.int8)
+        return bool((cls(largest)(largest) == 64 * 127 * 127).all())
+
+    def __call__(self, x: Tensor) -> Tensor:
+        unsigned = x.contiguous().view(torch.uint8) ^ 128  # int8 may get a loop, 1000 times slower
+        sums: Tensor = torch.ops.onednn.qlinear_pointwise(
+            unsigned,
+            1.0,
+            128,
+            self._packed,
+            *self._grid,
+            None,
+            1.0,
+            0,
+            torch.float32,
+            "none",
+            [],
+            "",
+        )
+        return sums
+
+
 class Fp8Product:
     """E4M3 times E4M3, times one `scale`: the only kind of scaling that every FP8 card has."""
 

@@ -14,6 +14,7 @@ from quantbench_workers.runtimes.torch.onnx_module.calls import Fusion
 from quantbench_workers.runtimes.torch.onnx_module.fusions.kernels import (
     Fp8Product,
     IntegerProduct,
+    PackedProduct,
     SparseProduct,
 )
 from quantbench_workers.runtimes.torch.onnx_module.fusions.linear_layers import (
@@ -69,6 +70,8 @@ class LinearKernels:
                 return None
             return partial(functional.linear, weight=layer.rows().contiguous().to(device.type))
         if (weight := layer.rows()).dtype == torch.int8:
+            if device.has_packed_kernels() and PackedProduct.takes(weight):
+                return PackedProduct(weight)
             return IntegerProduct(weight, device) if device.has_integer_kernels() else None
         return Fp8Product(weight, device) if device.has_fp8_kernels() else None
 

@@ -15,7 +15,7 @@ from quantbench_workers.runtimes.torch.onnx_module.fusions.matching import (
     read_only_by,
     stored,
 )
-from quantbench_workers.runtimes.torch.onnx_module.quantizers import is_covered
+from quantbench_workers.runtimes.torch.onnx_module.quantizers import implied_zero, is_covered
 
 _PLAIN = {"alpha": 1.0, "beta": 1.0, "transA": 0, "group": 1}
 _CODES = {torch.int8: (torch.int8, torch.uint8), torch.float8_e4m3fn: (torch.float8_e4m3fn,)}
@@ -103,19 +103,27 @@ def _is_one_product(node: ir.Node, shape: tuple[int, ...]) -> bool:
 
 def _static(node: ir.Node, of_input: ir.Node, of_weight: ir.Node) -> Static | None:
     """From the two DequantizeLinear nodes."""
-    grid = input_of(of_input, 1), input_of(of_input, 2)
-    if not (
-        is_covered(of_input) and all(map(is_stored, grid)) and _is_zero(input_of(of_weight, 2))
-    ):
+    if not (is_covered(of_input) and is_stored(of_input.inputs[1])):
         return None
-    (scale, zero), codes = map(stored, grid), stored(of_weight.inputs[0])
-    scales = stored(of_weight.inputs[1])
+    if (zero := _zero_point(of_input)) is None or not _is_zero(input_of(of_weight, 2)):
+        return None
+    scale, (codes, scales) = stored(of_input.inputs[1]), map(stored, of_weight.inputs[:2])
     by_output = of_weight.attributes.get_int("axis", 1) % codes.ndim == _output_axis(node)
     if scale.numel() > 1 or not (scales.numel() == 1 or by_output):
         return None
     if zero.dtype not in _CODES.get(codes.dtype, ()):
         return None
     return Static((scale.float() * scales.float()).flatten(), zero.reshape(()), scale.dtype)
+
+
+def _zero_point(widening: ir.Node) -> Tensor | None:
+    """In the type of the codes. Our fp8 files have none, and their QuantizeLinear names it."""
+    if (given := input_of(widening, 2)) is not None:
+        return stored(given) if is_stored(given) else None
+    quantizer = made_by(widening.inputs[0], "QuantizeLinear")
+    if quantizer and is_covered(quantizer) and input_of(quantizer, 2) is None:
+        return implied_zero(quantizer)
+    return None
 
 
 def _dynamic(node: ir.Node, x: ir.Value, weight: ir.Value, outputs: int) -> LinearLayer | None:
