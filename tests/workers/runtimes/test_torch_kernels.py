@@ -13,15 +13,17 @@ from onnx.reference import ReferenceEvaluator
 from quantbench.schema.result import Point
 from quantbench_workers.graph.passes.prepare import prepare_to_run
 from quantbench_workers.runtimes.forms import CPU_WITHOUT_VNNI, TORCH, TORCH_CPU
+from quantbench_workers.runtimes.onnxruntime.session import Session
 from quantbench_workers.runtimes.profiling import profile_file
 from quantbench_workers.runtimes.registry import RUNTIMES
 from quantbench_workers.runtimes.torch import devices
+from quantbench_workers.runtimes.torch import profile as profiler
 from quantbench_workers.runtimes.torch.onnx_module.calls import to_numpy, to_torch
 from quantbench_workers.runtimes.torch.onnx_module.fusions import kernels as products
 from quantbench_workers.runtimes.torch.onnx_module.fusions.linear import LinearKernels
 from quantbench_workers.runtimes.torch.onnx_module.fusions.registry import find_fusions
 from quantbench_workers.runtimes.torch.onnx_module.module import OnnxModule
-from tests.builders import Net, run_model
+from tests.builders import Net
 from tests.workers.harness import compress, samples_of, sqnr_db
 from tests.workers.runtimes.doubles.torch_cuda import FOUND, Card, Kernels
 from tests.workers.runtimes.loading import load, saved, setup_for
@@ -152,14 +154,14 @@ def test_the_search_takes_and_gives_what_the_double_does():
     assert (arguments.count("arg"), result) == (6, "tuple[int, int, int, int]")
 
 
-def bottleneck(channels=8):
+def bottleneck(channels=8, samples=16):
     net = Net()
     x = net.input("x", "batch", channels, 4, 4)
     x = net.relu(net.conv(x, channels, 16, size=1, name="narrow"))
     y = net.conv(net.relu(net.conv(x, 16, 16, name="wide")), 16, 16, size=1, name="back")
     y = net.op("Flatten", net.relu(net.op("Add", x, y)))
     return net.model(net.linear(net.gemm(y, 256, 16, name="gemm"), 16, 3, name="head")), {
-        "x": net.random(16, channels, 4, 4)
+        "x": net.random(samples, channels, 4, 4)
     }
 
 
@@ -168,13 +170,15 @@ def bottleneck(channels=8):
     [("int8", "int8"), ("int8-fp16", "int8"), ("fp8", "fp8"), ("fp8-fp16", "fp8")],
 )
 def test_a_cards_presets_run_on_its_8_bit_products(preset, kernel, cuda):
-    model, feeds = bottleneck(16)
+    model, feeds = bottleneck(16, 256)
     built = compress(model, feeds, preset, TORCH.computing_in("fp8"))
 
     got, module = on(Card({}), built.model, feeds["x"])
 
-    assert (cuda.calls, module.lacking) == ([kernel] * 4, {})
-    assert sqnr_db(*built.got, got) > built.sqnr_db + 3
+    narrow = [x for x in ("narrow", "back", "gemm", "head") if built.weight(x).itemsize == 1]
+    assert len(narrow) >= 2  # the self-check may leave some in float
+    assert (cuda.calls, module.lacking) == ([kernel] * len(narrow), {})
+    assert sqnr_db(*built.wanted, got) == pytest.approx(built.sqnr_db, abs=1)  # onnxruntime's
 
 
 @pytest.mark.parametrize(
@@ -182,16 +186,18 @@ def test_a_cards_presets_run_on_its_8_bit_products(preset, kernel, cuda):
     [(TORCH, "static"), (TORCH_CPU, "dynamic"), (CPU_WITHOUT_VNNI, "static")],
 )
 def test_our_int8_files_run_as_integer_products_and_the_profile_shows_it(
-    form, activations, tmp_path
+    form, activations, monkeypatch, tmp_path
 ):
+    monkeypatch.setattr(profiler, "call_for_a_profile", lambda call: (call(), call()))
     model, feeds = bottleneck()
     recipe = [{"quantize": {"activations": activations, "weight_bits": 7}}]
     built = compress(model, feeds, recipe, form)
     path, other = saved(built.model, tmp_path, "int8.onnx"), {"x": feeds["x"][::-1] / 2}
+    as_written = Session(path, 1, {}, optimization="none")  # or it rounds the float biases
 
     with load(CPU, path, feeds) as engine:
         engine.run(feeds)
-        assert sqnr_db(*run_model(built.model, other), *engine.run(other).values()) > 50
+        assert sqnr_db(*as_written.run(other).values(), *engine.run(other).values()) > 50
         assert "nodes_elsewhere" not in engine.observed()
     point, samples = (
         Point(batch_size=16, threads=1, concurrency=1),

@@ -11,7 +11,7 @@ _TELLING_SHARE = 0.2
 
 
 def find(case: Case) -> Finding | None:
-    focus, profile = case.focus, case.profile
+    focus = case.focus
     if case.target.runtime != "torch-cuda" or case.target.options.get("cuda_graph"):
         return None
     # A graph takes one caller, and no language model's growing cache.
@@ -21,7 +21,8 @@ def find(case: Case) -> Finding | None:
         return None
     chosen, ms = focus.observed.get("sparse_chosen"), focus.latency_ms.p50
     sparse = len(chosen) if isinstance(chosen, list) else 0
-    # This runtime's profile counts only the time in kernels. A compiled model has none.
+    # As it was taken, a profile counts only the time in kernels. A compiled model has none.
+    profile = next((x for x in case.observed.profiles if x.point == focus.point), None)
     idle_ms = ms - profile.ms if profile else None
     if not sparse if idle_ms is None else idle_ms < _TELLING_SHARE * ms:
         return None

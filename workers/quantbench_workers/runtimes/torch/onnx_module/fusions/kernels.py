@@ -17,6 +17,7 @@ _SIDES = 16  # cuBLASLt wants a weight's sides in multiples of this for FP8, and
 _INTEGER_ROWS = 32  # and more than 16 rows of int8
 _SPARSE_ROWS = 16
 _SPARSE_SIDES = {torch.int8: 32, torch.float16: 16, torch.bfloat16: 16}
+_PLAIN_OUTPUT = 1.0, 0, torch.float32, "none", (), ""  # not quantized, and with no activation
 
 _Algorithm = tuple[int, int, int]  # cuSPARSELt's own id, and how it splits the sums
 
@@ -35,7 +36,7 @@ class IntegerProduct:
 
 
 class PackedProduct:
-    """The same sums, in float32, by oneDNN on x86. It lays the weight out once, not in each call."""
+    """The same sums, in float32, by oneDNN on x86. It lays the weight out only once."""
 
     def __init__(self, weight: Tensor) -> None:
         self._packed = torch.ops.onednn.qlinear_prepack(weight.contiguous(), None)
@@ -56,18 +57,7 @@ class PackedProduct:
     def __call__(self, x: Tensor) -> Tensor:
         unsigned = x.contiguous().view(torch.uint8) ^ 128  # int8 may get a loop, 1000 times slower
         sums: Tensor = torch.ops.onednn.qlinear_pointwise(
-            unsigned,
-            1.0,
-            128,
-            self._packed,
-            *self._grid,
-            None,
-            1.0,
-            0,
-            torch.float32,
-            "none",
-            [],
-            "",
+            unsigned, 1.0, 128, self._packed, *self._grid, None, *_PLAIN_OUTPUT
         )
         return sums
 
