@@ -13,7 +13,7 @@ import pytest
 from huggingface_hub import constants
 from tokenizers import Tokenizer, models
 
-from quantbench.errors import BadModel
+from quantbench.errors import BadModel, Damaged
 from quantbench.schema.options.hub import HubReference, is_on_hub
 from quantbench.settings import Settings
 from quantbench.storage.downloads import Downloads
@@ -21,18 +21,28 @@ from quantbench_cli.service.startup import open_installation
 from quantbench_workers.jobs.inspector import ChildInspector
 from quantbench_workers.models.hub import download_model
 from tests.builders import classifier
+from tests.damage import flipped, rot
 
 NAME = "some/model"
+
+
+def listed(name, content):
+    """A graph is in LFS, and settings in git itself. A mirror may list no hash."""
+    size, git = len(content), hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+    lfs = {"size": size, "sha256": hashlib.sha256(content).hexdigest(), "pointerSize": 130}
+    hashes = {".onnx": {"blobId": "0" * 40, "lfs": lfs}, ".json": {"blobId": git}}
+    return {"rfilename": name, "size": size, **hashes.get(Path(name).suffix, {})}
 
 
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         files, commit = self.server.files, self.server.commit
         if self.path.startswith("/api/"):
-            siblings = [{"rfilename": name, "size": len(files[name])} for name in files]
+            siblings = [listed(name, content) for name, content in files.items()]
             body = json.dumps({"id": NAME, "sha": commit, "siblings": siblings}).encode()
         else:
             body = files[self.path.partition("/resolve/")[2].partition("/")[2]]
+            body = self.server.on_the_way(body)
         self.send_response(200)
         self.send_header("Content-Length", len(body))
         self.send_header("ETag", hashlib.sha256(body).hexdigest())
@@ -52,6 +62,7 @@ def hub(tmp_path, monkeypatch):
     """For this process and its children. The user's own cache is `own_cache`."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.files, server.commit = {"model.onnx": b"graph"}, "a" * 40
+        server.on_the_way = bytes
         server.own_cache, url = tmp_path / "own", f"http://127.0.0.1:{server.server_port}"
         variables = {"HF_ENDPOINT": url, "HF_HUB_CACHE": server.own_cache, "no_proxy": "127.0.0.1"}
         for name, value in (variables | {"HF_HUB_DISABLE_IMPLICIT_TOKEN": 1}).items():
@@ -133,6 +144,26 @@ def test_a_model_that_was_fetched_once_can_be_named_offline(
     )
     with pytest.raises(BadModel, match="'some/model@v2' is not in the cache"):
         download_model(f"{NAME}@v2", downloads)
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "config.json", "vocab.txt"])
+def test_a_damaged_file_of_the_cache_is_refused_offline_and_else_fetched_again(
+    hub, monkeypatch, name
+):
+    hub.files |= {"config.json": b"{}", "vocab.txt": b"word"}
+    rot(download_model(NAME)[0][name])
+
+    with monkeypatch.context() as offline:
+        offline.setattr(constants, "HF_HUB_OFFLINE", True)
+        with pytest.raises(Damaged, match=f"{name} of 'some/model' is damaged in the cache"):
+            download_model(NAME)
+    assert download_model(NAME)[0][name].read_bytes() == hub.files[name]
+
+
+def test_a_file_that_arrives_damaged_is_refused(hub):
+    hub.on_the_way = flipped
+    with pytest.raises(Damaged, match="arrived damaged"):
+        download_model(NAME)
 
 
 def test_a_cached_copy_does_not_stand_in_for_the_model(hub, monkeypatch):

@@ -201,10 +201,10 @@ def test_a_hub_model_is_fetched_at_one_revision_without_its_code_or_pickles(tmp_
     def model_info(repository, revision, **_):
         assert (repository, revision) == ("some/vit", "v2")
         return SimpleNamespace(
-            sha="abc", siblings=[SimpleNamespace(rfilename=x, size=1) for x in names]
+            sha="abc", siblings=[huggingface_hub.hf_api.RepoSibling(x, size=1) for x in names]
         )
 
-    def download(repository, name, revision, cache_dir):
+    def download(repository, name, revision, **_):
         fetched.setdefault(name, revision)
         return tmp_path / "hub" / name
 

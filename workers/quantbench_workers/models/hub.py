@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from quantbench.errors import BadModel, TooLarge, suggest
+from quantbench.errors import BadModel, Damaged, TooLarge, suggest
 from quantbench.extras import needing
 from quantbench.files.archives import MAX_UNPACKED_BYTES, Files
 from quantbench.files.onnx_files import parse_onnx, weight_locations
@@ -21,6 +22,7 @@ from quantbench_workers.models.check import (
     why_no_model,
 )
 from quantbench_workers.models.companions import CONFIG, SOURCE_FILE
+from quantbench_workers.models.hub_hashes import cached_hash, is_damaged, listed_hash
 from quantbench_workers.models.pipelines import INDEX, pipeline_files
 from quantbench_workers.process import progress
 
@@ -68,14 +70,23 @@ def _fetched(
         )
     folder = downloads and downloads.folder_for(named.repository, commit)
 
-    def fetch(name: str, revision: str | None) -> Path:
-        return Path(
-            hub.hf_hub_download(named.repository, name, revision=revision, cache_dir=folder)
-        )
+    hashes = {each.rfilename: listed_hash(each) for each in info.siblings or []}
+    fetch = partial(hub.hf_hub_download, named.repository, cache_dir=folder)
 
-    files = {x: fetch(x, commit) for x in progress.track("Downloading", wanted, len(wanted))}
+    def whole(name: str) -> Path:
+        path = Path(fetch(name, revision=commit))
+        if is_damaged(path, hashes[name] or cached_hash(path)):  # a mirror may list no hashes
+            path = Path(fetch(name, revision=commit, force_download=True))
+            if is_damaged(path, hashes[name]):
+                raise Damaged(
+                    f"{name} of '{named.repository}' arrived damaged: its hash is not the hub's.",
+                    "Try again, and check the disk and any mirror.",
+                )
+        return path
+
+    files = {x: whole(x) for x in progress.track("Downloading", wanted, len(wanted))}
     # By the branch's name too, or the cache could not tell later which commit that name means.
-    fetch(min(wanted, key=sizes.__getitem__), named.revision)
+    fetch(min(wanted, key=sizes.__getitem__), revision=named.revision)
     if downloads:
         downloads.trim()
     return commit, files
@@ -91,6 +102,11 @@ def _from_cache(
         raise BadModel(
             f"The cache has {graph} of '{named.repository}', which may be one of several.",
             f"If you mean it, write hf:{named.repository}/{graph}.",
+        )
+    if name := next((x for x in wanted if is_damaged(cached[x], cached_hash(cached[x]))), None):
+        raise Damaged(
+            f"{name} of '{named.repository}' is damaged in the cache.",
+            "Unset HF_HUB_OFFLINE once, which fetches it again.",
         )
     return commit, {name: cached[name] for name in wanted}
 
@@ -145,7 +161,7 @@ def _asking_the_hub(what: str) -> Iterator[Any]:
             f"The hub does not give '{what}' (status {error.response.status_code}).",
             "Check its name and revision. A private or gated model needs HF_TOKEN.",
         ) from error
-    except (BadModel, TooLarge):
+    except (BadModel, Damaged, TooLarge):
         raise
     except Exception as error:  # its HTTP library differs from one version to the next
         raise BadModel(
