@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +22,12 @@ def is_damaged(path: Path, wanted: str | None) -> bool:
     if not wanted or not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", wanted):
         return False
     algorithm = "sha1" if len(wanted) == 40 else "sha256"
-    for start in (b"", b"blob %d\0" % path.stat().st_size):
-        with path.open("rb") as file:
-            begun = partial(hashlib.new, algorithm, start, usedforsecurity=False)
-            if hashlib.file_digest(file, begun).hexdigest() == wanted:
-                return False
-    return True
+    starts = b"", b"blob %d\0" % path.stat().st_size
+    return all(_hash_of(start, path, algorithm) != wanted for start in starts)
+
+
+def _hash_of(start: bytes, path: Path, algorithm: str) -> str:
+    content = hashlib.new(algorithm, start, usedforsecurity=False)
+    with path.open("rb") as file:
+        hashlib.file_digest(file, lambda: content)
+    return content.hexdigest()
