@@ -18,7 +18,7 @@ SERVERS_PACKAGES = (
 
 @pytest.mark.timeout(900)
 def test_it_runs_without_the_servers_packages_and_claims_only_what_ran(tmp_path):
-    for name in SERVERS_PACKAGES.split():
+    for name in SERVERS_PACKAGES:
         (tmp_path / f"{name}.py").write_text("raise ImportError")
     out = tmp_path / "out"
 
