@@ -11,9 +11,10 @@ import pytest
 from benchmarks.harness.card_report import Outcome, failures, support_rows
 
 SCRIPT = Path(__file__).parents[3] / "benchmarks/first_card.py"
-SERVERS_PACKAGES = (
-    "alembic argon2 celery cronsim fastapi prometheus_client sqlalchemy structlog uvicorn"
-)
+SERVERS_PACKAGES = [
+    *("alembic", "argon2", "celery", "cronsim", "fastapi", "prometheus_client"),
+    *("sqlalchemy", "structlog", "uvicorn"),
+]
 
 
 @pytest.mark.timeout(900)
