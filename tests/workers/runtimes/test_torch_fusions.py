@@ -57,7 +57,7 @@ def scores(x):
 
 
 def with_a_mask(x, kept):
-    return (scores(x) / 3 + torch.where(kept, 0, LOWEST)).softmax(-1) @ x
+    return (x @ x.transpose(-1, -2) / 3 + torch.where(kept, 0, LOWEST)).softmax(-1) @ x
 
 
 GAIN, BIAS = torch.linspace(1, 2, 8), torch.linspace(-1, 0, 8)
