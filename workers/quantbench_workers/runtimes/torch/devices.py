@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from quantbench.errors import Unsupported
+from quantbench_workers.devices import cpu
 from quantbench_workers.runtimes.base import Options
-from quantbench_workers.runtimes.torch.runtime import has_fast_integer_products, is_modern_x86
 
 Forward = Callable[..., tuple[Tensor, ...]]
 
@@ -72,12 +72,13 @@ class Device:
         return lambda: nn.utils.clip_grad_norm_(parameters, most)
 
     def has_integer_kernels(self) -> bool:
-        return self.type == "cpu" and has_fast_integer_products() and _sums_exactly()
+        """On any other processor torch._int_mm is a plain loop, far slower than float."""
+        return self.type == "cpu" and "avx512_vnni" in cpu.instruction_sets() and _sums_exactly()
 
     def has_packed_kernels(self) -> bool:
         """oneDNN's, whose weights torch's compiler cannot read."""
         is_eager = self.options.get("mode") != "compile"
-        return self.type == "cpu" and is_eager and is_modern_x86()
+        return self.type == "cpu" and is_eager and "avx2" in cpu.instruction_sets()
 
     def has_fp8_kernels(self) -> bool:
         return False

@@ -29,15 +29,6 @@ _OPERATOR_LISTS = {
 }
 
 
-def has_fast_integer_products() -> bool:
-    """On any other processor torch._int_mm is a plain loop, far slower than float."""
-    return "avx512_vnni" in cpu.instruction_sets()
-
-
-def is_modern_x86() -> bool:
-    return "avx2" in cpu.instruction_sets()
-
-
 class _Torch(Runtime):
     library = "torch"
     fixes_shapes = True
@@ -71,14 +62,14 @@ class TorchCpu(_Torch):
         """Without importing it, which would cost every worker seconds at its start."""
         if not find_spec("torch"):
             return Unavailable(reason=f"torch is not installed. {how_to_add('torch')}")
-        environment = cpu.environment()
-        overflows = is_modern_x86() and not environment["int8_instructions"]
+        environment, has_kernels = cpu.environment(), "avx2" in cpu.instruction_sets()
+        overflows = has_kernels and not environment["int8_instructions"]
         return Available(
             device=cpu.processor_name(),
             version=version("torch"),
             form=forms.TORCH_CPU_WITHOUT_VNNI if overflows else self.form,
             options={},
-            environment=environment | {"int8_kernels": is_modern_x86(), "torch": version("torch")},
+            environment=environment | {"int8_kernels": has_kernels, "torch": version("torch")},
         )
 
 

@@ -57,7 +57,8 @@ def to_torch(array: Array) -> Tensor:
 
 def to_numpy(tensor: Tensor) -> Array:
     if tensor.dtype == torch.float8_e4m3fn:
-        return to_numpy(tensor.view(torch.uint8)).view(ml_dtypes.float8_e4m3fn)
+        codes: Array = to_numpy(tensor.view(torch.uint8)).view(ml_dtypes.float8_e4m3fn)
+        return codes
     if tensor.dtype == torch.bfloat16:
         return to_numpy(tensor.float()).astype(ml_dtypes.bfloat16)
     return tensor.detach().cpu().contiguous().numpy()

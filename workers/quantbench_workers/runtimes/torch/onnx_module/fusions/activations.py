@@ -59,4 +59,4 @@ def _tolerance(nodes: list[ir.Node]) -> float:
     """What the rounding of its constants may do."""
     arrays = (constant(value) for node in nodes for value in node.inputs)
     narrow = (x.dtype for x in arrays if x is not None and x.itemsize == 2 and x.dtype.kind != "i")
-    return max((float(ml_dtypes.finfo(dtype).eps) for dtype in narrow), default=1e-5)
+    return max((float(ml_dtypes.finfo(dtype).eps) for dtype in narrow), default=1e-5)  # type: ignore[no-untyped-call]

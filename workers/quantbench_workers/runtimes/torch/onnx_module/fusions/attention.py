@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
+import numpy as np
 import onnx_ir as ir
 import torch
 from torch import Tensor
@@ -102,8 +103,9 @@ def _attend(
     if not _fits_the_kernel(query, keys, values, added, axis):
         weights = reduce(torch.add, added, query @ keys * scale).softmax(axis)
         return (weights.nan_to_num() if zeroes_hidden_rows else weights).to(values.dtype) @ values
-    dtype, mask = torch.promote_types(query.dtype, values.dtype), None
-    if added and (mask := _with_four_axes(reduce(torch.add, added))).dtype != dtype:
+    dtype = torch.promote_types(query.dtype, values.dtype)
+    mask = _with_four_axes(reduce(torch.add, added)) if added else None
+    if mask is not None and mask.dtype != dtype:
         # A large number must not become infinite, nor an infinite one finite.
         mask = torch.where(mask.isinf(), mask, mask.clamp(min=torch.finfo(dtype).min)).to(dtype)
     q, k, v = (_with_four_axes(each.to(dtype)) for each in (query, keys.mT, values))
@@ -118,7 +120,7 @@ def _fits_the_kernel(
         return False
     scores = (*query.shape[:-1], keys.shape[-1])
     has_same_heads = query.shape[:-2] == keys.shape[:-2] == values.shape[:-2]
-    return has_same_heads and torch.broadcast_shapes(scores, *(x.shape for x in masks)) == scores
+    return has_same_heads and np.broadcast_shapes(scores, *(x.shape for x in masks)) == scores
 
 
 def _with_four_axes(x: Tensor) -> Tensor:

@@ -123,4 +123,6 @@ def _on_last_axis(function: OnRows, x: Tensor, *others: Tensor) -> Tensor:
 
 def _on_channels(function: OnRows, steps: list[slice], x: Tensor, *others: Tensor) -> Tensor:
     """The result has its channels last in memory, so the next such layer moves nothing."""
-    return _on_last_axis(function, x[(..., *steps)].movedim(1, -1), *others).movedim(-1, 1)
+    return _on_last_axis(
+        function, x[(slice(None), slice(None), *steps)].movedim(1, -1), *others
+    ).movedim(-1, 1)

@@ -1,5 +1,6 @@
 """Find the layers that are one matrix product: MatMul, Gemm and 1×1 convolutions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -92,7 +93,7 @@ def _output_axis(node: ir.Node) -> int:
     return 0 if _is_convolution(node) or node.attributes.get_int("transB") else 1
 
 
-def _is_one_product(node: ir.Node, shape: tuple[int, ...]) -> bool:
+def _is_one_product(node: ir.Node, shape: Sequence[int]) -> bool:
     given = {name: attribute.value for name, attribute in node.attributes.items()}
     if any(given.get(name, plain) != plain for name, plain in _PLAIN.items()):
         return False
