@@ -121,6 +121,63 @@ def test_a_worse_backup_replaces_a_better_one_only_by_force(home, backup, tmp_pa
     assert backup.read_bytes() != before
 
 
+def test_a_worse_backup_does_not_replace_the_one_beside_either(home, backup):
+    for model_id in (1, 2):
+        rot(file_of_model(home, model_id))
+        for _night in range(2):
+            with pytest.raises(Damaged):
+                upkeep.backup(backup, home)
+
+    missing = {}
+    for path in backup.parent.glob("backup.tar*"):
+        with open_backup(path) as each:
+            missing[path.name] = len(each.contents.missing)
+    assert missing == {"backup.tar": 0, "backup.tar.new": 1, "backup.tar.new.new": 2}
+
+
+def test_a_backup_is_not_written_over_what_it_is_of(home):
+    for own in (home / "quantbench.db", file_of_model(home, 1)):
+        with pytest.raises(BadInput, match="Name the file to write"):
+            upkeep.backup(own, home)
+
+    upkeep.verify(home)
+
+
+def test_an_older_copy_of_the_database_cleans_nothing_until_it_adopts_the_store(home, tmp_path):
+    shutil.copyfile(home / "quantbench.db", snapshot := tmp_path / "snapshot.db")
+    with open_installation(Settings(home=home)) as installation:
+        Bench(installation, tmp_path).add_model()
+    before = stored(home)
+    older = Settings(home=home, database_url=f"sqlite:///{snapshot}")
+
+    with open_installation(older) as installation, pytest.raises(BadInput, match="older copy"):
+        installation.artifacts.clean_up(AT_ONCE)
+    assert stored(home) == before
+
+    with open_installation(older, adopt_store=True) as installation:
+        assert installation.artifacts.clean_up(AT_ONCE).files == 2  # one was unused before
+
+
+def test_a_file_keeps_one_hold_for_as_long_as_it_is_stored(home):
+    query(home, "INSERT INTO holds (digest, at) SELECT digest, at FROM holds")
+    query(home, "UPDATE holds SET at = '2001-01-01 00:00:00.000000'")
+
+    with open_installation(Settings(home=home)) as installation:
+        assert [installation.artifacts.clean_up(AT_ONCE).files for _ in range(2)] == [1, 0]
+
+    held = query(home, "SELECT digest FROM holds ORDER BY digest")
+    assert held == sorted((each.name,) for each in stored(home))
+
+
+def test_a_clean_up_leaves_the_users_own_hub_folder(home):
+    (own := home / "hub/models--some--model").mkdir(parents=True)
+    os.utime(own, (0, 0))
+
+    upkeep.cleanup(home)
+
+    assert own.is_dir()
+
+
 def test_a_backup_is_read_back_before_it_replaces_another(home, backup, monkeypatch):
     before, add_file = backup.read_bytes(), archive.Writer.add_file
 

@@ -122,9 +122,11 @@ def test_no_checkpoint_stays_of_a_build_whose_files_changed(tmp_path, monkeypatc
 
 def test_abandoned_scratch_folders_go_and_the_users_own_stay(tmp_path):
     for name in ("quantbench.tmp.abcd1234", "tmpabcd1234", "thesis"):
-        (tmp_path / "scratch" / name).mkdir(parents=True)
+        (tmp_path / "scratch" / name).mkdir(0o700, parents=True)
+    (own := tmp_path / "scratch/tmp_results").mkdir()
+    own.chmod(0o755)
 
     with scratch_folder(Settings(home=tmp_path)):
         pass
 
-    assert [each.name for each in (tmp_path / "scratch").iterdir()] == ["thesis"]
+    assert {each.name for each in (tmp_path / "scratch").iterdir()} == {"thesis", "tmp_results"}

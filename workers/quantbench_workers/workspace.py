@@ -75,4 +75,5 @@ def _locked(folder: Path, *, wait: bool) -> Iterator[None]:
 def _remove_abandoned(root: Path) -> None:
     for folder in (*root.glob(f"{_PREFIX}*"), *root.glob(_AS_FIRST_RELEASED)):
         with suppress(OSError), _locked(folder, wait=False):  # fails for one that is in use
-            shutil.rmtree(folder)
+            if folder.stat().st_mode & 0o077 == 0:  # as mkdtemp makes it, unlike a `tmp_results`
+                shutil.rmtree(folder)

@@ -19,11 +19,13 @@ from quantbench.server.installation import Installation
 from quantbench.server.pairing import identity_of
 from quantbench.server.references import digests_in_use
 from quantbench.server.verification import database_faults
+from quantbench.storage.hashes import DIGEST
 from quantbench.version import __version__
 from quantbench_migrations.backup.archive import Contents, Writer, as_line, open_backup
 from quantbench_migrations.backup.tables import PASSING, ROWS_AT_ONCE, all_tables, last_id
 from quantbench_migrations.migrate import is_up_to_date
 
+_SQLITE = b"SQLite format 3\0"  # how such a file starts
 _UNFINISHED = ".backup.partial"
 _SECONDS_TO_LOCK = 60  # far longer than from making a file to locking it
 
@@ -39,6 +41,7 @@ def back_up(
     installation: Installation, to: Path, scratch: Path, *, force: bool = False
 ) -> BackedUp:
     """Of one moment, while the service goes on. Files that are not whole are left out."""
+    _refuse_own_file(to)
     with installation.database.reading() as session:
         is_migrated = is_up_to_date(session.connection())
     in_database = list(database_faults(installation, is_migrated=is_migrated))
@@ -63,9 +66,28 @@ def back_up(
         why_beside = None if force else _why_worse(contents, than=to)
         if in_database and to.exists() and not force:
             why_beside = "may have rows that are damaged in this one"
-        path = partial.replace(to.with_name(f"{to.name}.new") if why_beside else to)
+        path = partial.replace(_beside(to, contents) if why_beside else to)
     sync(to.parent)
     return BackedUp(contents, path, why_beside, in_database)
+
+
+def _refuse_own_file(to: Path) -> None:
+    """FILE is easily taken for what is to be backed up."""
+    if not to.is_file():
+        return
+    with to.open("rb") as file:
+        is_database = file.read(len(_SQLITE)) == _SQLITE
+    if is_database or DIGEST.fullmatch(to.name):
+        raise BadInput(
+            f"'{to}' is a {'database' if is_database else 'stored file'}, and would be replaced.",
+            "Name the file to write, such as backup.tar. --home says what to back up.",
+        )
+
+
+def _beside(to: Path, contents: Contents) -> Path:
+    """An earlier one there may be the only backup of what was stored after `to` was written."""
+    path = to.with_name(f"{to.name}.new")
+    return _beside(path, contents) if _why_worse(contents, than=path) else path
 
 
 def _write(installation: Installation, to: IO[bytes], scratch: Path) -> Contents:

@@ -5,7 +5,7 @@ each file under the same lock as a hold is taken, so it never takes one that is 
 """
 
 from collections.abc import Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from sqlalchemy import delete, exists, select
@@ -23,6 +23,7 @@ from quantbench.storage.s3 import Bucket
 GRACE = timedelta(hours=6)  # far longer than it takes from storing a file to referring to it
 
 _LOCK = "artifacts"
+_IDS_AT_ONCE = 500
 
 
 class Artifacts:
@@ -60,10 +61,12 @@ class Artifacts:
         with self._database.reading() as session:
             before = clock(session) - grace
             used = digests_in_use(session.connection())
+        unused = {each.digest: each for each in self._store.listing() if each.digest not in used}
+        self._pairing.refuse_files_of_a_copy(unused)
         downloaded = self._downloads.trim(limit_bytes=0)
         files, size_bytes = len(downloaded), sum(downloaded)
-        for each in self._store.listing():
-            if each.digest in used or each.changed_at >= before.timestamp():
+        for each in unused.values():
+            if each.changed_at >= before.timestamp():
                 continue
             with self._database.writing() as session:
                 lock_name(session.connection(), _LOCK)
@@ -72,7 +75,17 @@ class Artifacts:
                     self._store.delete(each.digest)
                     files, size_bytes = files + 1, size_bytes + each.size_bytes
         self._store.delete_unfinished(before.timestamp())
-        with self._database.writing() as session:
-            # Much later, since another clean-up may have started earlier than this one.
-            session.execute(delete(HoldRow).where(HoldRow.at < before - 7 * GRACE))
+        # Much later, since another clean-up may have started earlier than this one.
+        self._drop_holds(before - 7 * GRACE, one_stays_for=used.union(unused))
         return Cleaned(files=files, size_bytes=size_bytes)
+
+    def _drop_holds(self, before: datetime, one_stays_for: set[str]) -> None:
+        query = select(HoldRow.id, HoldRow.digest).where(HoldRow.at < before).order_by(HoldRow.id)
+        with self._database.reading() as session:
+            old = session.execute(query).all()
+        newest = {digest: hold for hold, digest in old if digest in one_stays_for}
+        ids = [hold for hold, digest in old if newest.get(digest) != hold]
+        for start in range(0, len(ids), _IDS_AT_ONCE):
+            with self._database.writing() as session:
+                some = ids[start : start + _IDS_AT_ONCE]
+                session.execute(delete(HoldRow).where(HoldRow.id.in_(some)))

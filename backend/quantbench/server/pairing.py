@@ -2,8 +2,11 @@
 
 A clean-up deletes what its database does not know, so a store must serve only one. It bears that
 database's identity as a mark. A store from before there were marks gets one only on evidence.
+A copy of a database has its identity, so each file also has a hold in the one that stored it.
 """
 
+from collections.abc import Iterable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,9 +20,11 @@ from quantbench.storage.local import SharedStore
 from quantbench.storage.s3 import Bucket
 
 _REMEDY = (
-    "Check QUANTBENCH_HOME, QUANTBENCH_DATABASE_URL and QUANTBENCH_STORE_URL. If no other "
-    "database needs its files, run 'quantbench migrate --adopt-store'."
+    "Check QUANTBENCH_HOME, QUANTBENCH_DATABASE_URL and QUANTBENCH_STORE_URL. If its database "
+    "is lost, restore a backup. If no other database needs its files, run 'quantbench migrate "
+    "--adopt-store', which lets a clean-up delete those that this one does not use."
 )
+_LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 class Identity(NamedTuple):
@@ -70,6 +75,17 @@ class Pairing:
                 _REMEDY,
             )
 
+    def refuse_files_of_a_copy(self, unused: Iterable[str]) -> None:
+        """Before deleting. They must have been listed already, since holds come earlier."""
+        with self._database.reading() as session:
+            unknown = set(unused).difference(session.scalars(select(HoldRow.digest)))
+        if count := sum(map(self._store.has, unknown)):  # or another clean-up has taken them
+            raise BadInput(
+                f"This database never stored {count:,} of the store's files, so nothing is "
+                "deleted. It may be an older copy of the one that did.",
+                _REMEDY,
+            )
+
     def belong_together(self) -> bool:
         """Raises if they plainly do not. False means that it cannot be told."""
         self.refuse_if_marked_by_another()
@@ -98,8 +114,14 @@ class Pairing:
             self.tie()
 
     def tie(self) -> None:
+        """All that the store has by now is this database's."""
+        stored = {each.digest for each in self._store.listing()}
         with self._database.reading() as session:
             identity = identity_of(session.connection())
+            own = stored | digests_in_use(session.connection())  # a missing one may be mended
+            unheld = own.difference(session.scalars(select(HoldRow.digest)))
+        with self._database.writing() as session:
+            session.add_all(HoldRow(digest=each, at=_LONG_AGO) for each in unheld)
         assert identity, "it has been migrated"
         self._store.set_mark(identity.mark)
 

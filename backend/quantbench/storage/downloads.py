@@ -12,6 +12,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 _IN_USE_SECONDS = 3 * 3600  # longer than a download and its check may take
+# REPOSITORY@COMMIT. The home may be a folder in which the user has a `hub` too.
+_OWN_NAME = "*@" + "[0-9a-f]" * 40
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Downloads:
 
     def _by_last_use(self) -> list[tuple[float, Path]]:
         folders = []
-        for folder in self.root.glob("*"):
+        for folder in self.root.glob(_OWN_NAME):
             with suppress(FileNotFoundError):  # another process trims too
                 folders.append((folder.stat().st_mtime, folder))
         return sorted(folders)

@@ -77,6 +77,9 @@ class Store:
             place.symlink_to(path.resolve())
         return digest
 
+    def borrowed(self) -> list[Path]:
+        return [each.readlink() for each in self.root.glob("??/*") if each.is_symlink()]
+
     def link(self, path: Path, digest: str) -> None:
         """Share another store's file at no cost. Only for a store that ends with its job."""
         place = self.place(digest)

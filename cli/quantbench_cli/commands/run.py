@@ -77,7 +77,8 @@ def run_here(
         } | ({out / RECORDS: records} if records else {})
         flags = {"--data": data, "--calibration": calibration, "--device": device}
         remedies = Remedies(result, model, flags, out)
-        inputs = [model, *(Path(each.file) for each in spec.variants if each.file)]
+        brought = (Path(each.file) for each in spec.variants if each.file)
+        inputs = [model, *brought, *workspace.store.borrowed()]  # with their external weights
         write_out(out, {**built, **texts, **remedies.files}, inputs)
     if as_json:
         print(result.model_dump_json(indent=2))

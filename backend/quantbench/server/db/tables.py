@@ -167,7 +167,7 @@ class WorkerRow(Row):
 
 
 class HoldRow(Row):
-    """A file that is about to be referred to, and that a clean-up must leave."""
+    """A file that this database has stored. A clean-up leaves it while that is recent."""
 
     __tablename__ = "holds"
 
