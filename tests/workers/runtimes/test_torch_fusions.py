@@ -60,10 +60,22 @@ def with_a_mask(x, kept):
     return (x @ x.transpose(-1, -2) / 3 + torch.where(kept, 0, LOWEST)).softmax(-1) @ x
 
 
+def padded_rows(x, kept, number=-65000):
+    """A padded token sees no token at all."""
+    return scores(x).masked_fill(~(kept & kept.transpose(2, 3)), number).softmax(-1) @ x
+
+
+def filled_last(x, kept):
+    hidden = scores(x) + torch.where(kept, 0, LOWEST)
+    return hidden.masked_fill(~kept.transpose(2, 3), LOWEST).softmax(-1) @ x
+
+
 GAIN, BIAS = torch.linspace(1, 2, 8), torch.linspace(-1, 0, 8)
 PATTERNS = {
     "added mask": (FUSED, with_a_mask),
     "filled mask": (FUSED, lambda x, kept: scores(x).masked_fill(~kept, LOWEST).softmax(3) @ x),
+    "padded rows": (FUSED, padded_rows),
+    "filled last": (FUSED, filled_last),
     "two masks": (FUSED, lambda x, kept: (x[..., :5] + scores(x) * 2 + kept).softmax(-1) @ x),
     "three axes": (FUSED, lambda x, _: scores(x[0]).softmax(-1) @ x[1]),
     "torch's own": (
@@ -110,3 +122,20 @@ def test_an_fp16_file_keeps_them_though_its_softmax_is_in_float32(tmp_path):
 
     assert sqnr_db(run_model(model, OTHERS)[0], got) > 40
     assert {"addmm", FUSED, "gelu"} <= set(kernels)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("is_added", [False, True])
+def test_a_row_that_is_all_hidden_stays_even_in_fp16(is_added, tmp_path):
+    weight = torch.from_numpy(Net().random(8, 8)) / 3
+
+    def attention(x, kept):
+        if is_added:
+            return with_a_mask(x @ weight, kept & kept.transpose(2, 3))
+        return padded_rows(x @ weight, kept, LOWEST)
+
+    model = exported(attention)
+    got, kernels = run(compress(model, FEEDS, "fp16", TORCH).model, tmp_path)
+
+    assert sqnr_db(run_model(model, OTHERS)[0], got) > 40
+    assert FUSED in kernels

@@ -1,8 +1,9 @@
 """softmax(query @ keys * scale + masks) @ values, as torch's fused attention."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -18,15 +19,28 @@ from quantbench_workers.runtimes.torch.onnx_module.fusions.matching import (
     scalar,
 )
 
-_HIDING = -6e4  # a score that is replaced by less might as well have had it added
+_HIDING = -6e4  # a score below this counts only in a row that has no other
+
+
+class _Fill(NamedTuple):
+    """A mask of flags, by which scores are replaced. Any other mask is added to them."""
+
+    number: float
+    where: bool
+
+    def apply(self, flags: Tensor, scores: Tensor) -> Tensor:
+        if self.number < torch.finfo(scores.dtype).min:
+            scores = scores.float()  # as the file did, with a Cast that the match passed over
+        if self.where:
+            return torch.where(flags, self.number, scores)
+        return torch.where(flags, scores, self.number)
 
 
 @dataclass(frozen=True)
 class _Scores:
     product: ir.Node
     scale: float = 1.0
-    # Each value, and what turns it into a term that is added.
-    masks: tuple[tuple[ir.Value, Callable[[Tensor], Tensor]], ...] = ()
+    masks: tuple[tuple[ir.Value, _Fill | None], ...] = ()
 
 
 def attention_ending_in(last: ir.Node) -> Fusion | None:
@@ -39,9 +53,9 @@ def attention_ending_in(last: ir.Node) -> Fusion | None:
     softmax = made_by(weights, "Softmax")
     if not softmax or not (scores := _scores(softmax.inputs[0])):
         return None
-    axis, terms = softmax.attributes.get_int("axis", -1), [term for _, term in scores.masks]
+    axis, fills = softmax.attributes.get_int("axis", -1), [fill for _, fill in scores.masks]
     inputs = [*scores.product.inputs, last.inputs[1], *(value for value, _ in scores.masks)]
-    function = partial(_attend, scores.scale, terms, axis, zeroes_hidden_rows)
+    function = partial(_attend, scores.scale, fills, axis, zeroes_hidden_rows)
     return Fusion(scores.product, list(filter(None, inputs)), function)
 
 
@@ -78,10 +92,9 @@ def _scores(value: ir.Value | None) -> _Scores | None:
 def _extended(scores: _Scores, node: ir.Node, other: ir.Value) -> _Scores | None:
     number = scalar(other)
     if node.op_type == "Add":
-        return replace(scores, masks=(*scores.masks, (other, lambda mask: mask)))
+        return replace(scores, masks=(*scores.masks, (other, None)))
     if node.op_type == "Where" and node.inputs[0] and number is not None and number < _HIDING:
-        choices = (number, 0.0) if other is node.inputs[1] else (0.0, number)
-        mask = node.inputs[0], lambda flags: torch.where(flags, *choices)
+        mask = node.inputs[0], _Fill(number, where=other is node.inputs[1])
         return replace(scores, masks=(*scores.masks, mask))
     if node.op_type in ("Mul", "Div") and number is not None and number > 0 and not scores.masks:
         return replace(scores, scale=scores.scale * number ** (1 if node.op_type == "Mul" else -1))
@@ -90,7 +103,7 @@ def _extended(scores: _Scores, node: ir.Node, other: ir.Value) -> _Scores | None
 
 def _attend(
     scale: float,
-    terms: Sequence[Callable[[Tensor], Tensor]],
+    fills: Sequence[_Fill | None],
     axis: int,
     zeroes_hidden_rows: bool,
     query: Tensor,
@@ -99,18 +112,30 @@ def _attend(
     *masks: Tensor,
 ) -> Tensor:
     """`keys` come transposed."""
-    added = [term(mask) for term, mask in zip(terms, masks, strict=True)]
-    if not _fits_the_kernel(query, keys, values, added, axis):
-        weights = reduce(torch.add, added, query @ keys * scale).softmax(axis)
+    if not _fits_the_kernel(query, keys, values, masks, axis):
+        weights = _masked(query @ keys * scale, fills, masks).softmax(axis)
         return (weights.nan_to_num() if zeroes_hidden_rows else weights).to(values.dtype) @ values
     dtype = torch.promote_types(query.dtype, values.dtype)
-    mask = _with_four_axes(reduce(torch.add, added)) if added else None
-    if mask is not None and mask.dtype != dtype:
-        # A large number must not become infinite, nor an infinite one finite.
-        mask = torch.where(mask.isinf(), mask, mask.clamp(min=torch.finfo(dtype).min)).to(dtype)
+    mask: Tensor | None = None
     q, k, v = (_with_four_axes(each.to(dtype)) for each in (query, keys.mT, values))
+    if masks:
+        first = fills[0].apply(masks[0], q.new_zeros(())) if fills[0] else masks[0]
+        mask = _with_four_axes(_masked(first, fills[1:], masks[1:]))
+        if any(fills) or dtype == torch.float16:
+            # A row that is all hidden, as a padded token's may be, has lost its scores: they were
+            # replaced, or rounded away. The kernel would still see them under the mask.
+            q = q.masked_fill(mask.amax(-1, keepdim=True) < _HIDING, 0)
+        if mask.dtype != dtype:
+            # A large number must not become infinite, nor an infinite one finite.
+            mask = torch.where(mask.isinf(), mask, mask.clamp(min=torch.finfo(dtype).min)).to(dtype)
     attended = functional.scaled_dot_product_attention(q, k, v, mask, scale=scale)
     return (attended if query.ndim == 4 else attended[0]).to(values.dtype)
+
+
+def _masked(scores: Tensor, fills: Sequence[_Fill | None], masks: Sequence[Tensor]) -> Tensor:
+    for fill, mask in zip(fills, masks, strict=True):
+        scores = fill.apply(mask, scores) if fill else scores + mask
+    return scores
 
 
 def _fits_the_kernel(
