@@ -15,6 +15,8 @@ from quantbench_cli.local.remedies import remedy_files
 from quantbench_cli.local.runner import staged
 
 RECORDS = "tuning-records.jsonl"
+# Names the result's files that the user had there first, such as a variant that they brought.
+_USERS_OWN = ".quantbench-keep"
 
 
 def write_out(
@@ -23,6 +25,8 @@ def write_out(
     """What the run read, its `inputs`, is the user's own wherever it lies."""
     read = {each.resolve() for each in inputs if each}
     earlier = {each for each in _written_earlier(out) if each.resolve() not in read}
+    if own := [x for x, content in files.items() if x not in earlier and _is_same(x, content)]:
+        files = {**files, out / _USERS_OWN: "".join(f"{x.relative_to(out)}\n" for x in own)}
     # The first is renamed last, and result.json must not name what is not there yet.
     with staged({out / "result.json": files[out / "result.json"], **files}):
         for path in earlier.difference(files):
@@ -39,6 +43,14 @@ def write_out(
 
 def _written_earlier(out: Path) -> Iterator[Path]:
     """And not changed since."""
+    own = set()
+    if (names := out / _USERS_OWN).is_file():
+        own = {out / name for name in names.read_text("utf-8", errors="replace").splitlines()}
+        yield names
+    yield from (each for each in _named_by_result(out) if each not in own)
+
+
+def _named_by_result(out: Path) -> Iterator[Path]:
     try:
         result = Result.model_validate_json((out / "result.json").read_bytes())
     except (OSError, ValueError):

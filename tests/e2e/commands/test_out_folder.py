@@ -51,6 +51,16 @@ def test_what_the_user_added_changed_or_gave_as_input_stays(tmp_path, capsys):
     assert "edited.onnx is not of this run" in capsys.readouterr().err
 
 
+def test_a_file_that_the_user_brought_from_there_outlasts_the_runs_that_list_it(tmp_path):
+    (own := tmp_path / "variants/theirs.onnx").parent.mkdir()
+    own.write_text("mine")
+    for _ in range(2):
+        run_into(tmp_path, {"fp32.onnx": "a", "theirs.onnx": "mine"}, inputs=[own])
+
+    assert run_into(tmp_path, {}) == {"theirs.onnx": "mine"}
+    assert {x.name for x in tmp_path.iterdir()} == {"variants", "result.json", "report.html"}
+
+
 def test_another_programs_result_is_set_aside(tmp_path):
     (tmp_path / "result.json").write_text('{"loss": 0.1}')
 

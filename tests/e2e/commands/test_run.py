@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
+from quantbench.storage.hashes import digest_of
 from tests.builders import Net, classifier, images, run_model, write_workload
 from tests.e2e.commands.running import findings_of, run
 from tests.frontend.results import typical
@@ -42,7 +43,13 @@ def test_the_main_job_gives_a_result_a_report_and_files_that_score_as_it_says(wo
 
 
 def test_recipes_brought_files_and_absent_runtimes_share_one_run(workload, tmp_path):
-    onnx.save(classifier(), tmp_path / "copy.onnx", save_as_external_data=True, location="w.bin")
+    # As if an earlier run had left it there. Its weights are an input too, and stay.
+    (earlier := tmp_path / "out/variants/old").mkdir(parents=True)
+    onnx.save(classifier(), earlier / "copy.onnx", save_as_external_data=True, location="w.bin")
+    files = {f"variants/old/{each.name}": digest_of(each) for each in earlier.iterdir()}
+    (tmp_path / "out/result.json").write_text(
+        typical().model_copy(update={"files": files}).model_dump_json()
+    )
     custom = classifier()
     custom.graph.node[1].domain, custom.graph.node[1].op_type = "com.vendor", "Magic"
     custom.opset_import.add(domain="com.vendor", version=1)
@@ -52,7 +59,7 @@ def test_recipes_brought_files_and_absent_runtimes_share_one_run(workload, tmp_p
         "bf16",
         {"name": "backwards", "steps": ["quantize", "prune"]},
         {"name": "misspelt", "steps": [{"quantize": {"exclude": ["haed"]}}]},
-        {"name": "copy", "file": "copy.onnx"},
+        {"name": "copy", "file": str(earlier / "copy.onnx")},
         {"name": "custom", "file": "custom.onnx"},
     ]
     flags = "--batch-sizes", "2", "--runtimes", "onnxruntime-cpu,torch-hpu"
@@ -64,6 +71,7 @@ def test_recipes_brought_files_and_absent_runtimes_share_one_run(workload, tmp_p
     assert [step["step"] for step in variants["backwards"]["steps"]] == ["prune", "quantize"]
     assert "Did you mean 'head'" in variants["misspelt"]["reason"]
     assert variants["copy"]["quality"][0]["sqnr_db"] == 150
+    assert {each.name for each in earlier.iterdir()} == {"copy.onnx", "w.bin"}
     assert "com.vendor:Magic" in variants["custom"]["reason"]
     assert "QUANTBENCH_OP_LIBRARIES" in variants["custom"]["reason"]
     emulated, absent = variants["bf16"]["measurements"]
