@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from quantbench.analysis.controls import beside, beside_controls
 from quantbench.analysis.findings.case import Case
 from quantbench.analysis.findings.registry import findings_for
 from quantbench.analysis.notes import notes_on, notes_on_rationing, what_was_judged
@@ -248,10 +249,7 @@ def _measurements(
         if twin and dense and dense.status == series.status == "ok":
             gain = {"dense_variant": twin.name, "sparsity_gain": speedup_of(series, dense)}
             measurement = measurement.model_copy(update=gain)
-        controls = {
-            "over_reference": _time_over(series, site.measured.reference),
-            "over_earlier": _time_over(series, observed.earlier_series),
-        }
+        controls = beside_controls(series, site.measured.reference, observed.earlier_series)
         controls["speedup_over_fp16"] = _speedup_over(series, in_fp16)
         if library := series.library:
             digest = library.files[library.entry]
@@ -261,13 +259,6 @@ def _measurements(
         yield measurement.model_copy(update=controls)
 
 
-def _time_over(series: Series, control: Sequence[Series]) -> Interval | None:
-    return next((speedup_of(each, series) for each in _beside(series, control)), None)
-
-
-def _speedup_over(series: Series, control: Sequence[Series]) -> Interval | None:
-    return next((speedup_of(series, each) for each in _beside(series, control)), None)
-
-
-def _beside(series: Series, others: Sequence[Series]) -> Iterator[Series]:
-    return (x for x in others if x.point == series.point and x.status == series.status == "ok")
+def _speedup_over(series: Series, others: Sequence[Series]) -> Interval | None:
+    other = beside(series, others)
+    return speedup_of(series, other) if other else None

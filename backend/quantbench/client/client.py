@@ -1,6 +1,7 @@
 """Use a quantbench server from Python."""
 
 import hashlib
+import logging
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     import torch
 
     from quantbench.client.torch_export import Example
+
+log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 _LONGEST_OUTAGE_SECONDS = 60
@@ -62,7 +65,7 @@ class Client:
         """
         if is_on_hub(path):
             params = {"reference": str(path), "name": name or ""}
-            return int(self._server.ask("POST", "/models/hub", params=params)["id"])
+            return _id_of_upload(self._server.ask("POST", "/models/hub", params=params))
         return self._upload("/models", Path(path), model_files(Path(path)), name)
 
     def upload_dataset(
@@ -242,4 +245,10 @@ class Client:
     ) -> int:
         with packed(path, files) as (filename, content):
             params = {"name": name or "", "filename": filename, **settings}
-            return int(self._server.ask("POST", route, params=params, content=content)["id"])
+            return _id_of_upload(self._server.ask("POST", route, params=params, content=content))
+
+
+def _id_of_upload(answer: Mapping[str, Any]) -> int:
+    for warning in answer.get("warnings", ()):
+        log.warning("%s", warning)
+    return int(answer["id"])

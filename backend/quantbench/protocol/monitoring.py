@@ -1,13 +1,15 @@
 """What the service is told, and what it says, of schedules and alerts."""
 
+import re
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
+from pydantic_core import PydanticCustomError
 
-from quantbench.analysis.regressions.detect import Cause, Regression
 from quantbench.analysis.regressions.judge import AlertState
 from quantbench.analysis.regressions.series import Snapshot
+from quantbench.analysis.regressions.terms import Cause, Regression
 from quantbench.record import ConfigModel, Record
 from quantbench.schema.options.tags import Line
 
@@ -29,6 +31,27 @@ class ScheduleSettings(ConfigModel):
     on_new_version: bool = False
     paused: bool = False
     threshold_percent: float = Field(default=5, gt=0, le=1000)
+
+    @field_validator("name")
+    @classmethod
+    def _can_be_seen(cls, name: str) -> str:
+        if not any(each.isprintable() and not each.isspace() for each in name):
+            raise PydanticCustomError("blank", "Put a letter or digit in it")
+        return name.strip()
+
+    @field_validator("threshold_percent", mode="before")
+    @classmethod
+    def _as_people_write_it(cls, typed: object) -> object:
+        """Such as 5% or 2,5. 1,000 stays as it is, since that may be a thousand."""
+        if not isinstance(typed, str):
+            return typed
+        return re.sub(r",(\d\d?)$", r".\1", typed.strip().removesuffix("%").strip())
+
+
+class NewSchedule(ScheduleSettings):
+    baseline_run_id: int | None = Field(
+        default=None, description="A finished run of that model, to judge its first run against."
+    )
 
 
 class ScheduleChange(ScheduleSettings):
@@ -57,6 +80,8 @@ class Schedule(Record):
     created_at: datetime
     skipped: int  # due times that passed while its last run was unfinished
     active_alerts: int
+    # The first of its history. With none, its next run is taken for good, whatever it measures.
+    baseline_run_id: int | None = None
 
 
 class Triggered(Record):
@@ -65,6 +90,7 @@ class Triggered(Record):
 
 class HistoryEntry(Snapshot):
     changes: tuple[str, ...]  # since the entry before it
+    is_deleted: bool = False  # its run, of which only these figures are left
 
 
 class Explanation(Record):
@@ -90,6 +116,17 @@ class Alert(Explanation):
     handled_by: str | None
     created_at: datetime
     ended_at: datetime | None
+    deleted_run_ids: tuple[int, ...] = ()  # among its `runs`
+
+    @property
+    def runs(self) -> dict[str, int]:
+        every = {
+            "seen in": self.run_id,
+            "confirmed by": self.confirming_run_id,
+            "last good in": self.regressions[0].good_run_id if self.regressions else None,
+            "resolved by": self.resolved_by,
+        }
+        return {words: run_id for words, run_id in every.items() if run_id}
 
     @property
     def sections(self) -> dict[str, tuple[str, ...]]:

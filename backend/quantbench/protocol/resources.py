@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field
 
 from quantbench.errors import Forbidden
 from quantbench.protocol.progress import Progress
-from quantbench.record import Record
+from quantbench.record import Record, optional
 from quantbench.schema.assets import DataSummary, ModelSummary
 from quantbench.schema.kernel_tuning import TuningStatus
 from quantbench.schema.result import Recommendation
@@ -46,6 +46,10 @@ class Upload(Record):
 
 class StoredModel(Upload):
     summary: ModelSummary
+
+
+class UploadedModel(StoredModel):
+    warnings: tuple[str, ...] | None = optional()  # for whoever uploaded it
 
 
 class StoredDataset(Upload):

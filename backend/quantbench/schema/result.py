@@ -207,6 +207,11 @@ class Measurement(Point):
     # In a schedule's run, its time over that of what was timed in the same rounds.
     over_reference: Interval | None = None  # a fixed workload
     over_earlier: Interval | None = None  # its own last good file, in a confirming run
+    earlier_ms: Interval | None = None  # that file's median
+    # Those three, and this median, are of the rounds that nothing disturbed, in so many loads.
+    # With 0 there were too few such rounds, and all count.
+    calm_ms: Interval | None = None
+    calm_loads: int | None = None
 
 
 class Finding(Record):

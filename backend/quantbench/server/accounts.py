@@ -9,14 +9,23 @@ from functools import cache
 
 from argon2 import PasswordHasher
 from argon2.exceptions import VerificationError
-from sqlalchemy import delete, or_, select
+from sqlalchemy import delete, or_, select, update
 from sqlalchemy.orm import Session
 
 from quantbench.errors import BadInput, Conflict, Forbidden, NotFound, Throttled, Unauthorized
-from quantbench.protocol.resources import Caller, NewToken, Page, Role, Token, User
+from quantbench.protocol.resources import ANYONE_HERE, Caller, NewToken, Page, Role, Token, User
 from quantbench.server.db import queries
 from quantbench.server.db.engine import Database, clock, lock_name
-from quantbench.server.db.tables import LARGEST_ID, SignInRow, TokenRow, UserRow
+from quantbench.server.db.tables import (
+    LARGEST_ID,
+    DatasetRow,
+    ModelRow,
+    RunRow,
+    ScheduleRow,
+    SignInRow,
+    TokenRow,
+    UserRow,
+)
 
 SESSION_LENGTH = timedelta(days=14)
 THROTTLE_WINDOW = timedelta(minutes=15)
@@ -45,13 +54,14 @@ class Accounts:
             lock_name(session.connection(), "users")
             if _user_or_none(session, name):
                 raise Conflict(f"There is a user '{name}' already.", "Choose another name.")
+            _disown(session, name)
             row.created_at = clock(session)
             session.add(row)
             session.flush()
             return _as_user(row)
 
     def change_user(self, name: str, password: str | None = None, role: Role | None = None) -> User:
-        """A new password ends the user's sessions."""
+        """A new password ends the user's sessions, and lifts a lock that wrong ones have set."""
         password_hash = None if password is None else _hashed(password)
         with self._database.writing() as session:
             lock_name(session.connection(), "users")
@@ -61,15 +71,17 @@ class Accounts:
             if password_hash:
                 own = TokenRow.user_id == row.id, TokenRow.session_until.is_not(None)
                 session.execute(delete(TokenRow).where(*own))
+                session.execute(delete(SignInRow).filter_by(name=row.name))
             row.password_hash, row.role = password_hash or row.password_hash, role or row.role
             return _as_user(row)
 
-    def remove_user(self, name: str) -> None:
-        """What they uploaded and ran stays, under their name."""
+    def remove_user(self, name: str, caller: Caller = ANYONE_HERE) -> None:
+        """What they uploaded and ran stays, under their name. Their schedules pass to an admin."""
         with self._database.writing() as session:
             lock_name(session.connection(), "users")
             row = _user(session, name)
             _keep_an_admin_besides(session, row)
+            _pass_on_schedules(session, row.name, caller)
             session.delete(row)
 
     def users(self, cursor: int | None, limit: int) -> Page[User]:
@@ -173,6 +185,21 @@ def _count_attempt(session: Session, name: str, address: str) -> None:
         minutes = THROTTLE_WINDOW // timedelta(minutes=1)
         raise Throttled("There were too many wrong passwords.", f"Wait for {minutes} minutes.")
     session.add(SignInRow(name=name, address=address, at=now))
+
+
+def _pass_on_schedules(session: Session, name: str, caller: Caller = ANYONE_HERE) -> None:
+    """To the admin who asks, or else the oldest. With none, the server's own token rules them."""
+    admins = select(UserRow.name).where(UserRow.role == "admin", UserRow.name != name)
+    others = session.scalars(admins.order_by(UserRow.id)).all()
+    heir = caller.name if caller.name in others else next(iter(others), None)
+    session.execute(update(ScheduleRow).filter_by(owner=name).values(owner=heir))
+
+
+def _disown(session: Session, name: str) -> None:
+    """A new user must not own what an earlier one of that name left. No name has a bracket."""
+    _pass_on_schedules(session, name)
+    for table in (RunRow, ModelRow, DatasetRow):
+        session.execute(update(table).filter_by(owner=name).values(owner=f"{name} (removed)"))
 
 
 def _keep_an_admin_besides(session: Session, leaving: UserRow) -> None:

@@ -36,7 +36,7 @@ from quantbench.server.db.tables import (
     RunRow,
 )
 from quantbench.server.installation import Installation
-from quantbench.server.monitoring.schedules import review_again
+from quantbench.server.monitoring.review import review_again
 from quantbench.server.queue import lifecycle
 from quantbench.server.queue.dispatch import announce_if_possible
 from quantbench.server.queue.estimate import estimate

@@ -26,7 +26,7 @@ OnNewVersion = Annotated[
     bool | None, typer.Option(help="Also run on each new version.", show_default=False)
 ]
 Threshold = Annotated[
-    float | None,
+    str | None,
     typer.Option(metavar="PERCENT", help="The least change to alert on.", show_default="5"),
 ]
 
@@ -44,11 +44,16 @@ def add(
     config: options.ConfigPath = None,
     on_new_version: OnNewVersion = None,
     threshold: Threshold = None,
+    baseline: Annotated[
+        int | None,
+        typer.Option(metavar="RUN", help="A finished run, to judge its first run against."),
+    ] = None,
     url: options.Url = options.LOCAL_SERVER,
 ) -> None:
     """Make a schedule, and print its id."""
     body = _settings(url, cron, timezone, data, calibration, config, on_new_version, threshold)
     body |= {"name": name, "hub" if is_on_hub(model) else "model_name": model}
+    body |= {} if baseline is None else {"baseline_run_id": baseline}
     print(_told(_ask(url, "POST", "/schedules", json=body))["id"])
 
 
@@ -144,7 +149,7 @@ def _settings(
     calibration: str | None,
     config: Path | None,
     on_new_version: bool | None,
-    threshold: float | None,
+    threshold: str | None,
     table: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     from quantbench.client.client import Client
@@ -186,12 +191,17 @@ def _all(url: str, route: str, **parameters: Any) -> list[Any]:
 
 def _told(schedule: Any) -> Any:
     print(_in_a_line(schedule), file=sys.stderr)
+    if not schedule.get("baseline_run_id"):
+        print(
+            "It has no baseline, so its first run is taken for good, whatever that measures. "
+            f"To take one now: quantbench schedule trigger {schedule['id']}",
+            file=sys.stderr,
+        )
     return schedule
 
 
 def _in_a_line(schedule: Any) -> str:
     when = f"{schedule['in_words']}, {schedule['timezone']}"
     following = next((f"next at {each}" for each in schedule["next_times"]), "paused")
-    return "\t".join(
-        [str(schedule["id"]), schedule["name"], schedule["model_name"], when, following]
-    )
+    words = [str(schedule["id"]), schedule["name"], schedule["model_name"], when, following]
+    return "\t".join(words if schedule.get("baseline_run_id") else [*words, "no baseline yet"])

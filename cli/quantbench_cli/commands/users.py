@@ -34,7 +34,7 @@ def add(
 
 @app.command()
 def password(name: Name, home: Home = None) -> None:
-    """Set a user's password, and end their sessions."""
+    """Set a user's password, end their sessions, and lift a lock from wrong ones."""
     with _accounts(home) as accounts:
         accounts.change_user(name, _password())
 
@@ -54,7 +54,7 @@ def token(
 
 @app.command()
 def remove(name: Name, home: Home = None) -> None:
-    """Remove a user, with their sessions and tokens. Their runs stay."""
+    """Remove a user, with their sessions and tokens. Their schedules pass to an admin."""
     with _accounts(home) as accounts:
         accounts.remove_user(name)
 

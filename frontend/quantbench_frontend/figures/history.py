@@ -98,11 +98,13 @@ def _add_line(figure: go.Figure, line: Line, quantity: Quantity, least: float, l
         line={"color": look.colour, "width": 1.5},
         marker=parts.marker(look, size=7)
         | {"size": [15 if x in shifts else 7 for x in range(len(line))]},
-        customdata=[f"/runs/{entry.run_id}" for entry, _ in line],
+        customdata=["" if entry.is_deleted else f"/runs/{entry.run_id}" for entry, _ in line],
         hovertext=[
-            f"Run {entry.run_id}, version {entry.model_version}, {wording.moment(entry.at)}<br>"
+            f"Run {entry.run_id}{' (deleted)' * entry.is_deleted}, version {entry.model_version}, "
+            f"{wording.moment(entry.at)}<br>"
             f"{parts.in_words(interval, '')}{', a change point' if place in shifts else ''}"
-            for place, ((entry, _), interval) in enumerate(zip(line, intervals, strict=True))
+            f"{'' if figures.is_calm else ', disturbed by other work'}"
+            for place, ((entry, figures), interval) in enumerate(zip(line, intervals, strict=True))
         ],
         hovertemplate=parts.HOVER,
     )

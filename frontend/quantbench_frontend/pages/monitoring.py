@@ -1,16 +1,16 @@
 """/schedules and /alerts."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Header, Request
 from fastapi.responses import HTMLResponse
 
-from quantbench.analysis.regressions.detect import Rules
 from quantbench.analysis.regressions.judge import ACTIVE
 from quantbench.analysis.regressions.series import Quantity
-from quantbench.protocol.monitoring import ScheduleSettings
+from quantbench.analysis.regressions.terms import Rules
+from quantbench.protocol.monitoring import NewSchedule
 from quantbench.protocol.resources import PAGE_SIZE, RunQuery
 from quantbench.schema.spec import Spec
 from quantbench.schema.spec_reader import as_typed, as_yaml
@@ -23,7 +23,7 @@ from quantbench_frontend.pages.response import page
 router = APIRouter()
 
 _RUNS_CHARTED, _RUNS_LISTED, _MOST_OFFERED = 120, 6, 200
-_NIGHTLY = ScheduleSettings(name="nightly", cron="0 2 * * *", spec={})
+_NIGHTLY = NewSchedule(name="nightly", cron="0 2 * * *", spec={})
 
 
 @router.get("/schedules")
@@ -34,12 +34,13 @@ def list_schedules(
     run: int | None = None,
     q: Search = "",
 ) -> HTMLResponse:
-    """`run` is the id of one to start the form with."""
+    """`run` is the id of one to start the form with, and to be the baseline."""
     values = _NIGHTLY.model_dump()
     if run is not None:
         watched = service.runs.get(run)
         values |= watched.model_dump(include={"model_name", "data_id", "calibration_id"})
         values |= {"name": f"{watched.model_name} nightly", "spec": service.runs.spec_of(run)}
+        values["baseline_run_id"] = run if watched.status == "succeeded" else None
     schedules = service.schedules.listed(cursor, PAGE_SIZE, q)
     return page(request, "schedules.html", schedules=schedules, **_form(service, values))
 
@@ -51,16 +52,22 @@ def show_schedule(
     schedule_id: int,
     show: Quantity = "latency",
     cursor: int | None = None,
+    shown_version: Annotated[str | None, Header()] = None,
 ) -> HTMLResponse:
+    """The page says which history it shows, so that its charts are not drawn at each refresh."""
     schedule = service.schedules.get(schedule_id)
     history = service.schedules.history(schedule_id, cursor, _RUNS_CHARTED)
+    newest = max((each.run_id for each in history.items), default=0)
+    version = f"{newest}-{sum(each.is_deleted for each in history.items)}"
+    charted = () if version == shown_version else history.items[::-1]
     return page(
         request,
         "schedule.html",
         schedule=schedule,
         alerts=service.alerts.listed(None, PAGE_SIZE, ACTIVE, schedule_id),
         history=history,
-        drawn=history_charts(history.items[::-1], show, Rules(schedule.threshold_percent).least),
+        version=version,
+        drawn=history_charts(charted, show, Rules(schedule.threshold_percent).least),
         quantities=AXES,
         shown=show,
         runs=service.runs.listed(RunQuery(limit=_RUNS_LISTED, schedule_id=schedule_id)),

@@ -44,6 +44,7 @@ def show_run(
         "may_retry": not statuses.isdisjoint({"failed", "cancelled"}),
         "files_url": f"/api/v1/runs/{run_id}/",
         "has_workers": bool(online_workers(service)),
+        "warnings": _for_its_uploader(service, run, request.state.caller.name),
     }
     if run.has_ended:
         spec, server = service.runs.spec_of(run_id), str(request.base_url)
@@ -113,6 +114,13 @@ def _target_to_show(result: Result, wanted: str | None) -> str | None:
     if wanted in measured:
         return wanted
     return result.recommendation.target if result.recommendation else next(iter(measured), None)
+
+
+def _for_its_uploader(service: Service, run: Run, viewer: str | None) -> list[str]:
+    """The form has left for this page before its own warning could be read."""
+    if viewer is None or service.uploads.model(run.model_id).owner != viewer:
+        return []
+    return service.schedules.following(run.model_name, not_of=viewer)
 
 
 def _run_before(service: Service, run: Run) -> RunSummary | None:

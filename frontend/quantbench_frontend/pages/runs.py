@@ -9,6 +9,7 @@ from pydantic import model_validator
 from quantbench.protocol.resources import RunQuery
 from quantbench.server.api.parameters import TheService
 from quantbench_frontend.figures.compare_targets import TargetComparison
+from quantbench_frontend.pages.inventory import online_workers
 from quantbench_frontend.pages.response import page
 from quantbench_frontend.views.compare_runs import MOST_RUNS, check_count, compare_runs
 
@@ -32,7 +33,10 @@ def list_runs(
     runs = service.runs.listed(wanted.model_copy(update={"limit": RUNS_PER_PAGE}))
     names = {each.name for each in service.uploads.models(limit=200).items} | {wanted.model_name}
     model_names = sorted(filter(None, names), key=str.lower)
-    return page(request, "runs.html", runs=runs, wanted=wanted, model_names=model_names)
+    is_stuck = any(not each.has_ended for each in runs.items) and not online_workers(service)
+    return page(
+        request, "runs.html", runs=runs, wanted=wanted, model_names=model_names, is_stuck=is_stuck
+    )
 
 
 @router.get("/compare")

@@ -2,15 +2,23 @@
 
 import { post } from "./api.js";
 
+const sign = document.getElementById("action-done");
+sign.textContent = sessionStorage.getItem("done");
+sessionStorage.removeItem("done");
+// It floats over the page, which a reload leaves scrolled to where the button was.
+for (const kind of ["pointerdown", "keydown"])
+  document.addEventListener(kind, () => sign.replaceChildren());
+
 async function act(source, body, button, message) {
-  const { method, path, confirm: question, then } = source.dataset;
+  const { method, path, confirm: question, then, done } = source.dataset;
   if (question && !confirm(question)) return;
   message.replaceChildren();
   button.disabled = true;
   try {
-    const answer = await post(path, body, { method });
-    if (answer?.secret) showSecret(source, answer.secret);
-    else if (then) location.assign(then.replace("{id}", answer?.id));
+    const answer = await post(filledIn(path, body), body, { method });
+    if (answer?.secret) return await showSecret(source, answer.secret);
+    if (done) sessionStorage.setItem("done", done);
+    if (then) location.assign(then.replace("{id}", answer?.id));
     else location.reload();
   } catch (problem) {
     problem.showIn(message);
@@ -20,10 +28,26 @@ async function act(source, body, button, message) {
   }
 }
 
-function showSecret(form, secret) {
+// A field that the path names goes there, and not in the body.
+function filledIn(path, body) {
+  return path.replace(/{(\w+)}/, (_, name) => {
+    const value = body[name];
+    delete body[name];
+    return encodeURIComponent(value);
+  });
+}
+
+// A reload would lose the secret, so only the list that has gained a row is fetched again.
+async function showSecret(form, secret) {
   form.reset();
   form.querySelector("output").textContent = secret;
   form.querySelector(".secret").hidden = false;
+  const html = await fetch(location.origin + location.pathname + location.search).then(
+    (response) => response.text(),
+    () => "",
+  );
+  const fresh = new DOMParser().parseFromString(html, "text/html").getElementById(form.dataset.list);
+  if (fresh) document.getElementById(fresh.id).replaceWith(fresh);
 }
 
 // A line with no "=" gets an empty value, which the server explains.

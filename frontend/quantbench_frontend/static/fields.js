@@ -134,7 +134,8 @@ export class UploadField extends Field {
     this.element.scrollIntoView({ block: "nearest" });
     try {
       const stored = await post(route, file, { signal, onProgress });
-      this.#showStatus(`Stored as ${stored.name} v${stored.version}`);
+      const said = [`Stored as ${stored.name} v${stored.version}`, ...(stored.warnings ?? [])];
+      this.#showStatus(said.join(". "));
       return stored;
     } catch (failure) {
       const problem = signal.aborted ? new Problem(STOPPED) : failure;

@@ -38,11 +38,11 @@ class Bench:
         self.service = Service(installation, TrustingInspector(), folder)
         self._folder = folder
 
-    def add_model(self, name: str = "net") -> StoredModel:
+    def add_model(self, name: str = "net", owner: str | None = None) -> StoredModel:
         path = self._folder / uuid.uuid4().hex
         self.last_upload = path.name.encode()
         path.write_bytes(self.last_upload)
-        return self.service.uploads.add_model(Received(path, name, "net.onnx"))
+        return self.service.uploads.add_model(Received(path, name, "net.onnx", owner=owner))
 
     def start_run(self, *variants: str, **options) -> int:
         """Any name will do for a variant."""

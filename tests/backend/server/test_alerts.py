@@ -1,8 +1,12 @@
 """What a schedule's runs raise, what they do not, and how an alert ends."""
 
+from itertools import cycle
+
 import pytest
 
-from quantbench.errors import Conflict
+from quantbench.analysis.regressions import judge
+from quantbench.errors import BadInput, Conflict
+from quantbench.protocol.monitoring import ScheduleSettings
 from quantbench.protocol.resources import RuntimeReport
 from quantbench.server.queue import registry
 from quantbench_cli.service.startup import open_installation
@@ -34,7 +38,7 @@ def test_a_slower_version_is_named_once_from_the_second_run_and_resolves_itself(
     assert nights.service.runs.get(alert.confirming_run_id).labels == {"confirms run": str(seen)}
     assert len(alert.regressions) == 2  # one for each batch size
     assert alert.changes == ("model version 1 → 2",)
-    assert alert.layers == ("head: +3.75 ms",)
+    assert alert.layers == ("head: 6.75 ms and 36% of the time, was 2 ms and 20%",)
 
     nights.host = 1
     nights.run(2)
@@ -193,11 +197,17 @@ def test_the_history_marks_what_changed_and_outlives_a_deleted_run(nights):
     nights.service.runs.delete(first + 2)
     nights.run()
 
-    newest = nights.service.schedules.history(nights.id, None, 2)
+    newest = nights.service.schedules.history(nights.id, None, 3)
     oldest = nights.service.schedules.history(nights.id, newest.next, 2)
 
-    entries = [(each.run_id, each.changes) for each in (*newest.items, *oldest.items)]
-    assert entries == [(4, ()), (2, ("onnxruntime 1.0 → 1.1",)), (1, ())]
+    entries = [(x.run_id, x.changes, x.is_deleted) for x in (*newest.items, *oldest.items)]
+    assert entries == [
+        (4, (), False),
+        (3, (), True),
+        (2, ("onnxruntime 1.0 → 1.1",), False),
+        (1, (), False),
+    ]
+    assert newest.items[1].series == newest.items[0].series
     assert oldest.next is None
 
 
@@ -243,3 +253,122 @@ def test_a_confirming_run_that_fails_is_told_and_a_retry_that_succeeds_ends_its_
     nights.settle()
 
     assert states(nights) == [("failure", "resolved")] * 2 + [("model", "open")]
+
+
+def test_the_watched_run_is_the_baseline_for_a_version_that_comes_before_the_first_night(bench):
+    nights = Nights(bench, watching=True)
+    assert nights.service.schedules.get(nights.id).baseline_run_id == nights.watched
+    nights.upload(30)
+
+    nights.run()
+
+    (alert,) = nights.alerts
+    assert (alert.cause, alert.runs["last good in"]) == ("model", nights.watched)
+    assert alert.regressions[0].ratio.value == 3
+
+
+@only_embedded
+def test_a_baseline_that_would_judge_nothing_is_refused(bench):
+    nights = Nights(bench, watching=True)
+    bench.add_model("other")
+    cancelled = bench.service.runs.cancel(bench.start_run()).id
+
+    for run_id, settings, why in (
+        (cancelled, {}, "its status is cancelled"),
+        (nights.watched, {"model_name": "other"}, "it is of 'net'"),
+        (nights.watched, {"spec": {"sweep": {"batch_sizes": [4]}}}, "none of its variants"),
+    ):
+        usual = {"name": "x", "cron": "@daily", "model_name": "net", "spec": {"variants": []}}
+        with pytest.raises(BadInput, match=why):
+            bench.service.schedules.add(ScheduleSettings(**usual | settings), None, run_id)
+
+
+@only_embedded
+def test_an_alert_gives_the_times_that_were_measured_and_names_who_uploaded(bench):
+    nights = Nights(bench, owner="ada")
+    nights.run()
+    nights.upload(15, owner="bob")
+    nights.host = 2
+
+    nights.run()
+
+    (alert,) = nights.alerts
+    assert alert.message == "Version 2 of net is 50% slower. Version 2 was uploaded by bob."
+    assert alert.details[0].endswith(
+        ": 30 ms (27 to 36), and the last good file 20 ms (19.5 to 20.5) in the same rounds. "
+        "Round by round, it takes 1.5× (1.49 to 1.51) as long."
+    )
+
+
+@only_embedded
+def test_without_a_new_file_an_alert_gives_the_last_good_runs_own_time(nights):
+    good = nights.run(8)
+    nights.runtime, nights.host, nights.reference = "1.1", 3, 0.5
+
+    nights.run()
+
+    assert f": 30 ms (27 to 36), and 10 ms (9 to 12) in run {good}." in nights.alerts[0].details[0]
+    assert "takes 2× (1.9" in nights.alerts[0].details[0]
+
+
+def test_a_confirming_run_that_is_cancelled_and_retried_is_judged(nights):
+    nights.run(), nights.upload(13)
+    nights.service.runs.cancel(confirming := nights.run_until_it_is_to_be_confirmed())
+    nights.settle()
+    assert nights.alerts == []
+
+    nights.service.runs.retry(confirming)
+    nights.settle()
+
+    assert [(x.cause, x.confirming_run_id) for x in nights.alerts] == [("model", confirming)]
+
+
+def test_a_deleted_run_is_still_the_baseline_and_its_alert_knows_that_it_is_gone(nights):
+    nights.service.runs.delete(good := nights.run())
+    nights.upload(30)
+
+    nights.run()
+
+    (alert,) = nights.alerts
+    assert (alert.cause, alert.deleted_run_ids) == ("model", (good,))
+
+
+@only_embedded
+def test_a_host_that_swings_is_one_standing_notice_and_hides_no_slower_version(nights):
+    nights.run(8)
+    for nights.host in (1.5, 1, 2, 1, 3):
+        nights.run()
+    assert states(nights) == [("host", "resolved"), ("host", "open")]
+    assert nights.alerts[1].message == "The host of nightly is unsteady."
+
+    nights.upload(11)
+    nights.run()
+    assert states(nights)[1:] == [("host", "open"), ("model", "open")]
+
+
+@only_embedded
+def test_disturbed_runs_blame_no_model_and_their_notice_ends_by_itself(nights, monkeypatch):
+    monkeypatch.setattr(judge, "STEADY_RUNS", 3)
+    nights.run(3)
+    nights.is_disturbed, nights.host = (lambda: True), 3
+    for nights.reference in (0.5, 2, 0.4, 0.5):
+        nights.run()
+    (notice,) = nights.alerts
+    assert notice.details[0] == "Other work disturbed 3 of the last 6 runs."
+
+    nights.is_disturbed, nights.host, nights.reference = (lambda: False), 1, 1
+    nights.run(2)
+    assert states(nights) == [("host", "open")]
+    nights.run()
+    assert states(nights) == [("host", "resolved")]
+
+
+@only_embedded
+def test_a_disturbed_run_is_repeated_until_two_are_calm(nights):
+    nights.run(8)
+    nights.is_disturbed = cycle([True, False]).__next__
+    nights.host, nights.reference = 1.2, 1 / 1.2
+
+    seen = nights.run()
+
+    assert [(x.cause, x.confirming_run_id) for x in nights.alerts] == [("unknown", seen + 3)]

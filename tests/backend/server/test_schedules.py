@@ -66,6 +66,39 @@ def test_zones_and_lines_may_be_typed_loosely():
     assert CronSchedule(checked_cron(" @Daily "), "UTC").in_words == "At 00:00 every day"
     with pytest.raises(BadInput, match="Europe/Berlin"):
         checked_zone("berlin")
+    with pytest.raises(BadInput, match="America/New_York"):
+        checked_zone("New York")
+
+
+@pytest.mark.parametrize(("typed", "percent"), [("5%", 5), ("2,5", 2.5), (" 7.5 % ", 7.5), (8, 8)])
+def test_a_threshold_is_read_as_people_write_it(typed, percent):
+    settings = ScheduleSettings(name="x", cron="@daily", threshold_percent=typed)
+
+    assert settings.threshold_percent == percent
+
+
+@pytest.mark.parametrize("name", ["   ", "\u200b", "\u00a0"])
+def test_a_name_that_cannot_be_seen_is_refused(name):
+    with pytest.raises(ValueError, match="name"):
+        ScheduleSettings(name=name, cron="@daily")
+
+
+def test_a_removed_users_schedule_passes_to_an_admin_and_never_to_a_namesake(bench):
+    accounts = bench.installation.accounts
+    for name, role in (("ada", "admin"), ("al", "admin"), ("bob", "member")):
+        accounts.add_user(name, "a long password", role)
+    nights = Nights(bench, owner="bob")
+    run_id = nights.run()
+
+    accounts.remove_user("bob", Caller(name="al", role="admin"))
+    assert bench.service.schedules.get(nights.id).owner == "al"
+
+    accounts.add_user("bob", "a long password", "member")
+    namesake = Caller(name="bob", role="member")
+    with pytest.raises(Forbidden):
+        bench.service.schedules.remove(nights.id, namesake)
+    with pytest.raises(Forbidden):
+        bench.service.runs.delete(run_id, namesake)
 
 
 @pytest.mark.parametrize(
@@ -137,8 +170,9 @@ def test_a_change_keeps_the_rest_and_a_paused_one_only_runs_when_asked(bench):
     nights.upload(10)
     tick(nights)
     assert nights.run_count == 0
-    nights.run()
-    assert schedules.change(nights.id, ScheduleChange(paused=False)) == after
+    first = nights.run()
+    resumed = schedules.change(nights.id, ScheduleChange(paused=False))
+    assert resumed == changed(after, baseline_run_id=first)
 
     with pytest.raises(Forbidden):
         schedules.remove(nights.id, Caller(name="bob", role="member"))

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from benchmarks.harness.receivers import webhook_receiver
+from benchmarks.harness.stacks import wait_for
 from quantbench_cli.service.startup import open_installation
 from tests.backend.server.bench import Bench
 from tests.backend.server.nights import Nights
@@ -39,6 +40,8 @@ def test_a_run_is_watched_with_a_click_and_then_edited_paused_and_started(
     page.get_by_label("Time zone").fill("Europe/Berlin")
     press(page, "Make the schedule")
     expect(page.get_by_text("At 02:00 every day, Europe/Berlin")).to_be_visible()
+    expect(page.get_by_text("This schedule has no baseline.")).to_be_visible()
+    expect(page.get_by_label("Model", exact=True)).not_to_be_editable()
 
     page.get_by_label("Cron line").fill("30 4 * * 6")
     page.get_by_label("Also run on each new version").check()
@@ -78,11 +81,31 @@ def test_an_alert_is_read_and_acknowledged_on_a_phone_and_a_destination_is_teste
         page.get_by_label("URL or e-mail address").fill(receiver.url)
         press(page, "Add the destination")
         expect(page.locator("output")).to_contain_text("whsec_")
-        page.reload()
         with page.expect_navigation():
             press(page, "Send a test")
+        expect(page.get_by_text("The test was delivered.")).to_be_visible()
         nights.service.destinations.remove(1)
     assert json.loads(receiver.received[0][1])["type"] == "test"
+
+
+def test_a_watched_run_is_the_baseline_and_the_open_page_follows(page, url, nights):
+    for left in (each for each in nights.service.runs.listed().items if not each.has_ended):
+        nights.service.runs.cancel(left.id)
+    own = Nights(nights.bench, "followed", watching=True)
+    page.clock.install()
+    page.goto(f"{url}/schedules?run={own.watched}")
+    press(page, "Make the schedule")
+    expect(page.get_by_text(f"starts from run {own.watched}")).to_be_visible()
+    own.id = int(page.url.rpartition("/")[2])
+    drawn(page, "history0-latency")
+
+    own.upload(30), own.run()
+    # The server reviews too, and may start the confirming run after that has returned.
+    wait_for(lambda: own.settle() or [x for x in own.alerts if x.schedule_id == own.id])
+    page.clock.fast_forward(5000)
+
+    expect(page.get_by_role("heading", name="Version 2 of followed is")).to_be_visible()
+    expect(page.locator("#history0-latency .annotation-text")).to_have_text("v2")
 
 
 def test_the_command_line_makes_edits_and_lists(shared_embedded, url, nights):
@@ -91,10 +114,13 @@ def test_the_command_line_makes_edits_and_lists(shared_embedded, url, nights):
         assert finished.returncode == 0, finished.stderr
         return finished.stdout
 
-    made = int(command("schedule", "add", "mine", "--model", NAME, "--cron", "@weekly"))
-    command("schedule", "edit", made, "--threshold", 8)
+    made = int(
+        command("schedule", "add", "mine", "--model", NAME, "--cron", "@weekly", "--baseline", 1)
+    )
+    command("schedule", "edit", made, "--threshold", "8%")
 
     listed = json.loads(command("schedule", "list", "--json"))[0]
     assert (listed["id"], listed["cron"], listed["threshold_percent"]) == (made, "@weekly", 8)
+    assert listed["baseline_run_id"] == 1
     assert "is 25% slower" in command("alert", "list")
     assert command("schedule", "remove", made) == ""

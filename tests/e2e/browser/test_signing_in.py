@@ -36,6 +36,7 @@ def test_an_admin_signs_in_makes_a_token_and_a_member_and_deletes_a_run(
         page.get_by_label("What is it for?").fill("<b>nightly</b>")
         press(page, "Make a token")
         expect(page.locator("output")).to_contain_text("qb_")
+        expect(page.get_by_role("rowheader", name="<b>nightly</b>")).to_be_visible()
         token = {"Authorization": f"Bearer {page.locator('output').inner_text()}"}
         assert (
             httpx.get(f"{url}/api/v1/account", headers=token, trust_env=False).json()["name"]
@@ -48,12 +49,17 @@ def test_an_admin_signs_in_makes_a_token_and_a_member_and_deletes_a_run(
         expect(page.get_by_role("rowheader")).to_have_text(["<b>nightly</b>", "bob", "ada"])
         assert barriers(page) == {}
 
-        for name, buttons in (("bob", 0), ("ada", 1)):
+        page.get_by_label("Whose").select_option("bob")
+        page.get_by_label("Their next password").fill("bob's next one")
+        press(page, "Reset it")
+        expect(page.get_by_role("status").filter(has_text="The password is reset")).to_be_visible()
+
+        for name, password, buttons in (("bob", "bob's next one", 0), ("ada", PASSWORD, 1)):
             page.goto(f"{url}/account")
             press(page, "Sign out")
             page.wait_for_url(f"{url}/login")
             page.goto(f"{url}/runs/{run}")
-            sign_in(page, name)
+            sign_in(page, name, password)
             expect(page.get_by_text("This run was cancelled")).to_be_visible()
             expect(page.get_by_role("button", name="Delete")).to_have_count(buttons)
         press(page, "Delete")

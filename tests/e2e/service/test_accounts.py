@@ -12,7 +12,7 @@ from quantbench.protocol.resources import Caller
 from quantbench.server.db.tables import SignInRow, TokenRow, UserRow
 from quantbench_cli.service.startup import open_installation
 from tests.backend.server.bench import LONG_AGO, Bench
-from tests.e2e.service.calls import problem, unfinished_upload
+from tests.e2e.service.calls import problem, unfinished_upload, upload
 
 PASSWORD = "crème brûlée 1"
 OPEN = {"GET /healthz", "GET /readyz", "POST /api/v1/sessions", "DELETE /api/v1/sessions"}
@@ -193,6 +193,31 @@ def test_guessing_is_throttled_for_a_while_without_locking_the_owner_out(bench):
         session.execute(update(SignInRow).values(at=LONG_AGO))
     decomposed = "cre\u0300me bru\u0302le\u0301e 1"
     assert accounts.caller_for(accounts.sign_in("ada", decomposed, "there")).name == "ada"
+
+
+def test_a_reset_password_lifts_the_lock(bench):
+    accounts = bench.installation.accounts
+    accounts.add_user("ada", PASSWORD, "admin")
+    for _ in range(5):
+        with pytest.raises(Unauthorized):
+            accounts.sign_in("ada", "a guess", "there")
+
+    accounts.change_user("ada", "another long one")
+
+    assert accounts.caller_for(accounts.sign_in("ada", "another long one", "there")).name == "ada"
+
+
+def test_an_uploader_is_told_of_someone_elses_schedule_that_follows_the_name(team, workload):
+    team.bench.add_model("followed")
+    body = {"name": "nightly", "cron": "@yearly", "model_name": "followed"}
+    team.bob.post("/schedules", json=body).raise_for_status()
+
+    model = upload(team.cy, "/models", workload / "model.onnx", name="followed")
+
+    assert "The schedule 'nightly' of bob runs the newest version" in model["warnings"][0]
+    run = team.cy.post("/runs", json={"model_id": model["id"]}).json()
+    page = f"{team.server.url}/runs/{run['id']}"
+    assert ["of bob runs" in x.get(page).text for x in (team.cy, team.bob)] == [True, False]
 
 
 def test_a_session_runs_out(bench):

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from quantbench.analysis.gates import Gates
 from quantbench.analysis.regressions.describe import in_figures
-from quantbench.analysis.regressions.detect import Rules, confirm, suspect
+from quantbench.analysis.regressions.detect import confirm, suspect
 from quantbench.analysis.regressions.series import snapshot_of
+from quantbench.analysis.regressions.terms import Rules
 from quantbench.errors import BadInput
 from tests.backend.analysis.runs import MODEL, result_of, seen
 from tests.workers.scoring.scores import Scored, described, scores_for
@@ -334,7 +335,7 @@ def test_a_schedule_notices_a_loss_that_top1_does_not_show(damage):
 
     suspicion = suspect([before], after, key, "accuracy", Rules())
 
-    told = suspicion and in_figures(confirm(suspicion, after, after, Rules())).partition(": ")[2]
+    told = suspicion and in_figures(confirm(suspicion, [after, after], Rules())).partition(": ")[2]
     expected = {
         "boxes": "it matches fp32's outputs in 'boxes' to 6 dB, which misses your minimum of 20 dB",
         "rare class": "its F1 went from 100.0 to 88.4",

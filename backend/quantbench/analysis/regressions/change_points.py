@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-RECENT = 20  # the runs that give the spread
 # A short history may look steadier than the machine is, so it is joined by this guess.
 _GUESSED_SPREAD, _WORTH_RUNS = 0.03, 2
 _MOST_DEVIATIONS = 4
@@ -19,19 +18,25 @@ _FEWEST_BEFORE, _FEWEST_AFTER = 5, 3
 class Shift(NamedTuple):
     ratio: float
     chance: float  # that noise alone gives one so large, in that direction
+    reach: float = 1  # the ratio's 95% interval is this factor to either side
 
 
-def sudden(history: Sequence[float], new: Sequence[float]) -> Shift:
-    """Of independent new values against the recent ones: Student's t."""
-    before, after = np.log(history[-RECENT:]), np.log(new)
+def sudden(
+    history: Sequence[float], new: Sequence[float], worth: Sequence[float] | None = None
+) -> Shift:
+    """Of independent new values against the earlier ones: Student's t.
+
+    `worth` says for how many earlier values each new one counts.
+    """
+    before, after, worth = np.log(history), np.log(new), worth or [1] * len(new)
     # One very bad night must not hide every rise for weeks.
     middle = np.median(before)
     reach = _MOST_DEVIATIONS * max(1.4826 * np.median(abs(before - middle)), _GUESSED_SPREAD)
     before = before.clip(middle - reach, middle + reach)
     spread, freedom = _spread(before - before.mean(), len(before) - 1)
-    rise = float(after.mean() - before.mean())
-    score = rise / (spread * math.sqrt(1 / len(before) + 1 / len(after)))
-    return Shift(math.exp(rise), _tail(freedom, score))
+    rise = float(np.average(after, weights=worth) - before.mean())
+    error = spread * math.sqrt(1 / len(before) + 1 / sum(worth))
+    return Shift(math.exp(rise), _tail(freedom, rise / error), _reach(freedom, error))
 
 
 def change_point(values: Sequence[float]) -> tuple[int, Shift] | None:
@@ -73,3 +78,9 @@ def _tail(freedom: int, score: float) -> float:
     from scipy.special import stdtr  # late, since most commands need no scipy
 
     return float(stdtr(freedom, -score))
+
+
+def _reach(freedom: int, error: float) -> float:
+    from scipy.special import stdtrit
+
+    return math.exp(stdtrit(freedom, 0.975) * error)

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import JsonValue
 
-from quantbench.analysis.regressions.detect import Regression
 from quantbench.analysis.regressions.series import Figures, Snapshot
-from quantbench.schema.result import Result
+from quantbench.analysis.regressions.terms import Regression
+from quantbench.schema.result import Interval, Result
 
 _MOST_LISTED = 3
 _CAUSES = {
@@ -15,6 +15,14 @@ _CAUSES = {
     "software": "Since {upgrade}, {name} {what}.",
     "host": "The host is slower, and not the model: {name} {what}, and so is a fixed workload.",
     "unknown": "{name} {what}, though nothing that is recorded has changed.",
+}
+_TIMES = {
+    "earlier-file": "{title}: {after}, and the last good file {before} in the same rounds. "
+    "Round by round, it takes {ratio} as long.",
+    "reference": "{title}: {after}, and {before} in run {run}. "
+    "Beside a fixed workload, it takes {ratio} as long as in the earlier runs.",
+    "history": "{title}: {after}, and {before} in run {run}. "
+    "It takes {ratio} as long as in the earlier runs.",
 }
 
 
@@ -37,11 +45,30 @@ def headline(name: str, regressions: Sequence[Regression], good: Snapshot, now: 
 def in_figures(regression: Regression) -> str:
     if regression.detail:
         return f"{regression.title}: {regression.detail.rstrip('.')}"
-    scale, unit = {"latency": (1, " ms"), "accuracy": (1, "")}.get(
-        regression.quantity, (1e6, " MB")
-    )
+    if regression.before_interval and regression.after_interval and regression.ratio:
+        return _TIMES[regression.basis or "history"].format(
+            title=regression.title,
+            run=regression.good_run_id,
+            before=_with_interval(regression.before_interval, " ms"),
+            after=_with_interval(regression.after_interval, " ms"),
+            ratio=_with_interval(regression.ratio, "×"),
+        )
+    scale, unit = (1, "") if regression.quantity == "accuracy" else (1e6, " MB")
     before, after = (f"{each / scale:.4g}" for each in (regression.before, regression.after))
     return f"{regression.title}: {regression.quantity} from {before} to {after}{unit}"
+
+
+def unsteadiness(runs: Sequence[Snapshot]) -> list[str]:
+    """The range of each series that has swung most."""
+    every = {
+        figures.title: [run.series[key].latency.value for run in runs if key in run.series]
+        for key, figures in runs[-1].series.items()
+    }
+    widest = sorted(every.items(), key=lambda each: min(each[1]) / max(each[1]))[:_MOST_LISTED]
+    return [
+        f"{title}: the last {len(times)} medians lie from {min(times):.3g} to {max(times):.3g} ms."
+        for title, times in widest
+    ]
 
 
 def changes_between(good: Snapshot, now: Snapshot) -> Iterator[str]:
@@ -64,19 +91,25 @@ def new_findings(good: Snapshot, now: Snapshot) -> list[str]:
 
 
 def moved_layers(good: Result, now: Result, figures: Figures, growth: float) -> list[str]:
-    """Those that gained most. The old times are scaled, so that the host's own speed cancels."""
+    """Those that gained most once the host's own speed is taken out, as each run profiled them."""
     before, after = _layer_times(good, figures), _layer_times(now, figures)
     if not (before and after):
         return []
-    total = sum(after.values())
-    scale = total / growth / sum(before.values())
+    total, old_total = sum(after.values()), sum(before.values())
+    scale = total / growth / old_total
     gains = {layer: ms - before.get(layer, 0) * scale for layer, ms in after.items()}
     most = sorted(gains, key=gains.__getitem__, reverse=True)[:_MOST_LISTED]
-    return [
-        f"{layer}: {gains[layer]:+.3g} ms{'' if layer in before else ', a new layer'}"
-        for layer in most
-        if gains[layer] > 0.1 * total * (1 - 1 / growth)
-    ]
+
+    def in_words(layer: str) -> str:
+        ms, old = after[layer], before.get(layer)
+        was = "a new layer" if old is None else f"was {old:.3g} ms and {old / old_total:.0%}"
+        return f"{layer}: {ms:.3g} ms and {ms / total:.0%} of the time, {was}"
+
+    return [in_words(layer) for layer in most if gains[layer] > 0.1 * total * (1 - 1 / growth)]
+
+
+def _with_interval(interval: Interval, unit: str) -> str:
+    return f"{interval.value:.3g}{unit} ({interval.low:.3g} to {interval.high:.3g})"
 
 
 def _layer_times(result: Result, figures: Figures) -> dict[str, float]:

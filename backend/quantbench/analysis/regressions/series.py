@@ -1,15 +1,16 @@
 """What a history keeps of a run: one reading for each series."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from typing import Literal
 
 from pydantic import JsonValue
 
+from quantbench.analysis.controls import is_disturbed
 from quantbench.analysis.judgement import deciding_checks, judge, missed_elsewhere
 from quantbench.record import Open, Record
 from quantbench.schema.options.metrics import METRIC_NAMES, Metric
-from quantbench.schema.result import Interval, Limits, Point, Quality, Result
+from quantbench.schema.result import Interval, Limits, Measurement, Point, Quality, Result
 from quantbench.schema.workloads import workload_named
 
 Quantity = Literal["latency", "throughput", "accuracy", "memory", "size"]
@@ -27,6 +28,9 @@ class Figures(Record):
     throughput: Interval | None = None
     over_reference: float | None = None
     over_earlier: Interval | None = None
+    earlier_latency: Interval | None = None
+    calm_latency: Interval | None = None
+    calm_loads: int | None = None  # 0: other work disturbed it throughout. None: not counted
     metric: Open[Literal[Metric, "agreement", "sqnr"]] | None = None
     accuracy: float | None = None
     scored: int = 0
@@ -39,6 +43,14 @@ class Figures(Record):
     @property
     def title(self) -> str:
         return f"{self.variant} on {self.target} at {self.point.describe_load()}"
+
+    @property
+    def is_calm(self) -> bool:
+        return self.calm_loads != 0
+
+    @property
+    def judged_latency(self) -> Interval:
+        return self.calm_latency or self.latency
 
     def value(self, quantity: Quantity) -> float | None:
         value: Interval | float | None = getattr(self, quantity)
@@ -58,6 +70,24 @@ class Snapshot(Record):
 
     def ran_like(self, other: "Snapshot", target: str) -> bool:
         return self.environments.get(target) == other.environments.get(target)
+
+    def without(self, keys: Collection[str]) -> "Snapshot":
+        series = {key: each for key, each in self.series.items() if key not in keys}
+        return self.model_copy(update={"series": series})
+
+    def calmed_by(self, confirming: Sequence["Snapshot"]) -> "Snapshot":
+        """Where it was disturbed, with the calm timing of a run that repeated it."""
+        series = dict(self.series)
+        for again in confirming:
+            for key, each in again.series.items():
+                if key in series and each.is_calm and not series[key].is_calm:
+                    calm = {
+                        "calm_latency": each.judged_latency,
+                        "calm_loads": each.calm_loads,
+                        "over_reference": each.over_reference,
+                    }
+                    series[key] = series[key].model_copy(update=calm)
+        return self.model_copy(update={"series": series})
 
 
 def snapshot_of(
@@ -108,6 +138,9 @@ def _series(result: Result, model_version: int) -> Iterator[tuple[str, Figures]]
                 if measurement.over_reference
                 else None,
                 over_earlier=measurement.over_earlier,
+                earlier_latency=measurement.earlier_ms,
+                calm_latency=measurement.calm_ms,
+                calm_loads=_calm_loads(measurement),
                 memory=measurement.peak_memory_bytes,
                 size=variant.size_bytes,
             ).model_copy(update=scores)
@@ -118,6 +151,12 @@ def _series(result: Result, model_version: int) -> Iterator[tuple[str, Figures]]
                 f"{figures.title}, {measurement.threads} threads, {shapes}, {figures.device}",
                 figures,
             )
+
+
+def _calm_loads(measurement: Measurement) -> int | None:
+    if measurement.calm_loads is None and measurement.noise and is_disturbed(measurement.noise):
+        return 0
+    return measurement.calm_loads
 
 
 def _scores(quality: Quality, limits: Limits) -> dict[str, object]:

@@ -6,9 +6,9 @@ from typing import Literal
 from sqlalchemy import ForeignKey, Index, MetaData, Text, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from quantbench.analysis.regressions.detect import Regression
 from quantbench.analysis.regressions.judge import AlertState
 from quantbench.analysis.regressions.series import Snapshot
+from quantbench.analysis.regressions.terms import Regression
 from quantbench.planning.dag import Job, Outcome
 from quantbench.planning.request import RunRequest
 from quantbench.protocol.monitoring import AlertCause, Channel, DeliveryState, Event, Explanation
@@ -249,10 +249,13 @@ class CheckRow(Row):
     schedule_id: Mapped[int] = mapped_column(
         ForeignKey("schedules.id", ondelete="CASCADE"), index=True
     )
-    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id", ondelete="CASCADE"), index=True)
-    confirming_run_id: Mapped[int | None]
+    run_id: Mapped[int] = mapped_column(index=True)  # which may be deleted since
+    confirming_run_id: Mapped[int | None]  # the latest
     is_done: Mapped[bool] = mapped_column(default=False, index=True)
     snapshot: Mapped[Snapshot | None] = mapped_column(TypedJson(Snapshot))
+    confirmations: Mapped[tuple[Snapshot, ...] | None] = mapped_column(
+        TypedJson(tuple[Snapshot, ...])
+    )
     # Series that looked worse and could not be measured again. They are no baseline.
     doubtful: Mapped[tuple[str, ...]] = mapped_column(TypedJson(tuple[str, ...]), default=())
 

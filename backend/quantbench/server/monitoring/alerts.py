@@ -1,7 +1,7 @@
 """Alerts: raise and resolve them, and let people handle them."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, contains_eager
@@ -14,7 +14,7 @@ from quantbench.server.db import queries
 from quantbench.server.db.engine import Database, clock
 from quantbench.server.db.queries import find
 from quantbench.server.db.search import holding
-from quantbench.server.db.tables import AlertRow, DeliveryRow, DestinationRow, ScheduleRow
+from quantbench.server.db.tables import AlertRow, DeliveryRow, DestinationRow, RunRow, ScheduleRow
 
 log = logging.getLogger(__name__)
 
@@ -37,11 +37,12 @@ class Alerts:
         with self._database.reading() as session:
             if schedule_id is not None:
                 query = query.where(ScheduleRow.id == find(session, ScheduleRow, schedule_id).id)
-            return queries.page(session, AlertRow, query, as_alert, cursor, limit)
+            page = queries.page(session, AlertRow, query, as_alert, cursor, limit)
+            return page.model_copy(update={"items": _with_deleted_runs(session, page.items)})
 
     def get(self, alert_id: int) -> Alert:
         with self._database.reading() as session:
-            return as_alert(find(session, AlertRow, alert_id))
+            return _with_deleted_runs(session, [as_alert(find(session, AlertRow, alert_id))])[0]
 
     def acknowledge(self, alert_id: int, caller: Caller = ANYONE_HERE) -> Alert:
         """Anyone may say that they are on it."""
@@ -58,7 +59,7 @@ class Alerts:
             if not (series := {(x.series, x.quantity) for x in row.regressions}):
                 raise Conflict(
                     f"Alert {alert_id} has no figures that could be a baseline.",
-                    "Acknowledge it. It ends with the next run that goes well.",
+                    "Acknowledge it. It ends by itself once the runs go well.",
                 )
             for each in active_alerts(session, row.schedule):
                 its_own = {
@@ -111,9 +112,22 @@ def as_alert(row: AlertRow) -> Alert:
         "schedule_name": schedule.name,
         "model_name": schedule.model_name,
         "owner": schedule.owner,
+        "deleted_run_ids": (),
     }
     stored = {name: getattr(row, name) for name in Alert.model_fields if name not in derived}
     return Alert.model_validate(stored | derived)
+
+
+def deleted_among(session: Session, run_ids: Collection[int]) -> set[int]:
+    return set(run_ids) - set(session.scalars(select(RunRow.id).where(RunRow.id.in_(run_ids))))
+
+
+def _with_deleted_runs(session: Session, alerts: Sequence[Alert]) -> tuple[Alert, ...]:
+    gone = deleted_among(session, {x for alert in alerts for x in alert.runs.values()})
+    return tuple(
+        alert.model_copy(update={"deleted_run_ids": tuple(sorted(gone & {*alert.runs.values()}))})
+        for alert in alerts
+    )
 
 
 def _tell(session: Session, row: AlertRow, event: Event) -> None:

@@ -35,9 +35,9 @@ class CronSchedule:
 
 def checked_zone(typed: str) -> str:
     zones = {each.lower(): each for each in available_timezones() - {"localtime"}}
-    if zone := zones.get(typed.strip().lower().replace(" ", "_")):
+    if zone := zones.get(plain := "_".join(typed.lower().split())):
         return zone
-    cities = (each for key, each in zones.items() if key.endswith(f"/{typed.strip().lower()}"))
+    cities = (each for key, each in zones.items() if key.endswith(f"/{plain}"))
     remedy = f"Did you mean '{city}'?" if (city := min(cities, default=None)) else None
     raise BadInput(
         f"'{typed}' is no time zone.", remedy or "Give one such as Europe/Berlin or UTC."

@@ -26,6 +26,7 @@ def judge_failures(session: Session, schedule: ScheduleRow, run: RunRow) -> None
         if {"failure": is_mended, "unattended": not skipped}.get(alert.cause):
             resolve(session, alert, run.id)
     if message:
+        details += who_uploaded(schedule, run)
         raise_once(session, schedule, "failure", message, details, run.id)
     if skipped:
         raise_once(session, schedule, "unattended", no_worker(schedule), skipped, run.id)
@@ -48,6 +49,13 @@ def why_unattended(
 
 def no_worker(schedule: ScheduleRow) -> str:
     return f"No worker takes the runs of {schedule.name}."
+
+
+def who_uploaded(schedule: ScheduleRow, run: RunRow) -> list[str]:
+    """A sentence, if the run's version is someone else's."""
+    model = run.model
+    is_anothers = model.owner not in (None, schedule.owner)
+    return [f"Version {model.version} was uploaded by {model.owner}."] if is_anothers else []
 
 
 def _failure_of(schedule: ScheduleRow, run: RunRow) -> tuple[str, list[str]]:

@@ -9,11 +9,13 @@ from sqlalchemy.orm import Session
 
 from quantbench.analysis.regressions.describe import changes_between
 from quantbench.analysis.regressions.judge import ACTIVE
+from quantbench.analysis.regressions.series import Figures
 from quantbench.errors import BadInput, NotFound, QuantbenchError
 from quantbench.planning.request import Controls
 from quantbench.protocol.monitoring import HistoryEntry, Schedule, ScheduleChange, ScheduleSettings
 from quantbench.protocol.resources import ANYONE_HERE, Caller, Page
 from quantbench.schema.options.hub import HubReference
+from quantbench.schema.spec import Spec
 from quantbench.schema.spec_reader import parse_spec, read_spec
 from quantbench.server.db import queries
 from quantbench.server.db.engine import clock
@@ -21,8 +23,9 @@ from quantbench.server.db.queries import find
 from quantbench.server.db.search import holding
 from quantbench.server.db.tables import AlertRow, CheckRow, ModelRow, RunRow, ScheduleRow
 from quantbench.server.installation import Installation
-from quantbench.server.monitoring.alerts import raise_once
+from quantbench.server.monitoring.alerts import deleted_among, raise_once
 from quantbench.server.monitoring.cron import CronSchedule, checked_cron, checked_zone
+from quantbench.server.monitoring.review import figures_of
 from quantbench.server.queue.dispatch import announce_if_possible
 from quantbench.server.queue.starting import add_run, checked_request, stored_dataset
 
@@ -36,12 +39,19 @@ class Schedules:
         self._database, self._broker = installation.database, installation.broker
         self._follow_hub = follow_hub
 
-    def add(self, settings: ScheduleSettings, owner: str | None = None) -> Schedule:
+    def add(
+        self,
+        settings: ScheduleSettings,
+        owner: str | None = None,
+        baseline_run_id: int | None = None,
+    ) -> Schedule:
         with self._database.writing() as session:
             row = ScheduleRow(owner=owner, created_at=clock(session))
             _apply(session, row, settings)
             session.add(row)
             session.flush()
+            if baseline_run_id is not None:
+                _start_from(session, row, find(session, RunRow, baseline_run_id, keep=True))
             return _as_schedule(session, row)
 
     def change(
@@ -84,12 +94,29 @@ class Schedules:
             own = own.where(CheckRow.snapshot.is_not(None))
             # One more, since an entry's changes are from the one before it.
             rows = queries.page(session, CheckRow, own, lambda row: row, cursor, limit + 1).items
+            gone = deleted_among(session, [each.run_id for each in rows])
         snapshots = [each.snapshot for each in rows if each.snapshot]
         entries = [
-            HistoryEntry(**dict(now), changes=tuple(changes_between(before, now)))
+            HistoryEntry(
+                **dict(now),
+                changes=tuple(changes_between(before, now)),
+                is_deleted=now.run_id in gone,
+            )
             for now, before in pairwise([*snapshots, *snapshots[-1:]])
         ]
         return Page(items=tuple(entries[:limit]), next=rows[limit].id if rows[limit:] else None)
+
+    def following(self, model_name: str, *, not_of: str | None) -> list[str]:
+        """For an uploader: a sentence on each of other people's schedules that follows the name."""
+        query = select(ScheduleRow).filter_by(model_name=model_name).order_by(ScheduleRow.id)
+        with self._database.reading() as session:
+            return [
+                f"The schedule '{each.name}' of {each.owner or 'an admin'} runs the newest version "
+                f"of '{model_name}', and may alert on it. If yours is another model, delete it "
+                "and upload it under another name."
+                for each in session.scalars(query)
+                if each.owner != not_of
+            ]
 
     def trigger(self, schedule_id: int, caller: Caller = ANYONE_HERE) -> int:
         """Run it now, even if it is paused or busy, and give the run's id."""
@@ -138,12 +165,30 @@ class Schedules:
             self._follow_hub(schedule.hub, schedule.model_name, schedule.owner)
 
 
-def review_again(session: Session, retried: RunRow) -> None:
-    """If it is a schedule's latest run, and had no figures."""
-    own = select(CheckRow).filter_by(schedule_id=retried.schedule_id).order_by(CheckRow.id.desc())
-    latest = session.scalar(own.limit(1))
-    if latest and latest.run_id == retried.id and latest.snapshot is None:
-        latest.is_done = False
+def _start_from(session: Session, row: ScheduleRow, run: RunRow) -> None:
+    """Make the run the first of the schedule's history."""
+    if run.model.name != row.model_name:
+        why = f"it is of '{run.model.name}', and the schedule follows '{row.model_name}'"
+    elif not ((figures := figures_of(run)) and figures.series):
+        why = "it has no figures" if run.status == "succeeded" else f"its status is {run.status}"
+    elif not any(_would_time(row.spec, each) for each in figures.series.values()):
+        why = "the schedule's spec has none of its variants on the same runtime and batch size"
+    else:
+        session.add(CheckRow(schedule_id=row.id, run_id=run.id, is_done=True, snapshot=figures))
+        row.seen_model_id = run.model_id  # so that a version from since then is new
+        return
+    raise BadInput(
+        f"Run {run.id} cannot be the baseline: {why}.",
+        "Give a finished run of that model and spec, or no baseline.",
+    )
+
+
+def _would_time(spec: Spec, figures: Figures) -> bool:
+    return (
+        figures.variant in {each.name for each in spec.with_implied_variants().variants}
+        and figures.target in {each.label for each in spec.targets}
+        and figures.point.batch_size in spec.sweep.batch_sizes
+    )
 
 
 def _is_busy() -> Exists:
@@ -201,7 +246,8 @@ def _apply(session: Session, row: ScheduleRow, settings: ScheduleSettings) -> No
     when = {"cron": checked_cron(settings.cron), "timezone": checked_zone(settings.timezone)}
     timing = row.cron, row.timezone, row.paused
     followed = row.on_new_version
-    for key, value in (dict(settings) | when | {"model_name": name, "spec": spec}).items():
+    given = {key: getattr(settings, key) for key in ScheduleSettings.model_fields}
+    for key, value in (given | when | {"model_name": name, "spec": spec}).items():
         setattr(row, key, value)
     if timing != (row.cron, row.timezone, row.paused):
         times = CronSchedule(row.cron, row.timezone).after(clock(session))
@@ -236,7 +282,9 @@ def _as_schedule(session: Session, row: ScheduleRow) -> Schedule:
         [row.due_at, *islice(timetable.after(row.due_at), _TIMES_SHOWN - 1)] if row.due_at else []
     )
     active = AlertRow.schedule_id == row.id, AlertRow.state.in_(ACTIVE)
+    measured = CheckRow.schedule_id == row.id, CheckRow.snapshot.is_not(None)
     derived = {
+        "baseline_run_id": session.scalar(select(func.min(CheckRow.run_id)).where(*measured)),
         "in_words": timetable.in_words,
         "next_times": times,
         "spec": row.spec.model_dump(mode="json", exclude_none=True),

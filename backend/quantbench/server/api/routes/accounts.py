@@ -119,9 +119,9 @@ async def change_user(request: Request, service: TheService, name: str) -> User:
 
 
 @router.delete("/users/{name}", status_code=_NO_CONTENT, dependencies=FOR_ADMINS)
-def remove_user(service: TheService, name: str) -> None:
-    """Their sessions and tokens end. What they uploaded and ran stays."""
-    service.accounts.remove_user(name)
+def remove_user(service: TheService, caller: TheCaller, name: str) -> None:
+    """Their sessions and tokens end, and their schedules pass to you. Uploads and runs stay."""
+    service.accounts.remove_user(name, caller)
 
 
 async def _start_session(

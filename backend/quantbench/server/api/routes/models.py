@@ -3,13 +3,15 @@
 from functools import partial
 from http import HTTPStatus
 
+from anyio import to_thread
 from fastapi import APIRouter, Request
 
-from quantbench.protocol.resources import PAGE_SIZE, Page, StoredModel
+from quantbench.protocol.resources import PAGE_SIZE, Page, StoredModel, UploadedModel
 from quantbench.schema.options.hub import HubReference
 from quantbench.server.api.bodies import FILE_BODY, checked, receive_upload
 from quantbench.server.api.checks import run_check
 from quantbench.server.api.parameters import Cursor, Limit, Search, TheCaller, TheService
+from quantbench.server.service import Service
 
 router = APIRouter(prefix="/models", tags=["models"])
 
@@ -17,22 +19,23 @@ router = APIRouter(prefix="/models", tags=["models"])
 @router.post("", status_code=HTTPStatus.CREATED, openapi_extra=FILE_BODY)
 async def upload_model(
     request: Request, service: TheService, name: str = "", filename: str = ""
-) -> StoredModel:
+) -> UploadedModel:
     """The name defaults to the filename's stem. A name used again makes a new version."""
-    return await receive_upload(
+    model = await receive_upload(
         request, service, name, filename or "model.onnx", service.uploads.add_model
     )
+    return await to_thread.run_sync(_with_warnings, service, model)
 
 
 @router.post("/hub", status_code=HTTPStatus.CREATED)
 async def fetch_model(
     request: Request, service: TheService, caller: TheCaller, reference: str, name: str = ""
-) -> StoredModel:
+) -> UploadedModel:
     """Have the server download `hf:NAME[@REVISION]` from the Hugging Face hub."""
     reference = checked("reference", reference.strip())
     name = checked("name", name.strip() or HubReference.parse(reference).name)
     fetch = partial(service.uploads.add_hub_model, reference, name, caller.name)
-    return await run_check(request, fetch)
+    return await to_thread.run_sync(_with_warnings, service, await run_check(request, fetch))
 
 
 @router.get("")
@@ -51,3 +54,8 @@ def get_model(service: TheService, model_id: int) -> StoredModel:
 def delete_model(service: TheService, caller: TheCaller, model_id: int) -> None:
     """Answers 409 while a run uses it."""
     service.uploads.delete_model(model_id, caller)
+
+
+def _with_warnings(service: Service, model: StoredModel) -> UploadedModel:
+    warnings = service.schedules.following(model.name, not_of=model.owner)
+    return UploadedModel(**dict(model), warnings=tuple(warnings) or None)

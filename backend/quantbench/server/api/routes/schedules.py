@@ -7,9 +7,9 @@ from fastapi import APIRouter, Request
 
 from quantbench.protocol.monitoring import (
     HistoryEntry,
+    NewSchedule,
     Schedule,
     ScheduleChange,
-    ScheduleSettings,
     Triggered,
 )
 from quantbench.protocol.resources import PAGE_SIZE, Page
@@ -19,10 +19,10 @@ from quantbench.server.api.parameters import Cursor, Limit, Search, TheCaller, T
 router = APIRouter(prefix="/schedules", tags=["schedules"])
 
 
-@router.post("", status_code=HTTPStatus.CREATED, openapi_extra=json_body(ScheduleSettings))
+@router.post("", status_code=HTTPStatus.CREATED, openapi_extra=json_body(NewSchedule))
 async def add_schedule(request: Request, service: TheService, caller: TheCaller) -> Schedule:
-    settings = await read_json(request, ScheduleSettings)
-    return await to_thread.run_sync(service.schedules.add, settings, caller.name)
+    new = await read_json(request, NewSchedule)
+    return await to_thread.run_sync(service.schedules.add, new, caller.name, new.baseline_run_id)
 
 
 @router.get("")
