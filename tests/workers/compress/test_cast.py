@@ -33,6 +33,15 @@ def test_fp16_is_a_real_half_precision_graph_between_float32_edges():
     assert result.sqnr_db > 55
 
 
+def test_no_tensor_is_widened_only_to_read_its_shape():
+    net = Net()
+    y = net.linear(net.input("x", "batch", 16), 16, 16)
+    model = net.model(net.op("Reshape", net.linear(y, 16, 16), net.op("Shape", y)))
+    model.graph.output[0].type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=[{}] * 2))
+
+    assert compress(model, {"x": net.random(8, 16)}, "fp16", TENSORRT).operators["Cast"] == 2
+
+
 def test_emulated_fp16_rounds_as_true_half_precision_does():
     real = compress(classifier(), DATA, "fp16")
     emulated = compress(classifier(), DATA, "fp16", CPU_WITHOUT_VNNI.emulating())

@@ -125,6 +125,21 @@ def test_an_fp16_file_keeps_them_though_its_softmax_is_in_float32(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_fp16_file_keeps_torchs_own_attention_and_a_spelled_out_layer_norm(tmp_path):
+    weight = torch.from_numpy(Net().random(8, 8))
+
+    def block(x, kept):
+        x = functional.layer_norm(x @ weight, [8], GAIN, BIAS) @ (weight.T / 4)
+        return functional.scaled_dot_product_attention(x, x, x, kept) @ weight.flip(0)
+
+    model = exported(block, opset=14)
+    got, kernels = run(compress(model, FEEDS, "fp16", TORCH).model, tmp_path)
+
+    assert sqnr_db(run_model(model, OTHERS)[0], got) > 40
+    assert {FUSED, "native_layer_norm"} <= set(kernels)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("is_added", [False, True])
 def test_a_row_that_is_all_hidden_stays_even_in_fp16(is_added, tmp_path):
     weight = torch.from_numpy(Net().random(8, 8)) / 3

@@ -151,8 +151,9 @@ class _Narrower:
         return nodes.add(quantizer.op_type, *inputs, **quantizer.attributes)
 
     def _widen_again(self, output: ir.Value, node: ir.Node) -> None:
-        """Every reader gets float32. The Cast goes again if only narrowed ones remain."""
-        nodes, readers = Inserter(node, name_of(output), after=True), set(output.consumers())
+        """Every reader of its values gets float32. The Cast goes if only narrowed ones remain."""
+        nodes = Inserter(node, name_of(output), after=True)
+        readers = {each for each in output.consumers() if operator(each) not in ("Shape", "Size")}
         narrow = nodes.add("Cast", output, to=self._dtype) if self._emulated else output
         wide = nodes.add("Cast", narrow, to=FLOAT)
         hand_over(output, wide, keep=list(set(output.consumers()) - readers))

@@ -14,6 +14,7 @@ from torch.nn import functional
 from quantbench_workers.graph.editing import only_reader, operator
 from quantbench_workers.runtimes.torch.onnx_module.calls import Fusion
 from quantbench_workers.runtimes.torch.onnx_module.fusions.matching import (
+    before_casts,
     is_stored,
     made_by,
     scalar,
@@ -46,10 +47,11 @@ class _Scores:
 def attention_ending_in(last: ir.Node) -> Fusion | None:
     if not _multiplies_activations(last):
         return None
-    weights, zeroes_hidden_rows = _before_casts(last.inputs[0]), False
+    weights, zeroes_hidden_rows = before_casts(last.inputs[0]), False
     if (guard := made_by(weights, "Where")) and (test := made_by(guard.inputs[0], "IsNaN")):
-        zeroes_hidden_rows = scalar(guard.inputs[1]) == 0 and test.inputs[0] is guard.inputs[2]
-        weights = _before_casts(guard.inputs[2]) if zeroes_hidden_rows else None
+        weights, zeroes_hidden_rows = before_casts(guard.inputs[2]), True
+        if scalar(guard.inputs[1]) != 0 or before_casts(test.inputs[0]) is not weights:
+            return None
     softmax = made_by(weights, "Softmax")
     if not softmax or not (scores := _scores(softmax.inputs[0])):
         return None
@@ -63,19 +65,8 @@ def _multiplies_activations(node: ir.Node) -> bool:
     return operator(node) == "MatMul" and not any(map(is_stored, node.inputs))
 
 
-def _before_casts(value: ir.Value | None) -> ir.Value | None:
-    """The kernel keeps scores in float32, whatever the file did to keep them from overflowing."""
-    while (cast := made_by(value, "Cast")) and ir.DataType(cast.attributes["to"].value) in (
-        ir.DataType.FLOAT,
-        ir.DataType.FLOAT16,
-        ir.DataType.BFLOAT16,
-    ):
-        value = cast.inputs[0]
-    return value
-
-
 def _scores(value: ir.Value | None) -> _Scores | None:
-    value = _before_casts(value)
+    value = before_casts(value)
     if value is None or not only_reader(value) or (node := value.producer()) is None:
         return None
     if _multiplies_activations(node):

@@ -8,11 +8,19 @@ from quantbench_workers.runtimes.torch.onnx_module import quantizers
 from quantbench_workers.runtimes.torch.onnx_module.calls import Call, to_torch
 
 _ON_A_GRID = ("QuantizeLinear", "DequantizeLinear")
+_FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
 def made_by(value: ir.Value | None, *operators: str) -> ir.Node | None:
     source = value.producer() if value else None
     return source if operator(source) in operators else None
+
+
+def before_casts(value: ir.Value | None) -> ir.Value | None:
+    """A fused kernel sums in float32, whatever the file did to keep its sums from overflowing."""
+    while (cast := made_by(value, "Cast")) and cast.attributes.get_int("to") in _FLOATS:
+        value = cast.inputs[0]
+    return value
 
 
 def read_only_by(value: ir.Value, *operators: str) -> ir.Node | None:
