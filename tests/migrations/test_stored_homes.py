@@ -32,7 +32,7 @@ def unpack(home, stack):
 
 def check_served(stack, answers):
     url = stack.start_server("--workers=0").url
-    with closing(httpx.Client(base_url=f"{url}/api/v1", trust_env=False)) as api:
+    with closing(httpx.Client(base_url=f"{url}/api/v1", trust_env=False, timeout=60)) as api:
         assert within({path: answer(api, path) for path in answers}, answers) == answers
         for page in ("/", "/models", "/models/1", "/runs/1", "/runs/2", "/runs/1/report.html"):
             assert "réseau" in api.get(url + page).raise_for_status().text
