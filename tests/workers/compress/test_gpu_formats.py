@@ -9,8 +9,10 @@ from onnx import TensorProto
 from quantbench.errors import BadSpec
 from quantbench.schema.spec_reader import parse_spec
 from quantbench_cli.local.runner import read_request
+from quantbench_workers.compress import fidelity
 from quantbench_workers.compress.build import build_variant
-from quantbench_workers.runtimes.forms import CPU_WITHOUT_VNNI, TENSORRT
+from quantbench_workers.runtimes.forms import CPU_WITHOUT_VNNI, TENSORRT, TORCH_CPU_WITHOUT_VNNI
+from quantbench_workers.runtimes.onnxruntime.session import Session
 from quantbench_workers.runtimes.registry import RUNTIMES, form_for
 from tests.builders import Net, classifier, images, run_model
 from tests.workers.harness import compress, sqnr_db
@@ -140,8 +142,21 @@ def test_the_self_check_sees_the_form_that_will_run():
     assert "it alone brought the output down" in static.report.skipped["first"]
     assert not any("anew on each call" in note for note in static.report.notes)
     reached = float(next(x for x in static.report.notes if "reached" in x).split()[2])
-    assert static.sqnr_db > 27
-    assert reached == pytest.approx(static.sqnr_db, abs=2)
+    # As written: onnxruntime's own kernels would saturate on a processor without VNNI.
+    session = Session(static.model.SerializeToString(), 1, {}, optimization="none")
+    as_written = sqnr_db(*static.wanted, *session.run(data).values())
+    assert as_written > 27
+    assert reached == pytest.approx(as_written, abs=2)
+
+
+def test_torchs_dynamic_layers_are_checked_in_7_bits_where_8_would_saturate(monkeypatch):
+    monkeypatch.setattr(fidelity, "processor_form", lambda: CPU_WITHOUT_VNNI)
+
+    built = compress(*encoder(), "int8", TORCH_CPU_WITHOUT_VNNI)
+
+    reached = float(next(x for x in built.report.notes if "reached" in x).split()[2])
+    assert built.operators["MatMulInteger"] == 3
+    assert reached == pytest.approx(built.sqnr_db, abs=1)
 
 
 @pytest.mark.parametrize("preset", ["int8", "int4", "int8-weights"])

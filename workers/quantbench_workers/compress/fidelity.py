@@ -24,7 +24,9 @@ Outputs = Mapping[int, Tensors]  # by the number of the call
 
 def as_on_this_processor(draft: Draft) -> ir.Model:
     """With the roundings of the Draft's own target."""
-    is_for_a_gpu = draft.integers is not None and draft.integers.style.symmetric
+    style = draft.integers.style if draft.integers else None
+    # Dynamic layers run on this processor's integer kernels, where 8-bit weights may saturate.
+    is_for_a_gpu = style is not None and style.symmetric and not style.dynamic_activations
     form = CPU_WITH_DOT_PRODUCTS if is_for_a_gpu else processor_form()
     return materialize(draft, form.emulating())
 
