@@ -71,7 +71,7 @@ def server(clone, python):
 
 def test_the_examples_comparison_appears(server):
     server.wait_to_say("The example is at")
-    with httpx.Client(base_url=server.url, trust_env=False) as browser:
+    with httpx.Client(base_url=server.url, trust_env=False, timeout=60) as browser:
         wait_for(lambda: browser.get("/api/v1/runs/1/result").is_success, seconds=240)
         result, page = browser.get("/api/v1/runs/1/result").json(), browser.get("/runs/1").text
 

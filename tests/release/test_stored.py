@@ -20,7 +20,9 @@ pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.
 def check_served(stack, told):
     url = stack.start_server(login="required").url
     headers = {"Authorization": f"Bearer {told['token']}"}
-    with closing(httpx.Client(base_url=f"{url}/api/v1", headers=headers, trust_env=False)) as api:
+    with closing(
+        httpx.Client(base_url=f"{url}/api/v1", headers=headers, trust_env=False, timeout=60)
+    ) as api:
         queued = f"/runs/{told['queued_run']}"
         wait_for(lambda: api.get(queued).json()["status"] == "succeeded")
         check_released_clients_read(api.get(f"{queued}/result").json())

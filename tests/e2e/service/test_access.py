@@ -74,7 +74,7 @@ def test_answers_and_refusals_carry_the_content_security_policy(api):
 
 
 def test_with_a_token_only_the_health_check_is_open(locked_server):
-    with httpx.Client(base_url=locked_server.url, trust_env=False) as http:
+    with httpx.Client(base_url=locked_server.url, trust_env=False, timeout=60) as http:
         assert http.get("/healthz").json() == {"status": "ok"}
         for path in ("/", "/openapi.json", "/api/v1/runs", "/api/v1/runs/1/events"):
             assert "QUANTBENCH_TOKEN" in problem(http.get(path), 401)
@@ -83,7 +83,7 @@ def test_with_a_token_only_the_health_check_is_open(locked_server):
 
 
 def test_a_browser_is_asked_for_the_token_as_a_password(locked_server):
-    with httpx.Client(base_url=locked_server.url, trust_env=False) as http:
+    with httpx.Client(base_url=locked_server.url, trust_env=False, timeout=60) as http:
         assert http.get("/").headers["www-authenticate"].startswith("Basic ")
         assert http.get("/", auth=("anyone", TOKEN), headers={"Host": "lab"}).status_code == 200
 

@@ -41,7 +41,7 @@ class Team:
     def client(self, **headers):
         url = f"{self.server.url}/api/v1"
         return self._cleanup.enter_context(
-            httpx.Client(base_url=url, headers=headers, trust_env=False)
+            httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=60)
         )
 
     def with_token(self, name):

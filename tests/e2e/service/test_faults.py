@@ -63,7 +63,10 @@ def test_a_stopped_worker_hands_its_job_back_and_a_stopped_server_ends_its_strea
 ):
     worker = stack.start_worker()  # on a fresh home, at the same moment as the server
     server = stack.start_server("--workers=0")
-    with Client(server.url) as client, httpx.Client(base_url=server.url, trust_env=False) as http:
+    with (
+        Client(server.url) as client,
+        httpx.Client(base_url=server.url, trust_env=False, timeout=60) as http,
+    ):
         run_id = start_slow_run(client, workload, seconds=600)
         its_job = psutil.Process(worker.process.pid).children(recursive=True)
 

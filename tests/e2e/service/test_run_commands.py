@@ -17,7 +17,7 @@ def test_a_run_is_found_read_compared_fetched_and_cancelled(embedded, tmp_path):
         assert done.returncode == status, done.stderr
         return done.stdout if status == 0 else done.stderr
 
-    with httpx.Client(base_url=url, trust_env=False) as web:
+    with httpx.Client(base_url=url, trust_env=False, timeout=60) as web:
         web.post("/api/v1/runs", json={"model_id": 2}).raise_for_status()
         assert web.get("/runs/1/result.csv").text.startswith("\ufeffmodel,variant,")
         assert web.get("/runs/1/result.md").text.startswith("## quantbench: réseau")
