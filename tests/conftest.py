@@ -149,6 +149,7 @@ def pytest_collection():
 
 # By `pytest --durations`. One of these that started last would run alone for minutes.
 HEAVY = (
+    *("test_first_card", "test_cuda_provider"),
     *("test_conformance", "test_torch", "test_tune", "test_manual", "test_run", "test_tvm"),
     *("test_dashboard", "test_tuning", "test_runs", "test_finetune", "test_chaos", "test_faults"),
     *("test_compose", "test_journey", "test_stored_homes", "test_example", "test_stored"),

@@ -6,8 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from benchmarks.harness.card_report import Outcome, failures, support_rows
 
 SCRIPT = Path(__file__).parents[3] / "benchmarks/first_card.py"
@@ -17,7 +15,6 @@ SERVERS_PACKAGES = [
 ]
 
 
-@pytest.mark.timeout(900)
 def test_it_runs_without_the_servers_packages_and_claims_only_what_ran(tmp_path):
     for name in SERVERS_PACKAGES:
         (tmp_path / f"{name}.py").write_text("raise ImportError")

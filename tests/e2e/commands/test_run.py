@@ -121,7 +121,7 @@ def test_bad_input_exits_with_2_and_writes_nothing(workload, tmp_path, spoil, fl
     assert not (tmp_path / "out").exists()
 
 
-def test_compress_writes_the_form_asked_for_and_builds_only_once(workload, tmp_path):
+def test_compress_writes_the_form_asked_for_and_builds_each_only_once(workload, tmp_path):
     def compress(name, *flags):
         samples = "--calibration", workload / "calibration.npz"
         done = quantbench(
@@ -137,7 +137,8 @@ def test_compress_writes_the_form_asked_for_and_builds_only_once(workload, tmp_p
         return "Calibrating" in done.stderr, onnx.TensorProto.UINT8 in types
 
     assert compress("cpu.onnx") == (True, True)
-    assert compress("gpu.onnx", "--for", "tensorrt") == (False, False)
+    assert compress("gpu.onnx", "--for", "tensorrt") == (True, False)  # it has its own calibration
+    assert compress("same.onnx", "--for", "onnxruntime-tensorrt") == (False, False)
 
 
 def test_compress_asks_for_samples_only_where_they_are_needed(workload, tmp_path):
