@@ -9,6 +9,7 @@ import pytest
 
 from benchmarks.harness.stacks import wait_for
 from quantbench.storage.hashes import digest_of
+from quantbench.storage.local import MARK
 from tests.e2e.service.calls import files_in, problem, unfinished_upload, upload
 
 
@@ -35,7 +36,7 @@ def test_an_upload_is_summarised_and_stored_under_its_hash(api, workload, shared
     assert api.get(f"/models/{model['id']}").json() == model
     assert api.get(f"/datasets/{data['id']}").json() == data
     assert data in api.get("/datasets").json()["items"]
-    stored = files_in(shared_stack, "store")
+    stored = files_in(shared_stack, "store") - {shared_stack.settings.home / "store" / MARK}
     assert digest_of(workload / "model.onnx") in {path.name for path in stored}
     assert all(path.name == digest_of(path) for path in stored)
 
