@@ -20,7 +20,7 @@ from quantbench.schema.assets import Dataset, Model
 from quantbench.storage.local import Store
 from quantbench_workers.data.checks.detect import inspect_data
 from quantbench_workers.data.splits import stored_samples
-from quantbench_workers.models.hub import download_model, inspect_download
+from quantbench_workers.models.hub.download import download_model, inspect_download
 
 TASKS = {
     "entities": ("dslim/bert-base-NER", "entities/sentences.conll"),

@@ -18,7 +18,7 @@ from sqlalchemy.exc import DataError, IntegrityError
 from quantbench.errors import BadInput, Conflict
 from quantbench.server.db.tables import IdentityRow, ModelRow, Row, RunRow
 from quantbench.server.installation import Installation
-from quantbench.server.references import digests_in_use
+from quantbench.server.store.references import digests_in_use
 from quantbench.server.verification import FileFault, file_faults
 from quantbench_migrations.backup.archive import Contents, Reader, open_backup, unreadable
 from quantbench_migrations.backup.tables import (

@@ -16,8 +16,8 @@ from sqlalchemy import Connection, Table, select
 from quantbench.atomic import sync
 from quantbench.errors import BadInput, Damaged, NotFound
 from quantbench.server.installation import Installation
-from quantbench.server.pairing import identity_of
-from quantbench.server.references import digests_in_use
+from quantbench.server.store.pairing import identity_of
+from quantbench.server.store.references import digests_in_use
 from quantbench.server.verification import database_faults
 from quantbench.storage.hashes import DIGEST
 from quantbench.version import __version__

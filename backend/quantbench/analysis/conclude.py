@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from quantbench.analysis.controls import beside, beside_controls
 from quantbench.analysis.findings.case import Case
 from quantbench.analysis.findings.registry import findings_for
 from quantbench.analysis.notes import notes_on, notes_on_rationing, what_was_judged
 from quantbench.analysis.profiles import scaled
 from quantbench.analysis.quality import quality_of
 from quantbench.analysis.recommend import recommend
+from quantbench.analysis.regressions.controls import beside, beside_controls
 from quantbench.analysis.speed import measurement_of, speedup_of
 from quantbench.analysis.throughput import best_throughput
 from quantbench.planning.dag import Job, Outcome

@@ -5,11 +5,11 @@ from urllib.parse import unquote, urlsplit
 
 from quantbench.errors import BadInput
 from quantbench.server.accounts import Accounts
-from quantbench.server.artifacts import Artifacts
 from quantbench.server.db.engine import Database, database_url
-from quantbench.server.pairing import Pairing
 from quantbench.server.queue.broker import Broker
 from quantbench.server.queue.leases import Leases
+from quantbench.server.store.artifacts import Artifacts
+from quantbench.server.store.pairing import Pairing
 from quantbench.settings import Settings
 from quantbench.storage.downloads import Downloads
 from quantbench.storage.local import SharedStore

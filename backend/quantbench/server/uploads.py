@@ -33,7 +33,7 @@ from quantbench.server.db.search import holding
 from quantbench.server.db.tables import DatasetRow, ModelRow, RunRow, ScheduleRow, UploadRow
 from quantbench.server.installation import Installation
 from quantbench.server.queue.starting import stored_dataset, stored_model
-from quantbench.server.references import digests_in
+from quantbench.server.store.references import digests_in
 from quantbench.storage.local import Store
 
 UploadRowT = TypeVar("UploadRowT", bound=UploadRow)

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from quantbench.errors import Damaged, NotFound
 from quantbench.server.db.tables import Row
 from quantbench.server.installation import Installation
-from quantbench.server.references import digests_in_use, users_of
+from quantbench.server.store.references import digests_in_use, users_of
 
 _USERS_SHOWN = 5
 

@@ -52,7 +52,7 @@ def gaudi(
     name = "gaudi_config.json"
     is_on_hub = re.fullmatch(r"(hf:)?[\w.-]+/[\w.@-]+", str(file)) and file.suffix != ".json"
     if is_on_hub and not file.exists():
-        from quantbench_workers.models.hub import download_file
+        from quantbench_workers.models.hub.download import download_file
 
         file = download_file(str(file), name)
     _print(import_gaudi(_content(file / name if file.is_dir() else file)))

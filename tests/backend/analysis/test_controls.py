@@ -1,6 +1,6 @@
 """A time beside its controls' is taken from the rounds that nothing disturbed."""
 
-from quantbench.analysis.controls import beside_controls
+from quantbench.analysis.regressions.controls import beside_controls
 from quantbench.schema.evidence import Series, Turn
 from quantbench.schema.result import Noise, Point
 

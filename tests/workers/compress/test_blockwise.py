@@ -11,8 +11,8 @@ from quantbench.errors import BadSpec, Unsupported
 from quantbench.schema.options.schemes import Scheme
 from quantbench.schema.spec_reader import parse_spec
 from quantbench_workers.compress.build import Builder, build_variant
+from quantbench_workers.compress.checks.fidelity import quality_against
 from quantbench_workers.compress.export.files import file_from_draft
-from quantbench_workers.compress.fidelity import quality_against
 from quantbench_workers.compress.steps.blockwise import in_sequence
 from quantbench_workers.compress.steps.blockwise.rounding import round_to_nearest
 from quantbench_workers.data.splits import calibration_samples, scoring_samples
@@ -195,7 +195,8 @@ def test_a_tied_table_is_stored_once_in_eight_bits(llama, text, workspace):
 def test_presets_work_on_a_decoder(preset, most_kl, llama, text, workspace):
     request = request_for(workspace, llama, text, variants=[preset])
     built, found = build_variant(preset, request, workspace), exported(llama)
-    sessions = (Session(x, 1, {}) for x in (found.files[found.entry], file_of(built, workspace)))
+    exact = {"session.x64quantprecision": "1"}  # or 8-bit weights would saturate without VNNI
+    sessions = (Session(x, 1, exact) for x in (found.files[found.entry], file_of(built, workspace)))
 
     assert (
         0 < quality_against(*sessions, scoring_samples(request, workspace)).metrics["kl"] < most_kl

@@ -9,8 +9,8 @@ from onnx import TensorProto
 from quantbench.errors import BadSpec
 from quantbench.schema.spec_reader import parse_spec
 from quantbench_cli.local.runner import read_request
-from quantbench_workers.compress import fidelity
 from quantbench_workers.compress.build import build_variant
+from quantbench_workers.compress.checks import fidelity
 from quantbench_workers.runtimes.forms import CPU_WITHOUT_VNNI, TENSORRT, TORCH_CPU_WITHOUT_VNNI
 from quantbench_workers.runtimes.onnxruntime.session import Session
 from quantbench_workers.runtimes.registry import RUNTIMES, form_for

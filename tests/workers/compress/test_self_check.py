@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from quantbench.planning.splits import TO_SELF_CHECK
-from quantbench_workers.compress import back_off
-from quantbench_workers.compress.sensitivity import culprits
+from quantbench_workers.compress.checks import back_off
+from quantbench_workers.compress.checks.sensitivity import culprits
 from quantbench_workers.runtimes.onnxruntime.graph_runner import GraphRunner
 from tests.builders import Net
 from tests.workers.harness import compress, samples_of

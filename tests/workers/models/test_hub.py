@@ -19,7 +19,7 @@ from quantbench.settings import Settings
 from quantbench.storage.downloads import Downloads
 from quantbench_cli.service.startup import open_installation
 from quantbench_workers.jobs.inspector import ChildInspector
-from quantbench_workers.models.hub import download_model
+from quantbench_workers.models.hub.download import download_model
 from tests.builders import classifier
 from tests.damage import flipped, rot
 

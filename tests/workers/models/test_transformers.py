@@ -18,7 +18,7 @@ from quantbench.schema.assets import TOKENIZER
 from quantbench_workers.jobs.model_stats import model_stats
 from quantbench_workers.models.check import inspect_model
 from quantbench_workers.models.companions import pictures_of
-from quantbench_workers.models.hub import download_model, inspect_download
+from quantbench_workers.models.hub.download import download_model, inspect_download
 from tests.builders import classifier, images, run_model
 from tests.workers.harness import compress, sqnr_db
 from tests.workers.reading import Read, summary

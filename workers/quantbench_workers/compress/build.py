@@ -14,8 +14,8 @@ from quantbench.schema.evidence import Built
 from quantbench.schema.options.steps import Step, in_running_order
 from quantbench.schema.result import Limits, StepReport
 from quantbench_workers.cache import cache_key
-from quantbench_workers.compress import sensitivity
 from quantbench_workers.compress.checkpoints import Checkpoints
+from quantbench_workers.compress.checks import sensitivity
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import ENTRY, Draft, read_plans
 from quantbench_workers.compress.steps.auto import auto

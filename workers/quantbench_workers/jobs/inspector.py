@@ -166,14 +166,14 @@ def _download(
     weights: Sequence[str] = (),
     origin: Origin | None = None,
 ) -> tuple[dict[str, Path], Origin]:
-    from quantbench_workers.models.hub import download_model
+    from quantbench_workers.models.hub.download import download_model
 
     files, origin = download_model(reference, downloads, weights, origin)
     return dict(files), origin
 
 
 def _weights_named_in(files: dict[str, Path]) -> list[str]:
-    from quantbench_workers.models.hub import weights_named_in
+    from quantbench_workers.models.hub.download import weights_named_in
 
     return weights_named_in(files)
 
@@ -181,7 +181,7 @@ def _weights_named_in(files: dict[str, Path]) -> list[str]:
 def _inspect_download(
     files: dict[str, Path], origin: Origin, reference: str, scratch: Path
 ) -> Inspected[ModelSummary]:
-    from quantbench_workers.models.hub import inspect_download
+    from quantbench_workers.models.hub.download import inspect_download
 
     return inspect_download(files, origin, reference, scratch)
 

@@ -11,7 +11,7 @@ from quantbench.server.db.engine import DATABASE_AWAY, gist_of
 from quantbench.server.installation import Installation
 from quantbench.server.queue.dispatch import announce_if_possible, announce_new_jobs
 from quantbench.server.queue.leases import Lease
-from quantbench.server.references import digests_in
+from quantbench.server.store.references import digests_in
 from quantbench.storage.disks import full_disk
 from quantbench.storage.local import Store
 from quantbench_workers.jobs.execute import execute

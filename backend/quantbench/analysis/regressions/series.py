@@ -6,8 +6,8 @@ from typing import Literal
 
 from pydantic import JsonValue
 
-from quantbench.analysis.controls import is_disturbed
 from quantbench.analysis.judgement import deciding_checks, judge, missed_elsewhere
+from quantbench.analysis.regressions.controls import is_disturbed
 from quantbench.record import Open, Record
 from quantbench.schema.options.metrics import METRIC_NAMES, Metric
 from quantbench.schema.result import Interval, Limits, Measurement, Point, Quality, Result

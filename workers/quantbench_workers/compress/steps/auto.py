@@ -13,10 +13,14 @@ from quantbench.errors import Unsupported
 from quantbench.planning.splits import TO_CONFIRM_SEARCH
 from quantbench.schema.options.steps import Auto, Quantize
 from quantbench.schema.result import Point, Profile, Quality, SearchTrial, StepReport
+from quantbench_workers.compress.checks.fidelity import (
+    Fidelity,
+    as_on_this_processor,
+    quality_against,
+)
+from quantbench_workers.compress.checks.sensitivity import layer_sensitivity
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft, weight_share
-from quantbench_workers.compress.fidelity import Fidelity, as_on_this_processor, quality_against
-from quantbench_workers.compress.sensitivity import layer_sensitivity
 from quantbench_workers.compress.steps.blockwise.search import search_bits
 from quantbench_workers.compress.steps.quantize.step import quantize, quantized_only
 from quantbench_workers.data.samples import Samples

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
+from quantbench_workers.compress.checks.sensitivity import FINDING
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.plans import BlockWeight
-from quantbench_workers.compress.sensitivity import FINDING
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.editing import name_of
 from quantbench_workers.graph.io import release_weights

@@ -12,9 +12,9 @@ from quantbench.schema.options.schemes import Scheme
 from quantbench.schema.options.steps import Auto, Quantize
 from quantbench.schema.result import CONTEXT, SearchTrial, StepReport
 from quantbench.schema.workloads import TextGeneration
+from quantbench_workers.compress.checks.fidelity import as_on_this_processor, quality_against
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft
-from quantbench_workers.compress.fidelity import as_on_this_processor, quality_against
 from quantbench_workers.compress.plans import BlockWeight
 from quantbench_workers.compress.steps.blockwise.harm import most_harmful
 from quantbench_workers.compress.steps.blockwise.step import BlockJob

@@ -11,10 +11,10 @@ from quantbench.errors import Unsupported
 from quantbench.schema.options.schemes import Scheme
 from quantbench.schema.options.steps import Quantize
 from quantbench.schema.result import LayerError, StepReport
+from quantbench_workers.compress.checks.sensitivity import SAMPLES
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft, weight_share
 from quantbench_workers.compress.plans import BlockWeight
-from quantbench_workers.compress.sensitivity import SAMPLES
 from quantbench_workers.compress.steps.blockwise.awq import scale_channels
 from quantbench_workers.compress.steps.blockwise.harm import most_harmful, sqnr_alone
 from quantbench_workers.compress.steps.blockwise.in_sequence import Pass, round_in_sequence

@@ -10,11 +10,17 @@ import onnx_ir as ir
 from quantbench.errors import BadSpec, Unsupported, suggest
 from quantbench.schema.options.steps import Cast
 from quantbench.schema.result import StepReport
-from quantbench_workers.compress.back_off import GOOD_DB, BackedOff, Sqnr, back_off, to_check_on
+from quantbench_workers.compress.checks.back_off import (
+    GOOD_DB,
+    BackedOff,
+    Sqnr,
+    back_off,
+    to_check_on,
+)
+from quantbench_workers.compress.checks.fidelity import Fidelity
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft, weight_share
 from quantbench_workers.compress.export.floats import narrowable
-from quantbench_workers.compress.fidelity import Fidelity
 from quantbench_workers.compress.plans import FloatPlan
 from quantbench_workers.compress.steps.cast.coordinates import needing_every_digit
 from quantbench_workers.compress.steps.cast.overflow import overflowing_tensors, unfit_for_fp16

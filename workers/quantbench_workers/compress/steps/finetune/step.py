@@ -14,9 +14,9 @@ from quantbench.errors import Unsupported
 from quantbench.extras import how_to_add
 from quantbench.schema.options.steps import AdaRound, Distill, Finetune, Piecewise
 from quantbench.schema.result import Fit, StepReport
+from quantbench_workers.compress.checks.fidelity import Fidelity
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft, weight_share
-from quantbench_workers.compress.fidelity import Fidelity
 from quantbench_workers.compress.own_device import training_device
 from quantbench_workers.compress.steps.quantize.step import MOST_USES_ADJUSTED
 from quantbench_workers.devices.discovery import own_cards

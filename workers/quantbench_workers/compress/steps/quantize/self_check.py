@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from quantbench.planning.splits import TO_SELF_CHECK
 from quantbench.schema.options.steps import Quantize
-from quantbench_workers.compress.back_off import GOOD_DB, Sqnr, back_off
+from quantbench_workers.compress.checks.back_off import GOOD_DB, Sqnr, back_off
+from quantbench_workers.compress.checks.fidelity import Fidelity
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft
-from quantbench_workers.compress.fidelity import Fidelity
 from quantbench_workers.compress.plans import IntegerPlan, Mode
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.layers import Kind, Layer

@@ -10,11 +10,11 @@ from quantbench.errors import Unsupported
 from quantbench.schema.options.steps import Quantize
 from quantbench.schema.result import StepReport
 from quantbench_workers.compress import fp8
-from quantbench_workers.compress.back_off import to_check_on
+from quantbench_workers.compress.checks.back_off import to_check_on
+from quantbench_workers.compress.checks.fidelity import Fidelity
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft, weight_share
 from quantbench_workers.compress.export.placement import place
-from quantbench_workers.compress.fidelity import Fidelity
 from quantbench_workers.compress.plans import IntegerPlan, Mode
 from quantbench_workers.compress.steps.blockwise.step import quantize_in_blocks
 from quantbench_workers.compress.steps.quantize.calibrate import (

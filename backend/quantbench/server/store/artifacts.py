@@ -13,8 +13,8 @@ from sqlalchemy import delete, exists, select
 from quantbench.protocol.resources import Cleaned
 from quantbench.server.db.engine import Database, clock, lock_name
 from quantbench.server.db.tables import HoldRow
-from quantbench.server.pairing import Pairing
-from quantbench.server.references import digests_in_use
+from quantbench.server.store.pairing import Pairing
+from quantbench.server.store.references import digests_in_use
 from quantbench.storage.downloads import Downloads
 from quantbench.storage.hashes import digest_of
 from quantbench.storage.local import Store

@@ -11,8 +11,8 @@ import numpy as np
 import onnx_ir as ir
 
 from quantbench.schema.result import LayerError
+from quantbench_workers.compress.checks.fidelity import Fidelity, as_on_this_processor
 from quantbench_workers.compress.draft import Draft
-from quantbench_workers.compress.fidelity import Fidelity, as_on_this_processor
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.editing import name_of, only_reader, operator
 from quantbench_workers.graph.layers import find_layers

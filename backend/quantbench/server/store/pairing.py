@@ -15,7 +15,7 @@ from sqlalchemy import Connection, inspect, select
 from quantbench.errors import BadInput
 from quantbench.server.db.engine import Database
 from quantbench.server.db.tables import HoldRow, IdentityRow
-from quantbench.server.references import digests_in_use
+from quantbench.server.store.references import digests_in_use
 from quantbench.storage.local import SharedStore
 from quantbench.storage.s3 import Bucket
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from quantbench_workers.compress.checks.fidelity import Fidelity
+from quantbench_workers.compress.checks.sensitivity import FINDING, culprits
 from quantbench_workers.compress.draft import Draft
-from quantbench_workers.compress.fidelity import Fidelity
-from quantbench_workers.compress.sensitivity import FINDING, culprits
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.graph.layers import Layer
 from quantbench_workers.process import progress

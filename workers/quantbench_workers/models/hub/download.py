@@ -22,7 +22,7 @@ from quantbench_workers.models.check import (
     why_no_model,
 )
 from quantbench_workers.models.companions import CONFIG, SOURCE_FILE
-from quantbench_workers.models.hub_hashes import cached_hash, is_damaged, listed_hash
+from quantbench_workers.models.hub.hashes import cached_hash, is_damaged, listed_hash
 from quantbench_workers.models.pipelines import INDEX, pipeline_files
 from quantbench_workers.process import progress
 
