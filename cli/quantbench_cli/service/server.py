@@ -84,7 +84,11 @@ class _WebServer(uvicorn.Server):
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self.force_exit, self.should_exit = self.should_exit, True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # Not in the handler: a second signal, as make sends, could find the event's lock taken.
         self._stopping.set()
+        await super().shutdown(sockets)
 
 
 @contextmanager

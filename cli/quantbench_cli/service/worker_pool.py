@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from queue import SimpleQueue
 from threading import Event, Thread
 
 from quantbench_workers.devices.discovery import every_card
@@ -40,11 +41,11 @@ def worker_pool(size: int, home: Path) -> Iterator[None]:
 
 
 def keep_until_stopped(home: Path) -> None:
-    stopping = Event()
+    signals: SimpleQueue[int] = SimpleQueue()  # an Event's lock can deadlock a handler
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stopping.set())
+        signal.signal(number, lambda received, _: signals.put(received))
     with worker_pool(1, home):
-        stopping.wait()
+        signals.get()
 
 
 def leave_with_server() -> None:
