@@ -39,7 +39,7 @@ def peaks_gb(model: str, data: Path) -> tuple[float, float]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
-    parser.add_argument("data", type=Path, help="pictures, perhaps with masks; or a CSV or TSV")
+    parser.add_argument("data", type=Path, help="images, perhaps with masks; or a CSV or TSV")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         few = peaks_gb(arguments.model, a_tenth_of(arguments.data, Path(scratch)))

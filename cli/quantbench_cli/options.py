@@ -23,12 +23,12 @@ DataPath = Annotated[
     Path | None,
     typer.Option(
         metavar="PATH",
-        help="Samples to score on: a folder or zip of pictures, a table, text, or arrays.",
+        help="Samples to score on: a folder or zip of images, a table, text, or arrays.",
     ),
 ]
 CalibrationPath = Annotated[
     Path | None,
-    typer.Option(metavar="PATH", help="Samples to calibrate on, in any form that --data takes."),
+    typer.Option(metavar="PATH", help="Samples to calibrate on, in any format that --data takes."),
 ]
 ConfigPath = Annotated[
     Path | None, typer.Option(metavar="SPEC", help="A YAML or JSON spec. Flags override it.")
@@ -71,7 +71,7 @@ LOCAL_SERVER = "http://127.0.0.1:8000"
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Home = Annotated[
     Path | None,
-    typer.Option(metavar="DIR", help="Where everything is kept.", show_default="QUANTBENCH_HOME"),
+    typer.Option(metavar="DIR", help="The data directory.", show_default="QUANTBENCH_HOME"),
 ]
 
 

@@ -101,7 +101,7 @@ def _drop_if_empty(connection: Connection) -> None:
         if count := connection.scalar(select(func.count()).select_from(table)):
             raise Conflict(
                 f"This installation is not empty: its table '{table.name}' has {count} rows.",
-                "Restore into a new home, or a new database.",
+                "Restore into a new data directory, or a new database.",
             )
     # Another program may have tables here too, and may use Alembic.
     names = {each.name for each in tables}

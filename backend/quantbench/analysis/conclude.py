@@ -70,7 +70,7 @@ def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
     if most_ms := spec.max_latency_ms:
         most = best_throughput(variants, spec.limits, most_ms, random_inputs=data.random)
         if most is None:
-            notes.append(f"No variant that keeps the accuracy answers within {most_ms:g} ms.")
+            notes.append(f"No variant that keeps the accuracy responds within {most_ms:g} ms.")
     return Result(
         version=__version__,
         created_at=datetime.now(UTC),

@@ -56,7 +56,7 @@ def _drops(result: Result, variant: VariantResult, most: float) -> Iterator[Chec
         main = deciding_checks(quality, limits)[0]
         if main.measure in SHARES:
             changed = 100 - main.value.value
-            which = "less usual answers" if main.measure == "rare-agreement" else "answers"
+            which = "rarer predictions" if main.measure == "rare-agreement" else "predictions"
             words = f"{name} changes {changed:.2f}% of the {which}; the most is {most:g}."
             if main.measure == "agreement" and main.part:
                 apart = f"{changed:.2f} points of {main.part} from {BASELINE}"

@@ -40,7 +40,7 @@ def judge(quality: Quality, limits: Limits) -> Judgement:
         )
     checks = deciding_checks(quality, limits)
     if all(_is_blind(check, limits) for check in checks if not check.is_guard):
-        phrase = "cannot be judged, since fp32 gives the same answer for every sample"
+        phrase = "cannot be judged, since fp32 gives the same prediction for every sample"
         return Judgement(
             False, False, phrase, "any limit: bring samples that differ", is_measured=False
         )
@@ -112,10 +112,10 @@ def _held_to_its_limit(check: Check, quality: Quality, limits: Limits) -> Judgem
             kept = value.value >= least
             certain = value.low >= least if kept else value.high < least
             phrase = {
-                "agreement": f"gives fp32's answer{where} {value.value:.1f}% of the time",
+                "agreement": f"gives fp32's prediction{where} {value.value:.1f}% of the time",
                 "matched-rows": f"matches {value.value:.1f}% of fp32's rows",
-                "rare-agreement": f"agrees with fp32 on {value.value:.1f}% of the answers{where} "
-                f"other than {check.part or 'the usual'}",
+                "rare-agreement": f"agrees with fp32 on {value.value:.1f}% of the "
+                f"predictions{where} other than {check.part or 'the usual'}",
             }[check.measure]
             if check.measure == "agreement" and check.part:
                 phrase = f"agrees with fp32 to {value.value:.1f}% by {check.part}"
@@ -123,7 +123,7 @@ def _held_to_its_limit(check: Check, quality: Quality, limits: Limits) -> Judgem
             return Judgement(kept, certain, phrase, f"your minimum of {least:g}%", more)
         case "part-agreement":
             least = min(limits.min_agreement, 100 - limits.max_drop) / 2
-            phrase = f"keeps only {value.value:.0f}% of fp32's answers for {check.part}{where}"
+            phrase = f"keeps only {value.value:.0f}% of fp32's predictions for {check.part}{where}"
             return Judgement(
                 value.value >= least, True, phrase, f"the {least:g}% that each must keep"
             )
@@ -136,7 +136,7 @@ def _held_to_its_limit(check: Check, quality: Quality, limits: Limits) -> Judgem
             return Judgement(kept, certain, phrase, f"your limit of {most:g}", more)
         case "constant":
             return Judgement(
-                False, True, f"gives one answer{where} whatever its input", "any limit"
+                False, True, f"gives one prediction{where} whatever its input", "any limit"
             )
         case "sqnr":
             least = limits.min_sqnr_db

@@ -28,7 +28,7 @@ _TAKEN_FOR = {
 }
 _MEASURES = {
     "agreement": "agreement with fp32",
-    "rare-agreement": "agreement on all but the commonest answer",
+    "rare-agreement": "agreement on all but the commonest class",
     "matched-rows": "the rows that match fp32's, and their SQNR",
     "sqnr": "SQNR",
 }
@@ -61,7 +61,7 @@ def what_was_judged(request: RunRequest, baseline: Score | None) -> str | None:
             by += " and SQNR" if spec.is_guess and check.measure != "sqnr" else ""
             usual = next(x for x in baseline.checks if x.output == check.output)
             if usual.measure != check.measure and usual.constant is not None:
-                by += f", since a constant answer would pass {_in_words(usual)}"
+                by += f", since a constant prediction would pass {_in_words(usual)}"
             words = f"as {_TAKEN_FOR.get(task, task)}, because {why}, and judged by {by}"
             groups.setdefault(words, []).append(name)
     return " ".join(
@@ -114,7 +114,7 @@ def notes_on(
         yield f"A sample is a window of text: {data.scored} were scored{others}."
     elif shares_one_dataset(request):
         yield (
-            f"{data.calibrated} of the {source.summary.samples} samples were set aside to "
+            f"{data.calibrated} of the {source.summary.samples} samples were held out to "
             f"calibrate, and the other {data.scored} were scored."
         )
     yield from plan.notes
@@ -187,7 +187,7 @@ def _on_the_task(score: Score, plan: DatasetPlan, spec: Spec) -> Iterator[str]:
     checks = deciding_checks(quality_of(score, "", ""), spec.limits)
     if all(check.measure == "sqnr" for check in checks if not check.is_guard):
         if main.task != "values" or plan.decoding:
-            how = " Samples on which fp32's answers differ more would let those judge."
+            how = " Samples on which fp32's predictions differ more would let those judge."
         else:
             how = "" if main.why == BY_SPEC else f" {name_it}"
         yield f"The verdict rests on SQNR alone, and not on the task's own accuracy.{how}"

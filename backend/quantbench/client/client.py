@@ -77,7 +77,7 @@ class Client:
     ) -> int:
         """Upload a file or a folder of samples, and give their id.
 
-        The pictures that a table names go with it. `table` is that part of a spec: a table is read
+        The images that a table names go with it. `table` is that part of a spec: a table is read
         as it is uploaded, so its delimiter, encoding and header are needed now.
         """
         if not isinstance(table, TableFormat):

@@ -1,4 +1,4 @@
-"""Tables that name pictures or sound files, with or without their labels."""
+"""Tables that name images or sound files, with or without their labels."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress

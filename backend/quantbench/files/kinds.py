@@ -41,7 +41,7 @@ _IN_WORDS = {  # kind: what it is, and any remedy of its own
     "parquet": ("a Parquet table", ""),
     "xlsx": ("an Excel workbook", ""),
     "xls": ("an Excel 97 workbook, or one with a password", "Save it as .xlsx or CSV."),
-    "picture": ("one picture", ""),
+    "picture": ("one image", ""),
     "pickle": ("a pickle or PyTorch checkpoint, which can run code and so is never opened", ""),
     "safetensors": ("a safetensors file, which holds tensors but no graph", ""),
     "broken zip": ("a truncated or damaged zip archive", "Save or download it again."),

@@ -271,7 +271,7 @@ def _flattened(record: dict[str, object]) -> dict[str, object]:
         elif isinstance(value, dict):
             flat |= _flattened({f"{key}.{inner}": each for inner, each in value.items()})
         elif isinstance(value, bytes):
-            with suppress(UnicodeError):  # such as a picture, which is no column to read
+            with suppress(UnicodeError):  # such as an image, which is no column to read
                 flat[key] = value.decode()
         else:
             flat[key] = value

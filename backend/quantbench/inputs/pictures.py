@@ -1,4 +1,4 @@
-"""Settle how pictures become a model's input."""
+"""Settle how images become a model's input."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from quantbench.schema.assets import ModelSummary, TensorInfo
 from quantbench.schema.options.preprocessing import Pictures
 
 _USUAL_SIDE = 224
-# Each with the share of the resized picture that is cropped. None: stretched to fit, not cropped.
+# Each with the share of the resized image that is cropped. None: stretched to fit, not cropped.
 PRESETS: dict[str, tuple[Pictures, float | None]] = {
     "imagenet": (Pictures(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)), 0.875),
     "inception": (Pictures(mean=(0.5,), std=(0.5,)), None),
@@ -31,7 +31,7 @@ class PicturePlan:
     input: TensorInfo
     source: str  # of the settings that the spec left out
     resize: tuple[int, ...]  # the short side, or height and width
-    crop: tuple[int, int] | None  # None: all of it, so that pictures differ in size
+    crop: tuple[int, int] | None  # None: all of it, so that images differ in size
     interpolation: str
     scale: float
     mean: tuple[float, ...]
@@ -39,7 +39,7 @@ class PicturePlan:
     channels: str
     layout: str
     longest: int | None = None
-    pad: int | None = None  # if set, the picture keeps its shape within the crop
+    pad: int | None = None  # if set, the image keeps its shape within the crop
     mask: TensorInfo | None = None  # an input that marks the pixels which are no padding
 
     @property
@@ -62,7 +62,7 @@ class PicturePlan:
         framing = framing if self.pad is None else f"letterboxed into {crop}"
         mean, std = (", ".join(f"{value:.4g}" for value in row) for row in (self.mean, self.std))
         return (
-            f"Pictures are {framing}, scaled to at most "
+            f"Images are {framing}, scaled to at most "
             f"{255 * self.scale:.4g}, less ({mean}) and divided by ({std}), as {self.channels} in "
             f"{self.layout}. Unless the spec says otherwise, that follows {self.source}."
         )
@@ -78,9 +78,7 @@ def picture_plan(
     shape = (1, *shape) if whole_at and len(shape) == 3 else shape  # torchvision's have no batch
     if len(others) > bool(mask) or len(shape) != 4:
         takes = ", ".join(f"'{each.name}' {each.describe_shape()}" for each in model.inputs)
-        raise BadData(
-            f"it holds pictures, but the model takes {takes}.", "Bring arrays or a table."
-        )
+        raise BadData(f"it holds images, but the model takes {takes}.", "Bring arrays or a table.")
     layout = asked.layout or ("nhwc" if shape[3] in (1, 3) and shape[1] not in (1, 3) else "nchw")
     count, sides = (shape[1], shape[2:]) if layout == "nchw" else (shape[3], shape[1:3])
     is_float = "float" in wanted.dtype
@@ -135,11 +133,11 @@ def _check(plan: PicturePlan, is_float: bool) -> None:
     allowed = (1,) if plan.channels == "grey" else (1, 3)
     if len(plan.mean) not in allowed or len(plan.std) not in allowed:
         raise BadSpec(
-            f"The spec's pictures have a mean or std that does not suit {plan.channels}.",
+            f"The spec's pictures.mean or pictures.std does not suit {plan.channels}.",
             "Give one value, or one for each channel.",
         )
     if not is_float and (plan.scale != 1 or any(plan.mean) or set(plan.std) != {1}):
         raise BadSpec(
-            f"The spec's pictures are normalised, but the model takes {plan.input.dtype}.",
+            f"The spec normalises the images, but the model takes {plan.input.dtype}.",
             "Use the raw preset.",
         )

@@ -21,7 +21,7 @@ _PICKS = (*SELECTING, "Gather", "GatherElements", "GatherND")
 _SIGMOIDS = ("Sigmoid", "HardSigmoid")
 # By the operator that gives a score: the value above which it means yes.
 _THRESHOLDS = dict.fromkeys(_SIGMOIDS, 0.5) | dict.fromkeys(["Add", "Conv", "Gemm", "MatMul"], 0.0)
-_PIXEL_CLASSES = range(5, 256)  # fewer channels are a picture, and more are a map of features
+_PIXEL_CLASSES = range(5, 256)  # fewer channels are an image, and more are a map of features
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,7 @@ class ModelSummary(Record):
     endings: dict[str, str] | None = None  # `ends_in`, for each output
     unordered: tuple[str, ...] | None = None  # outputs whose rows the values pick or sort
     head: Open[DecodedTask] | None = None  # if its settings say so, like all that follows
-    longest_side: int | None = None  # of a picture. Within `pictures`, old clients would refuse it
+    longest_side: int | None = None  # of an image. Within `pictures`, old clients would refuse it
     sound: Listening | None = None
     pooling: Open[Pooling] | None = None  # that its token vectors still need
     first_label: int = 0  # the number that masks give its first class

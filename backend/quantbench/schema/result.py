@@ -241,7 +241,7 @@ class Kernel(Record):
 
 
 class LayerTime(Record):
-    """A convolution or matrix product, with its conversions and the work up to the next one."""
+    """A convolution or MatMul, with its conversions and the work up to the next one."""
 
     layer: str
     weights: Open[Literal["integer", "float"]] | None  # as the file stores them, if it has any
@@ -302,7 +302,7 @@ class SearchTrial(Record):
 
 
 class FinetunedPart(Record):
-    """Layers that were trained together. SQNRs are of their output, on set-aside samples."""
+    """Layers that were trained together. SQNRs are of their output, on held-out samples."""
 
     layers: tuple[str, ...]
     weight_bits: int | None = None

@@ -25,8 +25,8 @@ def too_old_for_cuda_13(capability: tuple[int, int]) -> str | None:
     if capability >= _CUDA_13_CAPABILITY:
         return None
     return (
-        "The card's compute capability is {}.{}, and CUDA 13 needs {}.{} or more. "
-        "Use a newer card, or {}.".format(*capability, *_CUDA_13_CAPABILITY, _USE_CUDA_12)
+        "The GPU's compute capability is {}.{}, and CUDA 13 needs {}.{} or more. "
+        "Use a newer GPU, or {}.".format(*capability, *_CUDA_13_CAPABILITY, _USE_CUDA_12)
     )
 
 

@@ -112,7 +112,7 @@ def _print_devices(devices: list[dict[str, Any]]) -> None:
 def _print_runtime(runtime: Mapping[str, Any]) -> None:
     state = runtime.get(
         "reason"
-    ) or "ready: version {version} on {device}, form {form[name]}".format(**runtime)
+    ) or "ready: version {version} on {device}, export profile {form[name]}".format(**runtime)
     print(f"{runtime['name']:<{_NAME_WIDTH}} {state}", flush=True)
     for check in runtime.get("checks", ()):
         print("  {status:<8} {name}: {detail}".format(**check), flush=True)

@@ -139,5 +139,5 @@ def _json_lines() -> logging.Formatter:
 def _cannot_use(part: str, error: DBAPIError) -> Unreachable:
     return Unreachable(
         f"The {part} cannot be used: {gist_of(error)}.",
-        f"Check QUANTBENCH_{part.upper()}_URL or, if that is unset, the home folder.",
+        f"Check QUANTBENCH_{part.upper()}_URL or, if that is unset, the data directory.",
     )

@@ -15,7 +15,7 @@ def test_each_gate_goes_by_its_figure():
         "int8 on onnxruntime-cpu has a drop of 0.50; the most is 0.4.",
         "int8 on onnxruntime-cpu is 2.00× as fast as fp32; the least is 2.1.",
     ]
-    assert "changes 5.00% of the answers" in missed(Gates(drop=1), typical(labels=False))[0]
+    assert "changes 5.00% of the predictions" in missed(Gates(drop=1), typical(labels=False))[0]
 
 
 @pytest.mark.parametrize(

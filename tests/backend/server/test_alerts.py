@@ -162,7 +162,7 @@ def test_runs_that_fail_are_one_alert_until_one_succeeds(nights):
     nights.run(2)
     (alert,) = nights.alerts
     assert (alert.message, alert.details) == ("The runs of nightly fail.", ("The disk is full.",))
-    with pytest.raises(Conflict, match="no figures"):
+    with pytest.raises(Conflict, match="no measurements"):
         nights.service.alerts.accept(alert.id)
 
     nights.failure = None

@@ -88,7 +88,7 @@ def test_a_candidate_whose_calls_take_a_quarter_of_the_time_is_four_times_as_fas
 
 
 def test_a_layer_that_int8_makes_slower_is_left_in_float(monkeypatch):
-    """The profiles are real. The first layer reads a 256th of the picture that it must quantize."""
+    """The profiles are real. The first layer reads a 256th of the image that it must quantize."""
     speeds = iter([1.0] * 4 + [2.0] * 20)
     monkeypatch.setattr(auto._Search, "_speedup", lambda *_: next(speeds))
     net = Net()

@@ -94,7 +94,9 @@ def test_no_more_are_taken_than_the_disk_holds_even_on_resuming(
     report = compress(two_layers(), rows(100), [ADMM], cache=tmp_path).report
 
     assert patches_fitted == [50, 50]
-    assert report.notes == ("It took 50 of 100 samples. For more, free disk space under the home.",)
+    assert report.notes == (
+        "It took 50 of 100 samples. For more, free disk space in the data directory.",
+    )
 
 
 def test_a_large_disk_does_not_lead_a_job_past_its_scratch_space(small_disk, monkeypatch):

@@ -1,4 +1,4 @@
-"""Folders and archives of pictures, and of one file for each sample."""
+"""Folders and archives of images, and of one file for each sample."""
 
 import io
 import shutil
@@ -79,7 +79,7 @@ def test_class_folders_match_by_name_whatever_litter_lies_around(tmp_path, packi
     read = Read(source, NAMED)
 
     assert read.labels == [0, 1]
-    assert "1 of the 3 pictures cannot be read, and were left out: 'Dog/broken.jpg'" in read.notes
+    assert "1 of the 3 images cannot be read, and were left out: 'Dog/broken.jpg'" in read.notes
 
 
 def test_folders_that_cannot_be_the_class_order_are_not_scored_and_those_that_can_are(tmp_path):

@@ -126,7 +126,7 @@ def quantized(net, x):
 @pytest.mark.parametrize(
     ("holder", "reason"),
     [
-        (diagonal, "not a matrix product"),
+        (diagonal, "not a MatMul"),
         (computed, "computed from constants"),
         (weight_first, "first operand"),
         (classical, "inside ai.onnx.ml.LinearRegressor"),

@@ -89,7 +89,7 @@ class Judged:
 
 
 def rectangles(count=12):
-    """For each picture, its size and one box of each of two colours, in pixels."""
+    """For each image, its size and one box of each of two colours, in pixels."""
     rng = np.random.default_rng(0)
     for number in range(count):
         width, height = [(256, 128), (96, 192), (128, 128)][number % 3]

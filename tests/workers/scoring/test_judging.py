@@ -129,8 +129,8 @@ def test_a_measure_that_cannot_see_damage_gives_way_to_one_that_can():
     labelled, bare = Scored(wanted, got, answers), Scored(wanted, got)
 
     assert (labelled.quality.drop.value, labelled.phrase) == (0.3, "loses 11.6 points of F1")
-    assert "since a constant answer would pass top-1" in labelled.judged
-    assert bare.phrase == "agrees with fp32 on 62.5% of the answers other than 0"
+    assert "since a constant prediction would pass top-1" in labelled.judged
+    assert bare.phrase == "agrees with fp32 on 62.5% of the predictions other than 0"
     assert [each.passed for each in Gates(drop=1).check(concluded(labelled))] == [False]
 
 
@@ -164,7 +164,7 @@ def test_labels_that_fp32_fails_do_not_judge(labels, hint):
     [note] = scored.notes
     assert note.startswith("The labels were not used to judge")
     assert hint in note
-    assert Scored(SCORES, SCORES, labels).phrase == "gives fp32's answer 100.0% of the time"
+    assert Scored(SCORES, SCORES, labels).phrase == "gives fp32's prediction 100.0% of the time"
 
 
 def test_quantities_that_fp32_does_not_predict_do_not_judge():

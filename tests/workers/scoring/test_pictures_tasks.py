@@ -213,7 +213,7 @@ def test_labels_that_are_no_boxes_are_refused_with_their_place(tmp_path):
 
     with pytest.raises(BadData, match=r"annotations\[3\] lacks 'bbox'"):
         detector(tmp_path / "coco")
-    with pytest.raises(BadData, match="without its pictures"):
+    with pytest.raises(BadData, match="without its images"):
         detector(tmp_path / "coco/instances.json")
     with pytest.raises(BadData, match=r"Line 2 of 'labels/4.txt' is no box.*from 0 to 1"):
         detector(tmp_path / "yolo")

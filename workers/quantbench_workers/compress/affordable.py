@@ -50,7 +50,7 @@ def affordable(
         free, scratch = shutil.disk_usage(context.scratch).free, load_settings().job_scratch_gb
         fitting, remedy = min(
             (seconds / (_PASSES * seconds_each), "raise its seconds"),
-            (free / bytes_each, "free disk space under the home"),
+            (free / bytes_each, "free disk space in the data directory"),
             (scratch * 1e9 / bytes_each, "raise QUANTBENCH_JOB_SCRATCH_GB"),
         )
         count = int(max(min(_SHARE * fitting, samples.count), ALWAYS_TAKEN))

@@ -232,7 +232,7 @@ class Builder:
         )
 
     def _samples_key(self) -> object:
-        # With the seed, the count tells which part of the file was set aside.
+        # With the seed, the count tells which part of the file was held out.
         if self._source is None:
             return None
         if self._request.workload.language:  # which windows calibrate depends on which are scored

@@ -85,7 +85,7 @@ def pin_to(device: str) -> tuple[str, DeviceKind]:
 def _visible(vendor: Vendor) -> list[Card]:
     cards = vendor.cards()
     if not cards:
-        raise Unsupported("The driver lists no device.", "Check that the card is passed through.")
+        raise Unsupported("The driver lists no device.", "Check that the device is passed through.")
     cards = _named_in(vendor.variable, cards, counts=vendor is not GAUDI)
     second = next((name for name in vendor.second_filters if name in os.environ), None)
     return _named_in(second, cards, counts=True) if second else cards
@@ -104,6 +104,6 @@ def _named_in(variable: str, cards: list[Card], *, counts: bool) -> list[Card]:
             visible.append(card)
     if not visible:
         raise Unsupported(
-            f"{variable} is '{listed}', which names no whole card.", "Change or unset it."
+            f"{variable} is '{listed}', which names no whole device.", "Change or unset it."
         )
     return visible

@@ -17,7 +17,7 @@ def _cards() -> list[Card]:
         ]
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         raise Unsupported(
-            "There is no Gaudi card here, or hl-smi does not list it.",
+            "There is no Gaudi accelerator here, or hl-smi does not list it.",
             "Install Intel's Gaudi software; a container also needs --runtime=habana.",
         ) from error
 

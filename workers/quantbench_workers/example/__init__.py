@@ -1,6 +1,6 @@
 """The built-in example: a small network, trained on the spot to read handwritten digits.
 
-The pictures are the UCI "Optical Recognition of Handwritten Digits" set (Alpaydin and Kaynak,
+The images are the UCI "Optical Recognition of Handwritten Digits" set (Alpaydin and Kaynak,
 CC BY 4.0), which scikit-learn ships. Nothing is downloaded.
 """
 

@@ -15,7 +15,7 @@ _EPSILON = 1e-5  # ONNX's default for BatchNormalization
 
 
 class Block:
-    """A 3x3 convolution, batch normalization and ReLU, on pictures with their channels last."""
+    """A 3x3 convolution, batch normalization and ReLU, on images with their channels last."""
 
     def __init__(self, inputs: int, outputs: int, stride: int, rng: np.random.Generator) -> None:
         self.stride = stride
@@ -60,7 +60,7 @@ class Block:
 
 
 class Network:
-    """Blocks, the average over the picture, and a linear layer."""
+    """Blocks, the average over the image, and a linear layer."""
 
     def __init__(self, rng: np.random.Generator) -> None:
         layout = zip(pairwise(_CHANNELS), _STRIDES, strict=True)

@@ -22,7 +22,7 @@ _QUANTIZING = ("QuantizeLinear", "DynamicQuantizeLinear")
 
 
 class LayerIndex:
-    """Every node must have a name. A layer here is a convolution or matrix product of any type."""
+    """Every node must have a name. A layer here is a convolution or MatMul of any type."""
 
     def __init__(self, model: ir.Model) -> None:
         nodes = list(model.graph.all_nodes())

@@ -78,7 +78,7 @@ def _why(node: ir.Node, *, has_weights: bool) -> str:
     ):
         return "it is already quantized"
     if operator(node) == "Einsum":
-        return "its equation is not a matrix product of one tensor and one float weight"
+        return "its equation is not a MatMul of one tensor and one float weight"
     if contrib_operator(node) == "Attention":
         return "its rotary positions, shared cache or kind of mask keep the weight in the operator"
     if node.domain == "com.microsoft.nchwc":

@@ -117,7 +117,7 @@ class _Trial:
                 got = engine.run({"x": second})["y"]
             pairs = zip(self._wanted(second), got, strict=False)
             rows.append(sum(_decibels(*pair) >= _FLOAT_DB for pair in pairs) * (len(got) == size))
-        return tuple(rows) == _SIZES, f"{list(_SIZES)} samples gave {rows} right answers"
+        return tuple(rows) == _SIZES, f"{list(_SIZES)} samples gave {rows} right outputs"
 
     def timing_waits(self) -> tuple[bool, str]:
         """Work that a timing leaves behind must be finished before any later call can answer."""

@@ -43,7 +43,7 @@ def compress_standalone(
         built = builder.build()
         progress.report("Exporting")
         file = file_from_draft(built.draft, form, workspace, decoder=decoder)
-    notes = [f"Its form is {form.name}: {form.summary}"]
+    notes = [f"Its export profile is {form.name}: {form.summary}"]
     if builder.style == GPU_STYLE != form.style:
         notes = ["It is written for a GPU: a processor shows its accuracy, but not its speed."]
     if built.float_format and not form.loads(built.float_format):

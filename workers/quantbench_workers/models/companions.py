@@ -180,7 +180,7 @@ def pictures_of(files: Files) -> ImageProcessor | None:
 
 
 def longest_side_of(files: Files) -> int | None:
-    """Of a processor that keeps a picture's shape."""
+    """Of a processor that keeps an image's shape."""
     size = settings_in(files, PROCESSOR).get("size")
     return (
         ImageProcessor(longest=size.get("longest_edge")).longest if isinstance(size, dict) else None

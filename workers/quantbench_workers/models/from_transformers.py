@@ -252,7 +252,7 @@ def _processor(main_input: str, folder: Path, source: Files, scratch: Path) -> A
 
 
 def _is_followed(processor: Any, summary: ModelSummary) -> bool:
-    """Whether our settings make of a picture what the processor does."""
+    """Whether our settings make of an image what the processor does."""
     waves = np.sin(np.arange(300)[:, None, None] / 9 + np.arange(400)[:, None] / [7, 11, 13])
     picture, saved = Image.fromarray((127 * waves + 128).astype(np.uint8)), io.BytesIO()
     picture.save(saved, "BMP")

@@ -55,7 +55,7 @@ class Classes(Task):
             counts[~pair.tokens] = False
         if labels is not None and (labels := self._numbered(labels, wanted, scores)) is not None:
             self._void += int((counts & (labels < 0)).sum())
-            if wanted.size > batch.size:  # what has no label in a picture or a text is no answer
+            if wanted.size > batch.size:  # what has no label in an image or a text is no answer
                 counts &= labels >= 0
         self._samples += batch.size
         self._pairs.update(count_tuples(wanted[counts], got[counts]) if counts.any() else ())
@@ -185,7 +185,7 @@ class Classes(Task):
         if labels.size != wanted.size:
             self.labels_unfit = (
                 f"a sample has {labels[0].size:,} of them, and '{self.spec.name}' gives "
-                f"{wanted.size // len(labels):,} answers for it"
+                f"{wanted.size // len(labels):,} predictions for it"
             )
             return None
         labels = labels.reshape(wanted.shape).astype(np.int64)

@@ -56,7 +56,7 @@ class MultiLabel(Task):
             first.sum() + second.sum()
             and (both * neither - first * second).sum() <= _LEAST_CORRELATION * spread.sum()
         ):
-            self.labels_unfit = "fp32's answers hardly depend on them"
+            self.labels_unfit = "fp32's predictions hardly depend on them"
         return {}
 
     def checks(self) -> Iterator[Check]:

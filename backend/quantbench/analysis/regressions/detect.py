@@ -118,7 +118,7 @@ def _is_worse(suspicion: Suspicion, figures: Figures, rules: Rules) -> bool:
         if figures.metric in ERRORS:
             return after > before * (1 + rules.max_drop / 100)
         drop = after - before if figures.metric in LOWER_IS_BETTER else before - after
-        # A clip or a picture holds many answers, so there the samples bound no loss.
+        # A clip or an image holds many answers, so there the samples bound no loss.
         lost = figures.metric in OF_DECODED_TASKS or (
             round(drop / 100 * figures.scored) >= _FEWEST_SAMPLES_LOST
         )

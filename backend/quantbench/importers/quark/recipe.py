@@ -62,15 +62,15 @@ _BFP16 = {"bfp_method": "to_bfp", "axis": 1, "bit_width": 16, "block_size": 8, "
 _ALWAYS_SO = {"optimize_model", "WeightSymmetric", "SelectiveUpdate", "OutputQDQ", "DynamicBatch"}
 _WHY_NOT = {
     "LRAdjust": "each layer's loss is measured against its own first error, so one rate suits all",
-    "NumBatches": "early stopping goes by set-aside samples",
-    "TargetOpType": "every convolution and matrix product is tuned, and no norm",
+    "NumBatches": "early stopping goes by held-out samples",
+    "TargetOpType": "every convolution and MatMul is tuned, and no norm",
     "OutputIndex": "all outputs judge the result",
     "RefModelPath": "the run's own model is the reference",
     "MemOptLevel": "activations go to disk by themselves when memory is short",
     "CacheDir": "activations go to disk under QUANTBENCH_HOME",
     "LogPeriod": "progress is shown all the time",
     "use_external_data_format": "weights are stored apart only if the file would pass 2 GiB",
-    "enable_npu_transformer": "convolutions are quantized as well as matrix products",
+    "enable_npu_transformer": "convolutions are quantized as well as MatMuls",
 }
 
 
@@ -204,7 +204,7 @@ class _Translation:
         if names and known[0] is None:
             self._keys.refuse("execution_providers", "samples run on the CPU, CUDA or MIGraphX")
         if any(isinstance(each, list) and any(each[1:]) for each in providers):
-            why = "a provider's options are not passed on; --device chooses the card"
+            why = "a provider's options are not passed on; --device chooses the GPU"
             self._keys.refuse("execution_providers' options", why)
         if "rocmexecutionprovider" in map(_plain, names):
             self._notes.append("onnxruntime has dropped its ROCm provider, so MIGraphX stands in.")

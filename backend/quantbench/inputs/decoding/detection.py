@@ -1,4 +1,4 @@
-"""Detection: a detector, and pictures with boxes."""
+"""Detection: a detector, and images with boxes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _FEWEST_ANCHORS = 1000
 @dataclass(frozen=True, kw_only=True)
 class Detection(Decoding):
     task = "detection"
-    needs = "a detector in a layout that task.detection can name, and pictures"
+    needs = "a detector in a layout that task.detection can name, and images"
 
     reading: PicturePlan
     layout: BoxLayout

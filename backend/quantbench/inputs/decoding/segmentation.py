@@ -1,4 +1,4 @@
-"""Segmentation: a class for each pixel, and pictures with masks."""
+"""Segmentation: a class for each pixel, and images with masks."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ _MOST_CLASSES = 2**16
 @dataclass(frozen=True, kw_only=True)
 class Segmentation(Decoding):
     task = "segmentation"
-    needs = "a model with scores or a class for each pixel, and pictures or arrays"
+    needs = "a model with scores or a class for each pixel, and images or arrays"
 
     reading: PicturePlan | None
     class_axis: int | None  # None if the output holds classes, or a single score

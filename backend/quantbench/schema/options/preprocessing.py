@@ -1,4 +1,4 @@
-"""The settings that turn pictures, sound, tables and prompts into a model's inputs."""
+"""The settings that turn images, sound, tables and prompts into a model's inputs."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -30,7 +30,7 @@ class Pictures(ConfigModel):
     channels: Channels | None = None
     layout: Layout | None = None
     longest: Side | None = optional()  # with a short side, and no crop: the most for the other
-    pad: int | None = optional(ge=0, le=255)  # the grey around a picture that keeps its shape
+    pad: int | None = optional(ge=0, le=255)  # the grey around an image that keeps its shape
 
     def over(self, other: Self) -> Self:
         return other.model_copy(update=self.model_dump(exclude_none=True))

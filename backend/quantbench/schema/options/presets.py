@@ -55,7 +55,7 @@ PRESETS = {
         (Step(quantize=Quantize(weight_bits=4, self_check=False)), Step(adaround=AdaRound())),
     ),
     "int8-weights": Preset(
-        "8-bit weights in blocks of 32, for a language model or any matrix product.",
+        "8-bit weights in blocks of 32, for a language model or any MatMul.",
         (Step(quantize=Quantize(weights=Scheme(type="int8"), rounding="nearest")),),
     ),
     "int4-weights": Preset(

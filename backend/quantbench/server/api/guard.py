@@ -24,7 +24,7 @@ _PROBES = ("/healthz", "/readyz")
 _OPEN = (*_PROBES, "/login", "/api/v1/sessions")  # and the styles and scripts
 _PROXY_HEADERS = ("forwarded", "via", "x-forwarded-", "x-real-ip")  # how their names start
 _SECURITY_HEADERS = {
-    # Plotly needs inline styles, and blob: to save a chart as a picture.
+    # Plotly needs inline styles, and blob: to save a chart as an image.
     "Content-Security-Policy": (
         "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
         "object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"

@@ -58,7 +58,7 @@ class Alerts:
             caller.require_to_own(row.schedule.owner, f"The schedule '{row.schedule.name}'")
             if not (series := {(x.series, x.quantity) for x in row.regressions}):
                 raise Conflict(
-                    f"Alert {alert_id} has no figures that could be a baseline.",
+                    f"Alert {alert_id} has no measurements that could be a baseline.",
                     "Acknowledge it. It ends by itself once the runs go well.",
                 )
             for each in active_alerts(session, row.schedule):

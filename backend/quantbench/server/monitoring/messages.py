@@ -76,7 +76,7 @@ def post(message: Message, url: str, secret: str, *, for_slack: bool) -> None:
                 raise Unreachable(f"It answered {response.status_code}.", "Check the address.")
     except (httpx.HTTPError, UnicodeError) as error:
         raise Unreachable(
-            f"It gave no answer ({type(error).__name__}).", "Check the address."
+            f"It did not respond ({type(error).__name__}).", "Check the address."
         ) from error
 
 

@@ -170,7 +170,7 @@ def _start_from(session: Session, row: ScheduleRow, run: RunRow) -> None:
     if run.model.name != row.model_name:
         why = f"it is of '{run.model.name}', and the schedule follows '{row.model_name}'"
     elif not ((figures := figures_of(run)) and figures.series):
-        why = "it has no figures" if run.status == "succeeded" else f"its status is {run.status}"
+        why = "it measured nothing" if run.status == "succeeded" else f"its status is {run.status}"
     elif not any(_would_time(row.spec, each) for each in figures.series.values()):
         why = "the schedule's spec has none of its variants on the same runtime and batch size"
     else:

@@ -1,4 +1,4 @@
-"""New views of pictures. The float model says what each should give, so they need no labels."""
+"""New views of images. The float model says what each should give, so they need no labels."""
 
 import math
 
@@ -7,15 +7,15 @@ import numpy as np
 from quantbench_workers.arrays import Array, Tensors
 
 _CHANNELS = (1, 3, 4)
-_SMALLEST_SIDE = 16  # below this, a crop is no longer the same kind of picture
+_SMALLEST_SIDE = 16  # below this, a crop is no longer the same kind of image
 _SMALLEST_CROP = 0.15  # of the area
-# A few hundred pictures excite too few of a network's features, however they are cropped.
+# A few hundred images excite too few of a network's features, however they are cropped.
 # So some views are far from natural. These are their shares.
 _RECOLOURED, _UPSIDE_DOWN, _BLENDED = 0.3, 0.25, 0.4
 
 
 def picture_axes(array: Array) -> tuple[int, int] | None:
-    """The axes of height and width, if the array looks like a batch of pictures."""
+    """The axes of height and width, if the array looks like a batch of images."""
     if array.ndim == 4 and array.dtype.kind == "f":
         for channels, axes in ((1, (2, 3)), (3, (1, 2))):
             sides = [array.shape[axis] for axis in axes]

@@ -61,7 +61,7 @@ class TrainingBatches:
         round, place = divmod(number, self.per_round)
         rows = self._order(round)[place * self._per_call :][: self._per_call]
         feeds = _joined([self._row(row) for row in rows])
-        if round and self.has_views:  # a label may not hold for a mirrored or cut picture
+        if round and self.has_views:  # a label may not hold for a mirrored or cut image
             rng = np.random.default_rng([self._seed, round, place])
             others = _joined([self._row(x) for x in rng.choice(len(self._labels), len(rows))])
             return TrainingBatch(new_views(feeds, others, rng), None)

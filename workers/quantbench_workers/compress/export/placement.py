@@ -72,7 +72,7 @@ def place(model: ir.Model, layers: Sequence[Layer], *, quantized_outputs: bool) 
     for node in nodes:
         if layer := by_node.get(node):
             placement.reads.append((node, layer.input_slot))
-            # A matrix product has a kernel with float output; a convolution has none.
+            # A MatMul has a kernel with float output; a convolution has none.
             if quantized_outputs and layer.kind is Kind.CONVOLUTION:
                 placement.writes[_after_activation(node.outputs[0])] = None
         elif node in leading and quantized_outputs:

@@ -48,7 +48,7 @@ class _Candidate:
 def auto(draft: Draft, config: Auto, context: Context) -> Draft:
     if context.samples.are_text:
         return search_bits(draft, config, context)
-    least = 4 if context.samples.source.plan.decoding else 8  # a clip or a picture has many answers
+    least = 4 if context.samples.source.plan.decoding else 8  # a clip or an image has many answers
     if context.samples.count < least:
         raise Unsupported(
             f"auto needs at least {least} calibration samples.", "Bring a few hundred."
@@ -60,7 +60,7 @@ def auto(draft: Draft, config: Auto, context: Context) -> Draft:
     search.try_layers_in_float()
     notes = []
     if context.style.symmetric:
-        notes.append("Candidates were scored in the target's form, but timed by onnxruntime-cpu.")
+        notes.append("Candidates were scored for the target, but timed by onnxruntime-cpu.")
     else:
         search.try_without_slow_layers()
     notes += ["The time budget ended the search."] if search.out_of_time else []

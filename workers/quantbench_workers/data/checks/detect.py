@@ -38,7 +38,7 @@ from quantbench_workers.data.checks.pictures import inspect_pictures
 from quantbench_workers.data.checks.plain_text import TEXT_SUFFIXES, with_plain_text
 from quantbench_workers.data.checks.table import inspect_table
 
-_BRING = "Bring a folder or zip of pictures or sound, a table, or .npz, .npy or safetensors arrays."
+_BRING = "Bring a folder or zip of images or sound, a table, or .npz, .npy or safetensors arrays."
 _WELCOME = ("json", "npy", "gzip", "parquet", "xlsx", "safetensors")
 _DOCUMENT = re.compile(
     r".*\.(txt|md|json|xml|ya?ml|pdf|html|names|cache)|(.*/)?obj\.data|(.*/)?(readme|licen[cs]e)",
@@ -82,7 +82,7 @@ def _inspect_text(
             return inspect_table(squad_grid(path, filename), filename, scratch)
         if is_coco(start):
             raise BadData(
-                f"'{filename}' is COCO's JSON, without its pictures.",
+                f"'{filename}' is COCO's JSON, without its images.",
                 "Bring the folder, or a zip, that holds both.",
             )
         if sentences := conll_sentences(path, filename, table):
@@ -117,7 +117,7 @@ def _inspect_files(
         labelling = labels_for(clips, files, table, of_sound=True)
         return _inspect_sound(clips, labelling, filename, scratch)
     if picture_count > len(arrays):
-        # Whatever else is there is tried too, so that no picture goes unnoticed for its name.
+        # Whatever else is there is tried too, so that no image goes unnoticed for its name.
         pictures = {x: files[x] for x in content if not x.lower().endswith(TABLE_SUFFIXES)}
         if found := annotated(pictures, files):
             labelling = Labelling({})

@@ -1,4 +1,4 @@
-"""Check that pictures can be decoded, and pack them."""
+"""Check that images can be decoded, and pack them."""
 
 from pathlib import Path
 
@@ -37,11 +37,11 @@ def inspect_pictures(
                 pack.annotate(labels)
     if not pack.entries:
         raise BadData(
-            f"No picture in '{filename}' can be read: {listed(unreadable)}.",
+            f"No image in '{filename}' can be read: {listed(unreadable)}.",
             f"Save them as one of {', '.join(FORMATS)}.",
         )
     if unreadable:
-        count = f"{len(unreadable):,} of the {len(files):,} pictures"
+        count = f"{len(unreadable):,} of the {len(files):,} images"
         notes = (f"{count} cannot be read, and were left out: {listed(unreadable, 20)}.", *notes)
     return pack.finish(
         (*notes, *(annotator.notes() if annotator else ())),

@@ -16,7 +16,7 @@ _LARGEST_SHARE = 2  # of the input. A larger coordinate is in pixels
 
 
 class Boxes(NamedTuple):
-    corners: Array  # for each: left, top, right and bottom, in shares of the picture's sides
+    corners: Array  # for each: left, top, right and bottom, in shares of the image's sides
     classes: Array
     scores: Array  # 1 for a label
     crowds: Array  # whether a label covers many objects, of which any may be found
@@ -65,7 +65,7 @@ def boxes_in(outputs: Tensors, layout: BoxLayout, size: tuple[int, int]) -> Boxe
     values = {name: np.nan_to_num(outputs[name].astype(float)) for name in layout.outputs}
     rows = _rows(outputs, layout)
     if layout.kind == "rows":
-        if rows.shape[1] == 7:  # YOLOv7's: its picture, the box, the class and the score
+        if rows.shape[1] == 7:  # YOLOv7's: its image, the box, the class and the score
             rows = rows[:, [1, 2, 3, 4, 6, 5]]
         found = Boxes.of(_corners(rows[:, :4], layout, size), rows[:, 5], rows[:, 4])
         return found.only(found.scores > 0)

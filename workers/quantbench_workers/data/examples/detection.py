@@ -1,4 +1,4 @@
-"""A picture, and the boxes of the objects in it."""
+"""An image, and the boxes of the objects in it."""
 
 import json
 from collections import Counter

@@ -1,4 +1,4 @@
-"""A picture, and the class of each of its pixels."""
+"""An image, and the class of each of its pixels."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ _CLASSES_NAMED = 4
 
 @dataclass(eq=False)
 class Scene(Example[Array]):
-    """Only the part of the picture that the model saw counts, at the resolution of its mask."""
+    """Only the part of the image that the model saw counts, at the resolution of its mask."""
 
     plan: Segmentation
     name: str

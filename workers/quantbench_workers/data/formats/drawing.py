@@ -1,4 +1,4 @@
-"""Boxes and masks, drawn on a small copy of their picture."""
+"""Boxes and masks, drawn on a small copy of their image."""
 
 import colorsys
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ _GOLDEN_TURN = 0.618034  # so that classes with near numbers get hues far apart
 
 
 def with_boxes(picture: Image.Image, boxes: Iterable[tuple[Array, int, str]]) -> str:
-    """Each has its corners in shares of the picture, its class, and a caption."""
+    """Each has its corners in shares of the image, its class, and a caption."""
     picture = ImageOps.contain(picture.convert("RGB"), (SIDE, SIDE))
     pen = ImageDraw.Draw(picture)
     for corners, number, caption in boxes:

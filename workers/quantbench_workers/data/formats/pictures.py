@@ -1,4 +1,4 @@
-"""Decode pictures, and turn them into a model's input."""
+"""Decode images, and turn them into a model's input."""
 
 import base64
 import io
@@ -16,14 +16,14 @@ MAX_PIXELS = 120_000_000
 # Not all that Pillow knows: for some formats it would start another program.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _THUMBNAIL_SIDE = 96
-_LONGEST_SIDE = 4096  # of a picture that is neither cropped nor stretched
+_LONGEST_SIDE = 4096  # of an image that is neither cropped nor stretched
 
 Image.MAX_IMAGE_PIXELS = None  # `opened` has the limit
 
 
 class Framed(NamedTuple):
     picture: Image.Image  # resized, and cropped or padded, but not yet normalised
-    window: Array  # its left, top, right and bottom, in shares of the whole picture's sides
+    window: Array  # its left, top, right and bottom, in shares of the whole image's sides
 
 
 def framed(content: bytes, plan: PicturePlan) -> Framed:
@@ -32,7 +32,7 @@ def framed(content: bytes, plan: PicturePlan) -> Framed:
     sizes = np.array(picture.size[::-1])
     resized = _resized(sizes, plan)
     crop = np.array(plan.crop or resized)
-    # Only the part that the crop keeps is computed, however long and thin the picture is.
+    # Only the part that the crop keeps is computed, however long and thin the image is.
     kept = np.minimum(resized, crop)
     start = (resized - kept) // 2
     (top, left), (bottom, right) = (
@@ -87,7 +87,7 @@ def thumbnail(picture: Image.Image, side: int = _THUMBNAIL_SIDE, quality: int = 
 
 
 def shown(made: Array) -> str:
-    """Of a picture that a pipeline made: rows of RGB from 0 to 1. Fine enough to compare by eye."""
+    """Of an image that a pipeline made: rows of RGB from 0 to 1. Fine enough to compare by eye."""
     values = (np.nan_to_num(made).clip(0, 1) * 255).round().astype(np.uint8)
     return thumbnail(Image.fromarray(values), side=256, quality=90)
 

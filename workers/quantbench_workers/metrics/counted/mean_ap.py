@@ -11,7 +11,7 @@ from quantbench_workers.metrics.counted.base import Tally
 
 _OVERLAPS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
-_MOST_BOXES = 100  # of one class in one picture
+_MOST_BOXES = 100  # of one class in one image
 _WRONG, _RIGHT, _IN_A_CROWD = 0, 1, 2
 _BOX = np.dtype([("sample", np.int32), ("score", float), ("outcomes", np.int8, len(_OVERLAPS))])
 

@@ -1,4 +1,4 @@
-"""Intersection over union of all pictures' pixels, as the mean over the classes that occur."""
+"""Intersection over union of all images' pixels, as the mean over the classes that occur."""
 
 import numpy as np
 

@@ -114,7 +114,7 @@ def _class_in(library: Any, name: str, device: Device) -> Any:
 
 @contextmanager
 def _same_noise() -> Iterator[None]:
-    """Pipelines draw noise in their own precision, and a seed then gives another picture."""
+    """Pipelines draw noise in their own precision, and a seed then gives another image."""
     randn = torch.randn
 
     def rounded(*size: Any, dtype: torch.dtype | None = None, **settings: Any) -> torch.Tensor:

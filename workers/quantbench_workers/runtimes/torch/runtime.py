@@ -99,7 +99,7 @@ class TorchHpu(_Torch, Accelerated):
         from habana_frameworks.torch import hpu
 
         if not hpu.is_available():
-            raise Unsupported(f"torch {torch.__version__} cannot use the card.", self.install)
+            raise Unsupported(f"torch {torch.__version__} cannot use the GPU.", self.install)
         return {"torch": torch.__version__}
 
     def environment(self, options: Options, scratch: Path) -> dict[str, str]:

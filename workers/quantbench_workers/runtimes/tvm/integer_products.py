@@ -1,4 +1,4 @@
-"""Turn Q/DQ convolutions and matrix products into integer ones, which add up in int32."""
+"""Turn Q/DQ convolutions and MatMuls into integer ones, which add up in int32."""
 
 from typing import NamedTuple
 

@@ -36,5 +36,5 @@ def verify(model: Path, feeds: Tensors, outputs: Tensors, is_quantized: bool) ->
 def _mismatch(name: str, how: str) -> Unsupported:
     return Unsupported(
         f"TVM's output '{name}' differs from onnxruntime's: {how}.",
-        "A wrong answer is not timed. Use another runtime for this model.",
+        "A wrong output is not timed. Use another runtime for this model.",
     )

@@ -4,7 +4,7 @@ from quantbench.analysis.findings.case import Case, FindingKind, named
 from quantbench.analysis.findings.remedies import with_preset, with_runtime
 from quantbench.schema.result import Finding
 
-KIND = FindingKind("weights-widened", "Low-bit weights are widened to float", is_cause=True)
+KIND = FindingKind("weights-widened", "Low-bit weights are dequantized to float", is_cause=True)
 
 _TELLING_SHARE = 0.05
 
@@ -31,7 +31,7 @@ def find(case: Case) -> Finding | None:
     return case.finding(
         KIND,
         f"{len(widened)} of its {len(low_bit)} low-bit layers reached no low-bit kernel, so their "
-        f"weights are widened to float, and no fewer bytes are read. They take "
+        f"weights are dequantized to float, and no fewer bytes are read. They take "
         f"{ms / profile.ms:.0%} of the time: {named(names)}.",
         remedy,
         {"layers": list(names), "share_of_time": ms / profile.ms},

@@ -29,7 +29,7 @@ def find(case: Case) -> Finding | None:
         message=(
             f"It fits the {fit.learned_from:,} samples that it learned from much better than "
             f"others: {fit.learned_db:.1f} dB, against {fit.set_aside_db:.1f} dB on "
-            f"{fit.set_aside:,} that were set aside."
+            f"{fit.set_aside:,} that were held out."
         ),
         evidence=fit.model_dump(),
         remedy=remedy,

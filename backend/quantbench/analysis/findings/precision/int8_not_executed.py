@@ -53,7 +53,7 @@ def find(case: Case) -> Finding | None:
     return case.finding(
         KIND,
         f"{len(in_float)} of its {len(quantized)} quantized layers ran in float, so their integer "
-        f"weights were widened again and saved no work. They take {ms / profile.ms:.0%} of the "
+        f"weights were dequantized again and saved no work. They take {ms / profile.ms:.0%} of the "
         f"time: {named(names)}.",
         remedy,
         {"layers": list(names), "share_of_time": ms / profile.ms},
@@ -84,7 +84,7 @@ def _is_telling(case: Case, share: float) -> bool:
 
 
 def _convolutions(layers: Sequence[LayerTime]) -> list[str]:
-    """Those that torch did not run as matrix products."""
+    """Those that torch did not run as MatMuls."""
     return [x.layer for x in layers if x.product and x.product.operator == "convolution"]
 
 

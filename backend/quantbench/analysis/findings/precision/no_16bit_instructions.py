@@ -21,7 +21,7 @@ def find(case: Case) -> Finding | None:
         return None
     return case.finding(
         KIND,
-        f"This device has no {lacking} arithmetic, so each value is widened to float32 for every "
+        f"This device has no {lacking} arithmetic, so each value is upcast to float32 for every "
         "product. That adds work, and often leaves only a slow kernel.",
         f"Stay with fp32 on this device. {_WHO_HAS[lacking]} compute in {lacking}.",
         {"format": lacking, "native_floats": native},

@@ -48,7 +48,7 @@ def _in_the_compiled_code(case: Case) -> Finding | None:
         f"The code that was compiled for it holds no int8 dot product.{instead}",
         "Set graph: lowered."
         if is_naive
-        else "They need 8-bit activations, and plain convolutions or matrix products.",
+        else "They need 8-bit activations, and plain convolutions or MatMuls.",
         {"instructions": counts},
         spec=with_option(case, graph=["naive", "lowered"]) if is_naive else None,
     )

@@ -50,8 +50,7 @@ def _by_the_profile(case: Case) -> Finding | None:
         f"The costliest is {slowest}: {why[slowest]}.",
         _WHAT_HELPS
         if slowest in passed_over
-        else "Only convolutions and matrix products whose input channels come in fours can be "
-        "pruned.",
+        else "Only convolutions and MatMuls whose input channels come in fours can be pruned.",
         {
             "layers": {layer.layer: why[layer.layer] for layer in dense},
             "share_of_time": ms / profile.ms,

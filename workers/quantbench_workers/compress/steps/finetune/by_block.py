@@ -22,7 +22,7 @@ from quantbench_workers.process import progress
 from quantbench_workers.runtimes.torch.onnx_module.module import Weights
 
 _FEWEST_ITERATIONS = 200
-_MOST_VIEWS = 4  # of one picture
+_MOST_VIEWS = 4  # of one image
 
 
 def finetune_by_block(session: FinetuneSession, config: Piecewise) -> None:
@@ -44,7 +44,7 @@ def finetune_by_block(session: FinetuneSession, config: Piecewise) -> None:
 
 
 class _Passes:
-    """The training calls, and after them the set-aside ones, in the teacher and in the student."""
+    """The training calls, and after them the held-out ones, in the teacher and in the student."""
 
     def __init__(
         self,

@@ -68,7 +68,7 @@ class _WholeObjective:
         self._module = session.module(student, list(self._loss_scale.powers))
 
     def loss(self, call: int, weights: Weights) -> Tensor | None:
-        # New views are unlike the pictures that the model will meet, so it ends on the real ones.
+        # New views are unlike the images that the model will meet, so it ends on the real ones.
         batches = self._session.batches
         batch = batches[call % batches.per_round if call >= self._last_round else call]
         outer, inner = self._errors(batch, weights)

@@ -53,11 +53,11 @@ def finetune(draft: Draft, config: Finetune, context: Context) -> Draft:
         return replace(draft, reports=(*draft.reports, report))
     tuned = _train(draft, config, context, [x for x in layers if x.name in names])
     tidy(tuned.draft.model)
-    progress.report("Checking on set-aside samples")
+    progress.report("Checking on held-out samples")
     fidelity = Fidelity(context.open_original(), context.set_aside, context.runner())
     before, after = fidelity.of(draft), fidelity.of(tuned.draft)
     count = context.set_aside.count
-    verdict = f"On {count} set-aside samples it went from {before:.1f} to {after:.1f} dB"
+    verdict = f"On {count} held-out samples it went from {before:.1f} to {after:.1f} dB"
     verdict += "." if after >= before else ", so the old weights were kept."
     improved = {layer for part in tuned.parts if part.improved for layer in part.layers}
     changed = tuple(each for each in names if each in improved and after >= before)

@@ -35,7 +35,7 @@ class Objective(Protocol):
         """On one batch of training samples, or None if it has nothing to teach."""
 
     def error(self, weights: Weights) -> float:
-        """On the set-aside samples."""
+        """On the held-out samples."""
 
 
 @dataclass(frozen=True)

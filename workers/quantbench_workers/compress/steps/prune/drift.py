@@ -59,7 +59,7 @@ class Drift:
 
     @property
     def distinct_patches(self) -> float:
-        """Further views of one picture tell less than further pictures would."""
+        """Further views of one image tell less than further images would."""
         return min(self.moments.count, self._positions / self._views)
 
     def correlation(self, *, centred: bool) -> Array:

@@ -25,8 +25,8 @@ from quantbench_workers.process import progress
 
 _EFFORT = Effort(widest_block=4608, patches_per_column=24, fewest_patches=32768)
 _SAMPLES_AT_ONCE = 8
-_FEWEST_VIEWS = 2000  # of all pictures together
-_MOST_VIEWS = 8  # of one picture
+_FEWEST_VIEWS = 2000  # of all images together
+_MOST_VIEWS = 8  # of one image
 _TYPICAL_SIZE = 500_000  # weights whose fitting takes about as long as running the samples does
 
 
@@ -66,7 +66,7 @@ def prune_in_sequence(
     )
     wanted = SequentialRunner(dense, feeds, runner, memory)
     got = wanted.twin(model)
-    notes = [f"It was fitted to {views} views of each picture."] if views > 1 else []
+    notes = [f"It was fitted to {views} views of each image."] if views > 1 else []
     done = set()
     for number, layer in enumerate(reachable):
         budget.begin(number, layer.name)

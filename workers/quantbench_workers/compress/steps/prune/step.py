@@ -45,7 +45,7 @@ def prune(draft: Draft, config: Prune, context: Context) -> Draft:
     if not chosen:
         raise Unsupported(
             "No layer can take the 2:4 pattern.",
-            "It needs convolutions or matrix products whose input channels come in fours"
+            "It needs convolutions or MatMuls whose input channels come in fours"
             + (", and with only_accelerable in sixteens." if config.only_accelerable else "."),
         )
     dense = [each for each in chosen if not two_of_four.has_pattern(each.rows(), each.kernel_area)]
@@ -110,7 +110,7 @@ def _prune_with_correction(
     for group in in_passes(layers, _EFFORT):
         moments = LayerMoments(group, _EFFORT, samples.calls, seed)
         for tensors in runner.watch(
-            original, moments.inputs, samples, "Watching the layers' inputs"
+            original, moments.inputs, samples, "Recording the layers' inputs"
         ):
             moments.add(tensors)
         for layer in progress.track("Pruning", group, len(group)):

@@ -64,7 +64,7 @@ def quantize(draft: Draft, config: Quantize, context: Context) -> Draft:
     if not modes:
         raise Unsupported("No layer of the model can be quantized: no sample showed its range.")
     if config.stated_bits == 4 and not style.integer_storage:
-        notes.append("Its 4-bit weights are stored in 8 bits, which is all that this form takes.")
+        notes.append("Its 4-bit weights are stored in 8 bits, the fewest that this runtime takes.")
     plan = IntegerPlan(
         modes=modes,
         ranges=found.ranges,
@@ -95,10 +95,10 @@ def quantized_only(before: Draft, after: Draft, names: Sequence[str]) -> Draft:
 def _as_the_target_takes_it(config: Quantize, style: QdqStyle) -> Quantize:
     if config.activations == "dynamic" and not style.dynamic_activations:
         raise Unsupported(
-            "This form has no dynamic quantization.", "Use int8, with calibration data."
+            "This runtime has no dynamic quantization.", "Use int8, with calibration data."
         )
     if style.symmetric and config.activation_type in ("int16", "uint16"):
-        raise Unsupported("This form has no 16-bit integers.", "Use 8-bit activations, or fp16.")
+        raise Unsupported("This runtime has no 16-bit integers.", "Use 8-bit activations, or fp16.")
     if config.activations == "auto" and not style.dynamic_activations:
         return config.model_copy(update={"activations": "static"})
     return config
@@ -108,7 +108,7 @@ def _without_kernels(layers: Sequence[Layer], config: Quantize, style: QdqStyle)
     if config.scheme.is_fp8:
         return {layer.name: why for layer in layers if (why := fp8.obstacle(layer))}
     return {
-        layer.name: "this form takes integers only in convolutions and matrix products"
+        layer.name: "this runtime takes integers only in convolutions and MatMuls"
         for layer in layers
         if not (style.integer_storage or takes_static_input(layer))
     }

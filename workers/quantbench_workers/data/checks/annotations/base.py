@@ -14,11 +14,11 @@ from quantbench.schema.assets import Annotations
 from quantbench.text import decode, listed
 
 PICTURE_FOLDER = re.compile(r"(\w+_)?(images?|imgs?|pictures)|img_dir|jpegimages|leftimg8bit")
-_SLACK = 0.01  # of a picture's side, by which a box may stick out from rounding
+_SLACK = 0.01  # of an image's side, by which a box may stick out from rounding
 
 
 class Annotator(ABC):
-    """Gives each picture its labels, and keeps count of those that do not fit."""
+    """Gives each image its labels, and keeps count of those that do not fit."""
 
     def __init__(self) -> None:
         self._counts = Counter[str]()
@@ -41,7 +41,7 @@ class Annotator(ABC):
 
 
 class Box(NamedTuple):
-    """In shares of the picture's sides."""
+    """In shares of the image's sides."""
 
     number: int  # of its class
     left: float
@@ -66,10 +66,10 @@ class BoxAnnotator(Annotator):
         for where, box in boxes:
             left, top, right, bottom = (min(max(side, 0), 1) for side in box[1:5])
             if not (left < right and top < bottom):
-                self.misfit("Boxes that are empty or outside their picture were left out", where)
+                self.misfit("Boxes that are empty or outside their image were left out", where)
                 continue
             if min(box[1:5]) < -_SLACK or max(box[1:5]) > 1 + _SLACK:
-                self.misfit("Boxes that stick out of their picture were cut to it", where)
+                self.misfit("Boxes that stick out of their image were cut to it", where)
             self._counts[str(box.number)] += 1
             kept.append(Box(box.number, left, top, right, bottom, box.is_crowd))
         return json.dumps(kept).encode()

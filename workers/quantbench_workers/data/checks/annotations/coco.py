@@ -56,13 +56,13 @@ class Coco(BoxAnnotator):
                 if len(matches) == 1 and (matches[0].endswith(name) or not is_anothers):
                     self._images[matches[0]] = (str(each["id"]), next(sides), next(sides))
                 else:
-                    self.misfit(f"Pictures that {filename} lists are missing", name)
+                    self.misfit(f"Images that {filename} lists are missing", name)
             known = {str(each["id"]) for each in content["images"]}
             for place, each in enumerate(content["annotations"]):
                 where = f"annotations[{place}]"
                 self._boxes[str(each["image_id"])].append((where, _box(each)))
                 if str(each["image_id"]) not in known:
-                    self.misfit("Boxes of a picture that is not listed were left out", where)
+                    self.misfit("Boxes of an image that is not listed were left out", where)
             # Roboflow lists the group of all classes as the class 0.
             used = {box.number for boxes in self._boxes.values() for _, box in boxes}
             if 0 in self._names.keys() - used and self._names[0] in groups:
@@ -76,18 +76,18 @@ class Coco(BoxAnnotator):
             ) from error
         if not self._images:
             raise BadData(
-                f"None of the pictures that '{filename}' names is there.",
+                f"None of the images that '{filename}' names is there.",
                 "Bring the folder, or a zip, that holds both.",
             )
 
     def labels_of(self, picture: str, size: tuple[int, int]) -> bytes | None:
         if picture not in self._images:
-            self.misfit(f"Pictures that {self._filename} does not list have no labels", picture)
+            self.misfit(f"Images that {self._filename} does not list have no labels", picture)
             return None
         number, width, height = self._images[picture]
         width, height = width or size[0], height or size[1]
         if not math.isclose(width / height, size[0] / size[1], rel_tol=0.05):
-            self.misfit("Pictures of another shape than is listed have no labels", picture)
+            self.misfit("Images of another shape than is listed have no labels", picture)
             return None
         return self._stored(
             (

@@ -1,4 +1,4 @@
-"""Masks: for each picture another, whose pixels are the numbers of classes."""
+"""Masks: for each image another, whose pixels are the numbers of classes."""
 
 import io
 import math
@@ -38,7 +38,7 @@ def find_masks(names: Collection[str], files: Files) -> "Masks | None":
     folders = {PurePosixPath(name).parent for name, mask in own.items() if mask}
     found = Masks({x: mask for x, mask in own.items() if PurePosixPath(x).parent in folders}, files)
     for name in sorted({*masks.values()} - {*own.values()}):
-        found.misfit("Masks have no picture", name)
+        found.misfit("Masks have no image", name)
     return found
 
 
@@ -49,7 +49,7 @@ def _is_a_photograph(path: Path) -> bool:
 
 
 def _key(name: str) -> tuple[tuple[str, ...], bool]:
-    """What a picture and its mask have in common, and whether this is the mask."""
+    """What an image and its mask have in common, and whether this is the mask."""
     path = PurePosixPath(name.casefold())
     stem = _MASK_SUFFIX.sub("", path.stem)
     folders = [x for x in path.parts[:-1] if not _MASK_FOLDER.fullmatch(x)]
@@ -69,7 +69,7 @@ class Masks(Annotator):
 
     def labels_of(self, picture: str, size: tuple[int, int]) -> bytes | None:
         if not (name := self.pictures[picture]):
-            self.misfit("Pictures with no mask have no labels", picture)
+            self.misfit("Images with no mask have no labels", picture)
             return None
         try:
             mask = opened(self._files[name].read_bytes(), name)
@@ -78,7 +78,7 @@ class Masks(Annotator):
             self.misfit("Masks that cannot be read were left out", name)
             return None
         if not math.isclose(mask.width / mask.height, size[0] / size[1], rel_tol=0.05):
-            self.misfit("Masks of another shape than their picture were left out", name)
+            self.misfit("Masks of another shape than their image were left out", name)
             return None
         classes = _classes_in(mask, name)
         values, counts = np.unique(classes, return_counts=True)

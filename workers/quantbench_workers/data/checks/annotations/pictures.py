@@ -1,4 +1,4 @@
-"""Find the boxes or masks that came with pictures."""
+"""Find the boxes or masks that came with images."""
 
 import re
 from dataclasses import dataclass

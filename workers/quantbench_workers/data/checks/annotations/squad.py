@@ -32,7 +32,7 @@ def squad_grid(path: Path, filename: str) -> Grid:
                         yield count + 1, row | {"answers": list(dict.fromkeys(texts))}
                         count += 1
         except (AttributeError, KeyError, TypeError) as error:
-            what = f"lacks {error}" if isinstance(error, KeyError) else "is not in SQuAD's form"
+            what = f"lacks {error}" if isinstance(error, KeyError) else "is not in SQuAD's format"
             raise BadData(
                 f"Question {count + 1} of '{filename}' {what}.",
                 "A paragraph needs a context and qas, each with a question and its answers' text.",

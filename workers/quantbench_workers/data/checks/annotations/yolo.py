@@ -1,4 +1,4 @@
-"""Boxes in YOLO's label files: one for each picture, with a line for each box."""
+"""Boxes in YOLO's label files: one for each image, with a line for each box."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -31,7 +31,7 @@ def find_yolo(pictures: Collection[str], files: Files) -> "Yolo | None":
     found, folders = Yolo(own, files), {PurePosixPath(name).parent for name in own.values()}
     for name in map(PurePosixPath, texts.values()):
         if name.parent in folders and name.name.lower() not in _NAME_LISTS:
-            found.misfit("Label files have no picture", str(name))
+            found.misfit("Label files have no image", str(name))
     return found
 
 
@@ -42,7 +42,7 @@ class Yolo(BoxAnnotator):
 
     def labels_of(self, picture: str, size: tuple[int, int]) -> bytes | None:
         if picture not in self._own:
-            self.misfit("Pictures with no label file count as showing nothing", picture)
+            self.misfit("Images with no label file count as showing nothing", picture)
             return self._stored([])
         return self._stored(self._boxes_in(self._own[picture]))
 
@@ -56,7 +56,7 @@ class Yolo(BoxAnnotator):
                 raise BadData(
                     f"Line {number} of '{name}' is no box: '{line:.80}'.",
                     "Write its class's number, then its centre's x and y, its width and its "
-                    "height, as shares of the picture from 0 to 1.",
+                    "height, as shares of the image from 0 to 1.",
                 ) from error
 
 
