@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from quantbench.errors import BadInput, BadSpec
+from quantbench.errors import BadData, BadInput, BadSpec
 from quantbench.schema.options.hub import is_on_hub
 
 if TYPE_CHECKING:
@@ -126,6 +126,19 @@ def spec_from(
         given = {name: value for name, value in tune.items() if value is not None}
         written["tune"] = (written.get("tune") or {}) | given
     return parse_spec(written)
+
+
+def check_one_recipe(spec: "Spec", typed: str, *, lacks: str | None) -> None:
+    """For compressing. If there are no samples, `lacks` is the argument that would bring them."""
+    chosen = spec.variants[-1]
+    if len(spec.variants) > 2 or chosen.is_brought:
+        raise BadSpec(f"'{typed}' is not one recipe.", "Name one preset, or a variant with steps.")
+    if lacks and chosen.needs_real_samples:
+        raise BadData(
+            f"'{chosen.name}' must be calibrated, and random inputs would ruin it.",
+            f"Give {lacks}, or use int8-dynamic, int8-weights or sparse-magnitude, which "
+            "need no samples.",
+        )
 
 
 def pairs_from(labels: list[str] | None) -> dict[str, str]:

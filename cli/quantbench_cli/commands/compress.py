@@ -1,13 +1,12 @@
 """quantbench compress"""
 
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from quantbench.errors import BadData, BadInput, BadSpec
+from quantbench.errors import BadInput
 from quantbench_cli import options
 
 
@@ -35,43 +34,15 @@ def compress(
 
     warm_up(device)
     spec = options.spec_from(config, variant, runtime)
-    chosen = spec.variants[-1]
-    if len(spec.variants) > 2 or chosen.is_brought:
-        raise BadSpec(
-            f"'{variant}' is not one recipe.", "Name one preset, or a variant with steps."
-        )
-    if calibration is None and chosen.needs_real_samples:
-        raise BadData(
-            f"'{chosen.name}' must be calibrated, and random inputs would ruin it.",
-            "Give --calibration, or use int8-dynamic, int8-weights or sparse-magnitude, which "
-            "need no samples.",
-        )
+    options.check_one_recipe(spec, variant, lacks=None if calibration else "--calibration")
     if output.is_dir():
         raise BadInput(f"'{output}' is a folder.", "Give -o the path of a file.")
 
     from quantbench_cli.local import runner
-    from quantbench_cli.terminal import JobBars, print_steps
-    from quantbench_workers.jobs.standalone import compress_standalone
-    from quantbench_workers.process import progress
-    from quantbench_workers.process.child import Child
+    from quantbench_cli.local.compressing import compress_into
 
     runner.check_writable(output.parent)
-    with (
-        runner.local_workspace() as workspace,
-        Child(on_tick=runner.limits_in(workspace).check) as child,
-    ):
+    with runner.local_workspace() as workspace:
         request = runner.read_request(spec, model, None, calibration, workspace, scored=False)
-        if request.workload.makes_images:
-            raise BadInput("A diffusers pipeline has no ONNX file to compress.", "Use 'run'.")
-        title = f"Build {chosen.name}"
-        with JobBars() as bars, progress.listening(partial(bars.update, title)):
-            made = child.call(compress_standalone, chosen.name, request, workspace, output.name)
-            bars.finish(title, None)
-        places = {name: output.with_name(name) for name in made.file.files} | {
-            made.file.entry: output
-        }
-        runner.write_together(
-            {places[name]: workspace.store.path(digest) for name, digest in made.file.files.items()}
-        )
-    print_steps(made.steps, made.notes)
-    print(f"Wrote {', '.join(map(str, places.values()))}", file=sys.stderr)
+        written = compress_into(output, request, workspace)
+    print(f"Wrote {', '.join(map(str, written))}", file=sys.stderr)

@@ -58,10 +58,9 @@ def run_here(
     as_json: bool,
 ) -> None:
     from quantbench_cli.local import runner
-    from quantbench_cli.local.out_folder import RECORDS, write_out
+    from quantbench_cli.local.measuring import measure_into
     from quantbench_cli.local.remedies import Remedies
     from quantbench_cli.terminal import print_result
-    from quantbench_frontend.exports.report import render_report
     from quantbench_frontend.rendering import compile_report
 
     gating.check_summary_path(summary)
@@ -69,21 +68,12 @@ def run_here(
     compile_report()  # while the fork server imports
     with runner.local_workspace() as workspace:
         request = runner.read_request(spec, model, data, calibration, workspace)
-        result, records = runner.run_jobs(request.model_copy(update={"tags": tags}), workspace)
-        built = {out / name: workspace.store.path(digest) for name, digest in result.files.items()}
-        texts = {
-            out / "report.html": render_report(result),
-            out / "result.json": result.model_dump_json(indent=1),
-        } | ({out / RECORDS: records} if records else {})
-        flags = {"--data": data, "--calibration": calibration, "--device": device}
-        remedies = Remedies(result, model, flags, out)
-        brought = (Path(each.file) for each in spec.variants if each.file)
-        inputs = [model, *brought, *workspace.store.borrowed()]  # with their external weights
-        write_out(out, {**built, **texts, **remedies.files}, inputs)
+        result = measure_into(out, request.model_copy(update={"tags": tags}), workspace, model)
+    flags = {"--data": data, "--calibration": calibration, "--device": device}
     if as_json:
         print(result.model_dump_json(indent=2))
     else:
-        print_result(result, remedies.command_for)
+        print_result(result, Remedies(result, model, flags, out).command_for)
     print(f"The report is {out / 'report.html'}", file=sys.stderr)
     gating.report(result, gates, summary)
     if result.failure:

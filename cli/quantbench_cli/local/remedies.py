@@ -24,8 +24,7 @@ class Remedies:
         """`flags` are those of the run that the commands repeat."""
         given = (str(word) for pair in flags.items() if pair[1] for word in pair)
         self._command = ["quantbench", "run", str(model), *given]
-        self.files = remedy_files(result, out)
-        self._paths = {text: path for path, text in self.files.items()}
+        self._paths = {text: path for path, text in remedy_files(result, out).items()}
 
     def command_for(self, finding: Finding) -> str:
         path = self._paths[as_yaml(finding.spec)]

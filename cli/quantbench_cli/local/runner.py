@@ -1,4 +1,4 @@
-"""Work on the user's own files, with no server."""
+"""Read the user's own files, and do a run's jobs one after another."""
 
 import os
 import shutil
@@ -22,9 +22,9 @@ from quantbench.schema.result import Result
 from quantbench.schema.spec import Spec
 from quantbench.settings import Settings, load_settings
 from quantbench.storage.local import Store
+from quantbench_cli.job_bars import JobBars
 from quantbench_cli.local.kernel_tuning import LocalTuning
 from quantbench_cli.options import existing
-from quantbench_cli.terminal import JobBars
 from quantbench_workers.jobs.execute import execute
 from quantbench_workers.jobs.inspector import ChildInspector
 from quantbench_workers.jobs.limits import JobLimits
@@ -55,19 +55,37 @@ def read_request(
     scored: bool = True,
 ) -> RunRequest:
     """Check every file, and check them against each other."""
+    for path in filter(None, [model, data, calibration]):
+        existing(path)
+    brought_files(spec)
+    read = (
+        read_model(model, workspace),
+        read_data(data, spec, workspace) if data else None,
+        read_data(calibration, spec, workspace) if calibration else None,
+    )
+    return checked_request(spec, *read, workspace, scored=scored)
+
+
+def brought_files(spec: Spec) -> dict[str, Path]:
     if uploaded := next((each for each in spec.variants if each.model_id is not None), None):
         raise BadSpec(
             f"'{uploaded.name}' has a model_id, which only a server knows.", "Give its 'file'."
         )
-    brought = {variant.name: Path(variant.file) for variant in spec.variants if variant.file}
-    for path in filter(None, [model, data, calibration, *brought.values()]):
-        existing(path)
+    return {each.name: existing(Path(each.file)) for each in spec.variants if each.file}
+
+
+def checked_request(
+    spec: Spec,
+    model: Model,
+    data: Dataset | None,
+    calibration: Dataset | None,
+    workspace: Workspace,
+    *,
+    scored: bool = True,
+) -> RunRequest:
+    brought = {name: read_model(path, workspace) for name, path in brought_files(spec).items()}
     request = RunRequest(
-        spec=spec,
-        model=_read_model(model, workspace),
-        data=_read_data(data, spec, workspace) if data else None,
-        calibration=_read_data(calibration, spec, workspace) if calibration else None,
-        brought={name: _read_model(path, workspace) for name, path in brought.items()},
+        spec=spec, model=model, data=data, calibration=calibration, brought=brought
     )
     if scored:
         check_request(request := request.with_defaults())
@@ -162,7 +180,7 @@ def staged(files: Mapping[Path, Path | str]) -> Iterator[None]:
         yield
 
 
-def _read_model(path: Path, workspace: Workspace) -> Model:
+def read_model(path: Path, workspace: Workspace) -> Model:
     inspector, scratch = ChildInspector(), workspace.new_folder()
     with _showing(f"Read {_name(path)}"):
         if is_on_hub(path):
@@ -176,7 +194,7 @@ def _read_model(path: Path, workspace: Workspace) -> Model:
     )
 
 
-def _read_data(path: Path, spec: Spec, workspace: Workspace) -> Dataset:
+def read_data(path: Path, spec: Spec, workspace: Workspace) -> Dataset:
     name = path.name or path.resolve().name
     found = ChildInspector().data(path.absolute(), name, workspace.new_folder(), spec.table)
     return Dataset(name=name, manifest=found.stored(workspace.store.borrow), summary=found.summary)

@@ -7,7 +7,7 @@ from quantbench.protocol.progress import Progress
 from quantbench.protocol.resources import ENDED, Run
 from quantbench.schema.options.tags import Tags
 from quantbench.schema.spec import Spec, Variant
-from quantbench_cli.terminal import JobBars
+from quantbench_cli.job_bars import JobBars
 
 
 def send_run(
