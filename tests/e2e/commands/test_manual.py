@@ -35,7 +35,7 @@ ANSWERS = {
     "docs/guides/quark.md": "step by step: quantize",
     "docs/guides/gaudi.md": "HPU graphs need lazy mode",
 }
-ELSEWHERE = {"docs/guides/tvm.md", "docs/guides/watching.md", "docs/api.md", "docs/service.md"}
+ELSEWHERE = {"docs/guides/tvm.md", "docs/guides/monitoring.md", "docs/api.md", "docs/service.md"}
 
 
 def named(page):
@@ -78,7 +78,7 @@ def test_the_pages_about_a_server_work_on_a_new_one(folder, tmp_path, monkeypatc
         url = stack.start(["serve", "--port=0"], {}, HASTY).wait_to_say(r"http://\S+(?= )")
 
         assert '"status":"succeeded"' in follow(script_of(DOCS / "api.md"), folder, url).stdout
-        follow(script_of(DOCS / "guides/watching.md"), folder, url)
+        follow(script_of(DOCS / "guides/monitoring.md"), folder, url)
         assert httpx.get(f"{url}/api/v1/schedules/1", trust_env=False).json()["on_new_version"]
         with Client(url) as client:
             client.cancel(int(follow(script_of(DOCS / "service.md"), folder, url).stdout))
