@@ -5,6 +5,10 @@ python -m benchmarks.alerts RECORDING...
 One schedule goes through the recordings in their order. Each change is planted in turn at every
 run that has 20 before it, and counts as caught if the review of that very run raises it.
 The other two rules get the same latencies.
+
+A change multiplies the recorded times: the model's alone or, for the host, the reference workload's
+too. A drift has 15 runs in which to be caught. Every cause but `host` counts as blaming the model.
+Conbench's rule alerts at a z-score of 5.
 """
 
 import sys

@@ -1,4 +1,10 @@
-"""Build the fine-tuned presets from unlabelled samples, and Quark's AdaRound beside ours."""
+"""Build the fine-tuned presets from unlabelled samples, and Quark's AdaRound beside ours.
+
+distilbert-text has the model as a transformers folder, and its sentences as TSV files. The
+published Quark configuration is power-of-two MinMSE for an NPU, with AdaRound for 100 iterations at
+batch size 2; both tools' files are scored in onnxruntime. ResNet-18's last layer stays dense, since
+no sparse kernel takes 1,000 outputs. A build's cost counts only if it has the machine to itself.
+"""
 
 import argparse
 import subprocess

@@ -2,6 +2,10 @@
 
 It runs the self-test, fine-tuning, and fp16 against int8, fp8 and 2:4. Each step is a command of
 its own with a deadline, the most telling go first, and the report is rewritten after each.
+
+It needs torch 2.11 or later, any build of onnxruntime, and the dependencies in pyproject.toml
+except the server's: alembic, argon2-cffi, celery, cronsim, fastapi, prometheus-client, sqlalchemy,
+structlog, tzdata and uvicorn.
 """
 
 import argparse

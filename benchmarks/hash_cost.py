@@ -1,6 +1,9 @@
 """The time that a run spends hashing files, in all its processes, as a share of the whole run.
 
 python -m benchmarks.hash_cost [LAYERS]
+
+It builds int8 of a chain of convolutions: locally, again from the cache, and on an embedded server
+with a download. Hashing to name a file counts, as does hashing to check one.
 """
 
 import os

@@ -1,4 +1,8 @@
-"""Build int8 with quantbench, onnxruntime and NNCF, and measure all the files in one run."""
+"""Build int8 with quantbench, onnxruntime and NNCF, and measure all the files in one run.
+
+A build is timed once, from its command's start, with an empty cache. The files are timed at batch
+size 1 on all cores. peers.py has the other tools' settings.
+"""
 
 import argparse
 import sys

@@ -3,6 +3,11 @@
 MODEL is a transformers folder, and TEXTS has calibration.txt and evaluation.txt. It needs
 onnxruntime-genai, the llama-cpp extra, llama.cpp's programs on the PATH, and the model as a float32
 GGUF file from llama.cpp's converter. The peers' files are kept in WORK, and made only once.
+
+Our files and llama.cpp's importance matrix calibrate on the same 32 windows, of other articles than
+those that are scored. Each file is scored in its own kernels, and all are timed in one run, at 128
+tokens and batch size 1. To compare our scores with llama-perplexity's, put one build of llama.cpp
+under both: the published figures use build 6191.
 """
 
 import argparse

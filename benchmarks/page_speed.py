@@ -3,6 +3,10 @@
 python -m benchmarks.page_speed URL MODEL DATA
 
 It makes both runs on the server at URL, whose workers need OpenVINO and torch.
+
+The large run has 12 variants, 3 runtimes and 8 batch sizes, less what a runtime cannot time. Each
+time is the median of nine, from the request until the last chart is drawn. On a first visit the
+browser's cache is empty.
 """
 
 import shutil

@@ -6,6 +6,9 @@ Each run is the timing of a worker's measure job, with one load: the model, the 
 and the model's own copy, which stands for the last good file, each in a fresh process. Only the
 scoring is done once for all. FILE gets the request, and then each run's raw evidence, for
 benchmarks/alerts.py to replay. If it is there already, it is added to.
+
+The default model is eight convolutions, and a run's five rounds are far fewer than a schedule's.
+With --busy, other processes keep one core or more busy half of the time, in spells of 0.5 to 20 s.
 """
 
 import argparse

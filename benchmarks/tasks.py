@@ -2,6 +2,8 @@
 
 The folder holds entities/sentences.conll, questions/questions.json, coco/, speech/ and
 imagenet-sample/evaluation. A third of each calibrates, for both tools alike, and the rest scores.
+
+The published figures use Universal NER's English EWT, and give DETR its images at 800 pixels.
 """
 
 import argparse

@@ -1,6 +1,9 @@
 """Show how far the verdicts can be trusted, on a model of about 1 ms that is built here.
 
 Each comparison is of a separately loaded file against fp32. A run holds five of them.
+
+timing.seconds is 3, which is less than the default. The naive loop times 100 calls of one file and
+then of the other, and calls a gap of over 2% a difference.
 """
 
 import argparse

@@ -3,6 +3,8 @@
 python benchmarks/tuning_rate.py [TRIALS]
 
 Both tune the same kernel from nothing, in a new process. Each side's start is part of its time.
+
+MetaSchedule has its default builder and search, with 300 s to build in.
 """
 
 import os

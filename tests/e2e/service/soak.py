@@ -2,6 +2,12 @@
 
 python -m tests.e2e.service.soak faults|workers|fuzz embedded|fleet
 python -m tests.e2e.service.soak faults embedded|fleet SEED JOBS    with a fault to four jobs
+
+The faults: workers killed, frozen, stopped or cut off; jobs and the server killed; a full disk; the
+broker flushed or restarted; the database and the store away, each once for a minute; files damaged
+in the store, the caches and a backup; and a store or a backup given to another database. The
+workers are real. Their jobs sleep and pass small files, and a job's figure is the hash of its
+input.
 """
 
 import sys
