@@ -20,6 +20,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from quantbench.errors import Damaged
 from quantbench.schema.assets import Manifest
+from quantbench.storage.hashes import DIGEST
 from quantbench.storage.local import Store
 
 _LIBRARIES = (
@@ -29,8 +30,8 @@ _LIBRARIES = (
 )
 _IN_USE_SECONDS = 3600
 _HASHES = ".sha256.json"  # in each entry: its files' digests, by name
-_FILE_LIST = TypeAdapter(dict[str, Annotated[str, Field(pattern="^[0-9a-f]{64}$")]])
-_OWN_NAME = re.compile(r"[0-9a-f]{64}(\.checkpoints)?|[0-9a-f]{32}\.partial")
+_FILE_LIST = TypeAdapter(dict[str, Annotated[str, Field(pattern=f"^{DIGEST.pattern}$")]])
+_OWN_NAME = re.compile(rf"{DIGEST.pattern}(\.checkpoints)?|[0-9a-f]{{32}}\.partial")
 
 
 def cache_key(*parts: object) -> str:
