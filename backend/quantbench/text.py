@@ -51,3 +51,10 @@ def decode(content: bytes) -> str:
 def listed(names: Sequence[str], most: int = 5) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(f"'{name:.100}'" for name in names[:most]) + more
+
+
+def plural(amount: int, noun: str) -> str:
+    """Such as '1 layer', '2 boxes' and '1,200 entities'."""
+    if amount != 1:
+        noun = re.sub(r"(?<=[^aeiou])y$", "ie", noun) + ("es" if noun.endswith(("s", "x")) else "s")
+    return f"{amount:,} {noun}"

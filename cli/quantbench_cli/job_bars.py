@@ -15,7 +15,7 @@ from quantbench_cli.terminal import drawn
 from quantbench_frontend import wording
 from quantbench_frontend.views import kernel_tuning
 from quantbench_frontend.views.sparkline import in_characters
-from quantbench_frontend.views.table import Cell
+from quantbench_frontend.views.table.cells import Cell
 
 _SECONDS_BETWEEN_LINES = 60  # that say how long one stage still takes, off a terminal
 _SECONDS_BETWEEN_TUNING_LINES = 3.5

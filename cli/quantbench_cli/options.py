@@ -61,6 +61,12 @@ Device = Annotated[
         show_default="the first of each runtime's kind",
     ),
 ]
+Price = Annotated[
+    float | None,
+    typer.Option(
+        metavar="PRICE", help="Of the machine. Adds the cost of a million calls or tokens."
+    ),
+]
 Out = Annotated[
     Path, typer.Option(metavar="DIR", help="Gets result.json, report.html and variants/.")
 ]
@@ -101,6 +107,7 @@ def spec_from(
     runtimes: str | None = None,
     batch_sizes: str | None = None,
     tune: Mapping[str, object] | None = None,
+    price_per_hour: float | None = None,
 ) -> "Spec":
     """Lay the flags over the spec file, and make its `file` paths absolute."""
     from quantbench.schema.spec_reader import MAX_SPEC_BYTES, parse_spec, read_spec
@@ -122,6 +129,8 @@ def spec_from(
         written["runtimes"] = _items(runtimes, "--runtimes")
     if batch_sizes is not None:
         written.setdefault("sweep", {})["batch_sizes"] = _items(batch_sizes, "--batch-sizes")
+    if price_per_hour is not None:
+        written["price_per_hour"] = price_per_hour
     if tune is not None:
         given = {name: value for name, value in tune.items() if value is not None}
         written["tune"] = (written.get("tune") or {}) | given

@@ -1,6 +1,8 @@
 """Results as tables and text, for a terminal."""
 
+import os
 import sys
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 
 from rich import box
@@ -12,8 +14,10 @@ from quantbench.schema.result import Finding, Result, StepReport
 from quantbench_frontend import wording
 from quantbench_frontend.views import kernel_tuning
 from quantbench_frontend.views.comparisons import Comparison, comparisons
-from quantbench_frontend.views.findings import grouped_findings
-from quantbench_frontend.views.table import Cell, variant_tables
+from quantbench_frontend.views.findings import finding_sections
+from quantbench_frontend.views.table.cells import Cell
+from quantbench_frontend.views.table.columns import RESOURCES
+from quantbench_frontend.views.table.ranking import Ranking, Row, ranking
 
 _WIDEST_TITLE = 78
 
@@ -26,32 +30,22 @@ def _console(*, stderr: bool) -> Console:
 def print_result(result: Result, command_for: Callable[[Finding], str] | None = None) -> None:
     """`command_for` gives the command that tries a finding's spec."""
     console = _wide_console()
-    for table in variant_tables(result):
-        if table.target.status != "ok":
-            console.print(
-                f"{table.title} {table.target.status}: {table.target.reason}", soft_wrap=True
-            )
-            continue
-        chosen = next((row.cells for row in table.rows if row.recommended), None)
-        console.print(drawn(table.title, table.headers, [row.cells for row in table.rows], chosen))
-        for row in table.rows:
-            if row.reason:
-                console.print(f"{row.variant} {row.status}: {row.reason}", soft_wrap=True)
+    _print_ranking(console, ranking(result))
     print_tables(comparisons(result))
     _print_recipes(console, result)
-    tuned = (f"Tuned {each.runtime}: {kernel_tuning.overall(each)}." for each in result.tuning)
-    for line in (
-        *tuned,
-        *filter(None, [result.judged]),
-        *(f"Note: {note}" for note in result.notes),
-    ):
-        console.print(line, soft_wrap=True)
+    for each in result.tuning:
+        _say(console, f"Tuned {each.runtime}: {kernel_tuning.overall(each)}.")
+    if result.judged:
+        _say(console, result.judged)
+    for note in filter(None, [*result.notes, result.note]):
+        _say(console, f"Note: {note}")
     _print_findings(console, result, command_for)
     if most := result.best_throughput:
-        console.print(f"\n{most.why}", soft_wrap=True)
+        console.print()
+        _say(console, most.why)
     if best := result.recommendation:
-        unconfirmed = "" if best.confirmed else " (Unconfirmed.)"
-        console.print(f"\n{best.why}{unconfirmed}", style="bold", soft_wrap=True)
+        console.print()
+        _say(console, wording.recommendation(best), style="bold")
 
 
 def print_tables(tables: Sequence[Comparison], notes: Sequence[str] = ()) -> None:
@@ -59,36 +53,84 @@ def print_tables(tables: Sequence[Comparison], notes: Sequence[str] = ()) -> Non
     for each in tables:
         console.print(drawn(each.title, each.headers, each.rows))
     for note in notes:
-        console.print(f"Note: {note}", soft_wrap=True)
+        _say(console, f"Note: {note}")
 
 
 def _wide_console() -> Console:
     console = _console(stderr=False)
-    if not console.is_terminal:
+    if not console.is_terminal and "COLUMNS" not in os.environ:
         console.width = max(console.width, 140)
     return console
+
+
+def _say(console: Console, words: str, indent: int = 0, style: str | None = None) -> None:
+    """A terminal would break a long line within a word. A file or a pipe gets it whole."""
+    margin = " " * indent
+    lines = [margin + words]
+    if console.is_terminal:
+        wrapper = textwrap.TextWrapper(console.width, margin, margin, break_on_hyphens=False)
+        lines = wrapper.wrap(words)
+    console.print("\n".join(lines), style=style, soft_wrap=True)
+
+
+def _print_ranking(console: Console, table: Ranking) -> None:
+    """Columns that do not fit follow in a second part, with the rows in the same order."""
+    for line in table.setups:
+        _say(console, line)
+    left, is_first = list(table.headers), True
+    unlimited = console.options.update_width(10_000)
+    while left:
+        part = left
+        while len(part) > 1:
+            grid = _ranked(table.rows, part, with_standing=is_first)
+            if console.measure(grid, options=unlimited).maximum <= console.width:
+                break
+            # What it takes to run a variant stays together.
+            deciding = [each for each in part if each not in RESOURCES]
+            part = deciding if 0 < len(deciding) < len(part) else part[:-1]
+        console.print()
+        console.print(_ranked(table.rows, part, with_standing=is_first))
+        left, is_first = left[len(part) :], False
+    console.print()
+    for line in table.remarks:
+        _say(console, line)
+
+
+def _ranked(rows: Sequence[Row], headers: Sequence[str], *, with_standing: bool) -> Grid:
+    grid = _grid(["Variant", *headers])
+    grid.show_edge = False
+    for row in rows:
+        name = _stacked([row.variant, *filter(None, [row.where])])
+        if with_standing:
+            name.append(f"\n{row.standing}", "red" if row.is_rejected else "italic")
+        figures = (_stacked(row.under(each).lines()) for each in headers)
+        grid.add_row(name, *figures, style="bold green" if row.standing == "recommended" else None)
+    return grid
 
 
 def _print_recipes(console: Console, result: Result) -> None:
     for variant in result.variants:
         scored = [step for step in variant.steps if step.quality]
         if len(scored) > 1:
-            stages = (f"{x.step} {wording.decibels(x.quality[0].sqnr_db)}" for x in scored)
-            console.print(f"{variant.name}, step by step: {', '.join(stages)}", soft_wrap=True)
+            stages = (f"{x.step} {wording.error(x.quality[0].sqnr_db)}" for x in scored)
+            _say(console, f"{variant.name}'s output error after each step: {', '.join(stages)}")
 
 
 def _print_findings(
     console: Console, result: Result, command_for: Callable[[Finding], str] | None
 ) -> None:
-    runtimes = {each.id: f" on {each.label}" for each in result.targets if len(result.targets) > 1}
-    for asides in (False, True):
-        for names, findings in grouped_findings(result, asides=asides):
-            for finding in findings:
-                title = f"\n{', '.join(names)}{runtimes.get(finding.target, '')}: {finding.code}"
-                console.print(title, style="bold", soft_wrap=True)
-                console.print(f"  {finding.message}\n  {finding.remedy}", soft_wrap=True)
-                if finding.spec and command_for:
-                    console.print(f"  $ {command_for(finding)}", style="cyan", soft_wrap=True)
+    for section in finding_sections(result):
+        console.print(f"\n{section.title}", style="bold underline")
+        for cause in section.causes:
+            console.print()
+            _say(console, f"{cause.title} ({cause.code})", style="bold")
+            for message in cause.messages:
+                _say(console, f"{message.whom}: {message.text}", indent=2)
+            for label, remedy in cause.advice:
+                _say(console, f"{label}: {remedy.text}", indent=2)
+                commands = [command_for(x.finding) for x in remedy.trials] if command_for else []
+                for command in commands:
+                    console.print(f"  $ {command}", style="cyan", soft_wrap=True)
 
 
 def print_steps(steps: Sequence[StepReport], notes: Sequence[str]) -> None:
@@ -117,20 +159,21 @@ def _by_reason(what: str, reasons: Mapping[str, str], most: int = 3) -> list[str
     return lines
 
 
-def drawn(
-    title: str,
-    headers: Sequence[str],
-    rows: Sequence[Sequence[Cell]],
-    best: Sequence[Cell] | None = None,
-) -> Grid:
-    grid = Grid(title=title, title_justify="left", box=box.SIMPLE_HEAD, collapse_padding=True)
-    grid.min_width = min(len(title), _WIDEST_TITLE)
+def drawn(title: str, headers: Sequence[str], rows: Sequence[Sequence[Cell]]) -> Grid:
+    grid = _grid(headers)
+    grid.title, grid.min_width = title, min(len(title), _WIDEST_TITLE)
+    for row in rows:
+        grid.add_row(*(_stacked(cell.lines()) for cell in row))
+    return grid
+
+
+def _grid(headers: Sequence[str]) -> Grid:
+    grid = Grid(title_justify="left", box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     for index, header in enumerate(headers):
         grid.add_column(header, justify="right" if index else "left", overflow="fold")
-    for row in rows:
-        cells = []
-        for cell in row:
-            figure, *interval = cell.lines() or [""]
-            cells.append(Text("\n").join([Text(figure), *(Text(each, "dim") for each in interval)]))
-        grid.add_row(*cells, style="bold green" if row is best else None)
     return grid
+
+
+def _stacked(lines: Sequence[str]) -> Text:
+    """A figure, with its small print dim beneath it."""
+    return Text("\n").join(Text(each, "dim" if place else "") for place, each in enumerate(lines))

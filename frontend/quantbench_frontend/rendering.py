@@ -1,5 +1,6 @@
 """The Jinja environment that the pages and the report share."""
 
+from datetime import timedelta
 from importlib.resources import files
 from pathlib import Path
 
@@ -9,18 +10,19 @@ from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.spec_reader import as_yaml
 from quantbench.schema.workloads import workload_named
 from quantbench_frontend import wording
-from quantbench_frontend.figures.charts import charts, layer_charts, time_charts
+from quantbench_frontend.figures.charts import charts, layer_charts, overview_chart, time_charts
 from quantbench_frontend.figures.parts import blank_figure
 from quantbench_frontend.palette import look_of_name, looks
 from quantbench_frontend.views import kernel_tuning
 from quantbench_frontend.views.comparisons import comparisons
-from quantbench_frontend.views.findings import by_cause, grouped_findings
+from quantbench_frontend.views.findings import finding_sections
 from quantbench_frontend.views.forms import steps_by_form
 from quantbench_frontend.views.profiles import side_by_side
 from quantbench_frontend.views.snippets import file_to_load, snippet
 from quantbench_frontend.views.sparkline import sparkline
 from quantbench_frontend.views.sweep import describe_point, headline, only_on
-from quantbench_frontend.views.table import variant_tables
+from quantbench_frontend.views.table import columns, cost
+from quantbench_frontend.views.table.ranking import ranking
 
 STATIC = Path(__file__).parent / "static"
 PLOTLY_JS = Path(str(files("plotly") / "package_data" / "plotly.min.js"))
@@ -34,24 +36,27 @@ _environment = Environment(
 )
 _environment.globals.update(
     BASELINE=BASELINE,
-    by_cause=by_cause,
     charts=charts,
+    columns=columns,
     comparisons=comparisons,
+    cost=cost,
     layer_charts=layer_charts,
-    grouped_findings=grouped_findings,
+    finding_sections=finding_sections,
     describe_point=describe_point,
     file_to_load=file_to_load,
     headline=headline,
     look_of_name=look_of_name,
     looks=looks,
     only_on=only_on,
+    overview_chart=overview_chart,
+    ranking=ranking,
     snippet=snippet,
     side_by_side=side_by_side,
     sparkline=sparkline,
     steps_by_form=steps_by_form,
     time_charts=time_charts,
+    timedelta=timedelta,
     tuning=kernel_tuning,
-    variant_tables=variant_tables,
     wording=wording,
     workload_named=workload_named,
     zip=zip,

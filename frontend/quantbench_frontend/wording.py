@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
+from quantbench.analysis.quality import error_in_words
 from quantbench.protocol.resources import Estimate, RunSummary
 from quantbench.schema.options.metrics import DIVERGENCES, ERRORS, is_known, title_of
-from quantbench.schema.result import EXACT_DB, Interval, Result
+from quantbench.schema.result import EXACT_DB, Interval, Recommendation, Result
 from quantbench.schema.workloads import workload_named
+from quantbench.text import plural as plural  # for templates
 
 
 def number(value: float) -> str:
@@ -31,6 +33,10 @@ def hundredths(value: float) -> str:
 
 def milliseconds(value: float) -> str:
     return f"{number(value)} ms"
+
+
+def short_time(ms: float) -> str:
+    return milliseconds(ms) if ms < 999.5 else f"{number(ms / 1000)} s"
 
 
 def percent(value: float) -> str:
@@ -68,6 +74,10 @@ def decibels(value: float) -> str:
     return "exact" if value >= EXACT_DB else f"{tenths(value)} dB"
 
 
+def error(sqnr_db: float) -> str:
+    return error_in_words(sqnr_db)
+
+
 def bounds(interval: Interval, write: Callable[[float], str] = number) -> str:
     between = " to " if interval.low < 0 else "–"  # a dash beside a minus sign is hard to read
     return f"{write(interval.low)}{between}{write(interval.high)}"
@@ -83,8 +93,8 @@ def count(amount: int) -> str:
     return _scaled(amount, ("", " thousand", " million", " billion"))
 
 
-def plural(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+def recommendation(best: Recommendation) -> str:
+    return best.why if best.confirmed else f"{best.why} (Unconfirmed.)"
 
 
 def tags(tagged: Result | RunSummary) -> list[str]:

@@ -16,6 +16,7 @@ from quantbench.schema.result import (
     Target,
     VariantResult,
 )
+from quantbench.schema.samples import ChangeCount
 
 CPU = Target(id="t1", runtime="onnxruntime-cpu", device="Test CPU", environment={"cores": 2})
 NO_GPU = Target(id="t2", runtime="tensorrt", status="skipped", reason="No worker has a GPU.")
@@ -130,3 +131,29 @@ def result(*variants, **changes):
 def typical(**kinds):
     """fp32 against an int8 that is twice as fast and loses half a point."""
     return result(variant("fp32", 10, **kinds), variant("int8", 5, drop=0.5, **kinds))
+
+
+def on_two_runtimes():
+    """With a price. The second runtime is a fifth slower, and the fastest variant is ruined."""
+    other = changed(CPU, id="t2", runtime="openvino-cpu")
+
+    def on_both(name, ms, drop, changes):
+        own = variant(name, ms, drop=drop)
+        count = ChangeCount(changed=changes, total=500, noun="prediction")
+        quality = changed(own.quality[0], change_count=count)
+        both = timed(name, ms), timed(name, 1.2 * ms, target=other)
+        return changed(
+            own,
+            quality=(quality, changed(quality, target=other.id)),
+            measurements=tuple(
+                changed(x, load_ms=1200, peak_memory_bytes=64_000_000) for x in both
+            ),
+        )
+
+    return result(
+        on_both("fp32", 10, 0, 0),
+        on_both("sparse-magnitude", 2, 77, 400),
+        on_both("int8", 5, 0.5, 3),
+        targets=(CPU, other),
+        spec={"price_per_hour": 3.6},
+    )

@@ -6,7 +6,7 @@ from quantbench.schema.options.presets import PRESETS
 from quantbench.schema.spec import MAX_VARIANTS
 from quantbench_frontend.figures.accuracy import accuracy_against_latency, frontier_of
 from quantbench_frontend.figures.batch import latency_by_batch_size, throughput_by_batch_size
-from quantbench_frontend.figures.charts import charts
+from quantbench_frontend.figures.charts import charts, overview_chart
 from quantbench_frontend.figures.compare_targets import TargetComparison
 from quantbench_frontend.figures.entries import entries_on
 from quantbench_frontend.figures.spread import latency_spread
@@ -16,6 +16,7 @@ from tests.frontend.results import (
     NO_GPU,
     changed,
     failed,
+    on_two_runtimes,
     result,
     timed,
     typical,
@@ -55,14 +56,31 @@ def test_without_labels_agreement_stands_for_accuracy():
     assert figure.layout.shapes[-1].y0 == 90
 
 
-def test_without_classes_sqnr_does_and_the_exact_baseline_is_an_upright_line():
+def test_without_classes_the_outputs_closeness_does():
     figure = accuracy_against_latency(entries_on(typical(labels=False, classes=False), "t1"))
-    baseline, limit = figure.layout.shapes
 
-    assert [(trace.name, trace.y) for trace in figure.data] == [("int8", (25,))]
-    assert (baseline.name, baseline.x0, baseline.x1) == ("fp32", 10, 10)
-    assert limit.y0 == 20
-    assert figure.layout.yaxis.title.text == "SQNR against fp32 (dB)"
+    assert [trace.y[0] for trace in figure.data] == pytest.approx([100, 94.38], abs=0.01)  # 25 dB
+    assert figure.layout.shapes[-1].y0 == pytest.approx(90)  # 20 dB
+    assert figure.layout.yaxis.title.text == "Closeness to fp32’s outputs (%)"
+
+
+def test_the_overview_holds_every_runtime_and_draws_the_rejected_hollow():
+    chart = overview_chart(on_two_runtimes())
+
+    hollow = [each.name for each in chart.figure.data if each.marker.symbol.endswith("-open")]
+    assert (len(chart.figure.data), hollow) == (6, ["A: sparse-magnitude", "B: sparse-magnitude"])
+    assert "A is onnxruntime-cpu, B is openvino-cpu." in chart.caption
+
+
+def test_random_inputs_are_compared_by_latency_alone():
+    chart = overview_chart(changed(typical(), data=changed(typical().data, random=True)))
+
+    assert [(each.name, each.x) for each in chart.figure.data] == [("int8", (5,)), ("fp32", (10,))]
+
+
+def test_no_chart_is_of_one_point():
+    assert charts(typical(batch_sizes=(1,)), "t1") == []
+    assert overview_chart(result(variant("fp32", 10))) is None
 
 
 def test_batch_sizes_are_in_order_whatever_the_order_of_the_sweep():
@@ -89,14 +107,22 @@ def test_only_a_wide_range_gets_a_logarithmic_axis_and_its_title_says_so():
     assert (wide.type, wide.title.text) == ("log", "Median latency (ms), log scale")
 
 
-def test_each_thread_count_gets_its_own_line_in_the_variants_colour():
+def test_at_one_batch_size_the_other_settings_make_the_axis():
     swept = (timed("fp32", 20, threads=1), timed("fp32", 10, threads=2))
+    latency, _ = charts(result(changed(variant("fp32", 10), measurements=swept)), "t1")
+
+    assert latency.title == "Latency against setting"
+    assert [(x.x, x.y) for x in latency.figure.data] == [(("1 thread", "2 threads"), (20, 10))]
+
+
+def test_each_thread_count_gets_its_own_line_in_the_variants_colour():
+    swept = [timed("fp32", 20 / x, threads=x, batch_size=size) for x in (1, 2) for size in (1, 8)]
     run = result(changed(variant("fp32", 10), measurements=swept))
 
     one, two = latency_by_batch_size(entries_on(run, "t1")).data
 
-    assert (one.name, one.y) == ("fp32, 1 thread", (20,))
-    assert (two.name, two.y) == ("fp32, 2 threads", (10,))
+    assert (one.name, one.y) == ("fp32, 1 thread", (20, 160))
+    assert (two.name, two.y) == ("fp32, 2 threads", (10, 80))
     assert one.line.color == two.line.color
     assert one.line.dash != two.line.dash
 
@@ -180,11 +206,11 @@ def test_runs_are_compared_at_a_length_that_they_share():
     assert [each.timed.latency_ms.p50 for each in contest.entries] == [128, 128]
 
 
-def test_runs_with_different_metrics_are_drawn_by_sqnr_with_no_limit():
+def test_runs_with_different_metrics_are_drawn_by_closeness_with_no_limit():
     contest = TargetComparison({"a": typical(), "b": typical(labels=False)})
     figure = contest.charts(comparable=False)[0].figure
 
-    assert figure.layout.yaxis.title.text == "SQNR against fp32 (dB)"
+    assert figure.layout.yaxis.title.text == "Closeness to fp32’s outputs (%)"
     assert [each.name for each in (*figure.data, *figure.layout.shapes)] == [
-        *("A: int8", "B: int8", "A: fp32", "B: fp32")
+        *("A: fp32", "B: fp32", "A: int8", "B: int8")
     ]

@@ -9,7 +9,7 @@ from quantbench_frontend.exports.report import render_report
 from quantbench_frontend.exports.spreadsheet import as_csv
 from quantbench_frontend.exports.summary import markdown_summary
 from quantbench_frontend.views.compare_runs import compare_runs
-from quantbench_frontend.views.table import variant_tables
+from quantbench_frontend.views.table.ranking import ranking
 from tests.release.releases import RELEASES, unpack_home
 
 CHOICES = ("metric", "workload", "kind", "task", "work", "weights", "precision", "phase")
@@ -51,10 +51,10 @@ def test_every_reader_takes_it(answers, run, capsys):
 def test_an_unknown_metric_is_shown_by_its_name_and_with_no_unit(answers):
     result = Result.model_validate(from_the_future(answers["/runs/1/result"]))
 
-    [table] = variant_tables(result)
+    table = ranking(result)
 
-    assert table.headers[3:6] == ("Speed-up", "Novel", "Drop")
-    assert table.rows[0].cells[4].text == "100"
+    assert table.headers[2:5] == ("Speed-up", "Novel", "Drop")
+    assert [row.cells["Novel"].text for row in table.rows if row.variant == "fp32"] == ["100"]
 
 
 def test_a_spec_still_refuses_what_this_release_cannot_do():

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from quantbench.analysis.quality import SHARES, exactly
+from quantbench.analysis.quality import SHARES, error_in_words, exactly
 from quantbench.schema.options.metrics import ERRORS, LOWER_IS_BETTER, title_of
 from quantbench.schema.result import EXACT_DB, Check, Interval, Limits, Quality
 
@@ -140,20 +140,21 @@ def _held_to_its_limit(check: Check, quality: Quality, limits: Limits) -> Judgem
             )
         case "sqnr":
             least = limits.min_sqnr_db
-            phrase = f"matches fp32's outputs{where} to {_decibels(value.value, least)}"
+            phrase = f"differs from fp32's outputs{where} by {_error(value.value, least)}"
             return Judgement(value.value >= least, True, phrase, f"your minimum of {least:g} dB")
         case "variation" | "part-sqnr":
             what = check.part or "the differences between samples"
             least = limits.min_sqnr_db * (0.5 if check.measure == "variation" else 0.3)
-            phrase = f"matches {what}{where} to only {_decibels(value.value, least)}"
+            phrase = f"distorts {what}{where} by {_error(value.value, least)}"
             return Judgement(value.value >= least, True, phrase, f"the {least:g} dB needed there")
     return _within_the_drop(check.measure, value, limits.max_drop, quality.samples)
 
 
-def _decibels(value: float, least: float) -> str:
+def _error(decibels: float, least: float) -> str:
     """A miss is never rounded up to its limit."""
-    is_near_miss = value < least <= round(value)
-    return f"{math.floor(value * 10) / 10:.1f} dB" if is_near_miss else f"{value:z.0f} dB"
+    is_near_miss = decibels < least <= round(decibels)
+    figure = f"{math.floor(decibels * 10) / 10:.1f}" if is_near_miss else f"{decibels:z.0f}"
+    return error_in_words(decibels) + (f" (SQNR {figure} dB)" if decibels < EXACT_DB else "")
 
 
 def _within_the_drop(metric: str, drop: Interval, most: float, samples: int) -> Judgement:

@@ -14,7 +14,7 @@ from quantbench.schema.options.metrics import DECODED, METRIC_NAMES, METRICS, ti
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import Check, DataUse
 from quantbench.schema.spec import Spec
-from quantbench.text import listed
+from quantbench.text import listed, plural
 
 _UNUSED = "The labels were not used"
 _TAKEN_FOR = {
@@ -110,7 +110,7 @@ def notes_on(
             f"samples, which flatters the variants. {remedy}"
         )
     if plan.text:
-        others = f", and {data.calibrated} others calibrated" if data.calibrated else ""
+        others = f", and {plural(data.calibrated, 'other')} calibrated" if data.calibrated else ""
         yield f"A sample is a window of text: {data.scored} were scored{others}."
     elif shares_one_dataset(request):
         yield (
@@ -136,7 +136,7 @@ def notes_on_rationing(target: str, observed: Mapping[str, Observed]) -> Iterato
 
 def _on_the_baseline(score: Score, plan: DatasetPlan, scored: int) -> Iterator[str]:
     if score.samples < scored and not score.rationed:
-        yield f"{scored - score.samples} samples hold NaN or infinity, and were left out."
+        yield f"NaN or infinity ruled out {plural(scored - score.samples, 'sample')}."
     if score.same_noise:
         yield (
             "The model draws random numbers. Every variant was scored on a copy that draws the "

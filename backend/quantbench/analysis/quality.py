@@ -38,6 +38,7 @@ def quality_of(score: Score, target: str, runtime: str) -> Quality:
         intervals={name: x.interval for name, x in figures.items() if x.interval}
         | score.divergences,
         outputs_db=score.outputs_db,
+        change_count=None if score.broken else score.change_count,
         changed=score.changed,
         differences=score.differences,
         pictures=score.pictures,
@@ -55,6 +56,18 @@ def sqnr_db(signal: float, noise: float) -> float:
     if not signal or not math.isfinite(noise):
         return -EXACT_DB
     return min(max(10 * (math.log10(signal) - math.log10(noise)), -EXACT_DB), EXACT_DB)
+
+
+def error_percent(decibels: float) -> float:
+    """An SQNR in plain terms: the error's root mean square, in percent of the output's."""
+    return 0.0 if decibels >= EXACT_DB else float(100 * 10 ** (-decibels / 20))
+
+
+def error_in_words(decibels: float) -> str:
+    percent = error_percent(decibels)
+    if percent > 100:
+        return "over 100%"
+    return "under 0.01%" if 0 < percent < 0.01 else f"{float(f'{percent:.2g}'):g}%"
 
 
 def paired_drop(lost: int, gained: int, samples: int) -> Interval:

@@ -16,6 +16,7 @@ from quantbench.schema.result import (
     Target,
     VariantResult,
 )
+from quantbench.schema.samples import ChangeCount
 
 _FLATTERING = 2.0
 _TO_SETTLE = "time it again on a quiet machine, or with more timing.loads and timing.seconds"
@@ -32,6 +33,7 @@ class _Option:
     accuracy: Judgement
     where: str
     sqnr_db: float
+    changes: ChangeCount | None
 
     @property
     def least_milliseconds(self) -> float:
@@ -51,6 +53,13 @@ class _Option:
         """Or has not been compared with it, as fp32 and fp16 itself have not."""
         over_fp16 = self.measurement.speedup_over_fp16
         return over_fp16 is None or verdict_of(over_fp16) == "faster"
+
+    @property
+    def loss(self) -> str:
+        """In the task's own terms, and then by the measure that its limit is set in."""
+        if not (self.changes and self.accuracy.is_measured):
+            return self.accuracy.phrase
+        return f"changes {self.changes.in_words} and {self.accuracy.phrase}"
 
     @property
     def how_fast(self) -> str:
@@ -142,7 +151,10 @@ def _options(
                 runtime = f"on {labels[each.target]} " if is_named else ""
                 where = f"{runtime}at {each.describe_size()}"
                 db = quality.sqnr_db if quality else -EXACT_DB
-                yield _Option(variant.name, each, each.speedup, milliseconds, accuracy, where, db)
+                changes = quality.change_count if quality else None
+                yield _Option(
+                    variant.name, each, each.speedup, milliseconds, accuracy, where, db, changes
+                )
 
 
 def _on_a_slow_baseline(best: _Option, options: Sequence[_Option]) -> str:
@@ -169,7 +181,7 @@ def _for_a_variant(best: _Option, random_inputs: bool) -> tuple[str, bool]:
         speed = f"Use {best.name}: {best.where}, it is {best.how_fast} as onnxruntime's {BASELINE}"
     if random_inputs:
         return f"{speed}, but without real samples its accuracy is unknown.", False
-    why = f"{speed} and {best.accuracy.phrase}"
+    why = f"{speed}. It {best.loss}"
     if not best.accuracy.certain:
         return f"{why}, within {best.accuracy.limit}; {_to_be_sure(best.accuracy)}.", False
     return f"{why}, which meets {best.accuracy.limit}.", True
@@ -187,7 +199,7 @@ def _for_the_baseline(
         doubt = f"; {_to_be_sure(rival.accuracy)}" if rival.accuracy.is_close else ""
         return (
             f"Stay with {BASELINE}: {rival.name} is {rival.how_fast} "
-            f"{rival.where} but {rival.accuracy.phrase}, "
+            f"{rival.where}, but {rival.loss}, "
             f"which misses {rival.accuracy.limit}{doubt}."
         ), rival.accuracy.certain and not might_be_faster
     if not others:

@@ -83,6 +83,7 @@ class RunSummary(Record):
     schedule_id: int | None = None
     note: str = ""
     speedup: float | None = None  # of the recommended variant
+    seconds_worked: float | None = None  # once it has ended: for how long a job of it was running
 
     @property
     def has_ended(self) -> bool:

@@ -22,7 +22,7 @@ from quantbench.schema.result import (
     StepReport,
     Transfers,
 )
-from quantbench.schema.samples import Change, Difference, Sample
+from quantbench.schema.samples import Change, ChangeCount, Difference, Sample
 
 
 class Built(Record):
@@ -74,6 +74,7 @@ class Score(Record):
     divergences: dict[str, Interval] = {}
     agreement: Interval | None = None  # where resampling gave it
     outputs_db: dict[str, float] = {}
+    change_count: ChangeCount | None = optional()
     changed: tuple[Change, ...] = ()
     differences: tuple[Difference, ...] = ()
     pictures: tuple[str, ...] = ()

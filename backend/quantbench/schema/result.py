@@ -13,7 +13,7 @@ from quantbench.schema.options.metrics import Metric
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.options.targets import label_of
 from quantbench.schema.rows import as_html, row_of
-from quantbench.schema.samples import Change, Difference, Sample
+from quantbench.schema.samples import Change, ChangeCount, Difference, Sample
 
 Status = Literal["ok", "failed", "skipped"]
 Verdict = Literal["faster", "slower", "same", "unsure"]
@@ -125,6 +125,7 @@ class Quality(Record):
     metrics: dict[str, float] = {}  # all that could be measured
     intervals: dict[str, Interval] = {}  # of those metrics that have one of their own
     outputs_db: dict[str, float] = {}  # the SQNR of each output
+    change_count: ChangeCount | None = optional()  # of the main output, if it can be counted
     changed: tuple[Change, ...] = ()  # the first few
     pictures: tuple[str, ...] = ()  # the first few that a pipeline made: JPEGs in base 64
     checks: tuple[Check, ...] = ()  # the main output's first
@@ -436,6 +437,7 @@ class Result(Record):
     imported_from: str | None = None  # the tool that measured it, if quantbench did not
     commit: str | None = None  # of the user's own code, like `labels` as the user gave it
     labels: dict[str, str] = {}
+    note: str | None = optional()  # the user's own, on a server
     tuning: tuple[TuningStatus, ...] = ()
     judged: str | None = None  # what each output was taken for and held to, and why
 

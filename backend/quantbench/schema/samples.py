@@ -1,6 +1,7 @@
 """Samples and predictions as a person would look at them."""
 
 from quantbench.record import Record
+from quantbench.text import plural
 
 
 class Piece(Record):
@@ -25,6 +26,19 @@ class Change(Record):
     label: int | None
     before: int
     after: int
+
+
+class ChangeCount(Record):
+    """How many of the things that a task predicts are not as fp32 predicts them."""
+
+    changed: int
+    total: int
+    noun: str  # in the singular: prediction, box, entity, pixel, word, token and so on
+
+    @property
+    def in_words(self) -> str:
+        """Such as '3 of 500 predictions'."""
+        return f"{self.changed:,} of {plural(self.total, self.noun)}"
 
 
 class Difference(Record):

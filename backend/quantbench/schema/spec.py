@@ -236,6 +236,7 @@ class Spec(ConfigModel):
     min_sqnr_db: float = 20.0
     max_kl: float | None = optional(ge=0)  # of a language model. None: 0.05
     max_latency_ms: float | None = Field(default=None, gt=0)
+    price_per_hour: float | None = optional(gt=0)  # of the machine, in any currency
     seed: int = Field(default=0, ge=0, lt=2**32)
 
     @field_validator("variants")

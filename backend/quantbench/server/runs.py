@@ -29,7 +29,7 @@ from quantbench.schema.options.tags import Annotations, Tags, keywords_of
 from quantbench.schema.result import Result
 from quantbench.schema.spec import Spec
 from quantbench.server.db.engine import clock, lock_name
-from quantbench.server.db.queries import find, page
+from quantbench.server.db.queries import find, page, seconds_worked
 from quantbench.server.db.search import matching_runs, sorted_by_key
 from quantbench.server.db.tables import (
     JobRow,
@@ -173,14 +173,14 @@ class Runs:
             row = find(session, RunRow, run_id)
             if row.result is None:
                 raise _why_no_result(row)
-            return _labelled_result(row.result, row.tags)
+            return _annotated(row.result, row)
 
     def result_so_far(self, run_id: int) -> Result:
         """Whatever has been built and measured. The targets still to come count as skipped."""
         with self._database.reading() as session:
             row = find(session, RunRow, run_id)
             if row.result is not None:
-                return _labelled_result(row.result, row.tags)
+                return _annotated(row.result, row)
             request = row.request.model_copy(update={"tags": row.tags or Tags()})
             outcomes = {each.key: each.outcome for each in row.jobs if each.outcome}
             why = "The run ended before this." if row.status in ENDED else "It is still to come."
@@ -222,9 +222,9 @@ def _run_with_key(session: Session, key: str) -> RunRow | None:
     return session.scalar(select(RunRow).filter_by(idempotency_key=key))
 
 
-def _labelled_result(result: Result, tags: Tags | None) -> Result:
-    """With the labels of today, which may have changed since the run ended."""
-    return result.model_copy(update=dict(tags or ()))
+def _annotated(result: Result, run: RunRow) -> Result:
+    """With the labels and the note of today, which may have changed since the run ended."""
+    return result.model_copy(update={**dict(run.tags or ()), "note": run.note or None})
 
 
 def _why_no_result(run: RunRow) -> Conflict:
@@ -241,9 +241,12 @@ def _page_of_runs(session: Session, wanted: RunQuery) -> Page[RunSummary]:
     else:
         query, cursor = sorted_by_key(session, wanted), None
     is_rising = wanted.sort == "oldest"
-    return page(
+    found = page(
         session, RunRow, query, _as_run_summary, cursor, wanted.limit, oldest_first=is_rising
     )
+    worked = seconds_worked(session, [each.id for each in found.items if each.has_ended])
+    items = (x.model_copy(update={"seconds_worked": worked.get(x.id)}) for x in found.items)
+    return found.model_copy(update={"items": tuple(items)})
 
 
 def _as_run(row: RunRow) -> Run:
@@ -252,8 +255,9 @@ def _as_run(row: RunRow) -> Run:
     fleet = (
         KnownWorkers.read(session) if session and any(x.status == "queued" for x in jobs) else None
     )
+    worked = seconds_worked(session, [row.id]) if session and row.status in ENDED else {}
     return Run(
-        **dict(_as_run_summary(row)),
+        **dict(_as_run_summary(row)) | {"seconds_worked": worked.get(row.id)},
         jobs=tuple(as_job(each, fleet) for each in jobs),
         tuning=tuple(each.status() for each in budgets_of(session, row)) if session else (),
     )

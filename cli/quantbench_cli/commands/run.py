@@ -24,6 +24,7 @@ def run(
     variants: options.Variants = None,
     runtimes: options.Runtimes = None,
     batch_sizes: options.BatchSizes = None,
+    price_per_hour: options.Price = None,
     device: options.Device = None,
     as_json: options.AsJson = False,
     gate_drop: gating.Drop = None,
@@ -38,7 +39,7 @@ def run(
     from quantbench_workers.jobs import warm_up
 
     warm_up(device)
-    spec = options.spec_from(config, variants, runtimes, batch_sizes)
+    spec = options.spec_from(config, variants, runtimes, batch_sizes, price_per_hour=price_per_hour)
     gates = gating.gates_from(gate_drop, gate_speedup, gate_slowdown, baseline)
     tags = gating.tags_from(commit, labels)
     run_here(spec, model, data, calibration, device, out, gates, summary, tags, as_json=as_json)
@@ -103,6 +104,7 @@ def tune(
     variants: options.Variants = None,
     runtimes: options.Runtimes = None,
     batch_sizes: options.BatchSizes = None,
+    price_per_hour: options.Price = None,
     device: options.Device = None,
     as_json: options.AsJson = False,
     gate_drop: gating.Drop = None,
@@ -118,7 +120,7 @@ def tune(
 
     warm_up(device)
     settings = {"trials": trials, "minutes": minutes, "search": search, "patience": patience}
-    spec = options.spec_from(config, variants, runtimes, batch_sizes, tune=settings)
+    spec = options.spec_from(config, variants, runtimes, batch_sizes, settings, price_per_hour)
     gates = gating.gates_from(gate_drop, gate_speedup, gate_slowdown, baseline)
     tags = gating.tags_from(commit, labels)
     run_here(spec, model, data, calibration, device, out, gates, summary, tags, as_json=as_json)

@@ -59,6 +59,7 @@ def show(
     form: Annotated[
         Literal["table", "json", "csv", "markdown"], typer.Option("--format")
     ] = "table",
+    price_per_hour: options.Price = None,
     as_json: options.AsJson = False,
     url: options.Url = options.LOCAL_SERVER,
 ) -> None:
@@ -68,6 +69,9 @@ def show(
     from quantbench_frontend.exports.summary import markdown_summary
 
     result = _result_of(run, url)
+    if price_per_hour is not None:
+        price = options.spec_from(None, price_per_hour=price_per_hour).price_per_hour
+        result = result.model_copy(update={"spec": result.spec | {"price_per_hour": price}})
     if as_json or form == "json":
         print(result.model_dump_json(indent=2))
     elif form == "table":
@@ -152,14 +156,16 @@ def cancel(run: Id, url: options.Url = options.LOCAL_SERVER) -> None:
 
 
 def _file_of(result: "Result", name: str | None) -> str:
+    from quantbench_frontend.views.sweep import headline
+
     best, names = result.recommendation, {x.name.lower(): x for x in result.variants}
     if name is None and best is None:
         raise BadInput("This run recommends no variant.", "Name one with --variant.")
     wanted = name or (best.variant if best else "")
     if (variant := names.get(wanted.lower())) is None:
         raise BadInput(f"This run has no variant '{wanted}'.", suggest(wanted, names))
-    there = (x.file for x in variant.measurements if best and x.target == best.target)
-    if (file := next(filter(None, there), variant.file)) is None:
+    timed = headline(result, variant, best.target) if best else None
+    if (file := (timed and timed.file) or variant.file) is None:
         raise QuantbenchError(f"'{variant.name}' has no file.", variant.reason or "")
     return file
 

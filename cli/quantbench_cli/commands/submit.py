@@ -20,6 +20,7 @@ def submit(
     variants: options.Variants = None,
     runtimes: options.Runtimes = None,
     batch_sizes: options.BatchSizes = None,
+    price_per_hour: options.Price = None,
     wait: Annotated[
         bool, typer.Option("--wait", help="Follow the run, and print its result.")
     ] = False,
@@ -39,7 +40,7 @@ def submit(
     from quantbench_cli.service.submission import follow_run, send_run
     from quantbench_cli.terminal import print_result
 
-    spec = options.spec_from(config, variants, runtimes, batch_sizes)
+    spec = options.spec_from(config, variants, runtimes, batch_sizes, price_per_hour=price_per_hour)
     brought = [Path(variant.file) for variant in spec.variants if variant.file]
     for path in filter(None, [model, data, calibration, *brought]):
         options.existing(path)

@@ -4,7 +4,7 @@ from quantbench.schema.result import Result
 from quantbench_frontend.rendering import PLOTLY_JS, STATIC, render
 
 _STYLES = (STATIC / "base.css", STATIC / "parts.css", STATIC / "result.css")
-_SCRIPTS = (PLOTLY_JS, STATIC / "charts.js", STATIC / "copy.js")
+_SCRIPTS = (PLOTLY_JS, STATIC / "charts.js", STATIC / "copy.js", STATIC / "price.js")
 
 
 def render_report(result: Result) -> str:

@@ -14,22 +14,30 @@ from quantbench.server.service import Service
 
 
 def command(service: Service, run: RunSummary, spec: Spec) -> str:
-    """For a folder that holds the files under the names that they were uploaded with."""
-    written, model = as_typed(spec), _source(service.uploads.model(run.model_id))
-    taken = {model}
+    """For a folder that holds the files under the names that they were uploaded with.
+
+    Where two share a name, as exporters' model.onnx do, the later is in a folder of its own.
+    """
+    paths: dict[tuple[str, int], str] = {}  # by the upload's kind and id
+
+    def path_of(kind: str, upload_id: int, name: str, folder: str) -> str:
+        while name in paths.values() and not is_on_hub(name):
+            name = f"{folder}/{name}"
+        return paths.setdefault((kind, upload_id), name)
+
+    model = path_of("model", run.model_id, _source(service.uploads.model(run.model_id)), "")
+    written, words = as_typed(spec), ["quantbench", "run", model]
+    for role, data_id in (("data", run.data_id), ("calibration", run.calibration_id)):
+        if data_id:
+            name = _path(service.uploads.dataset(data_id))
+            words += [f"--{role}", path_of("data", data_id, name, role)]
     for variant in written["variants"]:
-        if isinstance(variant, dict) and "model_id" in variant:
+        if isinstance(variant, dict) and (model_id := variant.pop("model_id", None)):
             try:
-                file = _source(service.uploads.model(variant.pop("model_id")))
-            except NotFound:  # nothing keeps it from being deleted
-                file = f"{variant['name']}.onnx"
-            # Exporters call every file model.onnx.
-            clashes = file in taken and not is_on_hub(file)
-            variant["file"] = f"{variant['name']}/{file}" if clashes else file
-            taken.add(file)
-    words = ["quantbench", "run", model]
-    for flag, data_id in (("--data", run.data_id), ("--calibration", run.calibration_id)):
-        words += [flag, _path(service.uploads.dataset(data_id))] if data_id else []
+                name = _source(service.uploads.model(model_id))
+            except NotFound:  # an earlier release let it be deleted
+                name = f"{variant['name']}.onnx"
+            variant["file"] = path_of("model", model_id, name, variant["name"])
     words += ["--config", f"run-{run.id}.yaml", "--out", f"run-{run.id}"]
     # No line of YAML can be that word alone, since all but its keys are indented.
     return f"cat > run-{run.id}.yaml <<'END'\n{as_yaml(written)}END\n{shlex.join(words)}\n"

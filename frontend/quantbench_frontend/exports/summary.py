@@ -6,29 +6,58 @@ from collections.abc import Iterable, Sequence
 from quantbench.analysis.gates import Check
 from quantbench.schema.result import Result
 from quantbench_frontend import wording
-from quantbench_frontend.views.table import variant_tables
+from quantbench_frontend.views.findings import finding_sections
+from quantbench_frontend.views.table.cells import Cell
+from quantbench_frontend.views.table.ranking import ranking
 
 
 def markdown_summary(result: Result, checks: Sequence[Check], link: str | None = None) -> str:
     blocks = [f"## quantbench: {_text(result.model_name)}", _text(", ".join(wording.tags(result)))]
-    if result.recommendation:
-        blocks.append(_text(result.recommendation.why))
-    for table in variant_tables(result):
-        blocks.append(f"### {_text(table.title)}")
-        if table.target.status == "ok":
-            rows = ([" ".join(cell.lines()) for cell in row.cells] for row in table.rows)
-            rule = "|" + " --- |" * len(table.headers)
-            blocks.append("\n".join([_row(table.headers), rule, *map(_row, rows)]))
-        reasons = (
-            {table.target.reason: table.target.label}
-            if table.target.reason
-            else {x.reason: x.variant for x in table.rows if x.reason}
-        )
-        blocks += [_text(f"{name}: {reason}") for reason, name in reasons.items()]
+    if result.note:
+        blocks.append(f"> Note: {_text(result.note)}")
+    if best := result.recommendation:
+        blocks.append(_text(wording.recommendation(best)))
+    if result.best_throughput:
+        blocks.append(_text(result.best_throughput.why))
+    blocks += [markdown_table(result), _list(f"Note: {_text(each)}" for each in result.notes)]
+    for section in finding_sections(result):
+        lines = []
+        for cause in section.causes:
+            lines.append(f"- **{_text(cause.title)}**")
+            lines += (f"  - For {_text(x.whom)}: {_text(x.text)}" for x in cause.messages)
+            lines += (f"  - {_text(label)}: {_text(x.text)}" for label, x in cause.advice)
+        # Folded, since a pull request wants the verdict first.
+        blocks += [f"<details><summary>{section.title}</summary>", "\n".join(lines), "</details>"]
     if checks:
-        lines = (f"- {'Passed' if x.passed else '**Missed**'}: {_text(x.words)}" for x in checks)
-        blocks += ["### Gates", "\n".join(lines)]
+        gates = (f"{'Passed' if x.passed else '**Missed**'}: {_text(x.words)}" for x in checks)
+        blocks += ["### Gates", _list(gates)]
     return "\n\n".join(filter(None, [*blocks, link and f"<{link}>"])) + "\n"
+
+
+def markdown_table(result: Result) -> str:
+    """The ranking, with what was timed and what was not."""
+    table = ranking(result)
+    headers, where = table.headers, ["Where"] * any(row.where for row in table.rows)
+    names = ["Variant", *where, "Verdict"]
+    lines = [_row([*names, *headers]), "|" + " --- |" * len(names) + " ---: |" * len(headers)]
+    for row in table.rows:
+        figures = (_cell(each, row.under(each)) for each in headers)
+        lines.append(_row([row.variant, *[row.where] * len(where), row.standing, *figures]))
+    blocks = [
+        _text("".join(f"{each}. " for each in table.setups)),
+        "\n".join(lines) if table.rows else "",
+        *map(_text, table.remarks),
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _cell(header: str, cell: Cell) -> str:
+    first, *beneath = cell.lines() or [""]
+    return " ".join([first, *(x if header == "Changed" else f"({x})" for x in beneath)])
+
+
+def _list(items: Iterable[str]) -> str:
+    return "\n".join(f"- {each}" for each in items)
 
 
 def _row(cells: Iterable[str]) -> str:

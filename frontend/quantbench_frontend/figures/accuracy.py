@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import plotly.graph_objects as go
 
 from quantbench.analysis.judgement import deciding_checks
+from quantbench.analysis.quality import error_percent
 from quantbench.schema.options.metrics import ERRORS, LOWER_IS_BETTER, is_known
 from quantbench.schema.options.steps import BASELINE
-from quantbench.schema.result import EXACT_DB, Interval, Quality, Result
+from quantbench.schema.result import Interval, Quality, Result
 from quantbench_frontend import wording
 from quantbench_frontend.figures import parts
 from quantbench_frontend.figures.entries import Entry
@@ -29,7 +30,7 @@ def accuracy_scale(entries: Sequence[Entry]) -> Scale:
     """The one that all share. It has no limit unless they share that too."""
     scales = [_scale_on(each.result, each.target) for each in entries]
     if len({each.name for each in scales}) != 1:
-        return _SQNR
+        return _CLOSENESS
     return scales[0] if len({x.limit for x in scales}) == 1 else replace(scales[0], limit=None)
 
 
@@ -50,7 +51,7 @@ def _scale_on(result: Result, target: str) -> Scale:
         name = f"Agreement with {BASELINE}"
         limit = limits.min_agreement if main in ("agreement", "matched-rows") else None
         return Scale(name, "%", limit, _agreement, "Bars are 95% intervals.")
-    return replace(_SQNR, limit=limits.min_sqnr_db)
+    return replace(_CLOSENESS, limit=100 - error_percent(limits.min_sqnr_db))
 
 
 def accuracy_against_latency(entries: Sequence[Entry], *, frontier: bool = False) -> go.Figure:
@@ -63,11 +64,8 @@ def accuracy_against_latency(entries: Sequence[Entry], *, frontier: bool = False
         if not latency or not accuracy:
             continue
         latencies.append(latency)
-        if accuracy.value >= EXACT_DB:
-            _add_exact(figure, entry, latency)
-        else:
-            points.append((latency.value, accuracy.value))
-            _add_point(figure, entry, latency, accuracy, scale)
+        points.append((latency.value, accuracy.value))
+        _add_point(figure, entry, latency, accuracy, scale)
     figure.update_xaxes(parts.magnitude_axis("Median latency (ms)", latencies))
     if frontier:
         _add_frontier(figure, points)
@@ -109,23 +107,22 @@ def _agreement(quality: Quality) -> Interval | None:
     return parts.around(quality.agreement, quality.agreement_interval)
 
 
-def _sqnr(quality: Quality) -> Interval:
-    return parts.around(quality.sqnr_db, None)
+def _closeness(quality: Quality) -> Interval:
+    return parts.around(max(100 - error_percent(quality.sqnr_db), 0), None)
 
 
-_SQNR = Scale(
-    f"SQNR against {BASELINE}",
-    " dB",
+_CLOSENESS = Scale(
+    f"Closeness to {BASELINE}’s outputs",
+    "%",
     None,
-    _sqnr,
-    "Bars are 95% intervals. An upright line is a variant with exact outputs.",
+    _closeness,
+    "Closeness is 100% less the output error. Bars are 95% intervals.",
 )
 
 
 def _add_point(
     figure: go.Figure, entry: Entry, latency: Interval, accuracy: Interval, scale: Scale
 ) -> None:
-    label = entry.letter or ("recommended" if entry.is_recommended else "")
     figure.add_scatter(
         name=parts.literal(entry.name),
         x=[latency.value],
@@ -133,8 +130,8 @@ def _add_point(
         error_x=parts.error_bars([latency], entry.look),
         error_y=parts.error_bars([accuracy], entry.look),
         mode="markers+text",
-        marker=parts.marker(entry.look, size=12),
-        text=label,
+        marker=parts.marker(entry.marked_look, size=12),
+        text=entry.tag,
         textposition="top right",  # clear of both bars
         cliponaxis=False,
         hovertext=[
@@ -143,12 +140,6 @@ def _add_point(
         ],
         hovertemplate=parts.HOVER,
     )
-
-
-def _add_exact(figure: go.Figure, entry: Entry, latency: Interval) -> None:
-    """Identical outputs have an infinite SQNR, so only the latency has a place on the axes."""
-    line = {"color": entry.look.colour, "width": 2}
-    figure.add_vline(latency.value, line=line, name=parts.literal(entry.name), showlegend=True)
 
 
 def _add_frontier(figure: go.Figure, points: Sequence[tuple[float, float]]) -> None:

@@ -1,4 +1,4 @@
-"""Latency, throughput and speed-up against batch size."""
+"""Latency, throughput and speed-up against batch size, or whatever else was swept."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -13,8 +13,8 @@ from quantbench_frontend.figures.entries import Entry
 from quantbench_frontend.views.sweep import describe_setting
 from quantbench_frontend.wording import rate_unit
 
-DatasetPlan = Callable[[Measurement], Interval | None]
-Line = dict[int, Interval]  # by batch size
+Reader = Callable[[Measurement], Interval | None]
+Line = dict[str, Interval]  # by its place along the axis
 
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash", "longdashdot")
 
@@ -41,18 +41,31 @@ def _throughput_of(measurement: Measurement) -> Interval | None:
     return parts.around(measurement.throughput, measurement.throughput_interval)
 
 
-def _by_batch_size(entries: Sequence[Entry], read: DatasetPlan, title: str, unit: str) -> go.Figure:
-    lines = [(x, setting, line) for x in entries for setting, line in _lines(x, read).items()]
+def swept(entries: Sequence[Entry]) -> str | None:
+    """What the points of a line differ in. None if there would be only one."""
+    if any(len({x.batch_size for x in each.measurements}) > 1 for each in entries):
+        return "batch size"
+    return "setting" if any(len(each.measurements) > 1 for each in entries) else None
+
+
+def _by_batch_size(entries: Sequence[Entry], read: Reader, title: str, unit: str) -> go.Figure:
+    by_size = swept(entries) != "setting"
+    lines = [
+        (entry, setting, line)
+        for entry in entries
+        for setting, line in _lines(entry, read, by_size=by_size).items()
+    ]
     settings = {setting for _, setting, _ in lines}
     kinds = dict.fromkeys((entry.letter, setting) for entry, setting, _ in lines)
     dashes = dict(zip(kinds, cycle(_DASHES)))
     points = [point for *_, line in lines for point in line.items()]
+    places = list(dict.fromkeys(place for place, _ in points))
 
     figure = parts.blank_figure(
         xaxis={
-            "title": "Batch size (samples)",
+            "title": "Batch size (samples)" if by_size else None,
             "type": "category",
-            "categoryarray": [str(size) for size in sorted({size for size, _ in points})],
+            "categoryarray": sorted(places, key=int) if by_size else places,
             "showgrid": False,
         },
         yaxis=parts.magnitude_axis(f"{title} ({unit})", [interval for _, interval in points]),
@@ -64,7 +77,7 @@ def _by_batch_size(entries: Sequence[Entry], read: DatasetPlan, title: str, unit
         intervals, look = list(line.values()), entry.look
         figure.add_scatter(
             name=parts.literal(f"{entry.name}, {setting}" if len(settings) > 1 else entry.name),
-            x=[str(size) for size in line],
+            x=list(line),
             y=[interval.value for interval in intervals],
             error_y=parts.error_bars(intervals, look),
             mode="lines+markers+text",
@@ -74,18 +87,22 @@ def _by_batch_size(entries: Sequence[Entry], read: DatasetPlan, title: str, unit
             marker=parts.marker(look, size=8),
             offsetgroup=str(number),
             hovertext=[
-                f"Batch size {size}: {parts.in_words(interval, f' {unit}')}"
-                for size, interval in line.items()
+                f"{'Batch size ' * by_size}{place}: {parts.in_words(interval, f' {unit}')}"
+                for place, interval in line.items()
             ],
             hovertemplate=parts.HOVER,
         )
     return figure
 
 
-def _lines(entry: Entry, read: DatasetPlan) -> dict[str, Line]:
-    """One line for each setting of threads and concurrency, in the order of the sweep."""
+def _lines(entry: Entry, read: Reader, *, by_size: bool) -> dict[str, Line]:
+    """By size, there is one for each setting of threads, concurrency and axes."""
     lines: dict[str, Line] = defaultdict(dict)
-    for measurement in entry.measurements:
-        if interval := read(measurement):
-            lines[describe_setting(measurement)][measurement.batch_size] = interval
-    return {setting: dict(sorted(line.items())) for setting, line in lines.items()}
+    for timed in sorted(entry.measurements, key=lambda each: each.batch_size):
+        if interval := read(timed):
+            setting = describe_setting(timed)
+            if by_size:
+                lines[setting][str(timed.batch_size)] = interval
+            else:
+                lines[""][parts.literal(setting)] = interval
+    return lines

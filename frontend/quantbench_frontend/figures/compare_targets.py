@@ -9,6 +9,7 @@ from typing import NamedTuple
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import Measurement, Result, Target, VariantResult
 from quantbench_frontend.figures import charts
+from quantbench_frontend.figures.batch import swept
 from quantbench_frontend.figures.entries import Entry
 from quantbench_frontend.palette import Look, looks_by_name
 from quantbench_frontend.views.profiles import SideBySide
@@ -31,6 +32,7 @@ class TargetComparison:
     runs: Mapping[str, Result]  # by what to call each
     wanted_variants: Collection[str] = ()
     wanted_size: str | None = None  # such as 'batch size 8, sequence 128'
+    added: str | None = None  # a run that was not there when the variants were chosen
 
     @cached_property
     def _measured(self) -> list[tuple[str, Result, Target]]:
@@ -56,7 +58,7 @@ class TargetComparison:
     def variants(self) -> list[str]:
         """By default all or, where that would crowd the charts, fp32 and the recommended ones."""
         if wanted := [name for name in self.looks if name in self.wanted_variants]:
-            return wanted
+            return [name for name in self.looks if name in wanted or self._is_new(name)]
         if sum(len(site.result.variants) for site in self.sites) <= _READABLE_ENTRIES:
             return list(self.looks)
         best = (run.recommendation.variant for run in self.runs.values() if run.recommendation)
@@ -121,11 +123,15 @@ class TargetComparison:
         point = self.size or "each one's own size of input"
         every = [
             charts.accuracy_chart(entries, point, frontier=comparable),
-            charts.speedup_chart(entries),
+            *([charts.speedup_chart(entries)] if swept(entries) else []),
             charts.spread_chart(entries, point),
             *charts.time_charts([self.layers] if self.layers else []),
         ]
-        return [chart for chart in every if chart.figure.data]
+        return charts.worth_drawing(every)
+
+    def _is_new(self, variant: str) -> bool:
+        holders = (x for x, run in self.runs.items() for y in run.variants if y.name == variant)
+        return set(holders) == {self.added}
 
     def _at(self, variant: VariantResult, site: ComparedTarget) -> Measurement | None:
         if self.size is None:

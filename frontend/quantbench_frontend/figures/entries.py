@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from quantbench.schema.result import Measurement, Quality, Result, VariantResult
 from quantbench_frontend.palette import Look, looks
 from quantbench_frontend.views.sweep import headline, measurements_on
+from quantbench_frontend.views.table.standing import REJECTED, Standing, standing_of
 
 
 @dataclass(frozen=True)
@@ -31,14 +32,29 @@ class Entry:
         return self.variant.quality_on(self.target)
 
     @property
-    def is_recommended(self) -> bool:
-        best = self.result.recommendation
-        return best is not None and (best.variant, best.target) == (self.variant.name, self.target)
+    def standing(self) -> Standing:
+        return standing_of(self.result, self.variant, self.target)
+
+    @property
+    def is_rejected(self) -> bool:
+        return self.standing in REJECTED
+
+    @property
+    def tag(self) -> str:
+        """What to write beside its marker."""
+        is_telling = self.standing == "recommended" or (self.is_rejected and not self.letter)
+        return ": ".join(filter(None, [self.letter, self.standing if is_telling else ""]))
+
+    @property
+    def marked_look(self) -> Look:
+        """Hollow if it is rejected."""
+        symbol = self.look.symbol
+        return self.look._replace(symbol=f"{symbol}-open" if self.is_rejected else symbol)
 
 
-def entries_on(result: Result, target: str) -> list[Entry]:
+def entries_on(result: Result, target: str, letter: str = "") -> list[Entry]:
     look_of = looks(result)
     return [
-        Entry(result, target, variant, look_of[variant.name], headline(result, variant, target))
-        for variant in result.variants
+        Entry(result, target, each, look_of[each.name], headline(result, each, target), letter)
+        for each in result.variants
     ]

@@ -1,6 +1,7 @@
 """What the figures share."""
 
 import html
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ HOVER = "<b>%{fullData.name}</b><br>%{hovertext}<extra></extra>"
 GUIDE = "#888888"  # for lines that are no data
 
 _WIDEST_LINEAR_RATIO = 30
+_MOST_FINE_DECADES, _MOST_TICKS = 2.4, 5
 
 
 def literal(text: str) -> str:
@@ -28,7 +30,8 @@ def blank_figure(**layout: Any) -> go.Figure:
 
 
 def marker(look: Look, size: int) -> dict[str, Any]:
-    return {"color": look.colour, "symbol": look.symbol, "size": size}
+    outline = {"line": {"width": 2}} if look.symbol.endswith("-open") else {}
+    return {"color": look.colour, "symbol": look.symbol, "size": size, **outline}
 
 
 def error_bars(intervals: Sequence[Interval], look: Look) -> dict[str, Any]:
@@ -45,8 +48,10 @@ def magnitude_axis(title: str, intervals: Sequence[Interval]) -> dict[str, Any]:
     """From zero, so that lengths compare; logarithmic where that would flatten the small values."""
     values = [interval.value for interval in intervals]
     if values and max(values) > _WIDEST_LINEAR_RATIO * min(values):
-        # At 1, 2 and 5, or at the powers of ten: Plotly's own choice crowds a narrow chart.
-        ticks = "D2" if max(values) < 1000 * min(values) else 1
+        # At 1, 2 and 5, or at some powers of ten: Plotly's own choice crowds a narrow chart.
+        ends = [x for each in intervals for x in (each.low, each.high) if x > 0]  # the bars' too
+        decades = math.log10(max(ends) / min(ends))
+        ticks = "D2" if decades < _MOST_FINE_DECADES else math.ceil(decades / _MOST_TICKS)
         log = {"type": "log", "dtick": ticks, "minorloglabels": "complete"}
         return {"title": f"{title}, log scale", **log}
     return {"title": title, "type": "linear", "rangemode": "tozero"}

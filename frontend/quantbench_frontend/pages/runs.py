@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse
 from pydantic import model_validator
 
+from quantbench.errors import Conflict, NotFound
 from quantbench.protocol.resources import RunQuery
 from quantbench.server.api.parameters import TheService
 from quantbench_frontend.figures.compare_targets import TargetComparison
@@ -46,14 +47,22 @@ def show_comparison(
     run: Annotated[list[int] | None, Query()] = None,
     variant: Annotated[list[str] | None, Query()] = None,
     size: str | None = None,
+    add: int = 0,
 ) -> HTMLResponse:
     """One run will do, since it may have several targets."""
-    if not (ids := sorted(set(run or ()) - {0})):  # what "Add a run" sends when it is left alone
+    if not (ids := sorted({*(run or ()), add} - {0})):  # which "Add a run" sends if left alone
         return page(request, "nothing_to_compare.html")
     check_count(len(ids), fewest=1)
-    runs = {f"Run {each}": service.runs.get(each) for each in ids}
-    results = {name: service.runs.result(each.id) for name, each in runs.items()}
-    comparison = TargetComparison(results, variant or (), size)
+    runs, results, problems = {}, {}, []
+    for each in ids:
+        try:
+            name = f"Run {each}"
+            runs[name], results[name] = service.runs.get(each), service.runs.result(each)
+        except (NotFound, Conflict) as problem:  # a shared link outlives its runs
+            problems.append(problem)
+    if not runs:
+        raise problems[0]
+    comparison = TargetComparison(results, variant or (), size, added=f"Run {add}")
     newest = (
         service.runs.listed(RunQuery(status=["succeeded"])).items if len(ids) < MOST_RUNS else ()
     )
@@ -63,5 +72,6 @@ def show_comparison(
         runs=runs,
         others=[each for each in newest if each.id not in ids],
         comparison=comparison,
+        left_out=[each.cause for each in problems],
         compared=compare_runs(results, comparison.variants),
     )

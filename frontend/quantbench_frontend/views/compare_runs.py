@@ -6,12 +6,15 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
+from quantbench.analysis.quality import error_in_words
 from quantbench.errors import BadInput
-from quantbench.schema.result import Measurement, Result
+from quantbench.schema.result import Measurement, Quality, Result, VariantResult
 from quantbench_frontend import wording
 from quantbench_frontend.views.comparisons import Comparison
 from quantbench_frontend.views.sweep import describe_point, measurements_on, sizes_in_all
-from quantbench_frontend.views.table import Cell
+from quantbench_frontend.views.table.cells import Cell
+from quantbench_frontend.views.table.columns import changes_of
+from quantbench_frontend.views.table.standing import REJECTED, accuracy_standing
 
 MOST_RUNS = 8
 
@@ -128,7 +131,9 @@ def _timed(run: Result) -> list[Measurement]:
 
 def _latencies(run: Result) -> _Column:
     return {
-        (variant.name, f"{target.label}, {describe_point(each)}"): _latency(each)
+        (variant.name, f"{target.label}, {describe_point(each)}"): _marked(
+            _latency(each), run, variant, target.id
+        )
         for target in run.targets
         if target.status == "ok"
         for variant in run.variants
@@ -146,23 +151,32 @@ def _latency(timed: Measurement) -> Cell:
 
 
 def _accuracies(run: Result) -> _Column:
-    column = {}
-    for variant in run.variants:
-        for each in variant.quality:
-            closeness = (
-                f"{wording.decibels(each.sqnr_db)}, {wording.plural(each.samples, 'sample')}"
-            )
-            if "kl" in each.metrics:
-                kl = wording.divergence(each.metrics["kl"])
-                closeness = f"KL {kl}, {wording.plural(each.samples, 'window')}"
-            cell = Cell(closeness)
-            if each.metric and each.value is not None:
-                cell = Cell(
-                    f"{wording.metric(each.metric)} {wording.score(each.metric, each.value)}",
-                    closeness,
-                )
-            column[variant.name, run.target(each.target).label] = cell
-    return column
+    return {
+        (variant.name, run.target(x.target).label): _marked(_accuracy(x), run, variant, x.target)
+        for variant in run.variants
+        for x in variant.quality
+    }
+
+
+def _accuracy(quality: Quality) -> Cell:
+    samples = wording.plural(quality.samples, "window" if "kl" in quality.metrics else "sample")
+    if "kl" in quality.metrics:
+        loss = f"KL {wording.divergence(quality.metrics['kl'])} on {samples}"
+    elif changes := changes_of(quality):
+        loss = f"{changes.in_words} changed"
+    else:
+        loss = f"{error_in_words(quality.sqnr_db)} output error on {samples}"
+    if not quality.metric or quality.value is None:
+        return Cell(loss)
+    score = wording.score(quality.metric, quality.value)
+    return Cell(f"{wording.metric(quality.metric)} {score}", loss)
+
+
+def _marked(cell: Cell, run: Result, variant: VariantResult, target: str) -> Cell:
+    """So that the fastest figure is not taken for the best."""
+    if (standing := accuracy_standing(run, variant, target)) not in REJECTED:
+        return cell
+    return cell._replace(interval=", ".join(filter(None, [cell.interval, standing])))
 
 
 def _settings(shared: set[str], shared_variants: set[str], run: Result) -> _Column:

@@ -1,11 +1,10 @@
-"""Tables that set figures side by side: a run's targets, and sparse variants beside dense ones."""
+"""Tables that set figures side by side, such as sparse variants beside dense ones."""
 
 from typing import NamedTuple
 
-from quantbench.schema.result import Measurement, Result
-from quantbench_frontend import wording
-from quantbench_frontend.views.sweep import describe_point, headline, measurements_on
-from quantbench_frontend.views.table import Cell, ratio_cell
+from quantbench.schema.result import Result
+from quantbench_frontend.views.sweep import describe_point, measurements_on
+from quantbench_frontend.views.table.cells import Cell, ratio_cell
 
 
 class Comparison(NamedTuple):
@@ -16,39 +15,6 @@ class Comparison(NamedTuple):
 
 
 def comparisons(result: Result) -> list[Comparison]:
-    return [each for each in (_targets(result), _sparsity(result)) if each]
-
-
-def _targets(result: Result) -> Comparison | None:
-    targets = [target for target in result.targets if target.status == "ok"]
-    if len(targets) < 2 or result.imported_from:
-        return None
-    rows = []
-    for variant in result.variants:
-        timed = (headline(result, variant, target.id) for target in targets)
-        rows.append((Cell(variant.name), *(_latency_and_rate(result, each) for each in timed)))
-    headers = ("Variant", *(target.label for target in targets))
-    if len(targets) > len(rows):  # the longer side runs down the page
-        across = zip(headers[1:], *(row[1:] for row in rows), strict=True)
-        headers = ("Target", *(variant.name for variant in result.variants))
-        rows = [(Cell(label), *cells) for label, *cells in across]
-    return Comparison(
-        "Runtimes and settings side by side",
-        "Targets are timed one after another, so small differences between them may be noise.",
-        headers,
-        rows,
-    )
-
-
-def _latency_and_rate(result: Result, timed: Measurement | None) -> Cell:
-    if not (timed and timed.latency_ms):
-        return Cell("–")
-    rate = f"{wording.number(timed.throughput or 0)} {wording.rate_unit(result)}"
-    beneath = f"{rate}, batch {timed.batch_size}" if timed.throughput else ""
-    return Cell(wording.milliseconds(timed.latency_ms.p50), beneath)
-
-
-def _sparsity(result: Result) -> Comparison | None:
     able = [x for x in result.targets if x.environment.get("sparse_kernels") is not False]
     rows: list[tuple[Cell, ...]] = []
     for target in able:
@@ -63,10 +29,11 @@ def _sparsity(result: Result) -> Comparison | None:
                     )
                     rows.append((name, ratio_cell(timed.sparsity_gain), *counts))
     if not rows:
-        return None
-    return Comparison(
+        return []
+    table = Comparison(
         "What sparsity itself gains",
         "Each sparse variant against the dense one of the same precision.",
         ("Variant", "Gain", "Layers eligible", "Layers chosen"),
         rows,
     )
+    return [table]

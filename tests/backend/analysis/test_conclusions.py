@@ -10,9 +10,10 @@ from quantbench.planning.splits import data_use
 from quantbench.planning.validation import check_request
 from quantbench.schema.assets import Manifest
 from quantbench.schema.evidence import Measured, Observed
+from quantbench.schema.samples import ChangeCount
 from quantbench.schema.spec_reader import parse_spec
-from quantbench_frontend.views.findings import grouped_findings
-from quantbench_frontend.views.table import variant_tables
+from quantbench_frontend.views.findings import finding_sections
+from quantbench_frontend.views.table.ranking import ranking
 from tests.backend.analysis.runs import MODEL, SAMPLES, dataset, result_of, score, seen, timed
 
 
@@ -209,9 +210,10 @@ def test_a_speedup_over_an_untuned_fp32_is_set_beside_that_over_the_fastest():
 
 
 def test_an_interval_too_wide_to_mean_anything_is_shown_in_words():
-    [table] = variant_tables(result_of({"int8": seen([0.2, 0.3, 60])}))
-    assert table.rows[1].cells[2].lines() == ["too noisy unsure", "to tell"]
-    assert table.rows[1].cells[1].lines()[1] == "very noisy"
+    rows = ranking(result_of({"int8": seen([0.2, 0.3, 60])})).rows
+    [int8] = [row.cells for row in rows if row.variant == "int8"]
+    assert int8["Speed-up"].lines() == ["too noisy unsure", "to tell"]
+    assert int8["Latency"].lines()[1] == "very noisy"
 
 
 def test_the_recommended_variant_is_not_among_those_that_are_not_faster():
@@ -221,7 +223,16 @@ def test_the_recommended_variant_is_not_among_those_that_are_not_faster():
     result = result.model_copy(update={"variants": variants})
 
     assert result.recommendation.variant == "int8"
-    assert [grouped_findings(result, asides=x)[0].variants for x in (False, True)] == [
-        ("sparse",),
-        ("int8",),
-    ]
+    slow, asides = (section.causes[0] for section in finding_sections(result))
+    assert (slow.variants, asides.variants) == (["sparse"], ["int8"])
+    assert asides.messages[0].text == "The same as for sparse, above."
+
+
+def test_the_recommendation_counts_the_changed_predictions_before_it_gives_the_drop():
+    def why(lost):
+        count = ChangeCount(changed=lost + 1, total=1000, noun="prediction")
+        scored = score(lost=lost).model_copy(update={"change_count": count})
+        return result_of({"int8": seen(5, score=scored)}).recommendation.why
+
+    assert "It changes 3 of 1,000 predictions and loses 0.2 points of top-1" in why(2)
+    assert "but changes 61 of 1,000 predictions and loses 6.0 points of top-1" in why(60)

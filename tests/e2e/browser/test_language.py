@@ -29,7 +29,7 @@ def test_the_form_takes_a_decoder_and_a_text(page, own_stack, llama, text, tmp_p
     ]
     kl = int4["quality"][0]["metrics"]["kl"]
     assert drawn(page, "kl-size-t1")["int4-weights"] == ([int4["size_bytes"] / 1e6], [kl])
-    assert drawn(page, "kl-speed-t1")["int4-weights"] == (
+    assert drawn(page, "kl-speed-all")["int4-weights"] == (
         [int4["measurements"][0]["throughput"]],
         [kl],
     )

@@ -82,7 +82,7 @@ def profiled(layer, **ms_by_work):
 
 def saying(text):
     """A result with `text` in every place that a user or a model file can fill."""
-    errors = [LayerError(layer=text, so_far_db=20, alone_db=30)]
+    errors = [LayerError(layer=text, so_far_db=20, alone_db=30)] * 2
     step = StepReport(
         step="prune", changed=[text], skipped={text: text}, notes=[text], errors=errors
     )
@@ -114,8 +114,9 @@ def test_it_reads_from_the_answer_down_to_the_evidence():
 
     assert re.search(
         "Recommendation confirmed Use int8: .* Mind this. Variants .* "
-        r"Why the others are not faster sparse Too small. What to do: Batch\. .* "
-        "Accuracy against latency .* Latency against batch size .* "
+        "Accuracy against latency .* Why the others are not faster "
+        r"The work is too small for the device sparse: Too small. What to do: Batch\. .* "
+        "Latency against batch size .* "
         "Throughput against batch size .* All measurements .* Environment",
         words_of(run),
     )
@@ -191,7 +192,7 @@ def test_text_for_a_figure_holds_nothing_that_plotly_would_expand(text):
 def test_it_draws_from_a_file_and_follows_the_colour_scheme(page, tmp_path):
     open_report(page, typical(), tmp_path)
 
-    assert drawn(page, "accuracy-t1") == {"fp32": ([10], [80]), "int8": ([5], [79.5])}
+    assert drawn(page, "accuracy-all") == {"fp32": ([10], [80]), "int8": ([5], [79.5])}
     assert drawn(page, "latency-t1")["int8"] == (["1", "8"], [5, 40])
     assert drawn(page, "throughput-t1")["int8"] == (["1", "8"], [200, 200])
     expect(page.locator("#latency-t1 .modebar-btn")).to_have_count(2)  # none to share by
@@ -209,9 +210,9 @@ def test_markup_stays_text_in_legends_and_hover_labels(page, tmp_path):
     expect(page.locator("#latency-t1 .legendtext")).to_have_text(["fp32", *MARKUP])
     for index, name in enumerate(MARKUP, start=1):
         page.evaluate(
-            "n => Plotly.Fx.hover('accuracy-t1', [{curveNumber: n, pointNumber: 0}])", index
+            "n => Plotly.Fx.hover('accuracy-all', [{curveNumber: n, pointNumber: 0}])", index
         )
-        expect(page.locator("#accuracy-t1 .hovertext .line").first).to_have_text(name)
+        expect(page.locator("#accuracy-all .hovertext .line").first).to_have_text(name)
 
 
 @pytest.mark.parametrize("text", ["short", "long" * 40])
@@ -254,5 +255,5 @@ def test_what_holds_for_several_variants_is_said_once():
     finding = Finding(code="fixed-batch", target="t1", message="Only one.", remedy="Export.")
     run = result(*(changed(variant(name, 5), findings=(finding,)) for name in ("fp32", "int8")))
 
-    assert "Also worth knowing fp32 int8 Only one." in words_of(run)
+    assert "Also worth knowing The batch size is fixed fp32, int8: Only one." in words_of(run)
     assert words_of(run).count("Only one.") == 1

@@ -90,7 +90,7 @@ def test_samples_that_are_not_finite_are_left_out_and_counted():
     result = compress(model, data, [{"quantize": {"self_check": False}}])
 
     assert result.sqnr_db > GOOD_DB
-    assert "2 calibration samples hold NaN or infinity, and were left out." in result.report.notes
+    assert "NaN or infinity ruled out 2 calibration samples." in result.report.notes
 
 
 def test_channels_that_a_depthwise_convolution_spreads_are_evened_out():

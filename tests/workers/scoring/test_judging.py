@@ -31,7 +31,7 @@ def test_a_ruined_second_output_decides_and_fails_a_gate():
     scored = Scored(wanted, wanted | {"boxes": VALUES * 0.7}, CLASSES)
 
     assert (scored.quality.value, scored.kept) == (100, False)
-    assert scored.phrase == "matches fp32's outputs in 'boxes' to 10 dB"
+    assert scored.phrase == "differs from fp32's outputs in 'boxes' by 30% (SQNR 10 dB)"
     assert [each.passed for each in Gates(drop=1).check(concluded(scored))] == [True, False]
     assert "'logits' is read as classes" in scored.judged
     assert "'boxes' is read as values" in scored.judged
@@ -337,7 +337,8 @@ def test_a_schedule_notices_a_loss_that_top1_does_not_show(damage):
 
     told = suspicion and in_figures(confirm(suspicion, [after, after], Rules())).partition(": ")[2]
     expected = {
-        "boxes": "it matches fp32's outputs in 'boxes' to 6 dB, which misses your minimum of 20 dB",
+        "boxes": "it differs from fp32's outputs in 'boxes' by 50% (SQNR 6 dB), "
+        "which misses your minimum of 20 dB",
         "rare class": "its F1 went from 100.0 to 88.4",
         None: None,
     }
@@ -384,7 +385,10 @@ def test_heatmaps_are_values():
 
 def test_a_near_miss_is_not_rounded_up_to_its_limit():
     scored = Scored({"boxes": VALUES}, {"boxes": VALUES * 1.103})
-    assert (scored.kept, scored.phrase) == (False, "matches fp32's outputs to 19.7 dB")
+    assert (scored.kept, scored.phrase) == (
+        False,
+        "differs from fp32's outputs by 10% (SQNR 19.7 dB)",
+    )
 
 
 def test_flips_of_a_single_probability_count_without_labels():

@@ -8,6 +8,7 @@ from quantbench.analysis.quality import sqnr_db
 from quantbench.inputs.text import TOKEN_IDS
 from quantbench.schema.evidence import Figure, Score
 from quantbench.schema.result import EXACT_DB, Check, Interval
+from quantbench.schema.samples import ChangeCount
 from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.data.samples import Batch
 
@@ -71,6 +72,9 @@ class TokenScorer:
             },
             "divergences": {"kl": kl, "kl-p99": _tail(tokens.kl)},
             "agreement": _between(_mean_of_windows(100 * tokens.agrees), 0, 100),
+            "change_count": ChangeCount(
+                changed=int((tokens.agrees == 0).sum()), total=tokens.agrees.size, noun="top token"
+            ),
             "checks": (
                 Check(output=LOGITS, measure="perplexity", value=drop),
                 Check(output=LOGITS, measure="kl", value=kl, is_guard=True),

@@ -10,7 +10,7 @@ from quantbench.analysis.quality import exactly, share_interval
 from quantbench.inputs.labels import plain_name
 from quantbench.inputs.task import OutputSpec
 from quantbench.schema.result import Check
-from quantbench.schema.samples import Change
+from quantbench.schema.samples import Change, ChangeCount
 from quantbench_workers.arrays import Array
 from quantbench_workers.data.samples import Batch
 from quantbench_workers.metrics.base import Predictions, count_tuples
@@ -78,9 +78,13 @@ class Classes(Task):
             confusion[label, before] += count
         if confusion:
             self.labels_unfit = why_labels_fail(confusion, self._classes)
+        total = self._pairs.total()
+        agreed = sum(n for (before, after), n in self._pairs.items() if before == after)
+        changes = ChangeCount(changed=total - agreed, total=total, noun="prediction")
         return {
-            "answers": self._pairs.total(),
-            "agreed": sum(n for (before, after), n in self._pairs.items() if before == after),
+            "answers": total,
+            "agreed": agreed,
+            "change_count": changes if total else None,
             "labelled": cases.total(),
             "correct": cases[True, True] + cases[False, True],
             "lost": cases[True, False],

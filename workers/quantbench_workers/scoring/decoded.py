@@ -15,7 +15,7 @@ from quantbench.inputs.task import TaskSpec
 from quantbench.schema.evidence import Figure
 from quantbench.schema.options.metrics import Metric, title_of
 from quantbench.schema.result import Check
-from quantbench.schema.samples import Difference
+from quantbench.schema.samples import ChangeCount, Difference
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.data.examples.base import Example
 from quantbench_workers.data.samples import Batch
@@ -52,6 +52,7 @@ class DecodedScorer:
         self._calls: tuple[list[Tensors], list[Tensors]] = [], []
         self._kept, self._total, self._samples_with = Counter[str](), Counter[str](), Counter[str]()
         self._changed, self._order = list[_Changed](), count()
+        self.change_count: ChangeCount | None = None
 
     def add(self, batch: Batch, reference: Tensors, outputs: Tensors) -> None:
         is_alone = (batch.filled_to or batch.size) == 1  # and then an output need have no batch
@@ -153,6 +154,7 @@ class DecodedScorer:
             (self._constant_agreement, constant),
         ):
             tally.add(prediction, stand_in)
+        self._count_changes(example, before, after)
         for part in example.parts(before, after):
             self._kept[part.name] += part.kept
             self._total[part.name] += part.total
@@ -163,6 +165,13 @@ class DecodedScorer:
             )
             if len(self._changed) > DIFFERENCES_KEPT:
                 heapq.heappop(self._changed)
+
+    def _count_changes(self, example: Example[Any], before: Any, after: Any) -> None:
+        changed, total = example.changes(before, after)
+        if so_far := self.change_count:
+            changed, total = changed + so_far.changed, total + so_far.total
+        if total:
+            self.change_count = ChangeCount(changed=changed, total=total, noun=example.noun)
 
 
 def _score_of(tally: Tally[Any]) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 from quantbench.analysis.quality import exactly, share_interval
 from quantbench.inputs.task import OutputSpec
 from quantbench.schema.result import Check
+from quantbench.schema.samples import ChangeCount
 from quantbench_workers.arrays import Array
 from quantbench_workers.data.samples import Batch
 from quantbench_workers.metrics.base import Predictions
@@ -57,7 +58,10 @@ class MultiLabel(Task):
             and (both * neither - first * second).sum() <= _LEAST_CORRELATION * spread.sum()
         ):
             self.labels_unfit = "fp32's predictions hardly depend on them"
-        return {}
+        # What neither predicts is left out, since the many absent labels would flatter.
+        kept, lost, added, _ = map(int, self._with_variant.sum(axis=1))
+        changes = ChangeCount(changed=lost + added, total=kept + lost + added, noun="label")
+        return {"change_count": changes if changes.total else None}
 
     def checks(self) -> Iterator[Check]:
         both, lost, added, neither = self._with_variant

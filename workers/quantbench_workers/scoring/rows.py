@@ -8,6 +8,7 @@ import numpy as np
 from quantbench.analysis.quality import exactly, share_interval
 from quantbench.inputs.task import OutputSpec
 from quantbench.schema.result import Check
+from quantbench.schema.samples import ChangeCount
 from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.data.samples import Batch
 from quantbench_workers.scoring.alignment import Pair
@@ -24,7 +25,7 @@ Rows = Mapping[str, tuple[Array, Array]]  # by output: fp32's, and the variant's
 class RowMatcher:
     def __init__(self, specs: Sequence[OutputSpec]) -> None:
         self._specs = specs
-        self.rows = self.matched = self._samples = self._same_first = 0
+        self.rows = self.matched = self._samples = self._same_first = self._of_the_longer = 0
 
     def match(
         self, batch: Batch, reference: Tensors, outputs: Tensors
@@ -39,11 +40,18 @@ class RowMatcher:
             counts = [len(side) for side in next(iter(rows.values()))]
             ours, theirs = _matches(rows)
             self.rows, self.matched = self.rows + sum(counts), self.matched + 2 * len(ours)
+            self._of_the_longer += max(counts)
             self._samples += any(counts)
             self._same_first += bool(((ours == 0) & (theirs == 0)).any())
             for name, (wanted, got) in rows.items() if len(ours) else ():
                 if not (naming := _names_something(wanted, got)).all():
                     yield name, Pair(wanted[ours][:, ~naming], got[theirs][:, ~naming])
+
+    @property
+    def change_count(self) -> ChangeCount | None:
+        """A row that moved too far counts once, and not as one lost and one added."""
+        changed, total = self._of_the_longer - self.matched // 2, self._of_the_longer
+        return ChangeCount(changed=changed, total=total, noun="row") if total else None
 
     def checks(self) -> Iterator[Check]:
         share = share_interval(self.matched / self.rows, self._samples) if self.rows else None

@@ -130,10 +130,12 @@ class Scorer:
                 return (
                     decoded.figures(),
                     decoded.labels_unfit(),
-                    {"differences": decoded.differences()},
+                    {"differences": decoded.differences(), "change_count": decoded.change_count},
                 )
         elif main:
             counts = main.counts()
+            if self._matcher and main.spec.task == "rows":
+                counts["change_count"] = self._matcher.change_count
             return main.figures(), main.labels_unfit, counts
         return {}, None, {}
 

@@ -1,6 +1,7 @@
 """Find one row, or a page of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from datetime import datetime
 from typing import Any, TypeVar
 
 from sqlalchemy import Select, select
@@ -12,6 +13,7 @@ from quantbench.protocol.resources import (
 )
 from quantbench.server.db.tables import (
     LARGEST_ID,
+    JobRow,
     ModelRow,
     Row,
 )
@@ -39,6 +41,18 @@ def newest_model(session: Session, name: str) -> ModelRow | None:
     return session.scalar(
         select(ModelRow).filter_by(name=name).order_by(ModelRow.version.desc()).limit(1)
     )
+
+
+def seconds_worked(session: Session, run_ids: Collection[int]) -> dict[int, float]:
+    """By run. Jobs that overlap count once, and a wait in the queue or for a retry not at all."""
+    jobs = select(JobRow.run_id, JobRow.started_at, JobRow.ended_at).order_by(JobRow.started_at)
+    seconds: dict[int, float] = {}
+    counted_until: dict[int, datetime] = {}
+    for run_id, start, end in session.execute(jobs.where(JobRow.run_id.in_(run_ids))):
+        if start and end and end > (since := max(start, counted_until.get(run_id, start))):
+            seconds[run_id] = seconds.get(run_id, 0) + (end - since).total_seconds()
+            counted_until[run_id] = end
+    return seconds
 
 
 def page(

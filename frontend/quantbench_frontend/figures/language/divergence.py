@@ -42,8 +42,8 @@ def _kl_against(
             error_x=parts.error_bars([x], entry.look),
             error_y=parts.error_bars([kl], entry.look),
             mode="markers+text",
-            marker=parts.marker(entry.look, size=12),
-            text=entry.letter or ("recommended" if entry.is_recommended else ""),
+            marker=parts.marker(entry.marked_look, size=12),
+            text=entry.tag,
             textposition="top right",
             cliponaxis=False,
             hovertext=[
@@ -53,7 +53,7 @@ def _kl_against(
             hovertemplate=parts.HOVER,
         )
     figure.update_xaxes(parts.magnitude_axis(f"{title} ({unit})", across))
-    figure.update_yaxes(title=f"KL from {BASELINE} (nats a token)", rangemode="tozero")
+    figure.update_yaxes(title=f"KL from {BASELINE} (nats per token)", rangemode="tozero")
     if upright and len(limits := {each.result.limits.most_kl for each in entries}) == 1:
         limit, line = limits.pop(), {"width": 1.5, "dash": "dash"}
         figure.add_hline(limit, line=line, name=f"limit, {limit:g}", showlegend=True)

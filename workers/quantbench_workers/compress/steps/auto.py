@@ -13,6 +13,7 @@ from quantbench.errors import Unsupported
 from quantbench.planning.splits import TO_CONFIRM_SEARCH
 from quantbench.schema.options.steps import Auto, Quantize
 from quantbench.schema.result import Point, Profile, Quality, SearchTrial, StepReport
+from quantbench.text import plural
 from quantbench_workers.compress.checks.fidelity import (
     Fidelity,
     as_on_this_processor,
@@ -140,7 +141,9 @@ class _Search:
                 return
             lighter = _with_in_float(best.draft, slow, "it is slower in int8")
             count = len(start.draft.reports[-1].changed) - len(lighter.reports[-1].changed)
-            tried = self._try(f"{start.description}, {count} slower layers in float", lighter)
+            tried = self._try(
+                f"{start.description}, {plural(count, 'slower layer')} in float", lighter
+            )
             best = tried if tried.speedup > best.speedup else None
 
     def ranking(self) -> Iterator[_Candidate]:

@@ -22,6 +22,8 @@ _QUOTED = re.compile(r"""(['"])((?:\\.|(?!\1).)*)\1(\s*:)?""")
 
 @dataclass(eq=False)
 class Question(Example[Texts]):
+    noun = "answer"
+
     plan: Answers
     name: str
     context: str

@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
 
 from quantbench.schema.samples import Piece, Sample
 from quantbench_workers.arrays import Tensors
@@ -25,6 +27,7 @@ class Example(ABC, Generic[P]):
     """It may take several calls, as a long text does. Their outputs come with a batch of one."""
 
     labels: P | None
+    noun: ClassVar[str]  # what `changes` counts
 
     def keep(self, feeds: Tensors, outputs: Tensors) -> Tensors:
         """What `predict` needs of one call."""
@@ -46,6 +49,11 @@ class Example(ABC, Generic[P]):
     @abstractmethod
     def constant(self, first: P) -> P:
         """What a file that ignores its input would predict. `first` is fp32's very first."""
+
+    def changes(self, before: P, after: P) -> tuple[int, int]:
+        """How many things differ from fp32's prediction, and out of how many."""
+        is_same = np.array_equal(np.array(self.as_labels(before)), np.array(self.as_labels(after)))
+        return int(not is_same), 1
 
     def parts(self, before: P, after: P) -> Iterator[Part]:
         return iter(())

@@ -9,7 +9,7 @@ import numpy as np
 
 from quantbench.inputs.decoding.detection import Detection
 from quantbench.schema.samples import Sample
-from quantbench_workers.arrays import Tensors
+from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.data.examples.base import Example, Part
 from quantbench_workers.data.examples.boxes import Boxes, boxes_in, overlaps, settled
 from quantbench_workers.data.formats import drawing
@@ -22,6 +22,8 @@ _MOST_SHOWN = 40
 
 @dataclass(eq=False)
 class Photo(Example[Boxes]):
+    noun = "box"
+
     plan: Detection
     name: str
     content: bytes
@@ -50,15 +52,25 @@ class Photo(Example[Boxes]):
     def constant(self, first: Boxes) -> Boxes:
         return first
 
+    def changes(self, before: Boxes, after: Boxes) -> tuple[int, int]:
+        """Confident boxes that were lost or added. One with another class or place counts once."""
+        (_, kept), (_, known) = self._found_again(before, after), self._found_again(after, before)
+        changed = int(max((~kept).sum(), (~known).sum()))
+        return changed, int(kept.sum()) + changed
+
+    def _found_again(self, first: Boxes, other: Boxes) -> tuple[Boxes, Array]:
+        """The first's confident boxes, and for each whether the other has it."""
+        own = self.as_labels(first)
+        least = np.minimum(_STILL_FOUND * own.scores, self.plan.threshold)
+        is_same = overlaps(own.corners, other.corners) >= _SAME_OBJECT
+        is_same &= other.scores >= least[:, None]
+        return own, (is_same & (own.classes[:, None] == other.classes)).any(1)
+
     def parts(self, before: Boxes, after: Boxes) -> Iterator[Part]:
         """Each one's confident boxes, and whether the other has them. mAP sees only their order."""
         kept, total = Counter[int](), Counter[int]()
         for first, other in ((before, after), (after, before)):
-            own = self.as_labels(first)
-            least = np.minimum(_STILL_FOUND * own.scores, self.plan.threshold)
-            is_same = overlaps(own.corners, other.corners) >= _SAME_OBJECT
-            is_same &= other.scores >= least[:, None]
-            is_found = (is_same & (own.classes[:, None] == other.classes)).any(1)
+            own, is_found = self._found_again(first, other)
             total.update(own.classes.tolist())
             kept.update(own.classes[is_found].tolist())
         yield Part("its confident boxes", kept.total(), total.total())

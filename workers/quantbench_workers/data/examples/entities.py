@@ -40,6 +40,8 @@ def entities_in(tags: Sequence[str], *, joins_plain_tags: bool = True) -> frozen
 
 @dataclass(eq=False)
 class Sentence(Example[frozenset[Entity]]):
+    noun = "entity"
+
     plan: Entities
     name: str
     text: str
@@ -58,6 +60,11 @@ class Sentence(Example[frozenset[Entity]]):
 
     def constant(self, first: frozenset[Entity]) -> frozenset[Entity]:
         return frozenset()
+
+    def changes(self, before: frozenset[Entity], after: frozenset[Entity]) -> tuple[int, int]:
+        """One with another type or span counts once, and not as one lost and one added."""
+        total = max(len(before), len(after))
+        return total - len(before & after), total
 
     def parts(self, before: frozenset[Entity], after: frozenset[Entity]) -> Iterator[Part]:
         kept = Counter(each.type for each in before & after)

@@ -22,6 +22,8 @@ _PASSAGES_SHOWN, _CHARACTERS_SHOWN = 3, 140
 class Query(Example[Array]):
     """Its prediction is a score for each passage, and its labels a relevance."""
 
+    noun = "top result"
+
     plan: Ranking
     name: str
     passages: Sequence[str]

@@ -22,6 +22,8 @@ _CLASSES_NAMED = 4
 class Scene(Example[Array]):
     """Only the part of the image that the model saw counts, at the resolution of its mask."""
 
+    noun = "pixel"
+
     plan: Segmentation
     name: str
     labels: Array | None
@@ -43,6 +45,10 @@ class Scene(Example[Array]):
 
     def constant(self, first: Array) -> Array:
         return np.array(np.bincount(first[first >= 0], minlength=1).argmax())
+
+    def changes(self, before: Array, after: Array) -> tuple[int, int]:
+        counts = before >= 0
+        return int((counts & (before != after)).sum()), int(counts.sum())
 
     def parts(self, before: Array, after: Array) -> Iterator[Part]:
         totals = np.bincount(before[before >= 0])

@@ -24,6 +24,8 @@ def normalized(transcript: str) -> str:
 
 @dataclass(eq=False)
 class Clip(Example[str]):
+    noun = "word"
+
     plan: Speech
     name: str
     labels: str | None
@@ -41,6 +43,12 @@ class Clip(Example[str]):
 
     def constant(self, first: str) -> str:
         return first
+
+    def changes(self, before: str, after: str) -> tuple[int, int]:
+        """Words that were replaced, dropped or added."""
+        matcher = SequenceMatcher(None, before.split(), after.split(), autojunk=False)
+        runs = [(how, max(b - a, d - c)) for how, a, b, c, d in matcher.get_opcodes()]
+        return sum(words for how, words in runs if how != "equal"), sum(words for _, words in runs)
 
     def shown(self, prediction: str | None, beside: str | None = None) -> Sample:
         text = prediction or ""

@@ -3,6 +3,7 @@
 from quantbench.analysis.findings.case import Case, FindingKind, named
 from quantbench.analysis.findings.remedies import with_preset
 from quantbench.schema.result import Finding
+from quantbench.text import plural
 
 KIND = FindingKind("float-arithmetic", "Low-bit layers compute in float", is_cause=True)
 
@@ -22,8 +23,9 @@ def find(case: Case) -> Finding | None:
     names = sorted(times, key=lambda name: -times[name])
     return case.finding(
         KIND,
-        f"{len(times)} MatMulNBits nodes lack accuracy_level 4, so they unpack each block and "
-        f"multiply in float. They take {ms / profile.ms:.0%} of the time: {named(names)}.",
+        f"Without accuracy_level 4, each block is unpacked and multiplied in float. That takes "
+        f"{ms / profile.ms:.0%} of the time, in {plural(len(times), 'MatMulNBits node')}: "
+        f"{named(names)}.",
         "Quantize with accuracy_level=4, which multiplies in int8, as int4-weights does.",
         {"layers": list(names), "share_of_time": ms / profile.ms},
         explains_ms=ms,

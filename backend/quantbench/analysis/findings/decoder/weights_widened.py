@@ -3,6 +3,7 @@
 from quantbench.analysis.findings.case import Case, FindingKind, named
 from quantbench.analysis.findings.remedies import with_preset, with_runtime
 from quantbench.schema.result import Finding
+from quantbench.text import plural
 
 KIND = FindingKind("weights-widened", "Low-bit weights are dequantized to float", is_cause=True)
 
@@ -30,9 +31,9 @@ def find(case: Case) -> Finding | None:
         spec = with_runtime(case, "onnxruntime-cpu")
     return case.finding(
         KIND,
-        f"{len(widened)} of its {len(low_bit)} low-bit layers reached no low-bit kernel, so their "
-        f"weights are dequantized to float, and no fewer bytes are read. They take "
-        f"{ms / profile.ms:.0%} of the time: {named(names)}.",
+        f"{len(widened)} of its {plural(len(low_bit), 'low-bit layer')} reached no low-bit "
+        f"kernel, so their weights are dequantized to float, and no fewer bytes are read. "
+        f"They take {ms / profile.ms:.0%} of the time: {named(names)}.",
         remedy,
         {"layers": list(names), "share_of_time": ms / profile.ms},
         explains_ms=ms,

@@ -3,6 +3,7 @@
 from quantbench.analysis.findings.case import Case, FindingKind
 from quantbench.analysis.findings.remedies import with_preset
 from quantbench.schema.result import Finding
+from quantbench.text import plural
 
 KIND = FindingKind("fp16-overflow", "Values overflow fp16", is_cause=False)
 
@@ -13,7 +14,7 @@ def find(case: Case) -> Finding | None:
         return None
     largest = max(peaks, key=peaks.__getitem__)
     others = (
-        f", and {len(peaks) - 1} more tensors come near or past that too"
+        f", with {plural(len(peaks) - 1, 'more tensor')} near or past that too"
         if peaks.keys() - {largest}
         else ""
     )

@@ -11,6 +11,7 @@ from quantbench.analysis.findings.remedies import (
 )
 from quantbench.schema.options.targets import is_torch
 from quantbench.schema.result import Finding, LayerTime, Profile
+from quantbench.text import plural
 
 KIND = FindingKind("int8-not-executed", "Quantized layers ran in float", is_cause=True)
 
@@ -52,9 +53,9 @@ def find(case: Case) -> Finding | None:
         spec = with_option(case, graph=["naive", "lowered"])
     return case.finding(
         KIND,
-        f"{len(in_float)} of its {len(quantized)} quantized layers ran in float, so their integer "
-        f"weights were dequantized again and saved no work. They take {ms / profile.ms:.0%} of the "
-        f"time: {named(names)}.",
+        f"{len(in_float)} of its {plural(len(quantized), 'quantized layer')} ran in float, so "
+        "their integer weights were dequantized again and saved no work. They take "
+        f"{ms / profile.ms:.0%} of the time: {named(names)}.",
         remedy,
         {"layers": list(names), "share_of_time": ms / profile.ms},
         explains_ms=ms,

@@ -4,6 +4,7 @@ from quantbench.analysis.findings.case import Case, FindingKind
 from quantbench.analysis.findings.remedies import with_preset
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import Finding
+from quantbench.text import plural
 
 KIND = FindingKind("no-sparse-kernels", "There are no sparse kernels", is_cause=True)
 
@@ -19,8 +20,9 @@ def find(case: Case) -> Finding | None:
     lack = "was told not to use" if is_off else "has no"
     return case.finding(
         KIND,
-        f"{case.target.runtime} {lack} 2:4 kernels: it multiplies the zeros of the {len(sparse)} "
-        "pruned layers like any other number, so pruning saves no time here.",
+        f"{case.target.runtime} {lack} 2:4 kernels: it multiplies the zeros of "
+        f"{plural(len(sparse), 'pruned layer')} like any other number, so pruning saves no "
+        "time here.",
         "Set its option sparsity: enable."
         if is_off
         else "2:4 pays on NVIDIA GPUs from Ampere on, with TensorRT. On this target, quantize "

@@ -5,6 +5,7 @@ from pydantic import JsonValue
 from quantbench.analysis.findings.case import Case, FindingKind, named
 from quantbench.analysis.profiles import GOOD_SPEEDUP
 from quantbench.schema.result import Finding, LayerTime, Profile
+from quantbench.text import plural
 
 KIND = FindingKind("sparse-not-chosen", "Layers stayed dense", is_cause=True)
 
@@ -72,7 +73,7 @@ def _by_the_log(case: Case) -> Finding | None:
         return None
     return case.finding(
         KIND,
-        f"{len(eligible)} layers were eligible for sparse kernels, and {len(chosen)} got one. "
+        f"Of {plural(len(eligible), 'eligible layer')}, {len(chosen)} got a sparse kernel. "
         f"For the others a dense kernel was faster: {named(left)}.",
         _WHAT_HELPS,
         {"eligible": eligible, "chosen": chosen},
@@ -86,5 +87,5 @@ def _use(layer: LayerTime) -> str | None:
 def _eligible_and_chosen(profile: Profile) -> tuple[str, dict[str, JsonValue]]:
     eligible = [x.layer for x in profile.layers if _use(x) in ("eligible", "chosen")]
     chosen = [x.layer for x in profile.layers if _use(x) == "chosen"]
-    words = f"{len(eligible)} layers were eligible for sparse kernels, and {len(chosen)} got one. "
+    words = f"Of {plural(len(eligible), 'eligible layer')}, {len(chosen)} got a sparse kernel. "
     return words, {"eligible": [*eligible], "chosen": [*chosen]}

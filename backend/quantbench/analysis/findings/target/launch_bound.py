@@ -4,6 +4,7 @@ from quantbench.analysis.findings.case import Case, FindingKind
 from quantbench.analysis.findings.remedies import with_option
 from quantbench.analysis.profiles import GOOD_SPEEDUP
 from quantbench.schema.result import Finding
+from quantbench.text import plural
 
 KIND = FindingKind("launch-bound", "The GPU waits for launches", is_cause=True)
 
@@ -33,7 +34,7 @@ def find(case: Case) -> Finding | None:
         )
     if sparse:
         words.append(
-            f"For each of the {sparse} sparse layers, every call also sets cuSPARSELt up anew, "
+            f"For its {plural(sparse, 'sparse layer')}, every call also sets cuSPARSELt up anew, "
             "which a dense layer is spared. So this does not show what 2:4 can gain."
         )
     return case.finding(

@@ -2,6 +2,7 @@
 
 from quantbench.analysis.findings.case import Case, FindingKind, named
 from quantbench.schema.result import Finding
+from quantbench.text import plural
 
 KIND = FindingKind("provider-fallback", "Nodes ran on another device", is_cause=True)
 
@@ -22,8 +23,8 @@ def find(case: Case) -> Finding | None:
         share = f" With the copies between devices, they take {ms / profile.ms:.0%} of the time."
     return case.finding(
         KIND,
-        f"{case.target.runtime} left {len(elsewhere)} nodes to {' and '.join(providers)}: "
-        f"{named(elsewhere)}.{share}",
+        f"{case.target.runtime} left {plural(len(elsewhere), 'node')} to "
+        f"{' and '.join(providers)}: {named(elsewhere)}.{share}",
         "Replace those operators in the model, or build the variant with a preset, which is laid "
         "out for this target. The option strict: true refuses any node on the CPU.",
         {"nodes": elsewhere},

@@ -11,6 +11,7 @@ from quantbench.errors import Unsupported
 from quantbench.schema.options.schemes import Scheme
 from quantbench.schema.options.steps import Quantize
 from quantbench.schema.result import LayerError, StepReport
+from quantbench.text import plural
 from quantbench_workers.compress.checks.sensitivity import SAMPLES
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft, weight_share
@@ -98,7 +99,9 @@ class BlockJob:
         both = {**self._fixed, **rounded}
         blocks = {layer.name: both[layer.name] for layer in self._all if layer.name in both}
         narrow = [name for name in blocks if blocks[name].bits == 4]
-        notes = [f"{len(narrow)} layers have 4 bits, and {len(blocks) - len(narrow)} have 8."]
+        notes = [
+            f"It has 4 bits in {plural(len(narrow), 'layer')}, and 8 in {len(blocks) - len(narrow)}."
+        ]
         report = StepReport(
             step="quantize",
             changed=tuple(blocks),
@@ -123,7 +126,7 @@ class BlockJob:
         runner = context.runner(self._config.device)
         count = scale_channels(model, self._free, tied, self._config.scheme.bits, samples, runner)
         tidy(model)
-        return [f"The input channels of {count} layers were evened out."] * bool(count)
+        return [f"The input channels of {plural(count, 'layer')} were evened out."] * bool(count)
 
     def _round(self, plan: Pass) -> dict[str, BlockWeight]:
         if not self._config.compensates:

@@ -14,6 +14,7 @@ from quantbench.errors import Unsupported
 from quantbench.extras import how_to_add
 from quantbench.schema.options.steps import AdaRound, Distill, Finetune, Piecewise
 from quantbench.schema.result import Fit, StepReport
+from quantbench.text import plural
 from quantbench_workers.compress.checks.fidelity import Fidelity
 from quantbench_workers.compress.context import Context
 from quantbench_workers.compress.draft import Draft, weight_share
@@ -165,7 +166,7 @@ def _notes(tuned: "FinetuneSession", config: Finetune) -> Iterator[str]:
         listed = ", ".join(f"{kind} ({count})" for kind, count in lacking.items())
         yield f"No gradient passes through {listed}, so what lies on either side was tuned apart."
     for reason, count in Counter(tuned.skipped.values()).items():
-        yield f"{count} layers were not tuned: {reason.rstrip('.')}."
+        yield f"It left {plural(count, 'layer')} untuned: {reason.rstrip('.')}."
     if diverged := [part.layers[0] for part in tuned.parts if part.ending == "diverged"]:
         yield (
             f"The loss diverged in {len(diverged)} of {len(tuned.parts)} trainings, first at "

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from quantbench.errors import Unsupported
 from quantbench.schema.options.steps import Prune
 from quantbench.schema.result import StepReport
+from quantbench.text import plural
 from quantbench_workers.compress.affordable import affordable
 from quantbench_workers.compress.calibration.moments import Effort, LayerMoments, Moments, in_passes
 from quantbench_workers.compress.context import Context
@@ -90,13 +91,13 @@ def pruned_only(before: Draft, after: Draft, names: Sequence[str]) -> Draft:
 
 def _on_patterns_found(chosen: Sequence[Layer], dense: Sequence[Layer]) -> list[str]:
     already = len(chosen) - len(dense)
-    notes = [f"{already} layers had the 2:4 pattern already."] if already else []
+    notes = [f"{plural(already, 'layer')} had the 2:4 pattern already."] if already else []
     axes = {each.name: two_of_four.wrong_axis(each.rows(), each.kernel_area) for each in dense}
     for axis in filter(None, dict.fromkeys(axes.values())):
         names = [name for name in axes if axes[name] == axis]
         notes.append(
-            f"{len(names)} layers, such as {names[0]}, had a 2:4 pattern along {axis}, which no "
-            "sparse kernel can use. They were pruned again along the input channels; "
+            f"{plural(len(names), 'layer')}, such as {names[0]}, had a 2:4 pattern along {axis}, "
+            "which no sparse kernel can use. That was pruned again along the input channels; "
             "pruning the dense model would lose less."
         )
     return notes

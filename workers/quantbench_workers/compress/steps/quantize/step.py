@@ -9,6 +9,7 @@ import onnx_ir as ir
 from quantbench.errors import Unsupported
 from quantbench.schema.options.steps import Quantize
 from quantbench.schema.result import StepReport
+from quantbench.text import plural
 from quantbench_workers.compress import fp8
 from quantbench_workers.compress.checks.back_off import to_check_on
 from quantbench_workers.compress.checks.fidelity import Fidelity
@@ -120,7 +121,10 @@ def _report(
     """`why` tells, for any layer that is not wholly in integers, the reason."""
     dynamic = sum(mode == "dynamic" for mode in plan.modes.values())
     if dynamic:
-        notes = [f"{dynamic} layers find their input's range anew on each call.", *notes]
+        notes = [
+            f"The input range of {plural(dynamic, 'layer')} is found anew on each call.",
+            *notes,
+        ]
     return StepReport(
         step="quantize",
         changed=tuple(plan.modes),
@@ -168,10 +172,10 @@ def _study(
         tidy(model)
         runner.pin(model)
         if evened:
-            notes.append(f"The input channels of {len(evened)} layers were evened out.")
+            notes.append(f"The input channels of {plural(len(evened), 'layer')} were evened out.")
     found = calibrate(model, layers, adjustable, config, runner, samples, seed)
     if left_out := (samples.calls - found.calls) * samples.binding.natural_batch:
-        notes.append(f"{left_out} calibration samples hold NaN or infinity, and were left out.")
+        notes.append(f"NaN or infinity ruled out {plural(left_out, 'calibration sample')}.")
     return found
 
 
