@@ -145,9 +145,7 @@ def on_two_runtimes():
         return changed(
             own,
             quality=(quality, changed(quality, target=other.id)),
-            measurements=tuple(
-                changed(x, load_ms=1200, peak_memory_bytes=64_000_000) for x in both
-            ),
+            measurements=tuple(changed(x, load_ms=1200, peak_memory_bytes=8000**2) for x in both),
         )
 
     return result(

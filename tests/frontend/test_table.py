@@ -201,15 +201,4 @@ def test_a_terminal_of_80_columns_breaks_no_figure_and_no_word(capsys, monkeypat
     assert max(map(len, lines)) <= 80
     assert sum(line.count("calibration") for line in lines) == 20
     first = next(line for line in lines if line.startswith("sparse-magnitude"))
-    assert first.split() == [
-        "sparse-magnitude",
-        "2.00",
-        "ms",
-        "5.00×",
-        "faster",
-        "3.0%",
-        "77.0",
-        "400",
-        "of",
-        "500",
-    ]
+    assert " ".join(first.split()) == "sparse-magnitude 2.00 ms 5.00× faster 3.0% 77.0 400 of 500"

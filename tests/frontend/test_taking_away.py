@@ -11,7 +11,7 @@ from quantbench.schema.spec_reader import parse_spec, read_spec
 from quantbench_frontend.exports.reproduce import command
 from quantbench_frontend.exports.spreadsheet import as_csv
 from quantbench_frontend.views.compare_runs import compare_runs
-from tests.frontend.results import CPU, changed, result, timed, typical, variant
+from tests.frontend.results import CPU, changed, on_two_runtimes, result, timed, typical, variant
 
 
 def rows_of(compared, title):
@@ -82,6 +82,23 @@ def test_the_command_names_each_file_apart_and_pins_the_hubs_revision():
     files = [each.file for each in read_spec("\n".join(written)).variants]
     assert files == [None, "a/model.onnx", "hf:org/net/onnx/q.onnx@abc"]
     assert line == "quantbench run model.onnx --config run-7.yaml --out run-7"
+
+
+@pytest.mark.parametrize(("calibration_id", "path"), [(2, "calibration/x.npz"), (1, "x.npz")])
+def test_two_uploads_get_two_paths_and_one_upload_one(calibration_id, path):
+    model = Mock(filename="m.onnx", summary=Mock(origin=None))
+    service = Mock(uploads=Mock(model=lambda _: model, dataset=lambda _: Mock(filename="x.npz")))
+    run = Mock(id=7, model_id=1, data_id=1, calibration_id=calibration_id)
+
+    assert f" --data x.npz --calibration {path} " in command(service, run, parse_spec({}))
+
+
+def test_a_comparison_marks_what_is_rejected():
+    compared = compare_runs({"a": on_two_runtimes(), "b": typical()})
+
+    for table in compared.tables[-2:]:
+        marked = {row[0].text for row in table.rows if row[1].interval.endswith("rejected")}
+        assert marked == {"sparse-magnitude"}
 
 
 def test_other_threads_are_noted_and_leave_the_runs_comparable():

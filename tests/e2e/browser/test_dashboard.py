@@ -143,7 +143,7 @@ def test_results_appear_as_they_arrive_and_a_drawn_chart_is_left_alone(page, url
 
     worker_pool.finish(run_id)
     expect(section(page, "Recommendation")).to_be_visible()
-    page.get_by_role("link", name="openvino-cpu").click()
+    page.get_by_role("link", name="openvino-cpu", exact=True).click()
     assert drawn(page, "latency-t2")["int8"] == (["1", "8"], [39, 312])
 
 
@@ -256,15 +256,15 @@ def test_figures_that_cannot_be_compared_say_so(page, url):
     assert "frontier" not in drawn(page, "accuracy-compared")
 
 
-def test_the_largest_run_shows_one_target_at_a_time_and_folds_its_findings(page, url):
+def test_the_largest_run_ranks_all_and_shows_one_targets_details_and_folds_its_findings(page, url):
     page.goto(f"{url}/runs/5?target=t3")
 
     assert [len(sizes) for sizes, _ in drawn(page, "speedup-t3").values()] == [8] * 11
-    expect(page.locator("table.variants tbody")).to_have_count(12)
+    expect(page.locator("table.ranking tbody")).to_have_count(36)
     expect(page.locator("[id$=t1], [id$=t2]")).to_have_count(0)
-    expect(section(page, "Why the others").locator(".finding:visible")).to_have_count(0)
+    expect(section(page, "Why the others").locator(".cause-body:visible")).to_have_count(0)
     section(page, "Why the others").locator("summary").first.click()
-    expect(page.locator(".finding").first).to_be_visible()
+    expect(page.locator(".cause-body").first).to_be_visible()
 
 
 def test_what_reproduces_a_run_does_so_whatever_its_names(page, url, worker_pool, tmp_path):

@@ -120,7 +120,7 @@ def test_one_click_runs_a_remedy(page, url, workload):
         first = api.post("/runs", json=ids | {"spec": spec}).json()["id"]
         page.goto(f"{url}/runs/{first}")
 
-        crowded = page.locator(".finding", has_text="restricted-cores")
+        crowded = page.locator(".cause", has_text="restricted-cores")
         crowded.get_by_role("button", name="Try this").click(timeout=A_WHOLE_RUN_MS)
         page.wait_for_url(f"**/runs/{first + 1}")
 

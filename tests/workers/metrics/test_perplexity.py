@@ -41,6 +41,8 @@ def test_the_figures_are_torchs_over_each_second_half():
         {"perplexity": new, "kl": kl.mean().item(), "kl-p99": kl.quantile(0.99).item()}, rel=1e-4
     )
     assert found.drop.value == pytest.approx(100 * (new / old - 1), rel=1e-3)
+    differ = (before.argmax(1) != after.argmax(1)).sum().item()
+    assert found.change_count.in_words == f"{differ} of {len(truth)} top tokens"
     assert found.agreement == pytest.approx(
         100 * (before.argmax(1) == after.argmax(1)).numpy().mean()
     )

@@ -416,3 +416,17 @@ def test_a_near_miss_is_not_rounded_down_to_the_limit():
     scored = Scored(scores_for(labels, 2), scores_for(one_wrong, 2), labels)
 
     assert (scored.kept, scored.phrase) == (False, "loses 1.04 points of top-1")
+
+
+def test_changed_predictions_and_labels_are_counted():
+    wanted = np.tile([[3.0, -1, -1], [-1, 3, -1]], (10, 1)).astype(np.float32)
+    got = np.concatenate([wanted[:3, [1, 0, 2]], wanted[3:]])
+
+    classes, labels = (
+        Scored(wanted, got, task={"outputs": {"logits": task}}).quality.change_count
+        for task in ("classes", "multilabel")
+    )
+
+    assert classes.in_words == "3 of 20 predictions"
+    assert labels.in_words == "6 of 23 labels"  # three were lost, and three added
+    assert Scored(wanted, got, metric="sqnr").quality.change_count is None

@@ -157,7 +157,7 @@ def test_yolo_labels_are_read_with_their_names_and_only_the_validation_part(tmp_
 def test_a_detector_is_rejected_for_damage_and_not_for_its_order(coco, has_labels, change, kept):
     judged = detector(coco if has_labels else coco / "images", "yolov10", change)
 
-    assert judged.kept == kept
+    assert judged.kept == kept == (judged.quality.change_count.changed == 0)
     assert (judged.quality.metric == "map") == has_labels
     assert (judged.quality.agreement == 100) == kept == (not judged.quality.differences)
 
@@ -172,6 +172,7 @@ def test_scores_that_all_sink_below_the_threshold_are_rejected_although_map_is_t
 
     assert (judged.quality.drop.value, judged.kept) == (0, False)
     assert "its confident boxes" in judged.phrase
+    assert judged.quality.change_count.in_words == "TODO"
 
 
 def test_what_changed_has_the_boxes_drawn_where_they_are(coco):

@@ -153,9 +153,7 @@ def _shapes(trials: Sequence[_Trial]) -> list[str]:
     for variant, target, timed in trials:
         if timed and timed.phase:  # its cache is dozens of inputs, which its point sums up
             if prefill := first_prompt(variant, target.id):
-                return [
-                    f"The first token is timed on a prompt of {prefill.axes.get(PROMPT)} tokens"
-                ]
+                return [f"First token timed on a {prefill.axes.get(PROMPT)}-token prompt"]
         elif timed:
             for name, shape in timed.shapes.items():
                 names.setdefault(shape, {})[name] = None

@@ -100,7 +100,7 @@ class BlockJob:
         blocks = {layer.name: both[layer.name] for layer in self._all if layer.name in both}
         narrow = [name for name in blocks if blocks[name].bits == 4]
         notes = [
-            f"It has 4 bits in {plural(len(narrow), 'layer')}, and 8 in {len(blocks) - len(narrow)}."
+            f"Bits: 4 in {plural(len(narrow), 'layer')}, and 8 in {len(blocks) - len(narrow)}."
         ]
         report = StepReport(
             step="quantize",
