@@ -172,7 +172,7 @@ def test_scores_that_all_sink_below_the_threshold_are_rejected_although_map_is_t
 
     assert (judged.quality.drop.value, judged.kept) == (0, False)
     assert "its confident boxes" in judged.phrase
-    assert judged.quality.change_count.in_words == "TODO"
+    assert judged.quality.change_count.in_words == "24 of 24 boxes"
 
 
 def test_what_changed_has_the_boxes_drawn_where_they_are(coco):
@@ -348,6 +348,8 @@ def test_a_segmenter_that_loses_a_class_is_rejected(tmp_path, has_labels):
 
     assert not damaged.kept
     assert 60 < damaged.quality.agreement < 75
+    pixels = damaged.quality.change_count
+    assert (pixels.noun, 0 < pixels.changed < pixels.total / 4) == ("pixel", True)
     assert "class 3: " in damaged.quality.differences[0].before.label
     assert segmenter(path, change=lambda scores: scores * 1.01, metric="miou").kept
 

@@ -67,7 +67,7 @@ def test_sound_in_any_form_is_transcribed_and_compared_by_its_words(tmp_path, fo
     assert judged.quality.value == judged.quality.drop.value == pytest.approx(90)
     assert (judged.kept, judged.phrase) == (False, "adds 90.0 points of WER")
     assert judged.quality.drop.low > 1
-    assert judged.quality.change_count.in_words == "TODO"
+    assert judged.quality.change_count.in_words == "9 of 10 words"
 
 
 def test_the_table_may_be_brought_by_itself(tmp_path):

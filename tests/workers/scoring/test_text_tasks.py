@@ -69,7 +69,7 @@ def test_entities_are_whole_and_go_by_each_words_first_piece(tmp_path, name):
     assert (judged.baseline.metric, judged.baseline.value) == ("entity-f1", 100)
     assert (judged.quality.samples, judged.quality.value) == (24, pytest.approx(100 * 2 / 3))
     assert (judged.kept, judged.phrase) == (False, "loses 33.3 points of entity F1")
-    assert judged.quality.change_count.in_words == "12 of 36 entities"
+    assert judged.quality.change_count.in_words == "8 of 24 entities"
     marks = [(x.text, x.mark) for x in judged.quality.differences[0].after.pieces if x.mark]
     assert marks == [("ann lee", "PER"), ("new", "LOC")]
 
@@ -159,7 +159,7 @@ def test_an_answer_is_a_span_of_the_passage_however_far_in_it_lies(tmp_path, nam
     assert judged.baseline.metrics == {"answer-f1": 100, "exact-match": 100}
     assert judged.quality.metrics == {"answer-f1": pytest.approx(100 * 2 / 3), "exact-match": 0}
     assert (judged.quality.samples, judged.kept) == (20, False)
-    assert judged.quality.change_count.in_words == "TODO"
+    assert judged.quality.change_count.in_words == "20 of 20 answers"
     assert [x.text for x in judged.quality.differences[0].after.pieces if x.mark == ""] == ["new"]
 
 
@@ -219,7 +219,7 @@ def test_an_embedder_with_a_vector_for_each_token_is_pooled_and_searched(tmp_pat
     by_first = Judged(model, path, lambda ids, _: [topic_counts(ids)], task={"pooling": "cls"})
 
     assert (judged.baseline.value, judged.quality.value, judged.kept) == (100, 87.5, False)
-    assert judged.quality.change_count.in_words == "TODO"
+    assert judged.quality.change_count.in_words == "3 of 12 top results"
     assert ("all the table's passages" in judged.notes) == only_relevant
     assert "not used to judge" in by_first.notes
 

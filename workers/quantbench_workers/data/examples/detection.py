@@ -15,7 +15,7 @@ from quantbench_workers.data.examples.boxes import Boxes, boxes_in, overlaps, se
 from quantbench_workers.data.formats import drawing
 from quantbench_workers.data.formats.pictures import Framed, decoded
 
-_SAME_OBJECT = 0.5
+_SAME_OBJECT, _SAME_PLACE = 0.5, 0.75  # IoU: COCO's loose and strict thresholds
 _STILL_FOUND = 0.75  # of its score, so that one just above the threshold may fall just below
 _MOST_SHOWN = 40
 
@@ -54,15 +54,16 @@ class Photo(Example[Boxes]):
 
     def changes(self, before: Boxes, after: Boxes) -> tuple[int, int]:
         """Confident boxes that were lost or added. One with another class or place counts once."""
-        (_, kept), (_, known) = self._found_again(before, after), self._found_again(after, before)
+        _, kept = self._found_again(before, after, _SAME_PLACE)
+        _, known = self._found_again(after, before, _SAME_PLACE)
         changed = int(max((~kept).sum(), (~known).sum()))
         return changed, int(kept.sum()) + changed
 
-    def _found_again(self, first: Boxes, other: Boxes) -> tuple[Boxes, Array]:
+    def _found_again(self, first: Boxes, other: Boxes, overlap: float) -> tuple[Boxes, Array]:
         """The first's confident boxes, and for each whether the other has it."""
         own = self.as_labels(first)
         least = np.minimum(_STILL_FOUND * own.scores, self.plan.threshold)
-        is_same = overlaps(own.corners, other.corners) >= _SAME_OBJECT
+        is_same = overlaps(own.corners, other.corners) >= overlap
         is_same &= other.scores >= least[:, None]
         return own, (is_same & (own.classes[:, None] == other.classes)).any(1)
 
@@ -70,7 +71,7 @@ class Photo(Example[Boxes]):
         """Each one's confident boxes, and whether the other has them. mAP sees only their order."""
         kept, total = Counter[int](), Counter[int]()
         for first, other in ((before, after), (after, before)):
-            own, is_found = self._found_again(first, other)
+            own, is_found = self._found_again(first, other, _SAME_OBJECT)
             total.update(own.classes.tolist())
             kept.update(own.classes[is_found].tolist())
         yield Part("its confident boxes", kept.total(), total.total())

@@ -47,8 +47,9 @@ class Clip(Example[str]):
     def changes(self, before: str, after: str) -> tuple[int, int]:
         """Words that were replaced, dropped or added."""
         matcher = SequenceMatcher(None, before.split(), after.split(), autojunk=False)
-        runs = [(how, max(b - a, d - c)) for how, a, b, c, d in matcher.get_opcodes()]
-        return sum(words for how, words in runs if how != "equal"), sum(words for _, words in runs)
+        edits = (max(b - a, d - c) for how, a, b, c, d in matcher.get_opcodes() if how != "equal")
+        changed = sum(edits)
+        return changed, max(changed, len(before.split()))
 
     def shown(self, prediction: str | None, beside: str | None = None) -> Sample:
         text = prediction or ""
