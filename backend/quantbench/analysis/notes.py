@@ -83,6 +83,7 @@ def notes_on(
 ) -> Iterator[str]:
     source = request.scoring_source
     yield from filter(None, [request.workload.note])
+    yield from (f"{x.name}: {note}" for x in request.spec.variants for note in x.notes or ())
     if request.workload.language and _LOW_BIT & request.model.summary.operators.keys():
         yield (
             f"The model is quantized already, so '{BASELINE}' is that file and no float baseline. "

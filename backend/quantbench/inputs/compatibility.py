@@ -34,6 +34,7 @@ def binding(
     whole, axes, sizes = set(), dict[str, int | None](), dict[str, int | None]()
     for wanted in model.inputs:
         _check_type(wanted, arrays[wanted.name])
+        _check_values(arrays[wanted.name], data)
         axis, is_whole = _batch_axis(wanted, arrays[wanted.name], stated or {})
         size = 1 if axis is None else wanted.shape[axis] if wanted.shape else None
         axes[wanted.name], sizes[wanted.name] = axis, size if isinstance(size, int) else None
@@ -100,6 +101,43 @@ def check_same_interface(model: ModelSummary, variant: str, other: ModelSummary)
             f"but the model gives {_list(model.outputs)}.",
             "Export it with the same output names.",
         )
+    shapes = {each.name: each for each in other.inputs}
+    for own in model.inputs:
+        _check_same_shape(own, variant, shapes[own.name])
+
+
+def check_takes_samples(
+    variant: str, other: ModelSummary, data: DataSummary, how: InputBinding
+) -> None:
+    """A file made elsewhere may fix an axis that the model leaves free."""
+    arrays = {each.name: each for each in data.arrays}
+    for theirs in other.inputs:
+        array = arrays[how.arrays[theirs.name]]
+        if how.batch_axes[theirs.name] == 0 and array.shape:
+            fed = array.shape[1:] if theirs.name in how.whole else array.shape
+            if theirs.shape and _sizes_differ(fed[1:], theirs.shape[1:]):
+                raise BadModel(
+                    f"The file of '{variant}' takes '{theirs.name}' as {theirs.describe_shape()}, "
+                    f"but the samples have shape {array.describe_shape()}.",
+                    "Export it with the model's dynamic axes, or bring samples of its size.",
+                )
+
+
+def _check_same_shape(own: TensorInfo, variant: str, theirs: TensorInfo) -> None:
+    """The first axis is left out, since a fixed batch size only limits what is timed."""
+    if own.shape and theirs.shape and _sizes_differ(own.shape[1:], theirs.shape[1:]):
+        raise BadModel(
+            f"The file of '{variant}' takes '{own.name}' as {theirs.describe_shape()}, "
+            f"but the model takes {own.describe_shape()}.",
+            "Export it with the same input shape.",
+        )
+
+
+def _sizes_differ(ours: Shape, theirs: Shape) -> bool:
+    return len(ours) != len(theirs) or any(
+        isinstance(x, int) and isinstance(y, int) and x != y
+        for x, y in zip(ours, theirs, strict=True)
+    )
 
 
 def _list(tensors: tuple[TensorInfo, ...]) -> str:
@@ -134,6 +172,14 @@ def _check_type(wanted: TensorInfo, array: TensorInfo) -> None:
         raise BadData(
             f"'{array.name}' holds {array.dtype}, but the model takes {wanted.dtype}.",
             f"Preprocess it as you do for the model, and save it as {wanted.dtype}.",
+        )
+
+
+def _check_values(array: TensorInfo, data: DataSummary) -> None:
+    if array.name in (data.never_finite or ()):
+        raise BadData(
+            f"every sample of '{array.name}' holds NaN or infinity.",
+            "Check your preprocessing, for example for a division by zero.",
         )
 
 

@@ -1,6 +1,7 @@
 """Settle how images become a model's input."""
 
 from dataclasses import dataclass
+from typing import NoReturn
 
 from quantbench.errors import BadData, BadSpec
 from quantbench.schema.assets import ModelSummary, TensorInfo
@@ -110,6 +111,7 @@ def picture_plan(
         pad=settings.pad,
         mask=mask,
     )
+    _check_fit(plan, asked, count, sides)
     _check(plan, is_float)
     return plan
 
@@ -129,13 +131,37 @@ def _geometry(
     return settings.resize or ((round(max(crop) / cropped),) if cropped else crop), crop
 
 
+def _check_fit(
+    plan: PicturePlan, asked: Pictures, count: object, sides: tuple[object, ...]
+) -> None:
+    """Name the setting that gives a shape which the model does not take."""
+
+    def refuse(key: str, effect: str) -> NoReturn:
+        raise BadSpec(
+            f"The spec's pictures.{key} {effect}, but the model takes "
+            f"{plan.input.describe_shape()}.",
+            "Change it, or leave it out to follow the model.",
+        )
+
+    if asked.layout and isinstance(count, int) and count not in (1, 3):
+        refuse("layout", f"is {asked.layout}")
+    if asked.channels and count in (1, 3) and (count == 1) != (asked.channels == "grey"):
+        refuse("channels", f"is {asked.channels}")
+    sizes = zip(sides, plan.crop or sides, strict=True)
+    if (asked.crop or asked.resize) and any(isinstance(x, int) and x != y for x, y in sizes):
+        size = "×".join(map(str, plan.crop or ()))
+        refuse("crop" if asked.crop else "resize", f"makes the images {size}")
+
+
 def _check(plan: PicturePlan, is_float: bool) -> None:
     allowed = (1,) if plan.channels == "grey" else (1, 3)
-    if len(plan.mean) not in allowed or len(plan.std) not in allowed:
-        raise BadSpec(
-            f"The spec's pictures.mean or pictures.std does not suit {plan.channels}.",
-            "Give one value, or one for each channel.",
-        )
+    for key, values in (("mean", plan.mean), ("std", plan.std)):
+        if len(values) not in allowed:
+            raise BadSpec(
+                f"The spec's pictures.{key} has {len(values)} values, which does not suit "
+                f"{plan.channels}.",
+                "Give one value, or one for each channel.",
+            )
     if not is_float and (plan.scale != 1 or any(plan.mean) or set(plan.std) != {1}):
         raise BadSpec(
             f"The spec normalises the images, but the model takes {plan.input.dtype}.",

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from quantbench.errors import BadData, suggest
 from quantbench.inputs.labels import plain_name
+from quantbench.inputs.numbers import number_in
 from quantbench.schema.assets import Column, Decimal, ModelSummary, TensorInfo
 from quantbench.schema.options.preprocessing import Table
 from quantbench.text import listed
@@ -179,6 +180,8 @@ def _for_features(
     pairs = list(zip(model.inputs, features, strict=True))
     numeric = [place for wanted, places in pairs if wanted.dtype != "str" for place in places]
     decimals = _decimals(columns, numeric, label, asked.decimal)
+    for place in numeric:
+        _check_has_numbers(columns[place], decimals[place])
     return TablePlan(
         arrays=tuple(_feature_array(wanted, places, columns) for wanted, places in pairs),
         in_words=f"Features are read from {_names(columns, used)}, in that order"
@@ -187,6 +190,17 @@ def _for_features(
         decimals=decimals,
         features=tuple(map(tuple, features)),
     )
+
+
+def _check_has_numbers(column: Column, decimal: Decimal) -> None:
+    """A row that lacks a feature is left out, so such a column would leave none."""
+    if column.values is not None and not any(
+        math.isfinite(number_in(cell, decimal) or 0) for cell in column.values
+    ):
+        raise BadData(
+            f"its column '{column.name}' is empty, NaN or infinity in every row.",
+            "Fill it in, or name the right columns as table.features.",
+        )
 
 
 def _usual_features(wanted: TensorInfo, columns: Sequence[Column], places: list[int]) -> list[int]:

@@ -4,7 +4,12 @@ import math
 from urllib.parse import urlencode
 
 from quantbench.errors import BadData, BadSpec
-from quantbench.inputs.compatibility import check_axes, check_same_interface
+from quantbench.inputs.compatibility import (
+    binding,
+    check_axes,
+    check_same_interface,
+    check_takes_samples,
+)
 from quantbench.inputs.text import check_same_language
 from quantbench.planning.request import RunRequest
 from quantbench.planning.splits import data_use
@@ -35,6 +40,10 @@ def check_request(request: RunRequest) -> None:
             check_same_language(model, name, other.summary)
         else:
             check_same_interface(model, name, other.summary)
+            if scoring:
+                plan = request.plan_for(scoring)
+                how = binding(model, plan.data, plan.batch_axes)
+                check_takes_samples(name, other.summary, plan.data, how)
     if scoring and not (request.workload.language or data_use(request).scored):
         raise BadData(
             f"The one sample of '{scoring.name}' cannot both calibrate and score.",

@@ -56,11 +56,23 @@ class StoredDataset(Upload):
     summary: DataSummary
 
 
+class PreviewedInput(Record):
+    """What one sample gives to one of the model's inputs."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    range: tuple[float, float] | None  # of its finite values. None for text, or if it has none
+    is_finite: bool
+    picture: str | None  # if it is an image: a small JPEG in base 64, in which 0 is mid-grey
+
+
 class Preview(Record):
     """The first samples as the model would get them."""
 
     samples: tuple[Sample, ...]
     notes: tuple[str, ...]
+    inputs: tuple[tuple[PreviewedInput, ...], ...] = ()  # for each sample. Not for a language model
 
 
 class RunSummary(Record):

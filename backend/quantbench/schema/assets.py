@@ -7,7 +7,7 @@ from typing import Generic, Literal, TypeVar
 
 from pydantic import JsonValue
 
-from quantbench.record import Open, Record
+from quantbench.record import Open, Record, optional
 from quantbench.schema.options.metrics import DecodedTask, Pooling
 from quantbench.schema.options.preprocessing import ImageProcessor
 
@@ -190,6 +190,7 @@ class DataSummary(Record):
     label_arrays: tuple[LabelArray, ...] = ()  # the likeliest first; none if `labels` is there
     table_reading: TableReading | None = None  # None for arrays, and if it was not recorded
     annotations: Annotations | None = None
+    never_finite: tuple[str, ...] | None = optional()  # arrays with NaN or infinity in every sample
 
 
 SummaryT = TypeVar("SummaryT", ModelSummary, DataSummary)

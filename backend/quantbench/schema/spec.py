@@ -49,6 +49,7 @@ class Variant(ConfigModel):
     steps: tuple[Step, ...] = Field(default=(), max_length=16)
     file: str | None = None
     model_id: int | None = None
+    notes: tuple[str, ...] | None = optional()  # shown among the result's notes
 
     @property
     def is_brought(self) -> bool:

@@ -14,7 +14,7 @@ from quantbench.errors import BadSpec, suggest
 from quantbench.record import plain_key
 from quantbench.schema.options.presets import PRESETS
 from quantbench.schema.options.steps import Step
-from quantbench.schema.spec import Spec
+from quantbench.schema.spec import Spec, Variant
 from quantbench.text import MARKDOWN_FENCE, decode
 
 MAX_SPEC_BYTES = 256 * 1024
@@ -74,7 +74,7 @@ def as_typed(spec: Spec) -> dict[str, Any]:
     """As a person would write it: without the defaults, and with presets by their names."""
     variants = [
         each.name
-        if each.name in PRESETS and not each.is_brought and each.steps == PRESETS[each.name].steps
+        if each.name in PRESETS and each == Variant.model_validate(each.name)
         else each.model_dump(mode="json", exclude_defaults=True)
         for each in spec.variants
     ]

@@ -1,15 +1,15 @@
 """Models and data sets: check, keep, list and delete them."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from sqlalchemy import ColumnElement, Text, cast, func, or_, select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import InstrumentedAttribute, Session, aliased
 
 from quantbench.errors import Conflict
 from quantbench.planning.request import RunRequest
@@ -23,6 +23,7 @@ from quantbench.protocol.resources import (
     Preview,
     StoredDataset,
     StoredModel,
+    Upload,
 )
 from quantbench.schema.assets import CHAT, TOKENIZER, Inspected, Manifest, ModelSummary, SummaryT
 from quantbench.schema.options.preprocessing import GUESS, TableFormat
@@ -36,6 +37,7 @@ from quantbench.server.queue.starting import stored_dataset, stored_model
 from quantbench.server.store.references import digests_in
 from quantbench.storage.local import Store
 
+UploadT = TypeVar("UploadT", bound=Upload)
 UploadRowT = TypeVar("UploadRowT", bound=UploadRow)
 
 
@@ -48,6 +50,13 @@ class Received:
     filename: str
     digest: str | None = None  # if it was hashed on its way in
     owner: str | None = None
+
+
+class Offered(NamedTuple, Generic[UploadT]):
+    """Uploads to choose from. They are two lists, so that failed tries hide none that ran."""
+
+    used: list[UploadT]  # by a run
+    others: list[UploadT]
 
 
 class Uploads:
@@ -112,6 +121,16 @@ class Uploads:
             query = select(DatasetRow).where(holding(q, *columns))
             return page(session, DatasetRow, query, _as_dataset, cursor, limit)
 
+    def models_to_offer(self) -> Offered[StoredModel]:
+        with self._database.reading() as session:
+            used, others = _to_offer(session, ModelRow, RunRow.model_id)
+            return Offered([*map(_as_model, used)], [*map(_as_model, others)])
+
+    def datasets_to_offer(self) -> Offered[StoredDataset]:
+        with self._database.reading() as session:
+            used, others = _to_offer(session, DatasetRow, RunRow.data_id, RunRow.calibration_id)
+            return Offered([*map(_as_dataset, used)], [*map(_as_dataset, others)])
+
     def delete_model(self, model_id: int, caller: Caller = ANYONE_HERE) -> None:
         with self._database.writing() as session:
             row = find(session, ModelRow, model_id, lock=True)
@@ -173,6 +192,22 @@ def _add_version(session: Session, row: UploadRowT, name: str, filename: str) ->
     session.add(row)
     session.flush()
     return row
+
+
+def _to_offer(
+    session: Session, table: type[UploadRowT], *uses: InstrumentedAttribute[Any]
+) -> tuple[Sequence[UploadRowT], Sequence[UploadRowT]]:
+    """Among those that no run uses, the newest version of each name goes first."""
+    is_used = or_(*(table.id.in_(select(each).where(each.is_not(None))) for each in uses))
+    later = aliased(table)
+    is_replaced = select(later.id).where(later.name == table.name, later.version > table.version)
+    newest = select(table).limit(PAGE_SIZE)
+    return (
+        session.scalars(newest.where(is_used).order_by(table.id.desc())).all(),
+        session.scalars(
+            newest.where(~is_used).order_by(is_replaced.exists(), table.id.desc())
+        ).all(),
+    )
 
 
 def _brings(spec: Spec, model_id: int) -> bool:

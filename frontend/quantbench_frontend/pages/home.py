@@ -1,6 +1,6 @@
 """/: the form that starts a run, beside what is running, what regressed and what finished."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -18,6 +18,7 @@ from quantbench.schema.options.targets import is_for_gpus
 from quantbench.schema.spec import DECODER_VARIANTS, DEFAULT_VARIANTS, GPU_VARIANTS, Spec
 from quantbench.server.api.parameters import TheService
 from quantbench.server.service import Service
+from quantbench.server.uploads import Offered, UploadT
 from quantbench_frontend.pages.inventory import newest_and, online_workers
 from quantbench_frontend.pages.response import page
 from quantbench_frontend.run_form import fields_of, offer_of
@@ -43,15 +44,16 @@ def home(
     request: Request,
     service: TheService,
     model: int | None = None,
+    data: int | None = None,
     again: int | None = None,
     cursor: int | None = None,
 ) -> Response:
-    """The form starts with the upload `model`, or with all the settings of the run `again`."""
+    """The form starts with the uploads `model` and `data`, or as the run `again` was."""
     if cursor is not None:  # links to older runs once led here
         return RedirectResponse(f"/runs?cursor={cursor}")
     workers, earlier = online_workers(service), None if again is None else service.runs.get(again)
-    offer = offer_of(workers)
-    chosen = {"model": model, "data": None, "calibration": None}
+    offer, uploads = offer_of(workers), service.uploads
+    chosen = {"model": model, "data": data, "calibration": None}
     if earlier:
         chosen = {name: getattr(earlier, f"{name}_id") for name in chosen}
         spec = service.runs.spec_of(earlier.id)
@@ -67,12 +69,9 @@ def home(
         "home.html",
         earlier=earlier,
         chosen=chosen,
-        models=newest_and(service.uploads.models().items, service.uploads.model, chosen["model"]),
-        datasets=newest_and(
-            service.uploads.datasets().items,
-            service.uploads.dataset,
-            chosen["data"],
-            chosen["calibration"],
+        models=_with_chosen(uploads.models_to_offer(), uploads.model, chosen["model"]),
+        datasets=_with_chosen(
+            uploads.datasets_to_offer(), uploads.dataset, chosen["data"], chosen["calibration"]
         ),
         offer=offer,
         add_finetuning=how_to_add("finetune"),
@@ -91,6 +90,13 @@ def home(
         alerts=service.alerts.listed(None, _LISTED, ACTIVE),
         is_watching=bool(service.schedules.listed(None, 1).items),
     )
+
+
+def _with_chosen(
+    offered: Offered[UploadT], find: Callable[[int], UploadT], *ids: int | None
+) -> Offered[UploadT]:
+    every = newest_and([*offered.used, *offered.others], find, *ids)
+    return Offered(offered.used, every[len(offered.used) :])
 
 
 def _with_jobs(service: Service, ids: Sequence[int]) -> list[Run]:

@@ -1,19 +1,17 @@
 """/models and /workers: what has been uploaded, and what is there to run it on."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
-from quantbench.protocol.resources import Upload, Worker
+from quantbench.protocol.resources import Worker
 from quantbench.server.api.parameters import Search, TheService
 from quantbench.server.service import Service
+from quantbench.server.uploads import UploadT
 from quantbench_frontend.pages.response import page
 
 router = APIRouter()
-
-UploadT = TypeVar("UploadT", bound=Upload)
 
 _LARGEST_FLEET = 1000
 

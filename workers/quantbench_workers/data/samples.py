@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import cycle, islice
@@ -17,7 +17,7 @@ from quantbench.inputs.plan import DatasetPlan
 from quantbench.inputs.task import BY_SPEC, TaskSpec, infer_task
 from quantbench.schema.assets import LABELS, DataSummary, ModelSummary, TensorInfo
 from quantbench.schema.samples import Sample
-from quantbench_workers.arrays import Array, Tensors
+from quantbench_workers.arrays import Array, Tensors, is_finite
 from quantbench_workers.data.examples.base import Example, Row
 from quantbench_workers.data.sources import Source
 
@@ -140,11 +140,14 @@ class Samples:
 
     def shown(self, numbers: Collection[int]) -> dict[int, Sample]:
         """These rows, as a person would recognise them."""
+        return {row.number: row.shown() for row in self.numbered(numbers)}
+
+    def numbered(self, numbers: Collection[int]) -> Iterator[Row]:
+        """These rows, even if they hold NaN."""
         chosen = np.isin(np.arange(len(self.chosen)), list(numbers))
         if (groups := self.source.groups) is not None:
             chosen = np.isin(groups, groups[chosen])
-        rows = self.source.rows(self._names, chosen)
-        return {row.number: row.shown() for row in rows if row.number in numbers}
+        return (row for row in self.source.rows(self._names, chosen) if row.number in numbers)
 
     def fingerprints(self) -> Iterator[bytes]:
         """Equal for samples that feed the model alike."""
@@ -205,7 +208,7 @@ class Samples:
     def _rows(self) -> Iterator[Row]:
         inputs, usable = self.binding.arrays.values(), 0
         for row in self.source.rows(self._names, self.chosen):
-            if _all_finite(row.arrays[name] for name in inputs):
+            if all(is_finite(row.arrays[name]) for name in inputs):
                 usable += 1
                 yield row
         if self.count and not usable:
@@ -245,10 +248,6 @@ def _fitted(array: Array, sizes: Mapping[int, int]) -> Array:
         else:  # as an empty cache, which has nothing to repeat
             array = np.zeros((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
     return array
-
-
-def _all_finite(arrays: Iterable[Array]) -> bool:
-    return all(np.isfinite(array).all() for array in arrays if array.dtype.kind == "f")
 
 
 def _converted(array: Array, dtype: str, name: str) -> Array:

@@ -2,7 +2,6 @@
 
 import resource
 import sys
-import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -22,7 +21,6 @@ from quantbench.errors import (
     TimedOut,
 )
 from quantbench.planning.request import RunRequest
-from quantbench.planning.splits import shares_one_dataset
 from quantbench.protocol.inspection import raise_if_abandoned
 from quantbench.protocol.resources import Preview
 from quantbench.schema.assets import DataSummary, Inspected, ModelStats, ModelSummary, Origin
@@ -40,7 +38,6 @@ class Limits(NamedTuple):
 
 TO_CHECK = Limits(1800, 12 * 2**30)  # parsing the largest protobuf, 2 GB, takes thrice its size
 _FOR_STATS = ("onnxruntime", "quantbench_workers.jobs.model_stats")
-_SAMPLES_PREVIEWED = 8
 
 
 @dataclass(frozen=True)
@@ -193,19 +190,6 @@ def _model_stats(path: Path, summary: ModelSummary, scratch: Path, runs: bool) -
 
 
 def _preview(request: RunRequest, store: Store) -> Preview:
-    from quantbench_workers.data.samples import Samples
-    from quantbench_workers.data.splits import stored_samples
-    from quantbench_workers.data.windows import open_windows
+    from quantbench_workers.data.preview import preview
 
-    assert request.data is not None
-    with tempfile.TemporaryDirectory() as folder:
-        if request.workload.language:
-            samples: Samples = open_windows(
-                request.data, request, store, Path(folder), is_shared=shares_one_dataset(request)
-            )[1]
-        else:
-            samples = stored_samples(request.data, request, store)
-        rows = samples.chosen.nonzero()[0].tolist()
-        step = max(len(rows) // _SAMPLES_PREVIEWED, 1)  # files are often sorted by class
-        shown = samples.shown(rows[::step][:_SAMPLES_PREVIEWED])
-    return Preview(samples=tuple(shown.values()), notes=())
+    return preview(request, store)

@@ -14,7 +14,7 @@ from quantbench.errors import BadData
 from quantbench.files.archives import ZIP_ERRORS, Files, members, open_zip
 from quantbench.inputs.labels import named_like_labels
 from quantbench.schema.assets import LABELS, DataSummary, Inspected, LabelArray, TensorInfo
-from quantbench_workers.arrays import Array
+from quantbench_workers.arrays import Array, is_finite
 from quantbench_workers.data.formats import npz
 from quantbench_workers.data.formats.pack import MOST_LABELS, new_member
 
@@ -40,6 +40,7 @@ def inspect_npz(path: Path, filename: str, *, by_name: bool = True) -> Inspected
             label_arrays=tuple(_as_labels(path, name, headers) for name in stand_ins),
             size_bytes=path.stat().st_size,
             unnamed=not by_name and len(headers.keys() - {LABELS, *stand_ins[:1]}) == 1,
+            never_finite=tuple(x for x in headers if not _has_a_finite_row(path, x)) or None,
         )
     return Inspected[DataSummary](entry="data.npz", files={"data.npz": path}, summary=summary)
 
@@ -107,6 +108,10 @@ def whole_range(chunks: Iterable[Array]) -> tuple[int, int] | None:
             lows.append(int(labels.min()))
             highs.append(int(labels.max()))
     return (min(lows), max(highs)) if lows else None
+
+
+def _has_a_finite_row(path: Path, name: str) -> bool:
+    return any(is_finite(row) for rows in npz.chunks(path, name) for row in rows)
 
 
 def _as_labels(path: Path, name: str, headers: dict[str, npz.Header]) -> LabelArray:

@@ -13,7 +13,7 @@ from quantbench.files.archives import Files
 from quantbench.inputs.labels import named_like_labels
 from quantbench.schema.assets import LABELS, DataSummary, Inspected, LabelArray, TensorInfo
 from quantbench.schema.options.preprocessing import TableFormat
-from quantbench_workers.arrays import Array, Tensors
+from quantbench_workers.arrays import Array, Tensors, is_finite
 from quantbench_workers.data.checks.arrays import (
     dtype_name,
     open_safetensors,
@@ -79,7 +79,9 @@ def _packed(
 ) -> Inspected[DataSummary]:
     pack, common = PackWriter(scratch), dict[str, TensorInfo]()
     ranges = defaultdict[str, list[tuple[int, int] | None]](list)
+    finite = set[str]()
     for entry, arrays in samples:
+        finite |= {name for name, array in arrays.items() if is_finite(array)}
         own = {
             name: TensorInfo(name=name, dtype=dtype_name(array.dtype), shape=array.shape)
             for name, array in arrays.items()
@@ -92,6 +94,7 @@ def _packed(
             np.save(member, list(arrays))
             for array in arrays.values():
                 np.save(member, array)
+    never_finite = tuple(name for name in common if name not in finite)
     if any(entry.label for entry in pack.entries):
         common[LABELS] = TensorInfo(name=LABELS, dtype="int64", shape=())
     count = len(pack.entries)
@@ -104,6 +107,7 @@ def _packed(
         arrays=[x.model_copy(update={"shape": (count, *(x.shape or ()))}) for x in common.values()],
         label_range=_spanning(ranges[LABELS]),
         unnamed=unnamed,
+        never_finite=never_finite or None,
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -25,6 +26,8 @@ from quantbench_workers.models.companions import CONFIG, SOURCE_FILE
 from quantbench_workers.models.hub.hashes import cached_hash, is_damaged, listed_hash
 from quantbench_workers.models.pipelines import INDEX, pipeline_files
 from quantbench_workers.process import progress
+
+_SECONDS_TO_ANSWER = 60  # without it, the hub's client waits for ever for a list of files
 
 
 def download_model(
@@ -60,7 +63,9 @@ def weights_named_in(files: Files) -> list[str]:
 def _fetched(
     hub: Any, named: HubReference, downloads: Downloads | None, weights: Collection[str]
 ) -> tuple[str, Files]:
-    info = hub.model_info(named.repository, revision=named.revision, files_metadata=True)
+    info = hub.model_info(
+        named.repository, revision=named.revision, files_metadata=True, timeout=_SECONDS_TO_ANSWER
+    )
     sizes = {each.rfilename: each.size or 0 for each in info.siblings or []}
     wanted, commit = _wanted(sizes, named, weights), str(info.sha or named.revision)
     if sum(sizes[name] for name in wanted) > MAX_UNPACKED_BYTES:
@@ -157,8 +162,14 @@ def _asking_the_hub(what: str) -> Iterator[Any]:
     try:
         yield huggingface_hub
     except errors.HfHubHTTPError as error:
+        status = error.response.status_code
+        if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.TOO_MANY_REQUESTS:
+            raise BadModel(
+                f"The hub is failing or busy, and did not send '{what}' (status {status}).",
+                "Try again in a few minutes, or bring the files themselves.",
+            ) from error
         raise BadModel(
-            f"The hub does not give '{what}' (status {error.response.status_code}).",
+            f"The hub does not give '{what}' (status {status}).",
             "Check its name and revision. A private or gated model needs HF_TOKEN.",
         ) from error
     except (BadModel, Damaged, TooLarge):
