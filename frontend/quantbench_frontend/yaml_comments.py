@@ -18,12 +18,13 @@ class Comment(NamedTuple):
 
 
 def comments_in(*texts: str) -> list[Comment]:
-    found: dict[str, Comment] = {}
+    found: list[Comment] = []
     for text in texts:
         with suppress(BadInput, yaml.YAMLError):  # JSON with tabs is no YAML, and has no comments
             decode_spec(text)  # it has the limits on size and depth
-            found |= {each.text: each for each in _comments(text_of(text, "spec"))}
-    return list(found.values())
+            known = {each.text for each in found}
+            found += [x for x in _comments(text_of(text, "spec")) if x.text not in known]
+    return found
 
 
 def commented(written: Mapping[str, object], comments: Sequence[Comment]) -> str:

@@ -1,15 +1,18 @@
 """The form's fields against the spec that they stand for."""
 
 from datetime import UTC, datetime
+from operator import attrgetter
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from quantbench.errors import BadSpec
 from quantbench.protocol.resources import RuntimeReport, Worker
 from quantbench.schema.options.presets import PRESETS
 from quantbench.schema.spec_reader import as_typed, as_yaml, parse_spec, read_spec
-from quantbench_frontend.run_form import FieldProblem, fields_of, offer_of, spec_of
+from quantbench_frontend.run_form import FieldProblem, fields_of, offer_of, spec_of, variant_name
+from quantbench_frontend.yaml_comments import commented, comments_in
 
 
 def worker(*runtimes):
@@ -76,3 +79,44 @@ def test_a_mistake_in_a_whole_text_names_its_field(field, text):
         spec_of({"runtimes": ["openvino-cpu"], field: text})
 
     assert raised.value.field == field
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "value"),
+    [
+        ("pictures.mean", "[0.485, 0.456, 0.406]", (0.485, 0.456, 0.406)),
+        ("pictures.std", "(1 / 2; .25, 1e-1,)", (0.5, 0.25, 0.1)),
+        ("pictures.scale", "1/255.", 1 / 255),
+        ("pictures.crop", "224x192", (224, 192)),
+        ("pictures.resize", "224 × 192", (224, 192)),
+        ("sweep.batch_sizes", "[1,8]", (1, 8)),
+        ("max_drop", "2,5", 2.5),
+        ("max_kl", "0,005", 0.005),
+        ("min_agreement", "95 %", 95),
+        ("classes", """['a, b', "it's"]""", ("a, b", "it's")),
+        ("classes", "[PAD], [CLS]", ("[PAD]", "[CLS]")),
+    ],
+)
+def test_values_are_read_as_people_write_them(path, text, value):
+    assert attrgetter(path)(spec_of({"runtimes": ["openvino-cpu"], path: text})) == value
+
+
+@pytest.mark.parametrize("text", ["1,000", "1/0", "none", "true", "2x4"])
+def test_what_is_no_number_or_might_be_two_is_quoted_and_refused(text):
+    with pytest.raises(BadSpec, match=f"cannot be '{text}'"):
+        spec_of({"runtimes": ["openvino-cpu"], "max_latency_ms": text})
+
+
+def test_comments_stay_with_their_keys_and_a_value_has_none():
+    typed = "# why\nseed: 1 # lucky\nclasses: ['a # b'] # two\nmax_drop: 2 # gone\n"
+
+    again = commented({"classes": ["a # b"], "seed": 2}, comments_in(typed, "# why"))
+
+    assert again == "# gone\n# two\nclasses: ['a # b']\n# why\n# lucky\nseed: 2\n"
+
+
+def test_a_variant_gets_a_name_that_is_free_and_can_name_a_file():
+    wanted = ["int8", "FP32", "../<b>é", "", "mine"]
+    names = [variant_name(each, ["Mine"]) for each in wanted]
+
+    assert names == ["int8-2", "FP32-2", "b-é", "file", "mine-2"]

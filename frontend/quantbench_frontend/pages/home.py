@@ -81,6 +81,7 @@ def home(
         gpu_variants=GPU_VARIANTS,
         gpu_runtimes=list(filter(is_for_gpus, offer.runtimes)),
         fields=fields_of(spec, offer),
+        usual_fields=fields_of(Spec(), offer),
         picture_presets=PICTURE_PRESETS,
         metrics=METRIC_NAMES,
         has_workers=bool(workers),

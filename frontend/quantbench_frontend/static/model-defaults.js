@@ -5,27 +5,25 @@ import { unfoldWhatIsSet } from "./draft.js";
 const variants = document.querySelector("[data-for-decoders]");
 const sizes = document.getElementById("batch_sizes");
 const runtimes = document.querySelector("[data-field=runtimes]");
-const touched = new Set();
 let isDecoder = false;
 
-variants?.addEventListener("input", () => touched.add(variants));
-sizes.addEventListener("input", () => touched.add(sizes));
-document.getElementById("yaml").addEventListener("input", () => touched.add(variants).add(sizes));
+export const touched = { variants: false, sizes: false };
 
+variants?.addEventListener("input", () => (touched.variants = true));
+sizes.addEventListener("input", () => (touched.sizes = true));
+document.getElementById("yaml").addEventListener("input", () => (touched.variants = touched.sizes = true));
 runtimes.addEventListener("input", tickVariants); // before the form hears of it
-tickVariants();
 
-// `model` is an upload as the server describes it, or null.
-export function suitModel(model) {
+// Of a new file or a name on the hub, the kind is only known once the server has read it.
+export function suitModel(facts) {
   if (!variants) return; // the settings are an earlier run's
-  isDecoder = Boolean(model?.summary.decoder);
-  if (!touched.has(sizes)) sizes.value = isDecoder ? "1" : sizes.defaultValue;
+  isDecoder = Boolean(facts.isDecoder);
+  if (!touched.sizes) sizes.value = isDecoder ? "1" : sizes.defaultValue;
   tickVariants();
-  unfoldWhatIsSet();
 }
 
 function tickVariants() {
-  if (!variants || touched.has(variants)) return;
+  if (!variants || touched.variants) return;
   const listed = (name) => variants.dataset[name].split(" ");
   const ticked = [...runtimes.querySelectorAll(":checked")];
   const isOnGpu = ticked.some((box) => listed("gpuRuntimes").includes(box.value));
@@ -34,5 +32,5 @@ function tickVariants() {
     const isUsual = isDecoder ? listed("forDecoders").includes(box.value) : box.defaultChecked;
     box.checked = isUsual || added.includes(box.value);
   }
-  if (added.length) unfoldWhatIsSet();
+  if (added.length || isDecoder) unfoldWhatIsSet();
 }

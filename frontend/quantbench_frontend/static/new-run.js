@@ -1,38 +1,63 @@
 // The form that starts a run. The server checks the values; this puts its answer by the right field.
 
 import { Problem, post } from "./api.js";
-import { isYaml, readDraft, switchForm, unfoldWhatIsSet } from "./draft.js";
-import { Field, UploadField } from "./fields.js";
-import { suitModel } from "./model-defaults.js";
+import * as settings from "./draft.js";
+import { Field } from "./fields.js";
+import { clearForm, keepForm, keepOnlyForBack, keptForm } from "./kept-form.js";
+import { suitModel, touched } from "./model-defaults.js";
 import { QuarkField } from "./quark.js";
-import { ReadingField } from "./reading.js";
+import { READING, ReadingField } from "./reading.js";
+import { UploadField } from "./upload-field.js";
 
-const READING = ["pictures", "sound", "table", "classes", "metric", "task"];
 const PAUSE_MS = 300;
+const DONE_TYPING_MS = 1500;
 
 const form = document.getElementById("new-run");
 const button = form.querySelector("[type=submit]");
-const switcher = document.getElementById("switch");
-const fields = {
-  model: new UploadField("model"),
-  data: new UploadField("data"),
-  calibration: new UploadField("calibration"),
-  reading: new ReadingField("reading", preview),
-  quark: new QuarkField("quark"),
-};
+const [model, data, calibration] = ["model", "data", "calibration"].map((key) => new UploadField(key));
+// Under the model's own name, a variant would become that model's newest version.
+const besideTheModel = (name) => ([model.facts.name, "model"].includes(name) ? `${name}-variant` : name);
+const variantFiles = [...form.querySelectorAll(".brought [data-field]")].map(
+  ({ dataset }) => new UploadField(dataset.field, besideTheModel),
+);
+const uploads = [model, data, calibration, ...variantFiles];
+const [reading, quark] = [new ReadingField("reading"), new QuarkField("quark")];
+const fields = { reading, quark, ...Object.fromEntries(uploads.map((field) => [field.key, field])) };
 for (const { dataset } of form.querySelectorAll("[data-field]"))
   fields[dataset.field] ??= new Field(dataset.field);
 
-// A problem names its field, or else a data set by its name, or a setting by its key.
-function fieldAtFault({ field, code, cause }) {
+let lastEdit = 0;
+let refreshing; // the timer
+let filesByVariant = {};
+
+async function readDraft() {
+  const brought = variantFiles.filter((field) => !field.isEmpty);
+  const draft = await settings.readDraft(model.facts, brought.map((field) => field.facts));
+  filesByVariant = Object.fromEntries(draft.brought.map((name, place) => [name, brought[place]]));
+  settings.showOverridden(draft.overridden);
+  return draft;
+}
+
+// A problem names its field, or else a data set or a variant by its name, or a setting by its path.
+function fieldAtFault(problem) {
+  const { field, code, cause } = problem;
   const names = ({ facts }) => facts.name && cause.startsWith(`'${facts.name}'`);
   if (field) return fields[field];
-  if (code === "bad-model") return fields.model;
-  if (code === "bad-data")
-    return names(fields.calibration) && !names(fields.data) ? fields.calibration : fields.data;
-  const key = cause.match(/^The spec's (?:sweep\.)?(\w+)/)?.[1];
-  if (key && isYaml()) return fields.yaml;
-  return READING.includes(key) ? fields.reading : (fields[key] ?? fields.run);
+  if (code === "bad-model") return filesByVariant[cause.match(/^The file of '(.*?)'/)?.[1]] ?? model;
+  if (code === "bad-data") return names(calibration) && !names(data) ? calibration : data;
+  const [start, path] = cause.match(/^The spec's ([\w.[\]]+)/) ?? [];
+  if (!path) return fields.run;
+  if (settings.isYaml()) return fields.yaml;
+  const control = settings.controlFor(path);
+  if (!control) {
+    const isOfReading = READING.includes(path.split(".")[0]) && !fields.further.control.value;
+    return isOfReading ? reading : fields.further;
+  }
+  if (control.type !== "checkbox") {
+    const label = control.labels[0].firstChild.textContent.trim();
+    Object.assign(problem, { control, cause: label + cause.slice(start.length) });
+  }
+  return fields[control.closest("[data-field]").dataset.field];
 }
 
 // Whether `work` went well. If not, its problem is shown.
@@ -44,50 +69,75 @@ async function attempt(work) {
   } catch (problem) {
     const field = fieldAtFault(problem);
     field.showProblem(problem);
-    field.focus();
+    field.focus(problem.control);
     return false;
   }
 }
 
-async function preview() {
-  if (fields.model.isEmpty || fields.data.isEmpty)
-    throw new Problem({ cause: "There is nothing to preview.", remedy: "Choose a model and data." });
-  const { spec } = await readDraft();
-  const [model, data] = await Promise.all([fields.model.stored(), fields.data.stored(spec)]);
-  return post("runs/preview", { model_id: model.id, data_id: data.id, spec });
-}
-
-async function startRun() {
-  if (fields.model.isEmpty) {
+// Stores those uploads, and gives the request for the form as it stands when that has ended.
+async function requestWith(needed) {
+  const edit = lastEdit;
+  if (model.isEmpty) {
     const remedy = "Choose a file, or type a hub name.";
     throw new Problem({ cause: "There is no model to run.", remedy, field: "model" });
   }
-  let { spec } = await readDraft(); // first, so that no typing mistake waits for an upload
-  const [model, data, calibration] = await Promise.all(
-    [fields.model, fields.data, fields.calibration].map((field) => field.stored(spec)),
-  );
-  if (model.summary.decoder && !isYaml()) {
-    suitModel(model);
-    const draft = await readDraft();
-    // In full, since a spec that left them out would get a language model's default.
-    const batch_sizes = draft.fields["sweep.batch_sizes"];
-    spec = { ...draft.spec, sweep: { ...draft.spec.sweep, batch_sizes } };
-  }
-  const ids = { model_id: model.id, data_id: data?.id, calibration_id: calibration?.id };
-  const run = await post("runs", { ...ids, spec });
+  const early = await readDraft(); // first, so that no typing mistake waits for an upload
+  await Promise.all(needed.map((field) => field.stored(early.spec)));
+  const { spec } = await readDraft();
+  if (edit === lastEdit) return { model_id: model.facts.id, data_id: data.facts.id, spec };
+  while (performance.now() < lastEdit + DONE_TYPING_MS)
+    await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
+  return requestWith(needed);
+}
+
+async function startRun() {
+  const request = await requestWith(uploads);
+  const run = await post("runs", { ...request, calibration_id: calibration.facts.id });
+  const warnings = uploads.flatMap((field) => field.facts.warnings ?? []);
+  if (warnings.length) sessionStorage.setItem("done", warnings.join(" "));
+  keepOnlyForBack(contents());
   location.assign(`/runs/${run.id}`);
 }
 
-let latestEstimate;
+async function preview() {
+  reading.clear("Reading…");
+  try {
+    if (model.isEmpty || data.isEmpty) {
+      const remedy = "Choose a model and data.";
+      throw new Problem({ cause: "There is nothing to preview.", remedy, field: "reading" });
+    }
+    await reading.preview(await requestWith([model, data]));
+    reading.shown.firstChild?.scrollIntoView?.({ block: "nearest" });
+  } catch (problem) {
+    reading.shown.replaceChildren();
+    throw problem;
+  }
+}
 
-function estimateSoon() {
-  clearTimeout(latestEstimate);
-  const own = setTimeout(async () => {
-    const draft = !fields.model.isEmpty && (await readDraft(fields.model.facts).catch(() => {}));
-    if (own === latestEstimate)
-      document.getElementById("estimate").textContent = draft?.estimate ?? "";
-  }, PAUSE_MS);
-  latestEstimate = own;
+// The estimate, the overridden fields and the preview follow the form. Nothing is uploaded for them.
+function refreshSoon() {
+  clearTimeout(refreshing);
+  const own = (refreshing = setTimeout(async () => {
+    const draft = await readDraft().catch(() => null);
+    if (own !== refreshing) return;
+    document.getElementById("estimate").textContent = (!model.isEmpty && draft?.estimate) || "";
+    const isStored = draft && [model, data].every((field) => field.isStoredFor(draft.spec));
+    const request = isStored && { model_id: model.facts.id, data_id: data.facts.id, spec: draft.spec };
+    reading.follow(request).catch((problem) => fieldAtFault(problem).showProblem(problem));
+  }, PAUSE_MS));
+}
+
+function contents() {
+  const kept = Object.fromEntries(uploads.map((field) => [field.key, field.kept]));
+  return { settings: settings.readSettings(), touched, uploads: kept };
+}
+
+function restore(kept) {
+  for (const field of uploads) field.kept = kept.uploads[field.key];
+  Object.assign(touched, kept.touched);
+  settings.fillSettings(kept.settings);
+  document.getElementById("restored").hidden = false;
+  quark.import();
 }
 
 function setBusy(busy) {
@@ -95,13 +145,17 @@ function setBusy(busy) {
   button.textContent = busy ? "Starting…" : "Start run";
 }
 
-// Of a new file or a name on the hub, it is only known once the server has read it.
-async function suitEarlierUpload() {
-  suitModel(fields.model.earlier.value ? await fields.model.stored() : null);
+function changed() {
+  keepForm(contents());
+  refreshSoon();
 }
 
-form.addEventListener("input", estimateSoon);
-fields.model.element.addEventListener("input", suitEarlierUpload);
+for (const kind of ["input", "stored"]) model.element.addEventListener(kind, () => suitModel(model.facts));
+form.addEventListener("stored", () => keepForm(contents()));
+form.addEventListener("input", () => {
+  lastEdit = performance.now();
+  changed();
+});
 
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
@@ -109,14 +163,33 @@ form.addEventListener("submit", async (event) => {
   setBusy(await attempt(startRun));
 });
 
-switcher.addEventListener("click", async () => {
-  await attempt(switchForm);
-  switcher.textContent = isYaml() ? "Edit as a form" : "Edit as YAML";
+// A run can take hours, so only its button starts it.
+form.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || !event.target.matches("input:not([type=file]), select")) return;
+  event.preventDefault();
+  if (reading.element.contains(event.target)) attempt(preview);
+});
+
+reading.control.addEventListener("click", () => attempt(preview));
+document.getElementById("clear").addEventListener("click", clearForm);
+document.getElementById("switch").addEventListener("click", async () => {
+  if (await attempt(settings.switchForm)) changed();
 });
 
 // The Back button can bring this page back as it was left.
 addEventListener("pageshow", () => setBusy(false));
 
-if (fields.model.earlier.value) suitEarlierUpload();
-unfoldWhatIsSet();
-estimateSoon();
+// Another tab may have uploaded something.
+addEventListener("focus", async () => {
+  const html = await fetch(location.origin + location.pathname).then(
+    (response) => response.text(),
+    () => "",
+  );
+  const page = new DOMParser().parseFromString(html, "text/html");
+  for (const field of uploads) field.offerThoseOf(page);
+});
+
+if (keptForm()) restore(keptForm());
+suitModel(model.facts);
+settings.unfoldWhatIsSet();
+refreshSoon();

@@ -13,12 +13,13 @@ export class QuarkField extends Field {
     super(name);
     this.preview = this.element.querySelector(".imported");
     this.control.addEventListener("input", () => {
+      this.element.querySelector("[name=without_quark]").checked = false;
       clearTimeout(this.#timer);
-      this.#timer = setTimeout(() => this.#import(), PAUSE_MS);
+      this.#timer = setTimeout(() => this.import(), PAUSE_MS);
     });
   }
 
-  async #import() {
+  async import() {
     const text = this.control.value;
     const isCurrent = () => text === this.control.value;
     this.preview.replaceChildren();
@@ -32,13 +33,13 @@ export class QuarkField extends Field {
   }
 
   #show({ spec, not_honoured, notes }) {
-    const [{ name, steps }] = spec.variants;
+    const [{ steps }] = spec.variants;
     const recipe = steps.map((step) => Object.keys(step)[0]).join(", then ");
     const refusals = Object.entries(not_honoured).map(([key, why]) =>
       element("li", {}, "Not honoured: ", element("code", {}, key), `, as ${why}.`),
     );
     this.preview.replaceChildren(
-      element("p", {}, "Adds the variant ", element("b", {}, name), `: ${recipe}.`),
+      element("p", {}, `Its variant has these steps: ${recipe}.`),
       element("ul", {}, ...refusals, ...notes.map((note) => element("li", {}, note))),
     );
   }

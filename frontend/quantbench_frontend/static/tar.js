@@ -1,12 +1,13 @@
-// A folder's files as one tar. It has no checksums of the content, so no file has to be read here.
+// Several files as one tar. It has no checksums of the content, so no file has to be read here.
 
 const BLOCK = 512;
 const encode = (text) => new TextEncoder().encode(text);
 
+// `files` is a Map from each path to its file.
 export function tarOf(files) {
-  const parts = files.flatMap((file) => {
+  const parts = [...files].flatMap(([path, file]) => {
     // The GNU way to give a name of any length.
-    const name = new Blob([`${file.webkitRelativePath}\0`]);
+    const name = new Blob([`${path}\0`]);
     return [...member("L", name), ...member("0", file)];
   });
   return new Blob([...parts, new Uint8Array(2 * BLOCK)]);

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
@@ -37,6 +38,10 @@ def listed(name, content):
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         files, commit = self.server.files, self.server.commit
+        if self.path.startswith("/api/models/broken/"):
+            return self.send_error(500)
+        if self.path.startswith("/api/models/silent/"):
+            return self.rfile.read()  # until the client hangs up
         if self.path.startswith("/api/"):
             siblings = [listed(name, content) for name, content in files.items()]
             body = json.dumps({"id": NAME, "sha": commit, "siblings": siblings}).encode()
@@ -57,13 +62,23 @@ class Hub(BaseHTTPRequestHandler):
         pass
 
 
+@contextmanager
+def serving_a_hub():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.files, server.commit = {"model.onnx": b"graph"}, "a" * 40
+        server.on_the_way, server.url = bytes, f"http://127.0.0.1:{server.server_port}"
+        Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     """For this process and its children. The user's own cache is `own_cache`."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.files, server.commit = {"model.onnx": b"graph"}, "a" * 40
-        server.on_the_way = bytes
-        server.own_cache, url = tmp_path / "own", f"http://127.0.0.1:{server.server_port}"
+    with serving_a_hub() as server:
+        server.own_cache, url = tmp_path / "own", server.url
         variables = {"HF_ENDPOINT": url, "HF_HUB_CACHE": server.own_cache, "no_proxy": "127.0.0.1"}
         for name, value in (variables | {"HF_HUB_DISABLE_IMPLICIT_TOKEN": 1}).items():
             monkeypatch.setenv(name, str(value))
@@ -73,9 +88,13 @@ def hub(tmp_path, monkeypatch):
         api = huggingface_hub.HfApi(endpoint=url, token=False)
         monkeypatch.setattr(huggingface_hub, "model_info", api.model_info)
         monkeypatch.setattr(huggingface_hub, "hf_hub_download", api.hf_hub_download)
-        Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
-        server.shutdown()
+
+
+def test_a_hub_that_never_answers_is_given_up(hub, monkeypatch):
+    monkeypatch.setattr("quantbench_workers.models.hub.download._SECONDS_TO_ANSWER", 0.2)
+    with pytest.raises(BadModel, match=r"cannot be reached.*timed out"):
+        download_model("silent/model")
 
 
 @pytest.mark.parametrize(

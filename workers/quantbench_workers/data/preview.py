@@ -36,7 +36,7 @@ def preview(request: RunRequest, store: Store) -> Preview:
     rows = {row.number: row for row in samples.numbered(_spread(samples))}.values()
     feeding = samples.binding.arrays
     return Preview(
-        samples=tuple(_labelled(row, samples.source.plan) for row in rows),
+        samples=tuple(_shown(row, samples.source.plan) for row in rows),
         inputs=tuple(
             tuple(
                 _described(x, np.asarray(row.arrays[feeding[x.name]])) for x in samples.model.inputs
@@ -53,8 +53,10 @@ def _spread(samples: Samples) -> list[int]:
     return numbers[:: max(len(numbers) // _SAMPLES, 1)][:_SAMPLES]
 
 
-def _labelled(row: Row, plan: DatasetPlan) -> Sample:
+def _shown(row: Row, plan: DatasetPlan) -> Sample:
     sample = row.shown()
+    if not row.example:  # with no boxes or masks to draw, the input's own picture says more
+        sample = sample.model_copy(update={"picture": None})
     if sample.label is not None or row.example or LABELS not in row.arrays:
         return sample
     values = np.ravel(row.arrays[LABELS]).tolist()

@@ -1,0 +1,57 @@
+// What the user has picked or dropped: a file, several files, or folders.
+
+import { tarOf } from "./tar.js";
+
+const CHECKED_AT_ONCE = 200;
+
+export class Picked {
+  // `files` is a Map from each path to its file. More than one file is sent as a tar.
+  constructor(files) {
+    const paths = [...files.keys()];
+    const tops = [...new Set(paths.map((path) => path.split("/")[0]))];
+    const isFolder = tops.length === 1 && paths[0].includes("/");
+    const main = tops.find((name) => name.endsWith(".onnx")) ?? tops[0];
+    const isAlone = paths.length === 1 && !isFolder;
+    const count = `${paths.length.toLocaleString("en")} ${paths.length > 1 ? "files" : "file"}`;
+    this.files = [...files.values()];
+    this.name = isFolder ? main : main.replace(/\.[^.]*$/, "");
+    this.body = isAlone ? this.files[0] : new File([tarOf(files)], `${this.name}.tar`);
+    this.title = isAlone ? main : `${main}${isFolder ? "" : ", …"} (${count})`;
+  }
+
+  // A browser refuses to read a file that has changed since it was picked.
+  async isUnchanged() {
+    const read = (file) => file.slice(0, 1).arrayBuffer();
+    try {
+      for (let start = 0; start < this.files.length; start += CHECKED_AT_ONCE)
+        await Promise.all(this.files.slice(start, start + CHECKED_AT_ONCE).map(read));
+      return true;
+    } catch {
+      return false;
+    }
+  }
+}
+
+export function filesOf(list) {
+  return new Map([...list].map((file) => [file.webkitRelativePath || file.name, file]));
+}
+
+// Call this during the event, after which the browser empties `dataTransfer`.
+export function foldersIn(dataTransfer) {
+  const entries = [...dataTransfer.items].map((item) => item.webkitGetAsEntry()).filter(Boolean);
+  return entries.some((entry) => entry.isDirectory) ? entries : null;
+}
+
+export async function filesWithin(entries, found = new Map()) {
+  const answerTo = (call) => new Promise(call);
+  for (const entry of entries) {
+    if (entry.isFile) {
+      found.set(entry.fullPath.slice(1), await answerTo(entry.file.bind(entry)));
+      continue;
+    }
+    const reader = entry.createReader(); // it gives a hundred entries at a time
+    for (let some; (some = await answerTo(reader.readEntries.bind(reader))).length; )
+      await filesWithin(some, found);
+  }
+  return found;
+}
