@@ -99,8 +99,10 @@ export class UploadField extends Field {
   async stored(spec = {}) {
     await this.#listing;
     const picked = this.#picked;
-    if (picked && !(await picked.isUnchanged()) && picked === this.#picked)
+    if (picked && !(await picked.isUnchanged()) && picked === this.#picked) {
+      this.control.value = "";
       this.#lose(picked.title, "has changed on disk since you chose it");
+    }
     if (this.#lost) throw this.lostProblem;
     if (!this.#picked && !this.#reference) return this.isEmpty ? null : this.facts;
     const route = this.#route(spec);
@@ -123,6 +125,10 @@ export class UploadField extends Field {
     this.control.addEventListener("cancel", () => {
       const { files } = this.control;
       if (files.length && files[0] !== this.#picked?.files[0]) this.#choose(filesOf(files));
+    });
+    // Back restores the files, and does not report that either.
+    addEventListener("pageshow", () => {
+      if (this.#lost && this.control.files.length) this.#choose(filesOf(this.control.files));
     });
     box.querySelector(".folder").addEventListener("click", () => folder.click());
     folder.addEventListener("change", () => {
@@ -166,7 +172,6 @@ export class UploadField extends Field {
   #lose(title, why) {
     this.#picked = this.#listing = null;
     this.#lost = title;
-    this.control.value = "";
     this.#forgetUpload();
     const cause = `'${title}' ${why}.`;
     this.lostProblem = new Problem({ cause, remedy: "Choose it again, or remove it.", field: this.key });

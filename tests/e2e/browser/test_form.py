@@ -11,7 +11,6 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from quantbench.server.uploads import Received
 from quantbench_cli.service.startup import open_installation
 from tests.backend.server.bench import Bench
 from tests.builders import Net, classifier, images
@@ -23,10 +22,15 @@ QUARK = "QuantizationConfig(weight_type=QuantType.QInt8, crypto_mode=True)"
 
 
 @pytest.fixture(scope="module")
-def service(shared_embedded):
-    """To see what a run was started with. Its own uploads are not inspected."""
+def bench(shared_embedded):
     with open_installation(shared_embedded.settings) as installation:
-        yield Bench(installation, shared_embedded.folder).service
+        yield Bench(installation, shared_embedded.folder)
+
+
+@pytest.fixture(scope="module")
+def service(bench):
+    """To see what a run was started with."""
+    return bench.service
 
 
 @pytest.fixture(scope="module")
@@ -328,11 +332,10 @@ def test_a_detector_needs_only_its_coco_folder(form, service, tmp_path):
     assert service.uploads.dataset(run.data_id).summary.annotations.kind == "boxes"
 
 
-def test_failed_tries_do_not_crowd_out_earlier_uploads(form, service, api, model_id, tmp_path):
+def test_failed_tries_do_not_crowd_out_earlier_uploads(form, bench, api, model_id):
     api.post("/runs", json={"model_id": model_id}).raise_for_status()
-    (path := tmp_path / "upload").write_text("a model")
     for name in ["for later", *["refused"] * 51]:
-        service.uploads.add_model(Received(path, name, "model.onnx"))
+        bench.add_model(name)
     form.get_by_role("link", name="Home").click()
 
     offered = form.get_by_label("Earlier upload for model")

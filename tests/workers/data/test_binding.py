@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from quantbench.errors import BadModel
-from quantbench.inputs.compatibility import check_same_interface
+from quantbench.errors import BadData, BadModel
+from quantbench.inputs.compatibility import check_same_interface, check_takes_samples
 from quantbench_workers.data.random_inputs import random_samples
 from tests.workers.reading import Read, summary
 
@@ -74,3 +74,29 @@ def test_a_brought_file_may_take_another_width_but_not_another_kind(tmp_path):
     assert next(samples.fed_to(half.inputs).batches()).feeds["x"].dtype == np.float16
     with pytest.raises(BadModel, match="Only the widths"):
         check_same_interface(model, "whole", whole)
+
+
+def test_a_brought_file_may_fix_a_free_axis_only_at_the_size_of_the_samples(tmp_path):
+    samples, _ = read(tmp_path, {"x": ("batch", "length")}, {"x": (3,)})
+    fitting, longer = (summary({"x": (1, length)}) for length in (3, 5))
+
+    check_same_interface(samples.model, "longer", longer)
+    check_takes_samples("fitting", fitting, samples.data, samples.binding)
+    with pytest.raises(BadModel, match=r"as \[1, 5\], but the samples have shape \[12, 3\]"):
+        check_takes_samples("longer", longer, samples.data, samples.binding)
+
+
+@pytest.mark.parametrize("kind", ["rows.npz", "files", "rows.csv"])
+def test_samples_are_refused_at_once_only_if_all_hold_nan(tmp_path, kind):
+    def read_with(last):
+        rows = np.array([[1, np.nan], [2, np.inf], [3, last]], np.float32)
+        (tmp_path / "files").mkdir(exist_ok=True)
+        for number, row in enumerate(rows):
+            np.save(tmp_path / "files" / f"{number}.npy", row)
+        np.savez(tmp_path / "rows.npz", x=rows, spare=rows * np.nan)
+        np.savetxt(tmp_path / "rows.csv", rows, "%g", ",", header="a,b", comments="")
+        return Read(tmp_path / kind, summary({"x": ("batch", 2)}))
+
+    assert len(list(read_with(5).samples.batches())) == 1
+    with pytest.raises(BadData, match=r"does not fit the model: .*NaN"):
+        read_with(np.nan)

@@ -37,11 +37,15 @@ def listed(name, content):
 
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
-        files, commit = self.server.files, self.server.commit
         if self.path.startswith("/api/models/broken/"):
-            return self.send_error(500)
-        if self.path.startswith("/api/models/silent/"):
-            return self.rfile.read()  # until the client hangs up
+            self.send_error(500)
+        elif self.path.startswith("/api/models/silent/"):
+            self.rfile.read()  # until the client hangs up
+        else:
+            self._answer()
+
+    def _answer(self):
+        files, commit = self.server.files, self.server.commit
         if self.path.startswith("/api/"):
             siblings = [listed(name, content) for name, content in files.items()]
             body = json.dumps({"id": NAME, "sha": commit, "siblings": siblings}).encode()
