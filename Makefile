@@ -13,7 +13,7 @@ run: .venv/with-example
 
 # Compiled first, since the tests start many processes, which may be told not to cache bytecode.
 # Three at a time even on two cores, since many tests wait for a server.
-test: install .venv/tensorrt-bindings
+test: install .venv/tensorrt-bindings .venv/genai
 	$(BIN)/python -m compileall -q alembic backend benchmarks cli frontend tests workers
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
@@ -40,3 +40,7 @@ $(BIN)/pip:
 .venv/tensorrt-bindings: | $(BIN)/pip
 	-$(BIN)/python -m pip install --no-deps --target $@/10 tensorrt-cu12-bindings==10.16.1.11
 	-$(BIN)/python -m pip install --no-deps --target $@/11 tensorrt-cu12-bindings==11.4.0.106
+
+# A language model's bundle is loaded in it. Kept apart, since it would bring a second onnxruntime.
+.venv/genai: | $(BIN)/pip
+	-$(BIN)/python -m pip install --no-deps --target $@ onnxruntime-genai==0.18.0

@@ -58,3 +58,8 @@ def plural(amount: int, noun: str) -> str:
     if amount != 1:
         noun = re.sub(r"(?<=[^aeiou])y$", "ie", noun) + ("es" if noun.endswith(("s", "x")) else "s")
     return f"{amount:,} {noun}"
+
+
+def in_markdown(words: str) -> str:
+    """On one line, and with no markup of its own."""
+    return re.sub(r"[\\`*_\[\]<>|&~#@$]", r"\\\g<0>", " ".join(words.split()))

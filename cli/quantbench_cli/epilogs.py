@@ -11,6 +11,7 @@ list --search resnet --label team=vision --sort speedup
 show 12 --format csv
 compare 12 results/result.json
 download 12 --variant int8 --out models
+export results --variant int8 --out bundle
 note 12 'Deployed on Monday.' --label stage=production
 cancel 12
 serve --port 8080 --example

@@ -43,7 +43,7 @@ _command: Callable[..., None]
 for _command in (run, tune, compress, submit):
     app.command(rich_help_panel="Measure")(_command)
 app.command("list", rich_help_panel="Runs")(runs.list_runs)
-for _command in (runs.show, runs.compare, runs.download, runs.note, runs.cancel):
+for _command in (runs.show, runs.compare, runs.download, runs.export, runs.note, runs.cancel):
     app.command(rich_help_panel="Runs")(_command)
 for _command in (
     serve,

@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 
-from quantbench.inputs.numbers import number_in
+from quantbench.portable.inputs.numbers import number_in
 
 _BRACKETS = re.compile(r"[\[(](.*)[\])]")
 _QUOTED = re.compile("'[^']*'|\"[^\"]*\"")

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from quantbench.bundle.runtimes import file_to_load, why_no_bundle
+from quantbench.bundle.triton import TRITON_RUNTIMES
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.spec_reader import as_yaml
 from quantbench.schema.workloads import workload_named
@@ -18,7 +20,7 @@ from quantbench_frontend.views.comparisons import comparisons
 from quantbench_frontend.views.findings import finding_sections
 from quantbench_frontend.views.forms import steps_by_form
 from quantbench_frontend.views.profiles import side_by_side
-from quantbench_frontend.views.snippets import file_to_load, snippet
+from quantbench_frontend.views.snippets import export_command, snippet
 from quantbench_frontend.views.sparkline import sparkline
 from quantbench_frontend.views.sweep import describe_point, headline, only_on
 from quantbench_frontend.views.table import columns, cost
@@ -36,6 +38,7 @@ _environment = Environment(
 )
 _environment.globals.update(
     BASELINE=BASELINE,
+    TRITON_RUNTIMES=TRITON_RUNTIMES,
     charts=charts,
     columns=columns,
     comparisons=comparisons,
@@ -43,6 +46,7 @@ _environment.globals.update(
     layer_charts=layer_charts,
     finding_sections=finding_sections,
     describe_point=describe_point,
+    export_command=export_command,
     file_to_load=file_to_load,
     headline=headline,
     look_of_name=look_of_name,
@@ -57,6 +61,7 @@ _environment.globals.update(
     time_charts=time_charts,
     timedelta=timedelta,
     tuning=kernel_tuning,
+    why_no_bundle=why_no_bundle,
     wording=wording,
     workload_named=workload_named,
     zip=zip,

@@ -14,6 +14,7 @@ from quantbench.analysis.regressions.controls import beside, beside_controls
 from quantbench.analysis.speed import measurement_of, speedup_of
 from quantbench.analysis.throughput import best_throughput
 from quantbench.planning.dag import Job, Outcome
+from quantbench.planning.deployment import companions_of, deployment_of
 from quantbench.planning.request import RunRequest
 from quantbench.planning.splits import data_use
 from quantbench.schema.assets import Manifest
@@ -71,6 +72,9 @@ def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
         most = best_throughput(variants, spec.limits, most_ms, random_inputs=data.random)
         if most is None:
             notes.append(f"No variant that keeps the accuracy responds within {most_ms:g} ms.")
+    deployment = deployment_of(request, baseline) if request.workload.runs_graph else None
+    if deployment and files:
+        files |= companions_of(request, deployment)
     return Result(
         version=__version__,
         created_at=datetime.now(UTC),
@@ -88,6 +92,7 @@ def conclude(request: RunRequest, outcomes: Mapping[str, Outcome]) -> Result:
         classes=request.plan_for(source).classes if (source := request.scoring_source) else (),
         samples={row: sample for each in measured for row, sample in each.samples.items()},
         judged=what_was_judged(request, baseline),
+        deployment=deployment,
         workload=request.workload.name,
         tuning=tuple({x.tuning.runtime: x.tuning for x in measured if x.tuning}.values()),
         **dict(request.tags),

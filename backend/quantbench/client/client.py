@@ -5,11 +5,14 @@ import logging
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
 from quantbench.atomic import atomic_path
+from quantbench.bundle.choice import choose
+from quantbench.bundle.contents import Format
+from quantbench.bundle.exporting import write_bundle
 from quantbench.client.connection import Connection
 from quantbench.client.packing import data_files, model_files, packed
 from quantbench.client.torch_export import export_module, named_inputs
@@ -229,6 +232,26 @@ class Client:
                     f"'{file}' arrived damaged, and was not saved: its hash is not the result's.",
                     "Try again. If that stays so, run 'quantbench verify' on the server.",
                 )
+
+    def export(
+        self,
+        run_id: int,
+        out: str | Path,
+        *,
+        variant: str | None = None,
+        runtime: str | None = None,
+        batch_size: int | None = None,
+        format: Format = "folder",
+    ) -> Path:
+        """Write a folder to deploy, by default the recommendation's. Give its predict.py."""
+        choice = choose(self.result(run_id), variant, runtime, batch_size)
+        with tempfile.TemporaryDirectory() as folder:
+
+            def fetched(file: str) -> Path:
+                self.download(run_id, file, path := Path(folder, PurePosixPath(file).name))
+                return path
+
+            return write_bundle(choice, fetched, Path(out), format)
 
     def _run_despite_outage(self, run_id: int) -> Run:
         deadline = time.monotonic() + _LONGEST_OUTAGE_SECONDS

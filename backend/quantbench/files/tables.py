@@ -14,8 +14,8 @@ from quantbench.files.archives import ZIP_ERRORS
 from quantbench.files.kinds import checked_kind
 from quantbench.files.text_tables import SAMPLE_FILE, Row, TextTable, is_header
 from quantbench.inputs.labels import plain_name
-from quantbench.inputs.numbers import number_in
 from quantbench.inputs.tables import IF_MISREAD
+from quantbench.portable.inputs.numbers import number_in
 from quantbench.schema.assets import Decimal, TableReading
 from quantbench.schema.options.preprocessing import GUESS, NAMED_DELIMITERS, TableFormat
 from quantbench.text import encoding_named, listed, well_formed

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from quantbench.errors import BadData, TooLarge
 from quantbench.inputs.labels import plain_name
-from quantbench.inputs.numbers import number_in
 from quantbench.inputs.tables import KNOWN_COLUMNS
+from quantbench.portable.inputs.numbers import number_in
 from quantbench.schema.options.preprocessing import GUESS, NAMED_DELIMITERS, TableFormat
 from quantbench.text import MARKDOWN_FENCE, encoding_of
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from quantbench.errors import BadData, BadSpec
+from quantbench.portable.plans import Framing
 from quantbench.schema.assets import ModelSummary, TensorInfo
 from quantbench.schema.options.preprocessing import Pictures
 
@@ -27,20 +28,10 @@ PRESETS: dict[str, tuple[Pictures, float | None]] = {
 }
 
 
-@dataclass(frozen=True)
-class PicturePlan:
+@dataclass(frozen=True, kw_only=True)
+class PicturePlan(Framing):
     input: TensorInfo
     source: str  # of the settings that the spec left out
-    resize: tuple[int, ...]  # the short side, or height and width
-    crop: tuple[int, int] | None  # None: all of it, so that images differ in size
-    interpolation: str
-    scale: float
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    channels: str
-    layout: str
-    longest: int | None = None
-    pad: int | None = None  # if set, the image keeps its shape within the crop
     mask: TensorInfo | None = None  # an input that marks the pixels which are no padding
 
     @property

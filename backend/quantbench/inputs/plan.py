@@ -9,11 +9,11 @@ from quantbench.inputs.compatibility import InputBinding, binding, check_labels
 from quantbench.inputs.decoding.base import Decoding
 from quantbench.inputs.decoding.registry import find_decoding
 from quantbench.inputs.labels import class_numbers, label_range, plain_name, with_label_array
-from quantbench.inputs.numbers import number_in
 from quantbench.inputs.pictures import PicturePlan, picture_plan
 from quantbench.inputs.sound import SoundPlan, sound_plan
 from quantbench.inputs.tables import TablePlan, table_plan
 from quantbench.inputs.task import TaskSpec, infer_task, main_output, stated_task
+from quantbench.portable.inputs.numbers import number_in
 from quantbench.schema.assets import LABELS, Dataset, DataSummary, ModelSummary, TensorInfo
 from quantbench.schema.options.metrics import DECODED, OF_DECODED_TASKS, Metric, usual_metric
 from quantbench.schema.options.preprocessing import Sound

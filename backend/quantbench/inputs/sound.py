@@ -21,6 +21,10 @@ class SoundPlan:
     spectrogram: Mapping[str, JsonValue] | None
     in_words: str
 
+    @property
+    def ranks(self) -> dict[str, int]:
+        return {each.name: len(each.shape or ()) for each in self.arrays}
+
 
 def sound_plan(model: ModelSummary, asked: Sound) -> SoundPlan:
     own = model.sound or _USUAL

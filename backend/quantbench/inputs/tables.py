@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from quantbench.errors import BadData, suggest
 from quantbench.inputs.labels import plain_name
-from quantbench.inputs.numbers import number_in
+from quantbench.portable.inputs.numbers import number_in
+from quantbench.portable.plans import TOKEN_INPUTS
 from quantbench.schema.assets import Column, Decimal, ModelSummary, TensorInfo
 from quantbench.schema.options.preprocessing import Table
 from quantbench.text import listed
@@ -40,7 +41,6 @@ KNOWN_COLUMNS = {
     *TRANSCRIPT_COLUMNS,
     *(name for names in _TEXT_COLUMNS for name in names),
 }
-TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from quantbench.schema.options.preprocessing import ImageProcessor
 
 LABELS = "labels"
 TOKENIZER = "tokenizer.json"  # among a model's companions, like the next
+TOKENIZER_CONFIG, CHAT_TEMPLATE = "tokenizer_config.json", "chat_template.jinja"
 CHAT = "chat.json"  # its chat template, and the special tokens that this names
 PLAIN_TEXT = "text.txt"  # among a data set's companions: a text file, whole and in UTF-8
 PAST = "past_key_values"  # the names of a decoder's cache start with it
@@ -72,6 +73,7 @@ class Decoder(Record):
     has_chat_template: bool = False
     bytes_by_type: dict[str, int] = {}  # of a GGUF file's tensors
     vocabulary_digest: str | None = None  # equal where the first tokens have the same numbers
+    end_tokens: tuple[int, ...] = ()  # with which it ends a text
 
 
 class Origin(Record):

@@ -416,6 +416,18 @@ class Limits(Record):
         return MAX_KL if self.max_kl is None else self.max_kl
 
 
+class Deployment(Record):
+    """How the run fed the model and read its outputs, for a bundle to do the same."""
+
+    task: dict[str, JsonValue]  # its "module" is a script of `quantbench.portable`
+    preprocessing: dict[str, JsonValue] = {"module": "arrays"}  # and this one's, of its inputs
+    inputs: dict[str, dict[str, JsonValue]] = {}  # how one sample becomes each
+    output_batch_axes: dict[str, int] = {}  # those that are not 0
+    fixed_batch: int | None = None
+    is_unchecked: bool = False  # whether the run itself never used that preprocessing
+    brought: dict[str, ModelSummary] = {}  # by variant: a file made elsewhere has its own inputs
+
+
 class Result(Record):
     format: Literal[1] = 1
     version: str
@@ -440,6 +452,7 @@ class Result(Record):
     note: str | None = optional()  # the user's own, on a server
     tuning: tuple[TuningStatus, ...] = ()
     judged: str | None = None  # what each output was taken for and held to, and why
+    deployment: Deployment | None = optional()  # None from an earlier release
 
     def target(self, target_id: str) -> Target:
         return {target.id: target for target in self.targets}[target_id]

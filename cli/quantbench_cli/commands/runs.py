@@ -1,7 +1,9 @@
-"""quantbench list, show, compare, download, note and cancel"""
+"""quantbench list, show, compare, download, export, note and cancel"""
 
 import json
+import shlex
 import sys
+from functools import partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -108,6 +110,7 @@ def download(
     url: options.Url = options.LOCAL_SERVER,
 ) -> None:
     """Save a variant's file, in the form that the recommended target ran, and print its path."""
+    from quantbench.bundle.contents import weights_of
     from quantbench.client.client import Client
 
     with Client(url) as client:
@@ -115,12 +118,53 @@ def download(
         chosen = PurePosixPath(_file_of(result, variant))
         out.mkdir(parents=True, exist_ok=True)
         client.download(run, str(chosen), path := out / chosen.name)
-        # Past 2 GiB, a file names another that holds its weights.
-        for other in map(PurePosixPath, result.files):
-            is_beside = other.parent == chosen.parent and other.suffix == ".weights"
-            if is_beside and other.name.encode() in path.read_bytes():
-                client.download(run, str(other), out / other.name)
+        for weights in weights_of(result, str(chosen), path):
+            client.download(run, weights, out / PurePosixPath(weights).name)
     print(path)
+
+
+def export(
+    run: Annotated[str, typer.Argument(metavar="RUN", help=_SOURCE)],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
+    variant: Annotated[
+        str | None, typer.Option(metavar="NAME", show_default="the recommended one")
+    ] = None,
+    runtime: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="One that it was timed on.", show_default="recommended"),
+    ] = None,
+    batch_size: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="One that was timed.", show_default="recommended"),
+    ] = None,
+    form: Annotated[
+        Literal["folder", "triton"],
+        typer.Option("--format", help="triton writes a Triton model repository."),
+    ] = "folder",
+    url: options.Url = options.LOCAL_SERVER,
+) -> None:
+    """Write a folder to deploy: the timed file, its preprocessing, predict.py and a model card."""
+    from quantbench.bundle.card import example_input
+    from quantbench.bundle.choice import choose
+    from quantbench.bundle.exporting import in_folder, write_bundle
+    from quantbench.client.client import Client
+
+    choice = choose(_result_of(run, url), variant, runtime, batch_size)
+    if _is_id(run):
+        with Client(url) as client:
+            path = client.export(
+                int(run), out, variant=variant, runtime=runtime, batch_size=batch_size, format=form
+            )
+    else:
+        folder = Path(run) if Path(run).is_dir() else Path(run).parent
+        path = write_bundle(choice, partial(in_folder, folder), out, form)
+    needs, script = (shlex.quote(str(x)) for x in (path.with_name("requirements.txt"), path))
+    print(
+        f"Exported {choice.variant.name}, as measured on {choice.target.label} at batch size "
+        f"{choice.timed.batch_size}. Its model card is {out / 'README.md'}. To try it:\n"
+        f"  pip install -r {needs}\n  python {script} {example_input(choice.deployment)}",
+        file=sys.stderr,
+    )
 
 
 def note(

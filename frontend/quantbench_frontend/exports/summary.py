@@ -1,10 +1,10 @@
 """A result in Markdown, for a CI job's summary or a pull request."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from quantbench.analysis.gates import Check
 from quantbench.schema.result import Result
+from quantbench.text import in_markdown
 from quantbench_frontend import wording
 from quantbench_frontend.views.findings import finding_sections
 from quantbench_frontend.views.table.cells import Cell
@@ -12,24 +12,33 @@ from quantbench_frontend.views.table.ranking import ranking
 
 
 def markdown_summary(result: Result, checks: Sequence[Check], link: str | None = None) -> str:
-    blocks = [f"## quantbench: {_text(result.model_name)}", _text(", ".join(wording.tags(result)))]
+    blocks = [
+        f"## quantbench: {in_markdown(result.model_name)}",
+        in_markdown(", ".join(wording.tags(result))),
+    ]
     if result.note:
-        blocks.append(f"> Note: {_text(result.note)}")
+        blocks.append(f"> Note: {in_markdown(result.note)}")
     if best := result.recommendation:
-        blocks.append(_text(wording.recommendation(best)))
+        blocks.append(in_markdown(wording.recommendation(best)))
     if result.best_throughput:
-        blocks.append(_text(result.best_throughput.why))
-    blocks += [markdown_table(result), _list(f"Note: {_text(each)}" for each in result.notes)]
+        blocks.append(in_markdown(result.best_throughput.why))
+    blocks += [markdown_table(result), _list(f"Note: {in_markdown(each)}" for each in result.notes)]
     for section in finding_sections(result):
         lines = []
         for cause in section.causes:
-            lines.append(f"- **{_text(cause.title)}**")
-            lines += (f"  - For {_text(x.whom)}: {_text(x.text)}" for x in cause.messages)
-            lines += (f"  - {_text(label)}: {_text(x.text)}" for label, x in cause.advice)
+            lines.append(f"- **{in_markdown(cause.title)}**")
+            lines += (
+                f"  - For {in_markdown(x.whom)}: {in_markdown(x.text)}" for x in cause.messages
+            )
+            lines += (
+                f"  - {in_markdown(label)}: {in_markdown(x.text)}" for label, x in cause.advice
+            )
         # Folded, since a pull request wants the verdict first.
         blocks += [f"<details><summary>{section.title}</summary>", "\n".join(lines), "</details>"]
     if checks:
-        gates = (f"{'Passed' if x.passed else '**Missed**'}: {_text(x.words)}" for x in checks)
+        gates = (
+            f"{'Passed' if x.passed else '**Missed**'}: {in_markdown(x.words)}" for x in checks
+        )
         blocks += ["### Gates", _list(gates)]
     return "\n\n".join(filter(None, [*blocks, link and f"<{link}>"])) + "\n"
 
@@ -44,9 +53,9 @@ def markdown_table(result: Result) -> str:
         figures = (_cell(each, row.under(each)) for each in headers)
         lines.append(_row([row.variant, *[row.where] * len(where), row.standing, *figures]))
     blocks = [
-        _text("".join(f"{each}. " for each in table.setups)),
+        in_markdown("".join(f"{each}. " for each in table.setups)),
         "\n".join(lines) if table.rows else "",
-        *map(_text, table.remarks),
+        *map(in_markdown, table.remarks),
     ]
     return "\n\n".join(filter(None, blocks))
 
@@ -61,8 +70,4 @@ def _list(items: Iterable[str]) -> str:
 
 
 def _row(cells: Iterable[str]) -> str:
-    return f"| {' | '.join(map(_text, cells))} |"
-
-
-def _text(words: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~#@$]", r"\\\g<0>", " ".join(words.split()))
+    return f"| {' | '.join(map(in_markdown, cells))} |"

@@ -1,16 +1,22 @@
 """Python that loads a variant with the settings that it was measured with."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
+from quantbench.bundle.runtimes import (
+    file_to_load,
+    openvino_properties,
+    optimization_level,
+    providers,
+    session_entries,
+)
 from quantbench.schema.assets import PAST, Decoder, TensorInfo
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.options.targets import FOR_GGUF, is_torch
 from quantbench.schema.result import Measurement, Result, Target, VariantResult
 from quantbench.schema.spec_reader import parse_spec
 from quantbench.schema.workloads import workload_named
-
-_LEVELS = {"all": "ENABLE_ALL", "extended": "ENABLE_EXTENDED", "basic": "ENABLE_BASIC"}
 
 
 def snippet(result: Result, variant: VariantResult, timed: Measurement) -> str | None:
@@ -44,8 +50,11 @@ def snippet(result: Result, variant: VariantResult, timed: Measurement) -> str |
     return None
 
 
-def file_to_load(timed: Measurement) -> str | None:
-    return timed.library if timed.runtime.startswith("tvm-") else timed.file
+def export_command(result: Result, variant: VariantResult, timed: Measurement) -> str:
+    """For the results folder, in which a report lies."""
+    where = ["--runtime", result.target(timed.target).label] * (len(result.targets) > 1)
+    flags = "--variant", variant.name, *where, "--out", "bundle"
+    return shlex.join(["quantbench", "export", ".", *flags])
 
 
 def _text(lines: Iterator[str]) -> str:
@@ -83,40 +92,17 @@ def _autocast_format(result: Result, variant: VariantResult) -> str | None:
     return {"fp16": "float16", "bf16": "bfloat16"}.get(plain or "")
 
 
-def _providers(target: Target, timed: Measurement) -> dict[str, dict[str, str]]:
-    def flag(option: str) -> str:
-        return str(int(bool(target.options.get(option))))
-
-    cuda = {"CUDAExecutionProvider": {"use_tf32": flag("tf32"), "prefer_nhwc": flag("nhwc")}}
-    match target.runtime:
-        case "onnxruntime-cuda":
-            return cuda
-        case "onnxruntime-tensorrt":
-            formats = timed.observed.get("formats_allowed")
-            own = {f"trt_{x}_enable": "True" for x in formats} if isinstance(formats, list) else {}
-            if "trt_fp16_enable" in own:
-                own["trt_layer_norm_fp32_fallback"] = "True"
-            own["trt_sparsity_enable"] = str(target.options.get("sparsity") == "enable")
-            own["trt_builder_optimization_level"] = str(target.options.get("optimization_level"))
-            return {"TensorrtExecutionProvider": own, **cuda}
-        case "onnxruntime-migraphx":
-            options = {"migraphx_exhaustive_tune": flag("exhaustive_tune")}
-            return {"MIGraphXExecutionProvider": options}
-    return {"CPUExecutionProvider": {}}
-
-
 def _onnxruntime(file: str, timed: Measurement, target: Target, inputs: str) -> Iterator[str]:
-    level = _LEVELS.get(str(target.options.get("optimization", "all")), "DISABLE_ALL")
+    level = optimization_level(target)
     yield "import numpy as np\nimport onnxruntime as ort\n"
     if target.runtime == "onnxruntime-tensorrt" and not target.options.get("tf32"):
         yield "# Start Python with NVIDIA_TF32_OVERRIDE=0."
     yield "options = ort.SessionOptions()"
     yield f"options.intra_op_num_threads = {timed.threads}"
-    yield f"options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_{level}"
-    for key, value in target.options.items():
-        if key.startswith(("session.", "optimization.")):
-            yield f"options.add_session_config_entry({key!r}, {value!r})"
-    yield f"providers = {list(_providers(target, timed).items())!r}"
+    yield f"options.graph_optimization_level = ort.GraphOptimizationLevel.{level}"
+    for key, value in session_entries(target).items():
+        yield f"options.add_session_config_entry({key!r}, {value!r})"
+    yield f"providers = {list(providers(target, timed).items())!r}"
     yield f"session = ort.InferenceSession({file!r}, options, providers=providers)\n"
     yield inputs
     if timed.observed.get("cache") == "in place":
@@ -128,10 +114,10 @@ def _onnxruntime(file: str, timed: Measurement, target: Target, inputs: str) -> 
 
 
 def _openvino(file: str, timed: Measurement, target: Target, inputs: str) -> Iterator[str]:
-    threads = (timed.threads or 1) + timed.concurrency - 1
-    sizes = {"INFERENCE_NUM_THREADS": str(threads), "NUM_STREAMS": str(timed.concurrency)}
     yield "import numpy as np\nimport openvino as ov\n\nconfig = {"
-    yield from (f"    {key!r}: {value!r}," for key, value in (target.options | sizes).items())
+    yield from (
+        f"    {key!r}: {value!r}," for key, value in openvino_properties(target, timed).items()
+    )
     yield f"}}\nmodel = ov.Core().compile_model({file!r}, 'CPU', config)\n"
     yield f"{inputs}\noutputs = model(inputs).to_tuple()"
     if timed.observed.get("cache") == "in place":

@@ -2,6 +2,10 @@
 
 import csv
 import io
+import json
+import shutil
+import sys
+from pathlib import Path
 from statistics import median
 
 import pytest
@@ -9,11 +13,13 @@ import yaml
 
 from quantbench import Result
 from quantbench.analysis.gates import Gates
+from quantbench.bundle.exporting import export
 from quantbench_frontend.exports.spreadsheet import as_csv
+from tests.backend.bundle.bundles import printed, run_alone
 from tests.builders import QUICK_TIMING
 from tests.e2e.commands.running import read_result
 from tests.language import save_gguf
-from tests.support import quantbench
+from tests.support import missing, quantbench
 
 
 def run(model, text, tmp_path, *flags, **spec):
@@ -64,6 +70,41 @@ def test_a_folder_and_a_text_are_all_that_it_takes(llama, text, tmp_path):
     rows = list(csv.DictReader(io.StringIO(as_csv(Result.model_validate(result)))))
     assert (rows[-1]["phase"], float(rows[-1]["kl"])) == ("prefill", kl[2])
 
+    bundle = check_bundle(tmp_path, changed["after"], variant="int4-weights")
+    assert printed(bundle, "w5", "--chat") == printed(bundle, "user w5 </s>")
+    check_genai(bundle, changed["after"])
+
+
+def check_bundle(tmp_path, written, **choice):
+    """From a folder that was moved, it continues a prompt as it did when it was scored."""
+    bundle = export(
+        shutil.move(tmp_path / "out", tmp_path / "moved"), tmp_path / "b", **choice
+    ).parent
+    [words] = map(str.split, printed(bundle, written["name"], "--max-tokens=8"))
+    assert words == written["text"].split()[:8]
+    return bundle
+
+
+def check_genai(bundle, written):
+    """By token ids, since its tokenizer knows no WordLevel model."""
+    if not (genai := Path(sys.prefix, "genai")).is_dir():
+        missing("onnxruntime-genai, which 'make test' installs,")
+    numbers = json.loads((bundle / "tokenizer.json").read_text())["model"]["vocab"]
+    prompt, wanted = ([numbers[x] for x in written[key].split()] for key in ("name", "text"))
+    program = f"""if True:
+        import sys
+        sys.path.append({str(genai)!r})
+        import onnxruntime_genai as og
+        model = og.Model({str(bundle)!r})
+        generator = og.Generator(model, og.GeneratorParams(model))
+        generator.append_tokens({prompt})
+        for _ in range(8):
+            generator.generate_next_token()
+        print(generator.get_sequence(0).tolist())
+    """
+    done = run_alone(bundle, "-c", program)
+    assert done.stdout == f"{prompt + wanted[:8]}\n", done.stderr
+
 
 def test_a_gguf_file_is_scored_and_timed_against_onnxruntimes_fp32(
     llama_cpp, llama, text, tmp_path
@@ -94,6 +135,7 @@ def test_a_gguf_file_is_scored_and_timed_against_onnxruntimes_fp32(
         (True, "theirs on llama-cpp")
     ] * 2
     assert (tmp_path / "out" / variants["theirs"]["file"]).read_bytes() == file.read_bytes()
+    check_bundle(tmp_path, quality["differences"][0]["after"], variant="theirs")
 
 
 def test_too_little_text_is_refused_before_any_build(llama, tmp_path):

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 from quantbench import Result
+from quantbench.bundle.exporting import export
 from quantbench_frontend.views.snippets import snippet
+from tests.backend.bundle.bundles import printed
 from tests.builders import QUICK_TIMING, Net, run_model
 from tests.e2e.commands.hasty import TRIALS
 from tests.e2e.commands.manual import ROOT, follow, script_of
@@ -64,6 +66,11 @@ def test_tuning_compares_three_targets_and_leaves_records_and_a_library_that_run
     subprocess.run([sys.executable, "-c", program], cwd=out / "variants/compiled", check=True)
     [expected] = run_model(model, {"x": np.ones((1, 32, 12, 12), np.float32)})
     np.testing.assert_allclose(np.load(out / "variants/compiled/y.npy"), expected, atol=1e-4)
+
+    bundle = export(out, tmp_path / "bundle", variant="fp32", runtime=tuned.target).parent
+    np.savez(tmp_path / "ones.npz", x=np.ones((32, 12, 12)))
+    [found] = map(json.loads, printed(bundle, tmp_path / "ones.npz"))
+    np.testing.assert_array_equal(found["class"], expected[0].argmax(0))
 
 
 def test_the_naive_import_is_explained_and_a_very_slow_model_is_rationed(tmp_path):

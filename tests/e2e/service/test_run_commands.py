@@ -1,10 +1,15 @@
-"""list, show, compare, download, note and cancel, on a home that an earlier release stored."""
+"""list, show, compare, download, export, note and cancel, on an earlier release's home."""
 
 import hashlib
+import io
 import json
+import zipfile
 
 import httpx
+import numpy as np
 
+from tests.backend.bundle.bundles import printed
+from tests.builders import images, run_model
 from tests.migrations.test_stored_homes import HOMES, unpack
 
 
@@ -45,3 +50,18 @@ def test_a_run_is_found_read_compared_fetched_and_cancelled(embedded, tmp_path):
     digest = hashlib.sha256((tmp_path / "got" / "int8.onnx").read_bytes()).hexdigest()
     assert digest == stored["files"]["variants/int8.onnx"]
     assert "int8" in command("download", 1, "--variant=int9", status=2)
+
+    command("export", 1, "--variant=int8", "--out", bundle := tmp_path / "bundle")
+    assert "kept no tokenizer, preprocessing" in (bundle / "README.md").read_text()
+    np.savez(tmp_path / "x.npz", image=images(3))
+    found = [json.loads(line)["class"] for line in printed(bundle, tmp_path / "x.npz")]
+    assert found == run_model(bundle / "int8.onnx", {"image": images(3)})[0].argmax(1).tolist()
+
+    route = f"{url}/api/v1/runs/1/bundle"
+    sent = httpx.get(route, params={"variant": "int8"}, trust_env=False, timeout=60)
+    assert sent.headers["content-disposition"] == 'attachment; filename="r-seau-int8.zip"'
+    sums = zipfile.ZipFile(io.BytesIO(sent.content)).read("r-seau-int8/SHA256SUMS").decode()
+    assert sums == (tmp_path / "bundle/SHA256SUMS").read_text()
+    assert f"{digest}  int8.onnx" in sums
+    refused = httpx.get(route, params={"batch_size": 77}, trust_env=False, timeout=60)
+    assert "not timed at batch size 77" in refused.json()["cause"]

@@ -10,6 +10,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
 from quantbench.errors import BadData
 from quantbench.inputs.plan import plan_dataset
+from quantbench.portable.inputs.tokens import first_token
 from quantbench_workers.data.formats import text as formats
 from quantbench_workers.data.splits import calibration_samples, scoring_samples
 from tests.language import SPECIAL, WORDS, prose, request_for
@@ -119,4 +120,4 @@ def test_reading_in_pieces_changes_no_token(byte_level, monkeypatch, pieces):
 def test_a_first_token_is_found_only_where_the_tokenizer_adds_one(byte_level):
     marking = Tokenizer.from_str(byte_level.to_str())
     marking.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 999)])
-    assert (formats.first_token(byte_level), formats.first_token(marking)) == (None, 999)
+    assert (first_token(byte_level), first_token(marking)) == (None, 999)

@@ -8,8 +8,8 @@ from pycocotools.cocoeval import COCOeval
 from seqeval.metrics import f1_score
 from sklearn.metrics import jaccard_score, label_ranking_average_precision_score, ndcg_score
 
-from quantbench_workers.data.examples.boxes import Boxes
-from quantbench_workers.data.examples.entities import entities_in
+from quantbench.portable.outputs.boxes import Boxes
+from quantbench.portable.outputs.entities import entities_in
 from quantbench_workers.metrics.base import Predictions
 from quantbench_workers.metrics.counted.answer_f1 import AnswerF1, ExactMatch
 from quantbench_workers.metrics.counted.base import Bootstrapped

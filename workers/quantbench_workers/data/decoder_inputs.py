@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from quantbench.errors import Unsupported
+from quantbench.portable.inputs.tokens import decoder_inputs
 from quantbench.schema.assets import PAST, Decoder, TensorInfo
 from quantbench_workers.arrays import Array, Tensors
 
@@ -15,14 +16,7 @@ def present_of(past: str) -> str:
 
 def step_inputs(inputs: Iterable[TensorInfo], ids: Array, past: int) -> Tensors:
     """All but the cache, which holds `past` tokens."""
-    batch, total = len(ids), past + ids.shape[1]
-    known = {
-        "input_ids": ids,
-        "attention_mask": np.ones((batch, total), np.int64),
-        "position_ids": np.arange(past, total)[None].repeat(batch, 0),
-        "use_cache_branch": np.array([past > 0]),
-        "num_logits_to_keep": np.array(ids.shape[1]),
-    }
+    known = decoder_inputs(ids, past)
     return {x.name: np.asarray(known[x.name], x.dtype, "C") for x in inputs if x.name in known}
 
 

@@ -18,10 +18,12 @@ from quantbench.inputs.decoding.ranking import Ranking
 from quantbench.inputs.decoding.segmentation import Segmentation
 from quantbench.inputs.decoding.speech import Speech
 from quantbench.inputs.labels import label_array
-from quantbench.inputs.numbers import number_in
 from quantbench.inputs.pictures import PicturePlan
 from quantbench.inputs.plan import DatasetPlan
 from quantbench.inputs.tables import TablePlan
+from quantbench.portable.inputs.numbers import number_in
+from quantbench.portable.inputs.tokens import limit, token_inputs
+from quantbench.portable.outputs.ctc import normalized
 from quantbench.schema.assets import LABELS, ModelSummary
 from quantbench.schema.samples import Sample
 from quantbench_workers.arrays import Array, Tensors
@@ -29,9 +31,10 @@ from quantbench_workers.data.examples.answers import question_rows
 from quantbench_workers.data.examples.base import Example, Line, Row
 from quantbench_workers.data.examples.entities import sentence_of_arrays, sentence_rows
 from quantbench_workers.data.examples.ranking import query_rows
-from quantbench_workers.data.examples.speech import Clip, normalized
-from quantbench_workers.data.formats import npz, tokens
+from quantbench_workers.data.examples.speech import Clip
+from quantbench_workers.data.formats import npz
 from quantbench_workers.data.formats.pack import Pack
+from quantbench_workers.data.formats.text import whole_tokenizer
 
 _LONGEST_TEXT_SHOWN = 300
 
@@ -122,9 +125,9 @@ class Source:
                 example = segmentation.scene_of_picture(task, name, frame, pack.annotation(number))
 
         def shown() -> Sample:
-            return Sample(name=name, label=label, picture=pictures.thumbnail(frame.picture))
+            return Sample(name=name, label=label, picture=pictures.thumbnail(frame.image))
 
-        return pictures.as_inputs(frame.picture, plan), shown, example
+        return pictures.as_inputs(frame.image, plan), shown, example
 
     def _example(self, name: str, arrays: Tensors, said: str | None = None) -> Example[Any] | None:
         labels = arrays.get(LABELS) if self.plan.has_labels else None
@@ -156,7 +159,8 @@ class Source:
     def _of_table(self, plan: TablePlan, lines: Iterator[Line]) -> Iterator[Row]:
         tokenizer = None
         if plan.text and self.tokenizer and self.model.tokenizing:
-            tokenizer = tokens.open_tokenizer(self.tokenizer, plan, self.model.tokenizing.pad_id)
+            tokenizer = whole_tokenizer(self.tokenizer)
+            limit(tokenizer, plan.max_length, self.model.tokenizing.pad_id if plan.padded else None)
         match self.plan.decoding:
             case Entities() as task:
                 return sentence_rows(task, lines, tokenizer)
@@ -169,7 +173,7 @@ class Source:
     def _of_line(self, plan: TablePlan, line: Line, tokenizer: Any) -> Row:
         number, name, cells = line
         texts = [cells[place] for place in plan.text or chain.from_iterable(plan.features)]
-        arrays = tokens.as_inputs(tokenizer.encode(*texts)) if plan.text else _features(plan, cells)
+        arrays = token_inputs(tokenizer.encode(*texts)) if plan.text else _features(plan, cells)
         label = None if plan.label is None else cells[plan.label]
         if self.plan.label_numbers:
             arrays[LABELS] = self._number_of(label)

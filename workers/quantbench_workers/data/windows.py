@@ -15,6 +15,7 @@ from quantbench.inputs.plan import DatasetPlan
 from quantbench.inputs.text import NEXT_TOKEN, TOKEN_IDS
 from quantbench.planning.request import RunRequest
 from quantbench.planning.splits import TO_TRAIN
+from quantbench.portable.inputs.tokens import first_token
 from quantbench.schema.assets import CHAT, PLAIN_TEXT, TOKENIZER, Dataset, DataSummary
 from quantbench.schema.result import CONTEXT, PROMPT
 from quantbench.schema.samples import Sample
@@ -120,7 +121,7 @@ def open_windows(
     kept = np.union1d(calibrating, scoring)
     windows = np.memmap(folder / "tokens", np.int32, "r", shape=(count, language.window))[kept]
     (folder / "tokens").unlink()
-    first = text.first_token(text.whole_tokenizer(source.tokenizer)) if source.tokenizer else None
+    first = first_token(text.whole_tokenizer(source.tokenizer)) if source.tokenizer else None
     if first is not None:
         windows[:, 0] = first
     np.save(source.path, windows)

@@ -9,7 +9,7 @@ from quantbench.client.torch_export import Inputs
 from quantbench.errors import BadModel
 from quantbench.extras import needing
 from quantbench.files.archives import Files
-from quantbench.inputs.tables import TOKEN_INPUTS
+from quantbench.portable.plans import TOKEN_INPUTS
 from quantbench_workers.models.companions import longest_side_of, pictures_of, sound_of
 
 with needing("hub", "A transformers model"):

@@ -258,7 +258,7 @@ def _is_followed(processor: Any, summary: ModelSummary) -> bool:
     picture.save(saved, "BMP")
     with suppress(Exception):
         plan = picture_plan(summary, Pictures())
-        [ours] = pictures.as_inputs(pictures.framed(saved.getvalue(), plan).picture, plan).values()
+        [ours] = pictures.as_inputs(pictures.framed(saved.getvalue(), plan).image, plan).values()
         theirs = np.asarray(processor(picture)["pixel_values"][0])
         return bool(np.abs(ours - theirs).mean() < 0.05 * theirs.std())
     return False

@@ -7,8 +7,8 @@ from quantbench.errors import BadSpec
 from quantbench.inputs.decoding.base import Brought, Decoding
 from quantbench.inputs.labels import plain_name
 from quantbench.inputs.tables import TablePlan, find_column, takes_text, text_plan
+from quantbench.portable.plans import LONGEST_ANSWER
 
-LONGEST_ANSWER = 30  # tokens
 _SHORTEST_WINDOW = 16
 # A list in a row of JSON or Parquet has become a column for each of its items.
 _ANSWERS = re.compile(r"answers?([. ]text)?(\[\d+\])?")

@@ -1,9 +1,10 @@
 """How a detector's outputs hold its boxes, by their names and shapes."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from quantbench.errors import BadSpec, suggest
+from quantbench.portable.plans import BoxLayout
 from quantbench.schema.assets import ModelSummary, TensorInfo
 from quantbench.schema.options.metrics import BoxFormat, BoxOptions
 
@@ -16,30 +17,11 @@ _IN_WORDS = {
 }
 
 
-@dataclass(frozen=True)
-class BoxLayout:
-    kind: str
-    format: BoxFormat
-    boxes: str  # outputs
-    scores: str | None = None
-    classes: str | None = None
-    count: str | None = None  # of the rows that are no padding
-    units: str | None = None  # None until fp32's values have told
-    background: int | None = None  # the class for no object, likewise
-    class_count: int | None = None  # None if the model gives the classes' numbers
-    transposed: bool = False  # whether each box is a column
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        names = self.scores, self.boxes, self.classes, self.count
-        return tuple(dict.fromkeys(filter(None, names)))
-
-    @property
-    def in_words(self) -> str:
-        return (
-            f"Detections are read as {_IN_WORDS[self.kind]}, with boxes as {self.format}. "
-            "The spec's task.detection can say otherwise."
-        )
+def in_words(layout: BoxLayout) -> str:
+    return (
+        f"Detections are read as {_IN_WORDS[layout.kind]}, with boxes as {layout.format}. "
+        "The spec's task.detection can say otherwise."
+    )
 
 
 def box_layout(model: ModelSummary, asked: BoxOptions, labelled: int | None) -> BoxLayout | None:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from quantbench.inputs.axes import has_batch
 from quantbench.inputs.decoding.base import Brought, Decoding
-from quantbench.inputs.decoding.box_layouts import BoxLayout, box_layout
+from quantbench.inputs.decoding.box_layouts import box_layout, in_words
 from quantbench.inputs.labels import numbers_by_name
 from quantbench.inputs.pictures import PicturePlan, picture_plan
+from quantbench.portable.plans import BoxLayout
 from quantbench.schema.options.metrics import BoxOptions
 from quantbench.text import listed
 
@@ -43,7 +44,7 @@ def recognise(brought: Brought) -> Detection | None:
     if not (has_boxes or is_stated or model.head == "detection" or _is_plain(layout, brought)):
         return None
     class_of, how = _numbering(model.classes, names, counts, layout, options.first_label)
-    notes = [layout.in_words, *[f"The labels' classes were matched {how}."] * has_boxes]
+    notes = [in_words(layout), *[f"The labels' classes were matched {how}."] * has_boxes]
     if unknown := sorted(counts.keys() - class_of.keys()):
         notes.append(
             f"{sum(counts[each] for each in unknown):,} boxes are of a class that the model lacks "

@@ -8,11 +8,10 @@ from dataclasses import dataclass, replace
 from quantbench.errors import BadData
 from quantbench.inputs.decoding.base import Brought, Decoding
 from quantbench.inputs.tables import TablePlan, table_plan, takes_text, text_plan
+from quantbench.portable.plans import OUTSIDE, PREFIXED
 from quantbench.text import listed
 
 TOKENS, TAGS = "tokens", "tags"  # the columns of a stored table of tagged sentences
-OUTSIDE = "O"
-PREFIXED = re.compile("([BIESLU])[-_](.+)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)

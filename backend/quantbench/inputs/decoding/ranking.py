@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 from quantbench.errors import BadData
 from quantbench.inputs.decoding.base import Brought, Decoding
-from quantbench.inputs.numbers import number_in
 from quantbench.inputs.tables import TablePlan, find_column, takes_text, text_plan
+from quantbench.portable.inputs.numbers import number_in
 from quantbench.schema.assets import Column, ModelSummary, TensorInfo
 from quantbench.schema.options.metrics import Pooling
 

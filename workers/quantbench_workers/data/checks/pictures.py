@@ -4,12 +4,13 @@ from pathlib import Path
 
 from quantbench.errors import BadData, TooLarge
 from quantbench.files.archives import Files
+from quantbench.portable.inputs.images import FORMATS
 from quantbench.schema.assets import DataSummary, Inspected
 from quantbench.text import listed
 from quantbench_workers.data.checks.annotations.base import Annotator
 from quantbench_workers.data.checks.labels import Labelling
 from quantbench_workers.data.formats.pack import MAX_FILE_BYTES, Entry, PackWriter
-from quantbench_workers.data.formats.pictures import FORMATS, decoded, upright_size
+from quantbench_workers.data.formats.pictures import decoded, upright_size
 
 
 def inspect_pictures(

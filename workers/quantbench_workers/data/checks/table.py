@@ -8,8 +8,8 @@ from typing import get_args
 from quantbench.errors import BadData
 from quantbench.files.tables import Grid
 from quantbench.inputs.labels import plain_name
-from quantbench.inputs.numbers import number_in
 from quantbench.inputs.tables import LABEL_COLUMNS
+from quantbench.portable.inputs.numbers import number_in
 from quantbench.schema.assets import Column, DataSummary, Decimal, Inspected
 from quantbench_workers.data.formats.pack import MOST_LABELS
 

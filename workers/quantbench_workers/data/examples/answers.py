@@ -5,17 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from quantbench.inputs.decoding.answers import LONGEST_ANSWER, Answers
+from quantbench.inputs.decoding.answers import Answers
+from quantbench.portable.inputs.tokens import token_inputs
+from quantbench.portable.outputs.answers import best_span, windows_of
 from quantbench.schema.samples import Sample
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.data.examples.base import Example, Line, Row, marked
-from quantbench_workers.data.formats.tokens import as_inputs
 
 Texts = tuple[str, ...]  # the one that is predicted, or all that are accepted. "" is no answer
 
-_LONGEST_QUESTION, _OVERLAP = 64, 128  # tokens
 # In a list or a dict that was printed into a cell: a text in quotes, unless it is a key.
 _QUOTED = re.compile(r"""(['"])((?:\\.|(?!\1).)*)\1(\s*:)?""")
 
@@ -32,20 +30,11 @@ class Question(Example[Texts]):
     starts: dict[str, int] = field(default_factory=dict)  # of answers, whose words may recur
 
     def predict(self, calls: Sequence[Tensors]) -> Texts:
-        best, answer, abstaining = -np.inf, "", np.inf
-        for window, outputs in zip(self.windows, calls, strict=True):
-            starts, ends = (outputs[name].astype(float).ravel() for name in self.plan.outputs)
-            abstaining = min(abstaining, starts[0] + ends[0])
-            places = np.flatnonzero([each == 1 for each in window.sequence_ids])
-            lengths = places - places[:, None]
-            is_span = (lengths >= 0) & (lengths < LONGEST_ANSWER)
-            scores = np.where(is_span, starts[places, None] + ends[places], -np.inf)
-            if scores.size and scores.max() > best:
-                first, last = places[list(np.unravel_index(scores.argmax(), scores.shape))]
-                best = scores.max()
-                answer = self.context[window.offsets[first][0] : window.offsets[last][1]]
-                self.starts[answer.strip()] = window.offsets[first][0]
-        return ("" if self.plan.may_abstain and abstaining > best else answer.strip(),)
+        plan = self.plan
+        start, stop = best_span(self.windows, calls, plan.outputs, may_abstain=plan.may_abstain)
+        answer = self.context[start:stop].strip()
+        self.starts[answer] = start
+        return (answer,)
 
     def constant(self, first: Texts) -> Texts:
         return ("",)
@@ -59,24 +48,13 @@ class Question(Example[Texts]):
 
 
 def question_rows(plan: Answers, lines: Iterable[Line], tokenizer: Any) -> Iterator[Row]:
-    most = plan.reading.max_length
-    tokenizer.enable_truncation(most, stride=min(_OVERLAP, most // 4), strategy="only_second")
     for number, name, cells in lines:
         asked, context = (cells[place] for place in plan.reading.text)
-        calls = _windows(tokenizer, asked, context, min(_LONGEST_QUESTION, most // 3))
+        calls = windows_of(tokenizer, asked, context, plan.reading.max_length)
         texts = [text for place in plan.columns for text in _texts_in(cells[place])]
         labels = tuple(texts or [""]) if plan.has_labels else None
         question = Question(plan, f"{name}: {asked:.300}", context, calls, labels)
-        yield from (Row(number, as_inputs(each), question.labelled, question) for each in calls)
-
-
-def _windows(tokenizer: Any, asked: str, context: str, longest_question: int) -> list[Any]:
-    alone = tokenizer.encode("", asked)  # as the second, so that it may be cut
-    offsets = [x for x, part in zip(alone.offsets, alone.sequence_ids, strict=True) if part == 1]
-    if len(offsets) > longest_question:
-        asked = asked[: offsets[longest_question][0]]
-    encoding = tokenizer.encode(asked, context)
-    return [encoding, *encoding.overflowing]
+        yield from (Row(number, token_inputs(each), question.labelled, question) for each in calls)
 
 
 def _texts_in(cell: str) -> list[str]:

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from quantbench.inputs.decoding.detection import Detection
+from quantbench.portable.inputs.images import Framed
+from quantbench.portable.outputs.boxes import Boxes, boxes_in, in_whole_image, overlaps, settled
 from quantbench.schema.samples import Sample
 from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.data.examples.base import Example, Part
-from quantbench_workers.data.examples.boxes import Boxes, boxes_in, overlaps, settled
 from quantbench_workers.data.formats import drawing
-from quantbench_workers.data.formats.pictures import Framed, decoded
+from quantbench_workers.data.formats.pictures import decoded
 
 _SAME_OBJECT, _SAME_PLACE = 0.5, 0.75  # IoU: COCO's loose and strict thresholds
 _STILL_FOUND = 0.75  # of its score, so that one just above the threshold may fall just below
@@ -40,11 +41,8 @@ class Photo(Example[Boxes]):
 
     def _boxes(self, outputs: Tensors, like: Tensors) -> Boxes:
         layout = settled(self.plan.layout, like, self.plan.named_classes)
-        found = boxes_in(outputs, layout, self.frame.picture.size)
-        start, stop = self.frame.window.reshape(2, 2)
-        corners = np.tile(start, 2) + found.corners * np.tile(stop - start, 2)
-        found = found._replace(corners=corners.clip(0, 1))
-        return found.only((found.corners[:, 2:] - found.corners[:, :2]).min(1) > 0)
+        found = boxes_in(outputs, layout, self.frame.image.size)
+        return in_whole_image(found, self.frame.window)
 
     def as_labels(self, prediction: Boxes) -> Boxes:
         return prediction.only(prediction.scores >= self.plan.threshold)

@@ -4,38 +4,23 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from quantbench.inputs.decoding.entities import OUTSIDE, PREFIXED, Entities
+from quantbench.inputs.decoding.entities import Entities
+from quantbench.portable.inputs.tokens import token_inputs
+from quantbench.portable.outputs.entities import (
+    Entity,
+    entities_in,
+    first_pieces,
+    tags_of,
+    words_in,
+)
+from quantbench.portable.plans import OUTSIDE
 from quantbench.schema.samples import Sample
 from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.data.examples.base import Example, Line, Part, Row, marked
-from quantbench_workers.data.formats.tokens import as_inputs
-
-
-class Entity(NamedTuple):
-    start: int  # words, from 0
-    stop: int
-    type: str
-
-
-def entities_in(tags: Sequence[str], *, joins_plain_tags: bool = True) -> frozenset[Entity]:
-    """By CoNLL's lenient rule, under which an I- after an O starts an entity too."""
-    found, is_open = list[Entity](), False
-    for place, tag in enumerate(tags):
-        prefixed = PREFIXED.fullmatch(tag)
-        plain = "I" if joins_plain_tags else "S"
-        prefix, kind = (prefixed[1].upper(), prefixed[2]) if prefixed else (plain, tag)
-        if tag == OUTSIDE:
-            prefix = OUTSIDE
-        elif is_open and prefix in "IEL" and found[-1].type == kind:
-            found[-1] = found[-1]._replace(stop=place + 1)
-        else:
-            found.append(Entity(place, place + 1, kind))
-        is_open = prefix in "BI"
-    return frozenset(found)
 
 
 @dataclass(eq=False)
@@ -53,10 +38,8 @@ class Sentence(Example[frozenset[Entity]]):
         self.labels = None if self.tags is None else self._entities(self.tags)
 
     def predict(self, calls: Sequence[Tensors]) -> frozenset[Entity]:
-        classes = [each[self.plan.outputs[0]][0].argmax(-1) for each in calls]
-        return self._entities(
-            [self.plan.classes[classes[x[0]][x[1]]] if x else OUTSIDE for x in self.firsts]
-        )
+        scores = [each[self.plan.outputs[0]] for each in calls]
+        return self._entities(tags_of(self.firsts, scores, self.plan.classes))
 
     def constant(self, first: frozenset[Entity]) -> frozenset[Entity]:
         return frozenset()
@@ -98,20 +81,10 @@ def sentence_rows(plan: Entities, lines: Iterable[Line], tokenizer: Any) -> Iter
             ]
             words, tags = [word for word, _ in tagged], [tag for _, tag in tagged]
         else:
-            words = [found.span() for found in re.finditer(r"\w+|[^\w\s]", text)]
-        pieces = _pieces_by_character(calls)
-        firsts = [next(filter(None, map(pieces.get, range(*word))), None) for word in words]
+            words = words_in(text)
+        firsts = first_pieces(words, calls)
         sentence = Sentence(plan, name, text, words, firsts, tags)
-        yield from (Row(number, as_inputs(each), sentence.labelled, sentence) for each in calls)
-
-
-def _pieces_by_character(calls: Sequence[Any]) -> dict[int, tuple[int, int]]:
-    pieces: dict[int, tuple[int, int]] = {}
-    for call, encoding in enumerate(calls):
-        for place, stretch in enumerate(encoding.offsets):
-            for character in range(*stretch):
-                pieces.setdefault(character, (call, place))
-    return pieces
+        yield from (Row(number, token_inputs(each), sentence.labelled, sentence) for each in calls)
 
 
 def sentence_of_arrays(

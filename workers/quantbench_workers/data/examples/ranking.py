@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from quantbench.inputs.decoding.ranking import Ranking, grade_in
+from quantbench.portable.inputs.tokens import token_inputs
+from quantbench.portable.outputs.ranking import embedding, relevance
 from quantbench.schema.samples import Sample
 from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.data.examples.base import Example, Line, Row, marked
-from quantbench_workers.data.formats.tokens import as_inputs
 
 _PASSAGES_SHOWN, _CHARACTERS_SHOWN = 3, 140
 
@@ -30,14 +31,10 @@ class Query(Example[Array]):
     labels: Array | None
 
     def keep(self, feeds: Tensors, outputs: Tensors) -> Tensors:
-        values = outputs[self.plan.outputs[0]][0].astype(np.float32)
-        if not self.plan.embeds:  # one score, or those of 'no' and 'yes'
-            return {"": values.ravel()[-1] - (values.ravel()[0] if values.size == 2 else 0)}
-        if values.ndim == 2:
-            tokens = values[feeds["attention_mask"][0] > 0] if "attention_mask" in feeds else values
-            pooled = {"cls": tokens[0], "last": tokens[-1], "max": tokens.max(0)}
-            values = pooled.get(self.plan.pooling, tokens.mean(0))
-        return {"": values / max(np.linalg.norm(values), 1e-30)}
+        output = outputs[self.plan.outputs[0]]
+        if self.plan.embeds:
+            return {"": embedding(output, feeds.get("attention_mask"), self.plan.pooling)}
+        return {"": relevance(output)}
 
     def predict(self, calls: Sequence[Tensors]) -> Array:
         values = np.stack([each[""] for each in calls])
@@ -89,10 +86,10 @@ def query_rows(plan: Ranking, lines: Iterable[Line], tokenizer: Any) -> Iterator
         labels = np.array([_grade(plan, line) for line in own]) if plan.has_labels else None
         query = Query(plan, f"{own[0].name}: {text:.300}", [x.cells[passage] for x in own], labels)
         if plan.embeds:
-            yield Row(own[0].number, as_inputs(tokenizer.encode(text)), query.labelled, query)
+            yield Row(own[0].number, token_inputs(tokenizer.encode(text)), query.labelled, query)
         for number, _, cells in own:
             texts = [cells[passage]] if plan.embeds else [text, cells[passage]]
-            yield Row(number, as_inputs(tokenizer.encode(*texts)), query.labelled, query)
+            yield Row(number, token_inputs(tokenizer.encode(*texts)), query.labelled, query)
 
 
 def _search_rows(plan: Ranking, lines: list[Line], tokenizer: Any) -> Iterator[Row]:
@@ -107,7 +104,7 @@ def _search_rows(plan: Ranking, lines: list[Line], tokenizer: Any) -> Iterator[R
     for text, line in [*queries.items(), *((text, x) for text, (_, x) in passages.items())]:
         name = f"{line.name}: {line.cells[asked]:.300}"
         shown = partial(marked, name, line.cells[passage], [])
-        yield Row(line.number, as_inputs(tokenizer.encode(text)), shown, search)
+        yield Row(line.number, token_inputs(tokenizer.encode(text)), shown, search)
 
 
 def _grade(plan: Ranking, line: Line) -> float:

@@ -8,11 +8,12 @@ import numpy as np
 from PIL import Image
 
 from quantbench.inputs.decoding.segmentation import Segmentation
+from quantbench.portable.inputs.images import Framed
+from quantbench.portable.outputs.masks import mask_in, one_map, seen_part
 from quantbench.schema.samples import Sample
 from quantbench_workers.arrays import Array, Tensors
 from quantbench_workers.data.examples.base import Example, Part
 from quantbench_workers.data.formats import drawing
-from quantbench_workers.data.formats.pictures import Framed
 
 VOID = -1
 _CLASSES_NAMED = 4
@@ -33,14 +34,7 @@ class Scene(Example[Array]):
 
     def predict(self, calls: Sequence[Tensors]) -> Array:
         output, axis = calls[0][self.plan.outputs[0]], self.plan.class_axis
-        maps = np.moveaxis(output, axis, 1)[0] if axis else _one_map(output)[None]
-        if output.dtype.kind != "f":
-            classes = self._resized(maps[0].astype(np.int32), Image.Resampling.NEAREST)
-        elif not axis:
-            classes = self._resized(maps[0].astype(np.float32)) > self.plan.threshold
-        else:
-            classes = self._best_class(maps.astype(np.float32))
-        classes = classes.astype(np.int32)
+        classes = mask_in(output, axis, self.plan.threshold, self.size, self.box)
         return classes if self.labels is None else np.where(self.labels == VOID, VOID, classes)
 
     def constant(self, first: Array) -> Array:
@@ -68,33 +62,14 @@ class Scene(Example[Array]):
         label = ", ".join(f"{self._name(x)}: {counts[x] / counts.sum():.0%}" for x in largest)
         return Sample(name=self.name, picture=drawing.with_mask(picture, prediction), label=label)
 
-    def _best_class(self, scores: Array) -> Array:
-        """Scores are enlarged, and not classes, one at a time so that memory stays small."""
-        padded = np.pad(scores, ((0, 0), (0, 1), (0, 1)), "edge")
-        corners = padded[:, :-1, :-1], padded[:, :-1, 1:], padded[:, 1:, :-1], padded[:, 1:, 1:]
-        # Between four pixels, a class can win only if its best there beats every other's worst.
-        may_win = (np.maximum.reduce(corners) >= np.minimum.reduce(corners).max(0)).any((1, 2))
-        best, classes = np.array(-np.inf), np.array(0)
-        for number in np.flatnonzero(may_win):
-            own = self._resized(scores[number])
-            best, classes = np.maximum(best, own), np.where(own > best, number, classes)
-        return classes
-
-    def _resized(self, values: Array, how: int = Image.Resampling.BILINEAR) -> Array:
-        image, (height, width) = Image.fromarray(values), self.size or values.shape
-        left, top, right, bottom = (np.array(self.box) * (image.size * 2)).tolist()
-        return np.asarray(image.resize((width, height), how, (left, top, right, bottom)))
-
     def _name(self, number: int) -> str:
         names = self.plan.classes
         return f"{names[number]:.40}" if number < len(names) else f"class {number}"
 
 
 def scene_of_picture(plan: Segmentation, name: str, frame: Framed, mask: bytes | None) -> Scene:
-    start, stop = frame.window.reshape(2, 2)
-    seen = frame.window.clip(0, 1)
-    box = ((seen.reshape(2, 2) - start) / (stop - start)).ravel().clip(0, 1)
-    size, labels = np.maximum((box[2:] - box[:2]) * frame.picture.size, 1)[::-1], None
+    seen, box = seen_part(frame.window)
+    size, labels = np.maximum((box[2:] - box[:2]) * frame.image.size, 1)[::-1], None
     if mask and plan.has_labels:
         stored = Image.open(io.BytesIO(mask))
         left, top, right, bottom = np.rint(seen * (stored.size * 2)).astype(int)
@@ -102,20 +77,14 @@ def scene_of_picture(plan: Segmentation, name: str, frame: Framed, mask: bytes |
             plan, np.asarray(stored)[top : max(bottom, top + 1), left : max(right, left + 1)]
         )
         size = np.array(labels.shape)
-    return Scene(plan, name, labels, (round(size[0]), round(size[1])), tuple(box), frame.picture)
+    return Scene(plan, name, labels, (round(size[0]), round(size[1])), tuple(box), frame.image)
 
 
 def scene_of_arrays(plan: Segmentation, name: str, labels: Array | None) -> Scene:
     if labels is None:
         return Scene(plan, name, None)
-    numbered = _numbered(plan, _one_map(labels))
+    numbered = _numbered(plan, one_map(labels))
     return Scene(plan, name, numbered, (numbered.shape[0], numbered.shape[1]))
-
-
-def _one_map(values: Array) -> Array:
-    return values.reshape(
-        values.shape[-3:-1] if values.shape[-1] == 1 and values.ndim > 2 else values.shape[-2:]
-    )
 
 
 def _numbered(plan: Segmentation, mask: Array) -> Array:

@@ -1,25 +1,15 @@
 """A clip, and what is said in it."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
-from itertools import groupby
 
 from quantbench.inputs.decoding.speech import Speech
+from quantbench.portable.outputs.ctc import transcript_in
 from quantbench.schema.samples import Sample
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.data.examples.base import Example, marked
-
-_SPECIAL = re.compile(r"<.*>|\[.+\]")
-
-
-def normalized(transcript: str) -> str:
-    """In lower case, and with no punctuation but an apostrophe within a word."""
-    text = unicodedata.normalize("NFKC", transcript).casefold().replace("’", "'")
-    kept = (" " if unicodedata.category(x)[0] == "P" and x != "'" else x for x in text)
-    return " ".join(filter(None, (word.strip("'") for word in "".join(kept).split())))
 
 
 @dataclass(eq=False)
@@ -31,15 +21,7 @@ class Clip(Example[str]):
     labels: str | None
 
     def predict(self, calls: Sequence[Tensors]) -> str:
-        """CTC's greedy path. Without names, each class is a word."""
-        frames, letters = calls[0][self.plan.outputs[0]][0].argmax(-1), self.plan.classes
-        path = [int(each) for each, _ in groupby(frames) if each != self.plan.blank]
-        if not letters:
-            return " ".join(map(str, path))
-        spelt = (
-            letters[x] for x in path if x < len(letters) and not _SPECIAL.fullmatch(letters[x])
-        )
-        return normalized(re.sub("[|\N{LOWER ONE EIGHTH BLOCK}]", " ", "".join(spelt)))
+        return transcript_in(calls[0][self.plan.outputs[0]], self.plan.classes, self.plan.blank)
 
     def constant(self, first: str) -> str:
         return first

@@ -15,7 +15,8 @@ from quantbench_workers.arrays import Array, Tensors
 
 with needing("sound", "Sound"):
     import soundfile
-    import soxr
+
+    from quantbench.portable.inputs.sound import resampled, wave_inputs
 
 MAX_SECONDS = 120  # attention's memory grows with its square
 _LEAST_SECONDS = 0.1
@@ -37,19 +38,11 @@ def decoded(content: bytes, name: str) -> tuple[Array, int]:
 
 
 def as_inputs(content: bytes, plan: SoundPlan) -> Tensors:
-    wave, rate = decoded(content, "")
-    wave = (wave if rate == plan.rate else soxr.resample(wave, rate, plan.rate))[: plan.length]
-    sound, *others = plan.arrays
+    wave = resampled(*decoded(content, ""), plan.rate)[: plan.length]
     if plan.spectrogram:
         made = spectrograms([wave], plan.rate, plan.spectrogram)
         return {each.name: made[each.name][0] for each in plan.arrays}
-    if plan.normalize:
-        wave = (wave - wave.mean()) / np.sqrt(wave.var() + 1e-7)
-    filled = np.pad(wave, (0, (plan.length or len(wave)) - len(wave)))
-    return {sound.name: np.array(filled, ndmin=len(sound.shape or "?"))} | {
-        each.name: np.arange(len(filled)) < len(wave) if each.shape else np.array(len(wave))
-        for each in others
-    }
+    return wave_inputs(wave, plan.ranks, plan.length, normalize=plan.normalize)
 
 
 def spectrograms(waves: list[Array], rate: int, settings: Mapping[str, object]) -> Tensors:

@@ -28,12 +28,6 @@ def whole_tokenizer(path: Path) -> Any:
     return tokenizer
 
 
-def first_token(tokenizer: Any) -> int | None:
-    """The one that the model wants every text to start with."""
-    plain, marked = (tokenizer.encode("a", add_special_tokens=x).ids for x in (False, True))
-    return None if marked[:1] == plain[:1] else int(marked[0])
-
-
 def token_ids(pieces: Iterator[str], tokenizer: Any) -> Iterator[Array]:
     held = ""
     for piece in pieces:

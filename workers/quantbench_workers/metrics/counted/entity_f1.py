@@ -1,6 +1,6 @@
 """F1 of whole entities, of all types together, as CoNLL's script and seqeval have it."""
 
-from quantbench_workers.data.examples.entities import Entity
+from quantbench.portable.outputs.entities import Entity
 from quantbench_workers.metrics.counted.base import Ratio
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from quantbench.portable.outputs.boxes import Boxes, overlaps
 from quantbench_workers.arrays import Array
-from quantbench_workers.data.examples.boxes import Boxes, overlaps
 from quantbench_workers.metrics.counted.base import Tally
 
 _OVERLAPS = np.linspace(0.5, 0.95, 10)

@@ -8,7 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from quantbench.files.archives import Files
-from quantbench.schema.assets import CHAT, PAST, TOKENIZER, Decoder, Inspected, ModelSummary
+from quantbench.schema.assets import (
+    CHAT,
+    CHAT_TEMPLATE,
+    PAST,
+    TOKENIZER,
+    TOKENIZER_CONFIG,
+    Decoder,
+    Inspected,
+    ModelSummary,
+)
 from quantbench.text import decode
 from quantbench_workers.models.companions import CONFIG, settings_in
 
@@ -19,7 +28,6 @@ _OTHER_INPUTS = {
     "use_cache_branch",
     "num_logits_to_keep",
 }
-_TEMPLATE = "chat_template.jinja"
 # Converters respell the special tokens and single bytes, which come first.
 _TOKENS_COMPARED = slice(300, 1300)
 
@@ -40,6 +48,8 @@ def with_decoder(
     genai = settings_in(files, "genai_config.json").get("model", {})
     _, heads, _, size = past[0].shape or ()
     companions, chat = dict(found.companions), _chat_settings(files)
+    # As they came, for onnxruntime-genai to read in a bundle.
+    companions |= {name: files[name] for name in (TOKENIZER_CONFIG, CHAT_TEMPLATE) if name in files}
     if chat:
         companions[CHAT] = scratch / CHAT
         companions[CHAT].write_text(json.dumps(chat))
@@ -56,6 +66,7 @@ def with_decoder(
         ),
         has_chat_template=bool(chat),
         vocabulary_digest=_digest_of_tokenizer(files),
+        end_tokens=_end_tokens(settings_in(files, "generation_config.json"), config, genai),
     )
     summary = summary.model_copy(update={"decoder": decoder})
     return found.model_copy(update={"summary": summary, "companions": companions})
@@ -75,10 +86,10 @@ def _digest_of_tokenizer(files: Files) -> str | None:
 
 
 def _chat_settings(files: Files) -> dict[str, Any]:
-    settings = settings_in(files, "tokenizer_config.json")
+    settings = settings_in(files, TOKENIZER_CONFIG)
     template = settings.get("chat_template")
-    if _TEMPLATE in files:
-        template = decode(files[_TEMPLATE].read_bytes())
+    if CHAT_TEMPLATE in files:
+        template = decode(files[CHAT_TEMPLATE].read_bytes())
     if isinstance(template, list):
         template = next((x.get("template") for x in template if x.get("name") == "default"), None)
     tokens = {
@@ -87,6 +98,12 @@ def _chat_settings(files: Files) -> dict[str, Any]:
         if name.endswith("_token") and isinstance(token, dict | str)
     }
     return {"template": template, "tokens": tokens} if isinstance(template, str) else {}
+
+
+def _end_tokens(*settings: object) -> tuple[int, ...]:
+    stated = (each.get("eos_token_id") for each in settings if isinstance(each, dict))
+    numbers = (x for each in stated for x in (each if isinstance(each, list) else [each]))
+    return tuple(dict.fromkeys(each for each in numbers if isinstance(each, int)))
 
 
 def _first_number(*candidates: object) -> int | None:

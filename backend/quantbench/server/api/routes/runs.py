@@ -2,16 +2,20 @@
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from functools import partial
 from http import HTTPStatus
 from pathlib import PurePosixPath
 from typing import Annotated, Any
 
 import anyio
 from fastapi import APIRouter, Depends, Header, Query, Request
-from fastapi.responses import FileResponse, PlainTextResponse
+from fastapi.responses import FileResponse, PlainTextResponse, StreamingResponse
 from fastapi.sse import EventSourceResponse
 from pydantic import Field
 
+from quantbench.bundle.choice import choose
+from quantbench.bundle.contents import Format, bundle_of
+from quantbench.bundle.writing import zipped
 from quantbench.errors import BadInput
 from quantbench.protocol.resources import Page, Preview, Run, RunQuery, RunSummary
 from quantbench.schema.options.tags import Annotations, Tags
@@ -138,6 +142,26 @@ def download_tuning_records(service: TheService, run_id: int) -> PlainTextRespon
     """JSON Lines: every trial of the run's tasks, from this run or from any other."""
     headers = {"Content-Disposition": 'attachment; filename="tuning-records.jsonl"'}
     return PlainTextResponse(service.runs.tuning_records(run_id), headers=headers)
+
+
+@router.get(
+    "/{run_id}/bundle",
+    response_class=StreamingResponse,
+    responses={HTTPStatus.OK.value: {"content": {"application/zip": {}}}},
+)
+def download_bundle(
+    service: TheService,
+    run_id: int,
+    variant: str | None = None,
+    runtime: str | None = None,
+    batch_size: Annotated[int | None, Query(ge=1)] = None,
+    form: Annotated[Format, Query(alias="format")] = "folder",
+) -> StreamingResponse:
+    """A zip of the folder that `quantbench export` writes. The defaults are the recommended."""
+    choice = choose(service.runs.result(run_id), variant, runtime, batch_size)
+    bundle = bundle_of(choice, partial(service.runs.result_file, run_id), form)
+    headers = {"Content-Disposition": f'attachment; filename="{bundle.name}.zip"'}
+    return StreamingResponse(zipped(bundle), headers=headers, media_type="application/zip")
 
 
 @router.get("/{run_id}/variants/{filename:path}", response_class=FileResponse)

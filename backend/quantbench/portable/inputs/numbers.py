@@ -3,12 +3,10 @@
 import math
 import re
 
-from quantbench.schema.assets import Decimal
-
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _GROUPING = " '’\u00a0\u202f"
-_MARKS: dict[Decimal, tuple[str, str]] = {"point": (".", ","), "comma": (",", ".")}
+_MARKS: dict[str, tuple[str, str]] = {"point": (".", ","), "comma": (",", ".")}
 _PATTERNS = {
     name: re.compile(
         rf"[-+]?(?=[{mark}]?\d)(?:[1-9]\d{{0,2}}(?:[{other}{_GROUPING}]\d{{3}})+|\d*)"
@@ -19,7 +17,7 @@ _PATTERNS = {
 }
 
 
-def number_in(cell: str, decimal: Decimal) -> float | None:
+def number_in(cell: str, decimal: str) -> float | None:
     """NaN for a missing value, and None for what is no number."""
     text = cell.lower().replace("−", "-")
     if text in _MISSING or text in _TRUTHS:

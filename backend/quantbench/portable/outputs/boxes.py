@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quantbench.inputs.decoding.box_layouts import BoxLayout
-from quantbench_workers.arrays import Array, Tensors
+from quantbench.portable.plans import BoxLayout
+from quantbench.portable.types import Array, Tensors
 
 # As YOLO's own validation has them.
 _LEAST_SCORE, _SAME_OBJECT, _MOST_KEPT = 0.001, 0.7, 300
@@ -84,6 +84,14 @@ def boxes_in(outputs: Tensors, layout: BoxLayout, size: tuple[int, int]) -> Boxe
     if layout.background is not None:
         scores[:, layout.background] = 0
     return _suppressed(_candidates(corners, scores, _MOST_CANDIDATES))
+
+
+def in_whole_image(found: Boxes, window: Array) -> Boxes:
+    """`window` is where the input lies in the image. What lies outside the image is cut off."""
+    start, stop = window.reshape(2, 2)
+    corners = np.tile(start, 2) + found.corners * np.tile(stop - start, 2)
+    found = found._replace(corners=corners.clip(0, 1))
+    return found.only((found.corners[:, 2:] - found.corners[:, :2]).min(1) > 0)
 
 
 def _corners(numbers: Array, layout: BoxLayout, size: tuple[int, int]) -> Array:

@@ -1,0 +1,1 @@
+"""A folder that runs a measured variant where quantbench is not installed."""

@@ -1,0 +1,124 @@
+"""Everything that goes into a bundle."""
+
+import hashlib
+import json
+import mmap
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal, NamedTuple
+
+from quantbench.bundle.card import model_card
+from quantbench.bundle.choice import Choice
+from quantbench.bundle.code import code_for, requirements_in
+from quantbench.bundle.decoders import genai_config, generation_settings
+from quantbench.bundle.runtimes import requirements_of, runtime_settings
+from quantbench.bundle.triton import triton_config
+from quantbench.planning.deployment import COMPANIONS
+from quantbench.schema.assets import TOKENIZER, TOKENIZER_CONFIG
+from quantbench.schema.result import Result
+
+Format = Literal["folder", "triton"]
+Locate = Callable[[str], Path]  # finds one of a result's `files` on this machine
+
+CHECKSUMS = "SHA256SUMS"
+
+
+class Kept(NamedTuple):
+    """A file of the run."""
+
+    path: Path
+    digest: str
+
+
+@dataclass(frozen=True)
+class Bundle:
+    name: str  # fit for a file or a folder
+    files: Mapping[str, Kept | str]  # by path within it
+    script: str  # the path of its predict.py
+
+
+def bundle_of(choice: Choice, locate: Locate, form: Format = "folder") -> Bundle:
+    result, source = choice.result, PurePosixPath(choice.file)
+    name = _plain_name(result.model_name)
+    files: dict[str, Kept | str] = {}
+    file = _plain_name(choice.variant.name) + source.suffix
+    if form == "triton":
+        files["config.pbtxt"], file = triton_config(choice), "1/model.onnx"
+
+    def kept(path: str) -> Kept:
+        return Kept(locate(path), result.files[path])
+
+    files[file] = graph = kept(choice.file)
+    for path in weights_of(result, choice.file, graph.path):
+        files[str(PurePosixPath(file).with_name(PurePosixPath(path).name))] = kept(path)
+    files |= {PurePosixPath(x).name: kept(x) for x in result.files if x.startswith(COMPANIONS)}
+    is_for_genai = choice.timed.phase and form == "folder" and source.suffix == ".onnx"
+    if is_for_genai and (genai := genai_config(choice, file)):
+        files["genai_config.json"] = _as_json(genai)
+        if TOKENIZER in files:
+            files.setdefault(TOKENIZER_CONFIG, _as_json({"tokenizer_class": "PreTrainedTokenizer"}))
+    settings = _settings(choice, file)
+    code = code_for(*(settings[part]["module"] for part in ("task", "preprocessing", "runtime")))
+    requirements = *requirements_of(choice.target), *requirements_in(code)
+    files |= code
+    files["settings.json"] = _as_json(settings)
+    files["requirements.txt"] = "".join(f"{line}\n" for line in requirements)
+    # Triton takes every folder at the top for a model.
+    folder = f"{name}/" if form == "triton" else ""
+    card = model_card(choice, file, files.keys(), folder)
+    files = {"README.md": card, **{folder + path: each for path, each in files.items()}}
+    files[CHECKSUMS] = "".join(f"{digest_in(each)}  {path}\n" for path, each in files.items())
+    return Bundle(f"{name}-{_plain_name(choice.variant.name)}", files, f"{folder}predict.py")
+
+
+def weights_of(result: Result, file: str, graph: Path) -> list[str]:
+    """The files that hold a graph's weights, as past 2 GiB. The graph is searched, not parsed."""
+    folder = PurePosixPath(file).parent
+    weights = (PurePosixPath(each) for each in result.files if each.endswith(".weights"))
+    beside = [each for each in weights if each.parent == folder]
+    if not beside:
+        return []
+    with graph.open("rb") as opened, mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ) as content:
+        # Protobuf writes a text after its length, which tells 'int8' from 'sparse-int8'.
+        names = {str(each): each.name.encode() for each in beside}
+        return [path for path, x in names.items() if content.find(_length_of(x) + x) >= 0]
+
+
+def digest_in(content: Kept | str) -> str:
+    if isinstance(content, Kept):
+        return content.digest
+    return hashlib.sha256(content.encode()).hexdigest()
+
+
+def _length_of(text: bytes) -> bytes:
+    """The last byte of it, in protobuf's seven bits to a byte."""
+    return bytes([len(text) >> 7 or len(text)])
+
+
+def _settings(choice: Choice, file: str) -> dict[str, Any]:
+    result, deployment, timed = choice.result, choice.deployment, choice.timed
+    runtime = runtime_settings(result, choice.target, timed)
+    types = {each.name: each.dtype for each in choice.summary.inputs}
+    # At another size than the model's own, it was timed as a copy that takes any.
+    fixed = deployment.fixed_batch if deployment.fixed_batch == timed.batch_size else None
+    task = generation_settings(choice, runtime.get("context")) if timed.phase else deployment.task
+    return {
+        "file": file,
+        "runtime": runtime,
+        "preprocessing": deployment.preprocessing,
+        "inputs": {name: {"dtype": types[name], **x} for name, x in deployment.inputs.items()},
+        "fixed_batch": timed.batch_size if timed.library else fixed,
+        "output_batch_axes": deployment.output_batch_axes,
+        "task": task,
+        "classes": result.classes or result.spec.get("classes") or result.model.classes,
+    }
+
+
+def _plain_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]+", "-", name)[:80].strip(".-") or "model"
+
+
+def _as_json(content: object) -> str:
+    return json.dumps(content, indent=2, ensure_ascii=False) + "\n"

@@ -1,0 +1,31 @@
+"""A text, or a pair of texts, as a model's input."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from quantbench.portable.inputs.tokens import limit, token_inputs
+from quantbench.portable.types import Settings, Tensors
+
+
+def read(folder: Path, settings: Settings, texts: Sequence[str]) -> Iterator[Tensors]:
+    if len(texts) > 2:
+        raise ValueError("Give one text, or a pair. Put each in quotes.")
+    yield token_inputs(tokenizer_in(folder, settings).encode(*texts))
+
+
+def tokenizer_in(folder: Path, settings: Settings) -> Any:
+    return _opened(folder / "tokenizer.json", settings["max_length"], settings["pad_id"])
+
+
+@cache
+def _opened(path: Path, max_length: int | None, pad_id: int | None) -> Any:
+    tokenizer = Tokenizer.from_file(str(path))
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    if max_length:
+        limit(tokenizer, max_length, pad_id)
+    return tokenizer

@@ -1,0 +1,1 @@
+"""From what the model gives to a prediction."""

@@ -1,0 +1,1 @@
+"""For each task, the file that becomes a bundle's predict.py."""

@@ -1,0 +1,174 @@
+"""Which measurement becomes a bundle, what its files say, and what happens to the folder."""
+
+import hashlib
+import io
+import json
+import subprocess
+import zipfile
+
+import numpy as np
+import onnx
+import pytest
+
+from quantbench import QuantbenchError
+from quantbench.bundle.choice import choose
+from quantbench.bundle.contents import bundle_of
+from quantbench.bundle.exporting import export
+from quantbench.bundle.writing import zipped
+from quantbench.schema.result import Result
+from quantbench_workers.models.check import inspect_model
+from tests.backend.bundle.bundles import printed
+from tests.builders import classifier, images, run_model
+from tests.frontend.results import CPU, changed, recommend, result, timed, untimed, variant
+from tests.support import quantbench
+
+TORCH = changed(CPU, id="t2", runtime="torch-cpu")
+
+
+def stored(folder, run, contents=None):
+    """A results folder. A file holds its own name, unless `contents` says otherwise."""
+    named = {x.file for each in run.variants for x in each.measurements if x.file}
+    contents = {name: name.encode() for name in named} | (contents or {})
+    for name, content in contents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    digests = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+    (folder / "result.json").write_text(changed(run, files=digests).model_dump_json())
+    return folder
+
+
+def three(**changes):
+    """int4 is the fastest, and loses too much."""
+    variants = variant("fp32", 10), variant("int4", 2, drop=7), variant("int8", 5, drop=0.5)
+    return result(*variants, **changes)
+
+
+def listing(folder):
+    return {str(x.relative_to(folder)): x.read_bytes() for x in folder.rglob("*") if x.is_file()}
+
+
+def test_the_recommendation_is_the_default_and_its_card_has_the_intervals(tmp_path):
+    run = three(recommendation=recommend("int8", batch_size=8), model_name="a|b <i>\n# c")
+    out = export(stored(tmp_path, run) / "result.json", tmp_path / "out").parent
+
+    card = (out / "README.md").read_text()
+    assert (out / "int8.onnx").read_bytes() == b"variants/int8.onnx"
+    assert card.startswith("# a\\|b \\<i\\> \\# c: int8\n")
+    assert "| Median latency | 40 ms (36 to 48) | 80 ms (72 to 96) |" in card
+    assert "| Speed-up | 2× (1.8 to 2.4), faster |" in card
+    assert "percentage points | 0.5 (-0.5 to 2.5) |" in card
+    assert "| device | Test CPU |" in card
+    assert "rejected" not in card
+    subprocess.run(["sha256sum", "--quiet", "-c", "SHA256SUMS"], cwd=out, check=True)
+
+
+def test_a_rejected_variant_says_so_in_the_terminal_and_in_its_card(tmp_path):
+    done = quantbench(
+        "export", stored(tmp_path, three()), "--variant=INT4", "--out", tmp_path / "b"
+    )
+
+    warning = "int4 was rejected: it loses 7.0 "
+    assert done.returncode == 0, done.stderr
+    for text in (done.stderr, (tmp_path / "b/README.md").read_text()):
+        assert warning in text
+        assert "The run recommends int8" in text
+
+
+@pytest.mark.parametrize(
+    ("asked", "complaint"),
+    [
+        ({"variant": "int9"}, "Did you mean 'int"),
+        ({"variant": "bf16"}, "'bf16' was not timed. It was emulated."),
+        ({"batch_size": 3}, "Choose from: 1, 8."),
+        ({"runtime": "openvino-cpu"}, "Choose from: onnxruntime-cpu, torch-cpu."),
+        ({}, "code of its own.* --runtime 'onnxruntime-cpu'"),
+        ({"runtime": "onnxruntime-cpu", "format": "zip"}, "folder, triton"),
+    ],
+)
+def test_what_cannot_run_as_it_was_timed_is_refused_with_a_remedy(tmp_path, asked, complaint):
+    int8 = variant("int8", 5)
+    int8 = changed(int8, measurements=(*int8.measurements, timed("int8", 1, target=TORCH)))
+    emulated = changed(variant("bf16", 5), measurements=(untimed("It was emulated."),))
+    best = changed(recommend("int8"), target=TORCH.id)
+    run = result(variant("fp32", 10), int8, emulated, targets=(CPU, TORCH), recommendation=best)
+
+    with pytest.raises(QuantbenchError, match=complaint):
+        export(stored(tmp_path, run), tmp_path / "out", **asked)
+    assert not (tmp_path / "out").exists()
+
+
+def test_it_replaces_an_earlier_bundle_and_nothing_of_the_users(tmp_path):
+    folder, out = stored(tmp_path / "results", three()), tmp_path / "out"
+    export(folder, out)
+    (out / "notes.txt").write_text("mine")
+    export(folder, out, variant="fp32")
+    assert sorted(x.name for x in out.glob("*.onnx")) == ["fp32.onnx"]
+    before = listing(out)
+
+    (folder / "variants/int8.onnx").write_text("another")
+    with pytest.raises(QuantbenchError, match="is not the file that was measured"):
+        export(folder, out)
+    (folder / "variants/int8.onnx").unlink()
+    with pytest.raises(QuantbenchError, match="is missing"):
+        export(folder, out)
+    (out / "predict.py").write_text("edited")
+    with pytest.raises(QuantbenchError, match=r"would overwrite 'predict\.py'"):
+        export(folder, out, variant="int4")
+
+    assert listing(out) == before | {"predict.py": b"edited", "notes.txt": b"mine"}
+
+
+def test_weights_in_files_of_their_own_come_along_into_the_folder_and_the_zip(tmp_path):
+    for name in ("sparse-int8", "int8"):
+        weights = {"save_as_external_data": True, "location": f"{name}.onnx.weights"}
+        onnx.save(classifier(), tmp_path / f"{name}.onnx", **weights)
+    contents = {f"variants/{name}": content for name, content in listing(tmp_path).items()}
+    model = inspect_model(tmp_path / "int8.onnx", "int8.onnx", tmp_path).summary
+    run = result(variant("fp32", 10), variant("sparse-int8", 5), model=model)
+    folder = stored(tmp_path / "results", run, contents)
+    np.savez(tmp_path / "x.npz", image=images(1))
+
+    out = export(folder, tmp_path / "out").parent
+
+    assert [x.name for x in out.glob("*.weights")] == ["sparse-int8.onnx.weights"]
+    [scores] = run_model(classifier(), {"image": images(1)})
+    assert json.loads(*printed(out, tmp_path / "x.npz"))["class"] == scores.argmax()
+    choice = choose(Result.model_validate_json((folder / "result.json").read_bytes()))
+    archive = zipfile.ZipFile(io.BytesIO(b"".join(zipped(bundle_of(choice, folder.joinpath)))))
+    in_zip = {x.removeprefix("tiny-sparse-int8/"): archive.read(x) for x in archive.namelist()}
+    assert in_zip == {x: content for x, content in listing(out).items() if "__pycache__" not in x}
+
+
+def test_a_gpu_bundle_has_the_measured_options_and_version(tmp_path):
+    options = {"tf32": False, "optimization.disable_specified_optimizers": "WeightBias"}
+    gpu = changed(CPU, runtime="onnxruntime-cuda", options=options)
+    gpu = changed(gpu, environment={"onnxruntime": "1.30.1\n--index-url x"})
+    fp32 = changed(variant("fp32", 10), measurements=(timed("fp32", 10, target=gpu),))
+
+    out = export(stored(tmp_path, result(fp32, targets=(gpu,))), tmp_path / "out").parent
+
+    runtime = json.loads((out / "settings.json").read_text())["runtime"]
+    assert runtime["providers"] == {"CUDAExecutionProvider": {"use_tf32": "0", "prefer_nhwc": "0"}}
+    assert runtime["session"] == {"optimization.disable_specified_optimizers": "WeightBias"}
+    needs = (out / "requirements.txt").read_text()
+    assert needs == "onnxruntime-gpu[cuda,cudnn]==1.30.1\nnumpy>=2\n"
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "batching", "dims"),
+    [(1, ["max_batch_size: 0"], [-1, 4]), (8, ["max_batch_size: 8", "dynamic_batching {}"], [4])],
+)
+def test_a_triton_repository_batches_as_was_timed(tmp_path, batch_size, batching, dims):
+    out = tmp_path / "out"
+    export(stored(tmp_path / "results", three()), out, batch_size=batch_size, format="triton")
+
+    assert [each.name for each in out.iterdir() if each.is_dir()] == ["tiny"]
+    assert (out / "tiny/1/model.onnx").read_bytes() == b"variants/int8.onnx"
+    assert (out / "tiny/config.pbtxt").read_text().splitlines() == [
+        'backend: "onnxruntime"',
+        *batching,
+        f'input {{ name: "input" data_type: TYPE_FP32 dims: {dims} }}',
+        f'output {{ name: "input" data_type: TYPE_FP32 dims: {dims} }}',
+        "instance_group { kind: KIND_CPU count: 1 }",
+        'parameters { key: "intra_op_thread_count" value { string_value: "2" } }',
+    ]
