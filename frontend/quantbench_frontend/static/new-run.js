@@ -28,6 +28,7 @@ for (const { dataset } of form.querySelectorAll("[data-field]"))
 
 let lastEdit = 0;
 let refreshing; // the timer
+let previewing = false; // while its uploads are under way
 let filesByVariant = {};
 
 async function readDraft() {
@@ -101,6 +102,7 @@ async function startRun() {
 
 async function preview() {
   reading.clear("Reading…");
+  previewing = true;
   try {
     if (model.isEmpty || data.isEmpty) {
       const remedy = "Choose a model and data.";
@@ -111,6 +113,8 @@ async function preview() {
   } catch (problem) {
     reading.shown.replaceChildren();
     throw problem;
+  } finally {
+    previewing = false;
   }
 }
 
@@ -121,10 +125,16 @@ function refreshSoon() {
     const draft = await readDraft().catch(() => null);
     if (own !== refreshing) return;
     document.getElementById("estimate").textContent = (!model.isEmpty && draft?.estimate) || "";
-    const isStored = draft && [model, data].every((field) => field.isStoredFor(draft.spec));
-    const request = isStored && { model_id: model.facts.id, data_id: data.facts.id, spec: draft.spec };
-    reading.follow(request).catch((problem) => fieldAtFault(problem).showProblem(problem));
+    if (draft && [model, data].every((field) => field.isStoredFor(draft.spec))) refreshPreview(draft.spec);
+    else reading.clear(previewing ? "Reading…" : "");
   }, PAUSE_MS));
+}
+
+function refreshPreview(spec) {
+  const request = { model_id: model.facts.id, data_id: data.facts.id, spec };
+  if (!reading.isBehind(request)) return;
+  for (const field of [model, data, reading]) field.clearProblem();
+  reading.preview(request).catch((problem) => fieldAtFault(problem).showProblem(problem));
 }
 
 function contents() {

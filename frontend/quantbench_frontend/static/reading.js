@@ -41,11 +41,9 @@ export class ReadingField extends Field {
     }
   }
 
-  // Once a preview has been asked for, it follows the form. Null stands for nothing to preview.
-  async follow(request) {
-    if (!this.#isWanted) return;
-    if (!request) this.clear();
-    else if (keyOf(request) !== this.#shownFor) await this.preview(request);
+  // Once a preview has been asked for, it follows the form.
+  isBehind(request) {
+    return this.#isWanted && keyOf(request) !== this.#shownFor;
   }
 
   clear(text = "") {

@@ -64,7 +64,7 @@ export class UploadField extends Field {
     if (kept.id || this.#picked) return;
     if (this.hub) this.hub.value = kept.hub ?? "";
     this.name.value = kept.name;
-    if (kept.lost) this.#lose(kept.lost, "was chosen before this page was loaded again");
+    if (kept.lost) this.#lose(kept.lost, "was not uploaded before this page was reloaded");
     else this.#show();
   }
 
