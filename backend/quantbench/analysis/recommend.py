@@ -17,6 +17,7 @@ from quantbench.schema.result import (
     VariantResult,
 )
 from quantbench.schema.samples import ChangeCount
+from quantbench.text import plural
 
 _FLATTERING = 2.0
 _TO_SETTLE = "time it again on a quiet machine, or with more timing.loads and timing.seconds"
@@ -59,7 +60,9 @@ class _Option:
         """In the task's own terms, and then by the measure that its limit is set in."""
         if not (self.changes and self.accuracy.is_measured):
             return self.accuracy.phrase
-        return f"changes {self.changes.in_words} and {self.accuracy.phrase}"
+        total = plural(self.changes.total, self.changes.noun)
+        count = self.changes.in_words if self.changes.changed else f"none of {total}"
+        return f"changes {count} and {self.accuracy.phrase}"
 
     @property
     def how_fast(self) -> str:

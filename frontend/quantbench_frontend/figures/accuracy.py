@@ -132,7 +132,7 @@ def _add_point(
         mode="markers+text",
         marker=parts.marker(entry.marked_look, size=12),
         text=entry.tag,
-        textposition="top right",  # clear of both bars
+        textposition=entry.tag_position,
         cliponaxis=False,
         hovertext=[
             f"{scale.name}: {parts.in_words(accuracy, scale.unit, wording.tenths)}<br>"

@@ -46,6 +46,11 @@ class Entry:
         return ": ".join(filter(None, [self.letter, self.standing if is_telling else ""]))
 
     @property
+    def tag_position(self) -> str:
+        """Clear of both bars. The recommended one's is long, and keeps off its neighbours' too."""
+        return "top left" if self.standing == "recommended" else "top right"
+
+    @property
     def marked_look(self) -> Look:
         """Hollow if it is rejected."""
         symbol = self.look.symbol

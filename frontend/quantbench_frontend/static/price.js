@@ -13,9 +13,11 @@
   function show(field) {
     const typed = field.value.replace(/[\p{Sc}\s]/gu, "");
     const price = Number(typed.replace(",", "."));
-    const isUsable = price > 0 && Number.isFinite(price);
+    const mayBeThousands = /^[1-9]\d*,\d{3}$/.test(typed);
+    const isUsable = price > 0 && Number.isFinite(price) && !mayBeThousands;
     const problem = document.getElementById("price-problem");
-    problem.textContent = /^0?[.,]?0*$/.test(typed) || isUsable ? "" : "Type a number, such as 0.35.";
+    const isUnfinished = /^0?[.,]?0*$/.test(typed);
+    problem.textContent = isUsable || isUnfinished ? "" : "Type a number, such as 0.35.";
     for (const cell of document.querySelectorAll("[data-cost]")) {
       cell.hidden = !isUsable;
       if (isUsable && cell.dataset.cost) cell.textContent = written(price * cell.dataset.cost);

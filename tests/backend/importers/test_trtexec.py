@@ -18,6 +18,7 @@ from quantbench.vendors.tensorrt_reports import (
     sparsity_in,
 )
 from quantbench_frontend.exports.report import render_report
+from quantbench_frontend.views.table.ranking import ranking
 from tests.support import quantbench
 
 RECORDED = Path(__file__).parents[4] / "shared" / "tensorrt-recorded"
@@ -218,3 +219,14 @@ def test_neither_a_folders_name_nor_another_inputs_shape_misleads():
     text = log("--shapes=input:8x3x224x224", batch=8, more=first).replace("/models/", "/int8/")
     [fp32] = imported(a=text).variants
     assert (fp32.measurements[0].batch_size, fp32.findings) == (8, ())
+
+
+def test_each_batch_size_is_ranked_by_itself():
+    result = imported(a=log(ms=2), b=log("--fp16", 1), c=log(ms=9, batch=8), d=log("--fp16", 4, 8))
+
+    assert [(row.variant, row.where, row.standing) for row in ranking(result).rows] == [
+        ("fp16", "batch size 1", "recommended"),
+        ("fp32", "batch size 1", "baseline"),
+        ("fp16", "batch size 8", "not judged"),
+        ("fp32", "batch size 8", "baseline"),
+    ]

@@ -93,7 +93,7 @@ def test_a_comparison_shows_an_added_runs_new_variant_and_outlives_a_run(page, u
     press(page, "Update")
 
     expect(page.get_by_label("fp16", exact=True)).to_be_checked()
-    assert set(drawn(page, "accuracy-compared")) == {"A: fp32", "B: fp32", "B: fp16", "frontier"}
+    assert set(drawn(page, "accuracy-compared")) == {"A: fp32", "B: fp32", "B: fp16"}
 
     pool.service.runs.delete(first)
     page.reload()

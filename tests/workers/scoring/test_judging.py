@@ -224,6 +224,7 @@ def test_rows_are_matched_before_they_are_compared():
     scored = found(DETECTED, [moved[0][1:], *moved[1:]])
 
     assert scored.quality.agreement == pytest.approx(100 * 98 / 99)
+    assert scored.quality.change_count.in_words == "1 of 50 rows"
     assert (scored.quality.sqnr_db, scored.kept) == (pytest.approx(40), True)
 
 

@@ -44,7 +44,7 @@ def _kl_against(
             mode="markers+text",
             marker=parts.marker(entry.marked_look, size=12),
             text=entry.tag,
-            textposition="top right",
+            textposition=entry.tag_position,
             cliponaxis=False,
             hovertext=[
                 f"KL: {parts.in_words(kl, '', wording.divergence)}<br>"

@@ -7,6 +7,7 @@ from quantbench.analysis.quality import SHARES, error_in_words
 from quantbench.analysis.speed import is_too_wide, verdict_of
 from quantbench.schema.options.metrics import ERRORS
 from quantbench.schema.options.steps import BASELINE
+from quantbench.schema.options.targets import FOR_GGUF
 from quantbench.schema.result import EXACT_DB, Limits, Measurement, Quality, Result, VariantResult
 from quantbench.schema.samples import ChangeCount
 from quantbench.schema.workloads import workload_named
@@ -34,10 +35,12 @@ def in_order(headers: Iterable[str]) -> tuple[str, ...]:
 
 def meanings(result: Result) -> dict[str, str]:
     language = workload_named(result.workload).language
+    has_gguf = any(each.runtime == FOR_GGUF for each in result.targets)
+    or_else = " or, for a GGUF file, on onnxruntime" if has_gguf else ""
     return {
         "Latency": "the median time of one call",
         "Tokens/s": "generated in decoding, one step at a time",
-        "Speed-up": f"over {BASELINE} on the same runtime",
+        "Speed-up": f"over {BASELINE} on the same runtime{or_else}",
         "Over fp16": "the speed-up over fp16, timed in the same rounds",
         "Drop": "percentage points lost, or added to WER",
         "Growth": f"of the {'perplexity' if language else 'error'}, over {BASELINE}’s",
@@ -148,7 +151,9 @@ def _loss_cells(quality: Quality, limits: Limits) -> Cells:
     if changes := changes_of(quality):
         total, noun = wording.plural(changes.total, changes.noun).split(" ", 1)
         cells["Changed"] = Cell(f"{changes.changed:,} of {total}", noun)
-    if quality.agreement is not None and not (changes and by_labels):
+    elif quality.agreement == 100:  # an earlier release's, which does not say of how many
+        cells["Changed"] = Cell("none")
+    if quality.agreement is not None and not ("Changed" in cells and by_labels):
         share = main.value if main.measure in SHARES else quality.agreement_interval
         cells["Agreement"] = Cell(
             wording.percent(share.value if share else quality.agreement),
