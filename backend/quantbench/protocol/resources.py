@@ -96,6 +96,7 @@ class RunSummary(Record):
     note: str = ""
     speedup: float | None = None  # of the recommended variant
     seconds_worked: float | None = None  # once it has ended: for how long a job of it was running
+    failed_variants: tuple[str, ...] = ()  # on any target, at any size
 
     @property
     def has_ended(self) -> bool:
@@ -112,7 +113,7 @@ class RunQuery(Record):
     q: Sought = Field(
         default="",
         description="Words that must all be in the model's name, the recommended variant, the "
-        "owner, the commit, the labels or the note.",
+        "owner, the commit, the labels or the note. 'run 20', 'v2' and a status match exactly.",
     )
     model_name: Annotated[str, Field(pattern=r"^[^\x00]*$")] | None = None
     status: list[RunStatus] = Field(default=[], description="Any of these.")

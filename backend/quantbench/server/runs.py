@@ -1,6 +1,5 @@
 """Runs: start, follow, change and delete them, and give their results."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Hashable
 from functools import cache
@@ -28,8 +27,8 @@ from quantbench.schema.kernel_tuning import records_file
 from quantbench.schema.options.tags import Annotations, Tags, keywords_of
 from quantbench.schema.result import Result
 from quantbench.schema.spec import Spec
-from quantbench.server.db.engine import clock, lock_name
-from quantbench.server.db.queries import find, page, seconds_worked
+from quantbench.server.db.engine import clock
+from quantbench.server.db.queries import find, hashed_key, made_with, page, seconds_worked
 from quantbench.server.db.search import matching_runs, sorted_by_key
 from quantbench.server.db.tables import (
     JobRow,
@@ -62,11 +61,9 @@ class Runs:
         tags: Tags | None = None,
     ) -> Run:
         """With a key that this owner has used before, it gives that run and starts none."""
-        key = (
-            idempotency_key and hashlib.sha256(ascii((owner, idempotency_key)).encode()).hexdigest()
-        )
+        key = hashed_key(owner, idempotency_key)
         with self._database.writing() as session:
-            if key and (earlier := _run_with_key(session, key)):
+            if earlier := made_with(session, RunRow, key):
                 asked = (
                     earlier.request.spec,
                     earlier.model_id,
@@ -87,7 +84,7 @@ class Runs:
                 data_id=data_id,
                 calibration_id=calibration_id,
                 owner=owner,
-                idempotency_key=key or None,
+                idempotency_key=key,
             )
             run = _as_run(add_run(session, row))
         self._announce()
@@ -217,11 +214,6 @@ def _own_run(session: Session, run_id: int, caller: Caller) -> RunRow:
     return row
 
 
-def _run_with_key(session: Session, key: str) -> RunRow | None:
-    lock_name(session.connection(), key)
-    return session.scalar(select(RunRow).filter_by(idempotency_key=key))
-
-
 def _annotated(result: Result, run: RunRow) -> Result:
     """With the labels and the note of today, which may have changed since the run ended."""
     return result.model_copy(update={**dict(run.tags or ()), "note": run.note or None})
@@ -282,6 +274,7 @@ def _as_run_summary(row: RunRow) -> RunSummary:
         schedule_id=row.schedule_id,
         note=row.note,
         speedup=row.speedup,
+        failed_variants=row.failed_variants or (),
         **dict(row.tags or ()),
     )
 

@@ -30,7 +30,7 @@ from quantbench.schema.options.preprocessing import GUESS, TableFormat
 from quantbench.schema.spec import Spec
 from quantbench.server.db.engine import clock, lock_name
 from quantbench.server.db.queries import find, newest_model, page
-from quantbench.server.db.search import holding
+from quantbench.server.db.search import matching_uploads
 from quantbench.server.db.tables import DatasetRow, ModelRow, RunRow, ScheduleRow, UploadRow
 from quantbench.server.installation import Installation
 from quantbench.server.queue.starting import stored_dataset, stored_model
@@ -108,17 +108,14 @@ class Uploads:
         self, cursor: int | None = None, limit: int = PAGE_SIZE, q: str = ""
     ) -> Page[StoredModel]:
         with self._database.reading() as session:
-            query = select(ModelRow).where(
-                holding(q, ModelRow.name, ModelRow.filename, ModelRow.owner)
-            )
+            query = select(ModelRow).where(matching_uploads(q, ModelRow))
             return page(session, ModelRow, query, _as_model, cursor, limit)
 
     def datasets(
         self, cursor: int | None = None, limit: int = PAGE_SIZE, q: str = ""
     ) -> Page[StoredDataset]:
         with self._database.reading() as session:
-            columns = DatasetRow.name, DatasetRow.filename, DatasetRow.owner
-            query = select(DatasetRow).where(holding(q, *columns))
+            query = select(DatasetRow).where(matching_uploads(q, DatasetRow))
             return page(session, DatasetRow, query, _as_dataset, cursor, limit)
 
     def models_to_offer(self) -> Offered[StoredModel]:

@@ -58,7 +58,8 @@ def show_schedule(
     schedule = service.schedules.get(schedule_id)
     history = service.schedules.history(schedule_id, cursor, _RUNS_CHARTED)
     newest = max((each.run_id for each in history.items), default=0)
-    version = f"{newest}-{sum(each.is_deleted for each in history.items)}"
+    deleted = sum(each.is_deleted for each in history.items)
+    version = f"{newest}-{deleted}-{schedule.threshold_percent}"
     charted = () if version == shown_version else history.items[::-1]
     return page(
         request,

@@ -8,12 +8,14 @@ from fastapi.responses import HTMLResponse
 from quantbench.server.api.problems import Problem, answer_error
 from quantbench_frontend.rendering import render
 
+# Or the Back button would show a run as it was, and not as it is.
+NEVER_CACHED = {"Cache-Control": "no-store"}
+
 
 def page(request: Request, template: str, status: int = 200, **context: object) -> HTMLResponse:
     context |= {"request": request, "viewer": request.state.caller, "now": datetime.now(UTC)}
     html = render(f"pages/{template}", **context)
-    # Or the Back button would show a run as it was, and not as it is.
-    return HTMLResponse(html, status, headers={"Cache-Control": "no-store"})
+    return HTMLResponse(html, status, headers=NEVER_CACHED)
 
 
 def show_errors_as_pages(app: FastAPI) -> None:

@@ -1,22 +1,26 @@
 """/runs/{id}: a run's progress, then its result."""
 
 import logging
-from typing import Annotated
+import zlib
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Request
-from fastapi.responses import HTMLResponse, Response
+from fastapi.responses import Response
 
 from quantbench.protocol.resources import Run, RunJob, RunQuery, RunSummary
 from quantbench.schema.result import Result
 from quantbench.schema.spec_reader import as_typed
 from quantbench.server.api.parameters import TheService
+from quantbench.server.monitoring.confirming import CONFIRMS
 from quantbench.server.service import Service
 from quantbench_frontend.exports import reproduce
 from quantbench_frontend.exports.report import render_report
 from quantbench_frontend.exports.spreadsheet import as_csv
 from quantbench_frontend.exports.summary import markdown_summary
 from quantbench_frontend.pages.inventory import online_workers
-from quantbench_frontend.pages.response import page
+from quantbench_frontend.pages.response import NEVER_CACHED, page
 
 log = logging.getLogger(__name__)
 router = APIRouter(prefix="/runs/{run_id}")
@@ -29,10 +33,12 @@ def show_run(
     run_id: int,
     target: str | None = None,
     shown_version: Annotated[str | None, Header()] = None,
-) -> HTMLResponse:
+) -> Response:
     """A live page says which result it shows, since drawing it each second would load the host."""
     run = service.runs.get(run_id)
-    is_shown = not run.has_ended and shown_version == _version(run)
+    is_shown = shown_version == _version(run)
+    if is_shown and run.has_ended:
+        return Response(status_code=HTTPStatus.NO_CONTENT, headers=NEVER_CACHED)
     result = None if is_shown else _result_to_show(service, run)
     statuses = {job.status for job in run.jobs} | _statuses_in(result)
     context: dict[str, object] = {
@@ -40,7 +46,7 @@ def show_run(
         "result": result,
         "version": _version(run),
         "target": _target_to_show(result, target) if result else None,
-        "new_run_like": reproduce.new_run_like,
+        "new_run_like": _follow_up,
         "may_retry": not statuses.isdisjoint({"failed", "cancelled"}),
         "files_url": f"/api/v1/runs/{run_id}/",
         "has_workers": bool(online_workers(service)),
@@ -54,8 +60,7 @@ def show_run(
             "previous": _run_before(service, run),
             "command": reproduce.command(service, run, spec),
             "api_call": reproduce.api_call(run, spec, server, needs_token=needs_token),
-            "best_so_far": was_tuning
-            and reproduce.new_run_like(run, as_typed(spec.with_records_only())),
+            "best_so_far": was_tuning and _follow_up(run, as_typed(spec.with_records_only())),
         }
     return page(request, "run.html", 200, **context)
 
@@ -86,15 +91,21 @@ def _attached(filename: str, content: str | bytes, media_type: str) -> Response:
     return Response(content, headers=headers, media_type=media_type)
 
 
+def _follow_up(run: Run, spec: Mapping[str, Any]) -> dict[str, Any]:
+    """The body of POST /runs for a remedy, which is found by the same labels and commit."""
+    labels = {name: value for name, value in run.labels.items() if name != CONFIRMS}
+    return reproduce.new_run_like(run, spec) | {"commit": run.commit, "labels": labels}
+
+
 def _arrived(run: Run) -> list[RunJob]:
     return [x for x in run.jobs if x.kind in ("build", "measure") and x.status == "succeeded"]
 
 
 def _version(run: Run) -> str:
     """It changes whenever there is more to show."""
-    if run.has_ended or run.has_result:
-        return "final" if run.has_ended else "earlier"
-    return f"{len(_arrived(run))} jobs"
+    if run.has_ended:
+        return f"ended {zlib.crc32(run.model_dump_json().encode())}"
+    return "earlier" if run.has_result else f"{len(_arrived(run))} jobs"
 
 
 def _result_to_show(service: Service, run: Run) -> Result | None:

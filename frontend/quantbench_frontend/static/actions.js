@@ -1,80 +1,106 @@
 // Buttons and short forms that make one call to the API, as their data attributes describe it.
 
 import { post } from "./api.js";
+import { labelsIn } from "./labels.js";
+import { refresh } from "./live.js";
+import { checkForConflicts, discard, isEdited } from "./unsaved.js";
+
+const DOUBLE_CLICK_MS = 500;
+const NEW_RUN = { method: "POST", path: "runs", then: "/runs/{id}", done: "Run {id} is submitted." };
 
 const sign = document.getElementById("action-done");
-sign.textContent = sessionStorage.getItem("done");
-sessionStorage.removeItem("done");
-// It floats over the page, which a reload leaves scrolled to where the button was.
-for (const kind of ["pointerdown", "keydown"])
-  document.addEventListener(kind, () => sign.replaceChildren());
+const underWay = new Set(); // by name, since a live page may replace the button itself
 
-async function act(source, body, button, message) {
-  const { method, path, confirm: question, then, done } = source.dataset;
-  if (question && !confirm(question)) return;
+// `send` gives the answer. The button stays busy until the next page has replaced this one.
+async function act({ method, path, confirm: question, then, done }, button, message, send) {
+  const name = `${method} ${path}`;
+  if (underWay.has(name) || (question && !confirm(question))) return;
+  const setBusy = (busy) => {
+    underWay[busy ? "add" : "delete"](name);
+    button.ariaDisabled = busy || null; // unlike `disabled`, it keeps the focus
+  };
+  // The second half of a double click must find this button, and not one that takes its place.
+  const doubleClick = new Promise((resolve) => setTimeout(resolve, DOUBLE_CLICK_MS));
+  setBusy(true);
   message.replaceChildren();
-  button.disabled = true;
   try {
-    const answer = await post(filledIn(path, body), body, { method });
-    if (answer?.secret) return await showSecret(source, answer.secret);
-    if (done) sessionStorage.setItem("done", done);
-    if (then) location.assign(then.replace("{id}", answer?.id));
+    const answer = await send();
+    await doubleClick;
+    if (answer?.secret) {
+      await showSecret(button.form, answer.secret);
+      return setBusy(false);
+    }
+    if (done) sessionStorage.setItem("done", filledIn(done, answer));
+    addEventListener("pagehide", () => setBusy(false)); // Back can bring this page back
+    if (then) location.assign(filledIn(then, answer));
     else location.reload();
   } catch (problem) {
+    setBusy(false);
     problem.showIn(message);
     message.scrollIntoView({ block: "nearest" });
-  } finally {
-    button.disabled = false;
+    refresh(); // the page being out of date is the usual cause
   }
 }
 
-// A field that the path names goes there, and not in the body.
-function filledIn(path, body) {
-  return path.replace(/{(\w+)}/, (_, name) => {
-    const value = body[name];
-    delete body[name];
-    return encodeURIComponent(value);
-  });
+function filledIn(text, values) {
+  return text.replace(/{(\w+)}/g, (whole, name) =>
+    values?.[name] === undefined ? whole : encodeURIComponent(values[name]),
+  );
 }
 
-// A reload would lose the secret, so only the list that has gained a row is fetched again.
-async function showSecret(form, secret) {
+// A reload would lose the secret.
+function showSecret(form, secret) {
   form.reset();
   form.querySelector("output").textContent = secret;
   form.querySelector(".secret").hidden = false;
-  const html = await fetch(location.origin + location.pathname + location.search).then(
-    (response) => response.text(),
-    () => "",
-  );
-  const fresh = new DOMParser().parseFromString(html, "text/html").getElementById(form.dataset.list);
-  if (fresh) document.getElementById(fresh.id).replaceWith(fresh);
+  return refresh();
 }
 
-// A line with no "=" gets an empty value, which the server explains.
-function pairsIn(text) {
-  const lines = text.split("\n").filter((line) => line.trim());
-  return lines.map((line) => line.match(/([^=]*)=?(.*)/).slice(1).map((part) => part.trim()));
-}
-
-function entryOf({ name, type, value, defaultValue, checked, dataset }) {
+function entryOf({ name, type, value, checked, dataset }) {
   if (type === "checkbox") return [name, checked];
-  if ("pairs" in dataset)
-    return [name, value === defaultValue ? null : Object.fromEntries(pairsIn(value))];
+  if ("labels" in dataset) return [name, labelsIn(value)];
   return [name, "optional" in dataset ? value.trim() || null : value];
+}
+
+// A change sends only the fields that were edited, so that it undoes nothing saved elsewhere.
+async function submit(form) {
+  const { method, path } = form.dataset;
+  let controls = [...form.querySelectorAll("[name]")];
+  if (method === "PATCH") {
+    await refresh();
+    checkForConflicts(form);
+    controls = controls.filter(isEdited);
+  }
+  const entries = controls.map(entryOf);
+  const body = Object.fromEntries(entries.filter(([name]) => !path.includes(`{${name}}`)));
+  const answer = await post(filledIn(path, Object.fromEntries(entries)), body, { method });
+  discard(form);
+  return answer;
 }
 
 // On the document, since a live page gains buttons after this script has run.
 document.addEventListener("click", ({ target }) => {
-  const button = target.closest("button[data-path]");
+  const button = target.closest("button[data-path], button[data-new-run]");
   if (!button) return;
-  const body = JSON.parse(button.dataset.body ?? "{}");
-  act(button, body, button, document.getElementById("action-problem"));
+  const { newRun, body = "{}" } = button.dataset;
+  const action = newRun ? NEW_RUN : button.dataset;
+  const message =
+    button.closest(".finding")?.querySelector(".problem") ??
+    document.getElementById("action-problem");
+  const { method, path } = action;
+  act(action, button, message, () => post(path, JSON.parse(newRun ?? body), { method }));
 });
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
   if (!form.dataset.path) return;
   event.preventDefault();
-  const body = Object.fromEntries([...form.querySelectorAll("[name]")].map(entryOf));
-  act(form, body, form.querySelector("[type=submit]"), form.querySelector(".problem"));
+  const [button, message] = ["[type=submit]", ".problem"].map((each) => form.querySelector(each));
+  act(form.dataset, button, message, () => submit(form));
 });
+
+sign.textContent = sessionStorage.getItem("done");
+sessionStorage.removeItem("done");
+// It floats over the page, which a reload leaves scrolled to where the button was.
+for (const kind of ["pointerdown", "keydown"])
+  document.addEventListener(kind, () => sign.replaceChildren());

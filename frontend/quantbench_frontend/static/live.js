@@ -1,65 +1,65 @@
 // Keeps the element #live current for as long as it has `data-refresh-seconds`.
 // It polls: a browser gives a server six connections, and each tab's event stream would hold one.
 
-const live = document.getElementById("live");
-const unreachable = document.getElementById("unreachable");
+import { Problem, problemOf } from "./api.js";
+import { patch } from "./patch.js";
 
-async function refresh() {
+const PATIENCE_MS = 30_000;
+const OUTAGE = new Problem({
+  cause: "The server is not answering,",
+  remedy: "so this page may be out of date. It will catch up by itself.",
+});
+
+const live = document.getElementById("live");
+const notice = document.getElementById("out-of-date");
+let latest = Promise.resolve();
+
+// Never fails: if the page cannot be brought up to date, its notice says why.
+// One at a time, or a slow answer could undo a later one.
+export function refresh() {
+  if (live) latest = latest.then(fetchAndPatch).then(() => notice.replaceChildren(), report);
+  return latest;
+}
+
+async function fetchAndPatch() {
   const version = live.querySelector("[data-version]")?.dataset.version;
   const response = await fetch(location.origin + location.pathname + location.search, {
     headers: version ? { "Shown-Version": version } : {},
+    signal: AbortSignal.timeout(PATIENCE_MS),
   });
-  if (!response.ok) throw new Error(`status ${response.status}`);
+  if (!response.ok) throw await problemIn(response);
+  if (response.status === 204) return; // nothing has changed
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  document.title = page.title;
   patch(live, page.getElementById("live"));
+  document.title = page.title;
   document.dispatchEvent(new Event("refreshed"));
 }
 
-// Changes only what differs, so that focus, a text selection and a half-made click all survive.
-function patch(node, fresh) {
-  if (node.nodeName !== fresh.nodeName || node.id !== fresh.id) {
-    node.replaceWith(fresh);
-  } else if (fresh.dataset?.version) {
-    // The server leaves out what this page already shows, so that its charts stay as they are.
-    if (node.dataset.version !== fresh.dataset.version) node.replaceWith(fresh);
-  } else if (node instanceof Element) {
-    patchAttributes(node, fresh);
-    patchChildren(node, [...fresh.childNodes]);
-  } else if (node.nodeValue !== fresh.nodeValue) {
-    node.nodeValue = fresh.nodeValue;
-  }
+async function problemIn(response) {
+  const answer = await response.json(); // a proxy's error page fails here, as an outage
+  if (answer.code !== "not-found" || !live.dataset.subject)
+    return problemOf(response.status, answer, response.headers.get("WWW-Authenticate"));
+  delete live.dataset.refreshSeconds;
+  live.classList.add("deleted");
+  const cause = `This ${live.dataset.subject} has been deleted.`;
+  return new Problem({ cause, remedy: "The page shows it as it was last seen." });
 }
 
-function patchAttributes(element, fresh) {
-  for (const name of element.getAttributeNames()) {
-    const setByTheReader = name === "open";
-    if (!fresh.hasAttribute(name) && !setByTheReader) element.removeAttribute(name);
-  }
-  for (const { name, value } of fresh.attributes) {
-    if (element.getAttribute(name) !== value) element.setAttribute(name, value);
-  }
+function report(error) {
+  const problem = error instanceof Problem ? error : OUTAGE;
+  if (notice.textContent !== problem.message) problem.showIn(notice); // or it is read out again
 }
 
-function patchChildren(element, freshChildren) {
-  while (element.childNodes.length > freshChildren.length) element.lastChild.remove();
-  freshChildren.forEach((fresh, index) => {
-    const child = element.childNodes[index];
-    if (child) patch(child, fresh);
-    else element.append(fresh);
-  });
+function refreshIfSeen() {
+  if (live?.dataset.refreshSeconds && !document.hidden) return refresh();
 }
 
 async function follow() {
-  while (live.dataset.refreshSeconds) {
+  while (live?.dataset.refreshSeconds) {
     await new Promise((resolve) => setTimeout(resolve, 1000 * live.dataset.refreshSeconds));
-    // A new row would move the boxes while they are being ticked.
-    if (document.hidden || live.querySelector("input:checked")) continue;
-    unreachable.hidden = await refresh().then(
-      () => true,
-      () => false,
-    );
+    await refreshIfSeen();
   }
 }
 
+document.addEventListener("visibilitychange", refreshIfSeen);
 follow();

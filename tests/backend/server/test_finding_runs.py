@@ -16,15 +16,16 @@ from quantbench.schema.spec_reader import parse_spec
 from quantbench.server.db.tables import JobRow, RunRow
 from quantbench_migrations.migrate import migrating
 from tests.backend.server.bench import LONG_AGO
-from tests.frontend.results import result, variant
+from tests.backend.server.nights import Nights
+from tests.frontend.results import changed, failed, result, untimed, variant
 
 PLAIN = parse_spec({"variants": []})
 
 
-def finish(bench, model, int8_ms=None, **labels):
+def finish(bench, model, int8_ms=None, *others, **labels):
     run = bench.service.runs.start(PLAIN, bench.add_model(model).id, tags=Tags(labels=labels)).id
     if int8_ms:
-        made = Concluded(result=result(variant("fp32", 10), variant("int8", int8_ms)))
+        made = Concluded(result=result(variant("fp32", 10), variant("int8", int8_ms), *others))
         for title, output in [("Measure on onnxruntime-cpu", Measured()), ("Conclude", made)]:
             bench.leases.finish(bench.claim(run, title), Outcome(output=output))
     return run
@@ -60,6 +61,62 @@ def test_runs_are_searched_filtered_and_sorted_across_pages(bench):
     assert [each.name for each in bench.service.uploads.models(q="CNET").items] == ["Cnet"]
     with pytest.raises(NotFound, match="run 9, which is gone"):
         bench.service.runs.listed(RunQuery(sort="model", cursor=9))
+
+
+def test_a_run_is_found_by_what_its_row_shows(bench):
+    for number in range(11):
+        finish(bench, "Thin", team="vision" if number == 1 else "audio")
+    tags = Tags(commit="AB12cd", labels={"confirms run": "2"})
+    bench.service.runs.cancel(
+        bench.service.runs.start(PLAIN, bench.add_model("wide").id, tags=tags).id
+    )
+
+    found = {
+        "team: vision": [2],
+        "Team:Vision": [2],
+        "run 1": [12, 1],  # the newest has both words in its label and commit
+        "run 10": [10],
+        "#3": [3],
+        "thin v1": [1],
+        "Thin V10 · run 10": [10],
+        "commit ab12": [12],
+        "cancelled": [12],
+        "run 99999999999": [],
+    }
+    assert {words: listed(bench, q=words) for words in found} == found
+    assert [each.id for each in bench.service.uploads.models(q="thin v1").items] == [1]
+
+
+def test_schedules_and_alerts_are_searched_in_any_case_and_with_no_wildcards(bench):
+    for name in ("Équipe_1", "équipe 1%\\"):
+        nights = Nights(bench, name)
+        nights.failure = "It broke."
+        nights.run()
+
+    found = {"ÉQUIPE nightly": [2, 1], "e_1": [1], "%": [2], "\\": [2], "'; --": []}
+    for words, ids in found.items():
+        assert [each.id for each in bench.service.schedules.listed(None, 9, words).items] == ids
+        assert [each.id for each in bench.service.alerts.listed(None, 9, q=words).items] == ids
+
+
+def test_failed_variants_are_listed_and_the_migration_finds_those_of_older_runs(bench):
+    partly = variant("sparse", 5)
+    partly = changed(partly, measurements=(changed(untimed("It broke."), status="failed"),))
+    finish(bench, "net", 4, failed("fp16", "It broke."), partly), finish(bench, "net", 4)
+    finish(bench, "net")
+    before = bench.service.runs.listed().items
+    with migrating(bench.installation.database.url) as config:
+        for undone in (
+            "ALTER TABLE runs DROP failed_variants",
+            "DROP INDEX ix_schedules_idempotency_key",
+            "ALTER TABLE schedules DROP idempotency_key",
+        ):
+            config.attributes["connection"].exec_driver_sql(undone)
+        command.stamp(config, "0007")
+        command.upgrade(config, "0008")
+
+    assert [each.failed_variants for each in before] == [(), (), ("fp16", "sparse")]
+    assert bench.service.runs.listed().items == before
 
 
 def test_labels_and_a_note_change_apart_and_only_for_the_owner(bench):

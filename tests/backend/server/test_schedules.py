@@ -83,6 +83,19 @@ def test_a_name_that_cannot_be_seen_is_refused(name):
         ScheduleSettings(name=name, cron="@daily")
 
 
+def test_requests_with_one_key_make_one_schedule_and_one_run_even_at_once(bench):
+    schedules, name = bench.service.schedules, bench.add_model().name
+    settings = ScheduleSettings(name="nightly", cron="@daily", model_name=name)
+
+    with ThreadPoolExecutor(4) as pool:
+        made = set(pool.map(lambda key: schedules.add(settings, None, None, key).id, "aaab"))
+        started = set(pool.map(lambda key: schedules.trigger(1, idempotency_key=key), "aaab"))
+
+    assert made == started == {1, 2}
+    assert schedules.add(settings, "another user", None, "a").id == 3
+    assert schedules.trigger(2, idempotency_key="a") == 3
+
+
 def test_a_removed_users_schedule_passes_to_an_admin_and_never_to_a_namesake(bench):
     accounts = bench.installation.accounts
     for name, role in (("ada", "admin"), ("al", "admin"), ("bob", "member")):

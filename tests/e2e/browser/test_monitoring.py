@@ -76,7 +76,7 @@ def test_an_alert_is_read_and_acknowledged_on_a_phone_and_a_destination_is_teste
 
     expect(page.get_by_role("heading", name=f"Version 2 of {NAME} is 25% slower.")).to_be_visible()
     press(page, "Acknowledge")
-    expect(page.get_by_text("acknowledged")).to_be_visible()
+    expect(page.get_by_text("acknowledged", exact=True)).to_be_visible()
     with webhook_receiver() as receiver:
         page.get_by_label("URL or e-mail address").fill(receiver.url)
         press(page, "Add the destination")

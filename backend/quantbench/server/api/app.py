@@ -3,11 +3,13 @@
 from threading import Event
 
 from fastapi import APIRouter, FastAPI
+from starlette.middleware.gzip import DEFAULT_EXCLUDED_CONTENT_TYPES, GZipMiddleware
 
 from quantbench.schema.spec_reader import spec_schema
 from quantbench.server.api import problems
 from quantbench.server.api.events import RunEvents
 from quantbench.server.api.guard import Guard
+from quantbench.server.api.head import HeadAsGet
 from quantbench.server.api.metrics import Recorder, new_registry
 from quantbench.server.api.routes import (
     accounts,
@@ -22,6 +24,9 @@ from quantbench.server.api.routes import (
 )
 from quantbench.server.service import Service
 from quantbench.version import __version__
+
+# Weights hardly shrink, and a download needs its length to show progress and to resume.
+_SENT_AS_THEY_ARE = (*DEFAULT_EXCLUDED_CONTENT_TYPES, "application/octet-stream")
 
 
 def create_app(
@@ -39,8 +44,13 @@ def create_app(
     app.state.events = RunEvents(service.runs, stopping or Event())
     app.state.registry = new_registry(service.installation.database)
     token = service.settings.token.get_secret_value() if service.settings.token else None
+    # A low level, since this host may be timing a model.
+    app.add_middleware(
+        GZipMiddleware, minimum_size=4096, compresslevel=3, exclude_content_types=_SENT_AS_THEY_ARE
+    )
     app.add_middleware(Guard, service.accounts, token, needs_login=needs_login or bool(token))
     app.add_middleware(Recorder, app.state.registry)
+    app.add_middleware(HeadAsGet)
     problems.install(app)
 
     api = APIRouter(prefix="/api/v1", responses=problems.DOCUMENTED)

@@ -17,7 +17,7 @@ from quantbench.server.queue.matching import KnownWorkers
 
 log = logging.getLogger("quantbench.requests")
 
-_METHODS = ("GET", "HEAD", "POST", "PATCH", "DELETE")
+_METHODS = ("GET", "POST", "PATCH", "DELETE")
 
 
 def new_registry(database: Database) -> CollectorRegistry:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import Depends, Query, Request
+from fastapi import Depends, Header, Query, Request
 
 from quantbench.errors import Forbidden
 from quantbench.protocol.resources import Caller, Sought
@@ -29,5 +29,6 @@ FOR_ADMINS = [Depends(_require_admin)]
 TheCaller = Annotated[Caller, Depends(_caller)]
 TheService = Annotated[Service, Depends(_service)]
 Cursor = Annotated[int | None, Query(description="The `next` of the page before.")]
+IdempotencyKey = Annotated[str | None, Header(max_length=255)]
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items to list.")]
 Search = Annotated[Sought, Query(description="Words that must all be there, in any letter case.")]

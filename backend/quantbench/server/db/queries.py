@@ -1,5 +1,6 @@
 """Find one row, or a page of them."""
 
+import hashlib
 from collections.abc import Callable, Collection
 from datetime import datetime
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ from quantbench.errors import NotFound
 from quantbench.protocol.resources import (
     Page,
 )
+from quantbench.server.db.engine import lock_name
 from quantbench.server.db.tables import (
     LARGEST_ID,
     JobRow,
@@ -35,6 +37,20 @@ def find(
             f"GET /api/v1/{table.__tablename__} lists those that exist.",
         )
     return row
+
+
+def hashed_key(owner: str | None, idempotency_key: str | None, *request: object) -> str | None:
+    """Two users may choose the same key."""
+    parts = ascii((owner, idempotency_key, *request))
+    return hashlib.sha256(parts.encode()).hexdigest() if idempotency_key else None
+
+
+def made_with(session: Session, table: type[RowT], key: str | None) -> RowT | None:
+    """The row with this hashed key. Others who ask for it wait until the transaction ends."""
+    if key is None:
+        return None
+    lock_name(session.connection(), key)
+    return session.scalar(select(table).filter_by(idempotency_key=key))
 
 
 def newest_model(session: Session, name: str) -> ModelRow | None:

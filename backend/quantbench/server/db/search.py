@@ -1,32 +1,43 @@
 """Search, filter and sort the lists."""
 
+import re
+from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, and_, func, or_, select, true, tuple_
+from sqlalchemy import ColumnElement, Select, and_, false, func, or_, select, true, tuple_
 from sqlalchemy.orm import Session, contains_eager
 
 from quantbench.errors import NotFound
 from quantbench.protocol.resources import RunOrder, RunQuery
-from quantbench.server.db.tables import LARGEST_ID, ModelRow, RunRow
+from quantbench.server.db.tables import LARGEST_ID, ModelRow, RunRow, UploadRow
 
 # Each rises along the list. Runs that tie stand newest first.
 _SORT_KEYS: dict[RunOrder, ColumnElement[Any]] = {
     "model": func.lower(ModelRow.name),
     "speedup": -func.coalesce(RunRow.speedup, 0.0),
 }
+# A word, or two that a list shows as one fact. The dots between its facts are no words.
+_TERM = re.compile(r"run\s+#?\d+(?!\S)|commit\s+\S+|[^\s·]+", re.IGNORECASE)
+
+Condition = ColumnElement[bool]
 
 
-def holding(words: str, *columns: Any) -> ColumnElement[bool]:
+def holding(words: str, *columns: Any) -> Condition:
     """Each word is somewhere in these columns, in any letter case."""
     found = (or_(*(x.icontains(word, autoescape=True) for x in columns)) for word in words.split())
     return and_(true(), *found)
+
+
+def matching_uploads(words: str, table: type[UploadRow]) -> Condition:
+    columns = table.name, table.filename, table.owner
+    return _each_term(words, columns, lambda term: _is_version(term, table))
 
 
 def matching_runs(wanted: RunQuery) -> Select[RunRow]:
     query = select(RunRow).join(RunRow.model).options(contains_eager(RunRow.model))
     recommended = RunRow.recommendation["variant"].as_string()
     columns = ModelRow.name, recommended, RunRow.owner, RunRow.keywords
-    query = query.where(holding(wanted.q, *columns))
+    query = query.where(_each_term(wanted.q, columns, _is_fact_of_run))
     if wanted.model_name is not None:
         query = query.where(ModelRow.name == wanted.model_name)
     if wanted.status:
@@ -51,3 +62,26 @@ def sorted_by_key(session: Session, wanted: RunQuery) -> Select[RunRow]:
             )
         query = query.where(tuple_(key, -RunRow.id) >= (start, -run_id))
     return query.order_by(key)
+
+
+def _each_term(
+    words: str, columns: tuple[Any, ...], is_fact: Callable[[str], Condition]
+) -> Condition:
+    """Each is in the columns' text, or is a fact as the lists write it."""
+    terms = _TERM.findall(words)
+    return and_(true(), *(holding(each, *columns) | is_fact(each.lower()) for each in terms))
+
+
+def _is_fact_of_run(term: str) -> Condition:
+    if number := re.fullmatch(r"(?:run\s+)?#?(\d{1,9})", term):
+        return RunRow.id == int(number[1])
+    if commit := re.fullmatch(r"commit\s+(.+)", term):
+        return RunRow.tags["commit"].as_string().istartswith(commit[1], autoescape=True)
+    if ":" in term:  # a label is shown as 'team: vision', and stored as 'team=vision'
+        return holding(term.replace(":", "=", 1), RunRow.keywords)
+    return (RunRow.status == term) | _is_version(term, ModelRow)
+
+
+def _is_version(term: str, table: type[UploadRow]) -> Condition:
+    version = re.fullmatch(r"v(\d{1,9})", term)
+    return table.version == int(version[1]) if version else false()

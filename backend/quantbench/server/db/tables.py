@@ -84,6 +84,7 @@ class RunRow(Row):
     has_result: Mapped[bool] = mapped_column(default=False)
     recommendation: Mapped[Recommendation | None] = mapped_column(TypedJson(Recommendation))
     speedup: Mapped[float | None]
+    failed_variants: Mapped[tuple[str, ...] | None] = mapped_column(TypedJson(tuple[str, ...]))
     request: Mapped[RunRequest] = mapped_column(TypedJson(RunRequest), deferred=True)
     result: Mapped[Result | None] = mapped_column(TypedJson(Result), deferred=True)
     owner: Mapped[str | None]
@@ -233,6 +234,7 @@ class ScheduleRow(Row):
     paused: Mapped[bool]
     threshold_percent: Mapped[float]
     owner: Mapped[str | None]
+    idempotency_key: Mapped[str | None] = mapped_column(index=True, unique=True)  # hashed
     created_at: Mapped[datetime]
     # It moves on in the transaction that makes the run, so each due time makes one.
     due_at: Mapped[datetime | None]

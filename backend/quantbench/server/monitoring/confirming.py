@@ -14,6 +14,8 @@ from quantbench.schema.options.tags import Tags
 from quantbench.server.db.tables import JobRow, RunRow
 from quantbench.server.queue.starting import add_run
 
+CONFIRMS = "confirms run"  # the name of its label
+
 
 def start_confirming(session: Session, run: RunRow, judge: Judge) -> int:
     slower = (each for each in judge.suspicions if each.quantity == "latency")
@@ -23,7 +25,7 @@ def start_confirming(session: Session, run: RunRow, judge: Judge) -> int:
     changes = {
         "spec": spec.model_copy(update={"timing": timing}),
         "controls": Controls(earlier=tuple(filter(None, files))),
-        "tags": Tags(labels={"confirms run": str(run.id)}),
+        "tags": Tags(labels={CONFIRMS: str(run.id)}),
     }
     copied = ("model_id", "data_id", "calibration_id", "owner", "schedule_id")
     row = RunRow(

@@ -19,7 +19,7 @@ from quantbench.schema.spec import Spec
 from quantbench.schema.spec_reader import parse_spec, read_spec
 from quantbench.server.db import queries
 from quantbench.server.db.engine import clock
-from quantbench.server.db.queries import find
+from quantbench.server.db.queries import find, hashed_key, made_with
 from quantbench.server.db.search import holding
 from quantbench.server.db.tables import AlertRow, CheckRow, ModelRow, RunRow, ScheduleRow
 from quantbench.server.installation import Installation
@@ -44,9 +44,14 @@ class Schedules:
         settings: ScheduleSettings,
         owner: str | None = None,
         baseline_run_id: int | None = None,
+        idempotency_key: str | None = None,
     ) -> Schedule:
+        """With the key and settings of an earlier call, it gives the schedule that that made."""
+        key = hashed_key(owner, idempotency_key, settings.model_dump_json())
         with self._database.writing() as session:
-            row = ScheduleRow(owner=owner, created_at=clock(session))
+            if earlier := made_with(session, ScheduleRow, key):
+                return _as_schedule(session, earlier)
+            row = ScheduleRow(owner=owner, idempotency_key=key, created_at=clock(session))
             _apply(session, row, settings)
             session.add(row)
             session.flush()
@@ -118,13 +123,18 @@ class Schedules:
                 if each.owner != not_of
             ]
 
-    def trigger(self, schedule_id: int, caller: Caller = ANYONE_HERE) -> int:
+    def trigger(
+        self, schedule_id: int, caller: Caller = ANYONE_HERE, idempotency_key: str | None = None
+    ) -> int:
         """Run it now, even if it is paused or busy, and give the run's id."""
         schedule = self.get(schedule_id)
         caller.require_to_own(schedule.owner, f"The schedule '{schedule.name}'")
         self._fetch(schedule)
+        key = hashed_key(caller.name, idempotency_key, schedule_id)
         with self._database.writing() as session:
-            run_id = _start_run(session, find(session, ScheduleRow, schedule_id, lock=True))
+            if earlier := made_with(session, RunRow, key):
+                return earlier.id
+            run_id = _start_run(session, find(session, ScheduleRow, schedule_id, lock=True), key)
         announce_if_possible(self._database, self._broker)
         return run_id
 
@@ -205,7 +215,7 @@ def _is_due(now: datetime) -> tuple[ColumnElement[bool], ...]:
     return ~ScheduleRow.paused, or_(ScheduleRow.due_at <= now, has_news)
 
 
-def _start_run(session: Session, row: ScheduleRow) -> int:
+def _start_run(session: Session, row: ScheduleRow, key: str | None = None) -> int:
     model = _newest(session, row.model_name)
     request = checked_request(session, row.spec, model.id, row.data_id, row.calibration_id)
     if request.workload.language:  # so that the schedule shows that model's own defaults
@@ -217,6 +227,7 @@ def _start_run(session: Session, row: ScheduleRow) -> int:
         calibration_id=row.calibration_id,
         owner=row.owner,
         schedule_id=row.id,
+        idempotency_key=key,
     )
     session.add(CheckRow(schedule_id=row.id, run_id=add_run(session, run).id))
     row.seen_model_id, row.skipped = model.id, 0

@@ -16,6 +16,7 @@ from quantbench.protocol.resources import ENDED
 from quantbench.schema.evidence import Measured
 from quantbench.schema.kernel_tuning import ExtractedTasks
 from quantbench.schema.options.targets import need_of_machine
+from quantbench.schema.result import VariantResult
 from quantbench.server.db.tables import JobRow, RunRow
 
 
@@ -129,10 +130,15 @@ def _end_run(run: RunRow, now: datetime) -> None:
         run.result, run.has_result, run.recommendation = result, True, result.recommendation
         timed = result.recommended
         run.speedup = timed.speedup.value if timed and timed.speedup else None
+        run.failed_variants = tuple(each.name for each in result.variants if _has_failed(each))
         run.failure = _storable(result.failure)
     else:
         run.failure = last.failure or "It ended without a result."
     run.status, run.ended_at = "succeeded" if run.failure is None else "failed", now
+
+
+def _has_failed(variant: VariantResult) -> bool:
+    return "failed" in (variant.status, *(each.status for each in variant.measurements))
 
 
 def _storable(text: str | None) -> str | None:

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from typing import Annotated, Any
 
 import anyio
-from fastapi import APIRouter, Depends, Header, Query, Request
+from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import FileResponse, PlainTextResponse, StreamingResponse
 from fastapi.sse import EventSourceResponse
 from pydantic import Field
@@ -23,7 +23,7 @@ from quantbench.schema.result import Result
 from quantbench.schema.spec_reader import parse_spec
 from quantbench.server.api.bodies import json_body, read_json
 from quantbench.server.api.checks import run_check
-from quantbench.server.api.parameters import TheCaller, TheService
+from quantbench.server.api.parameters import IdempotencyKey, TheCaller, TheService
 
 router = APIRouter(prefix="/runs", tags=["runs"])
 
@@ -47,7 +47,7 @@ def start_run(
     service: TheService,
     caller: TheCaller,
     new: Annotated[NewRun, Depends(_read_new_run)],
-    idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
+    idempotency_key: IdempotencyKey = None,
 ) -> Run:
     """A request that repeats an `Idempotency-Key` gets the run that the first one started."""
     ids = new.model_id, new.data_id, new.calibration_id

@@ -14,15 +14,27 @@ from quantbench.protocol.monitoring import (
 )
 from quantbench.protocol.resources import PAGE_SIZE, Page
 from quantbench.server.api.bodies import json_body, read_json
-from quantbench.server.api.parameters import Cursor, Limit, Search, TheCaller, TheService
+from quantbench.server.api.parameters import (
+    Cursor,
+    IdempotencyKey,
+    Limit,
+    Search,
+    TheCaller,
+    TheService,
+)
 
 router = APIRouter(prefix="/schedules", tags=["schedules"])
 
 
 @router.post("", status_code=HTTPStatus.CREATED, openapi_extra=json_body(NewSchedule))
-async def add_schedule(request: Request, service: TheService, caller: TheCaller) -> Schedule:
+async def add_schedule(
+    request: Request, service: TheService, caller: TheCaller, idempotency_key: IdempotencyKey = None
+) -> Schedule:
+    """A request that is repeated with its `Idempotency-Key` gets the first one's schedule."""
     new = await read_json(request, NewSchedule)
-    return await to_thread.run_sync(service.schedules.add, new, caller.name, new.baseline_run_id)
+    return await to_thread.run_sync(
+        service.schedules.add, new, caller.name, new.baseline_run_id, idempotency_key
+    )
 
 
 @router.get("")
@@ -53,9 +65,11 @@ def delete_schedule(service: TheService, caller: TheCaller, schedule_id: int) ->
 
 
 @router.post("/{schedule_id}/trigger")
-def trigger_schedule(service: TheService, caller: TheCaller, schedule_id: int) -> Triggered:
-    """Run it now, even if it is paused."""
-    return Triggered(run_id=service.schedules.trigger(schedule_id, caller))
+def trigger_schedule(
+    service: TheService, caller: TheCaller, schedule_id: int, idempotency_key: IdempotencyKey = None
+) -> Triggered:
+    """Run it now, even if it is paused. A repeated `Idempotency-Key` gets the first one's run."""
+    return Triggered(run_id=service.schedules.trigger(schedule_id, caller, idempotency_key))
 
 
 @router.get("/{schedule_id}/history")
