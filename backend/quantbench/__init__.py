@@ -14,22 +14,35 @@ if TYPE_CHECKING:
     from quantbench.client.torch_export import export_module
     from quantbench.schema.result import Result
     from quantbench.schema.spec import Spec
+    from quantbench_cli.python_api.calls import compress, run
 
-__all__ = ["Client", "QuantbenchError", "Result", "Spec", "__version__", "export_module"]
+__all__ = [
+    "Client",
+    "QuantbenchError",
+    "Result",
+    "Spec",
+    "__version__",
+    "compress",
+    "export_module",
+    "run",
+]
 
 # Imported on first use, so that --help answers at once, and jobs load no HTTP library.
+# `run` and `compress` need all the parts, so they are where those are wired together.
 _MODULES = {
-    "Client": "client.client",
-    "Result": "schema.result",
-    "Spec": "schema.spec",
-    "export_module": "client.torch_export",
+    "Client": "quantbench.client.client",
+    "Result": "quantbench.schema.result",
+    "Spec": "quantbench.schema.spec",
+    "compress": "quantbench_cli.python_api.calls",
+    "export_module": "quantbench.client.torch_export",
+    "run": "quantbench_cli.python_api.calls",
 }
 
 
 def __getattr__(name: str) -> object:
     if name not in _MODULES:
         raise AttributeError(f"module 'quantbench' has no attribute '{name}'")
-    return getattr(import_module(f"quantbench.{_MODULES[name]}"), name)
+    return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -104,15 +104,6 @@ def report(result: "Result", gates: "Gates", summary: Path | None, link: str | N
 
 
 def read_result(path: Path) -> "Result":
-    from pydantic import ValidationError
-
     from quantbench.schema.result import Result
-    from quantbench.text import decode
 
-    content = existing_file(path / "result.json" if path.is_dir() else path).read_bytes()
-    try:  # PowerShell redirects into UTF-16
-        return Result.model_validate_json(decode(content))
-    except ValidationError as error:
-        raise BadInput(
-            f"'{path}' is no result of quantbench.", "Give a run's result.json."
-        ) from error
+    return Result.load(existing_file(path / "result.json" if path.is_dir() else path))

@@ -27,11 +27,15 @@ def _console(*, stderr: bool) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
-def print_result(result: Result, command_for: Callable[[Finding], str] | None = None) -> None:
+def print_result(
+    result: Result,
+    command_for: Callable[[Finding], str] | None = None,
+    console: Console | None = None,
+) -> None:
     """`command_for` gives the command that tries a finding's spec."""
-    console = _wide_console()
+    console = console or _wide_console()
     _print_ranking(console, ranking(result))
-    print_tables(comparisons(result))
+    print_tables(comparisons(result), console=console)
     _print_recipes(console, result)
     for each in result.tuning:
         _say(console, f"Tuned {each.runtime}: {kernel_tuning.overall(each)}.")
@@ -48,8 +52,10 @@ def print_result(result: Result, command_for: Callable[[Finding], str] | None = 
         _say(console, wording.recommendation(best), style="bold")
 
 
-def print_tables(tables: Sequence[Comparison], notes: Sequence[str] = ()) -> None:
-    console = _wide_console()
+def print_tables(
+    tables: Sequence[Comparison], notes: Sequence[str] = (), console: Console | None = None
+) -> None:
+    console = console or _wide_console()
     for each in tables:
         console.print(drawn(each.title, each.headers, each.rows))
     for note in notes:

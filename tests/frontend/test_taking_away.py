@@ -113,6 +113,5 @@ def test_a_result_is_a_short_line_and_a_table_of_text_in_a_notebook():
 
     assert repr(run) == f"<Result of '<b>': {run.recommendation.why}>"
     assert "<b>&lt;b&gt;</b>" in run._repr_html_()
-    assert (
-        "<td>int8</td><td>onnxruntime-cpu</td><td>8</td><td>ok</td><td>40</td>" in run._repr_html_()
-    )
+    assert "int8<br><small>recommended</small>" in run._repr_html_()
+    assert run.recommendation.why in str(run)

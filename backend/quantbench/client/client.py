@@ -14,6 +14,7 @@ from quantbench.bundle.choice import choose
 from quantbench.bundle.contents import Format
 from quantbench.bundle.exporting import write_bundle
 from quantbench.client.connection import Connection
+from quantbench.client.monitoring import Monitoring
 from quantbench.client.packing import data_files, model_files, packed
 from quantbench.client.torch_export import export_module, named_inputs
 from quantbench.errors import Damaged, Unreachable
@@ -36,7 +37,7 @@ _SECONDS_BETWEEN_LOOKS = 0.5
 _LONGEST_OUTAGE_SECONDS = 60
 
 
-class Client:
+class Client(Monitoring):
     """A connection to one server. Whatever the server refuses is raised as a QuantbenchError.
 
     with Client("http://127.0.0.1:8000") as client:

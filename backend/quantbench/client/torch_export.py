@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from quantbench.analysis.quality import sqnr_db
+from quantbench.client.environment import variables_restored
 from quantbench.errors import BadModel
 from quantbench.extras import needing
 
@@ -155,6 +156,7 @@ def _export(
     )
 
 
+@variables_restored()
 def _check(path: Path, examples: Sequence[Inputs], wanted: Sequence[Inputs]) -> None:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import numpy as np

@@ -2,18 +2,24 @@
 
 import math
 from datetime import datetime
-from typing import Literal
+from functools import cached_property
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+from typing import Literal, Self
 
-from pydantic import JsonValue
+from pydantic import JsonValue, ValidationError
 
+from quantbench.errors import BadInput, NotFound, QuantbenchError, suggest
 from quantbench.record import Open, Record, optional
 from quantbench.schema.assets import ModelSummary
 from quantbench.schema.kernel_tuning import TuningStatus
 from quantbench.schema.options.metrics import Metric
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.options.targets import label_of
-from quantbench.schema.rows import as_html, row_of
+from quantbench.schema.rows import row_of
 from quantbench.schema.samples import Change, ChangeCount, Difference, Sample
+from quantbench.text import decode
 
 Status = Literal["ok", "failed", "skipped"]
 Verdict = Literal["faster", "slower", "same", "unsure"]
@@ -32,6 +38,9 @@ Ending = Literal["finished", "stopped early", "out of time", "diverged"]
 PROMPT, CONTEXT = "prompt", "context"  # the axes of those phases, in tokens
 MAX_KL = 0.05
 EXACT_DB = 150.0  # the SQNR of identical outputs, since JSON has no infinity
+# Showing a result takes the frontend, so that is done where the parts are wired together.
+_DISPLAY = "quantbench_cli.python_api.display"
+_GIVE_A_RESULT = "Give a run's folder, or its result.json."
 
 
 class Interval(Record):
@@ -454,6 +463,57 @@ class Result(Record):
     judged: str | None = None  # what each output was taken for and held to, and why
     deployment: Deployment | None = optional()  # None from an earlier release
 
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """Open a folder that a run wrote, or the result.json in it."""
+        given = Path(path).expanduser()
+        file = given / "result.json" if given.is_dir() else given
+        try:  # PowerShell redirects into UTF-16
+            result = cls.model_validate_json(decode(file.read_bytes()))
+        except OSError as error:
+            raise BadInput(f"Cannot read '{file}': {error.strerror}.", _GIVE_A_RESULT) from error
+        except ValidationError as error:
+            raise BadInput(f"'{path}' is no result of quantbench.", _GIVE_A_RESULT) from error
+        vars(result)["folder"] = file.absolute().parent
+        return result
+
+    @cached_property
+    def folder(self) -> Path | None:
+        """Where its files are, if it was loaded. It is no field, so it is never written."""
+        return None
+
+    def file(self, variant: str | None = None) -> str:
+        """The name of the file that was timed on the recommended target, such as
+        "variants/int8.onnx". Without a variant, it is the recommended one's."""
+        best, names = self.recommendation, {x.name.lower(): x for x in self.variants}
+        if variant is None and best is None:
+            raise BadInput("This run recommends no variant.", "Name the one that you want.")
+        wanted = variant or (best.variant if best else "")
+        if (found := names.get(wanted.lower())) is None:
+            raise BadInput(f"This run has no variant '{wanted}'.", suggest(wanted, names))
+        there = [x for x in found.measurements if best and x.target == best.target]
+        timed = next(
+            (x for x in there if best and x.point == best.point), there[0] if there else None
+        )
+        if (name := (timed and timed.file) or found.file) is None:
+            raise QuantbenchError(f"'{found.name}' has no file.", found.reason or "")
+        return name
+
+    def path(self, variant: str | None = None) -> Path:
+        """Where that file is."""
+        name = self.file(variant)
+        if self.folder is None:
+            raise NotFound(
+                "This result was not loaded from a folder.",
+                f"If it is a server's, save '{name}' with Client.download.",
+            )
+        if not (self.folder / name).is_file():
+            raise NotFound(
+                f"There is no file '{self.folder / name}'.",
+                "Keep result.json beside its variants folder.",
+            )
+        return self.folder / name
+
     def target(self, target_id: str) -> Target:
         return {target.id: target for target in self.targets}[target_id]
 
@@ -491,7 +551,13 @@ class Result(Record):
         ]
 
     def _repr_html_(self) -> str:
-        return as_html(self)
+        return str(import_module(_DISPLAY).as_html(self))
+
+    def _ipython_display_(self) -> None:
+        import_module(_DISPLAY).show(self)
+
+    def __str__(self) -> str:
+        return str(import_module(_DISPLAY).as_text(self))
 
     def __repr__(self) -> str:
         """Briefly, since a notebook stores it, and the raw timings alone can be megabytes."""

@@ -1,6 +1,5 @@
-"""A result as flat rows, for a data frame and for a notebook's table."""
+"""A result as flat rows, for a data frame."""
 
-from html import escape
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -59,30 +58,3 @@ def _of_a_language_model(variant: "VariantResult", timed: "Measurement") -> dict
 def _with_bounds(name: str, interval: "Interval | None") -> dict[str, float | None]:
     columns = {name: "value", f"{name}_low": "low", f"{name}_high": "high"}
     return {column: getattr(interval, part, None) for column, part in columns.items()}
-
-
-_SHOWN = (
-    *("variant", "target", "phase", "batch_size", "axes", "status", "p50_ms", "speedup", "verdict"),
-    *("joules", "metric", "value", "drop", "kl", "agreement", "sqnr_db"),
-)
-
-
-def as_html(result: "Result") -> str:
-    """The answer, and the main columns that hold anything."""
-    rows = result.rows()
-    columns = [name for name in _SHOWN if any(row.get(name) not in (None, "") for row in rows)]
-    head = "".join(f"<th>{name}</th>" for name in columns)
-    cells = ("".join(f"<td>{_shown(row[name])}</td>" for name in columns) for row in rows)
-    body = "".join(f"<tr>{each}</tr>" for each in cells)
-    answer = result.recommendation.why if result.recommendation else result.failure or ""
-    notes = "".join(f"<p>{escape(note)}</p>" for note in result.notes)
-    return (
-        f"<p><b>{escape(result.model_name)}</b>: {escape(answer)}</p>{notes}"
-        f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
-    )
-
-
-def _shown(value: object) -> str:
-    if isinstance(value, float):
-        return f"{value:.4g}"
-    return "" if value is None else escape(str(value))

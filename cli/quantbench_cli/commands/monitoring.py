@@ -2,14 +2,16 @@
 
 import json
 import sys
-from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from quantbench.schema.options.hub import is_on_hub
 from quantbench_cli import options
+
+if TYPE_CHECKING:
+    from quantbench.client.client import Client
+    from quantbench.protocol.monitoring import Schedule
 
 schedules = typer.Typer(no_args_is_help=True, help="Measure a model again and again, on a server.")
 alerts = typer.Typer(no_args_is_help=True, help="See and handle what a server's schedules found.")
@@ -51,10 +53,15 @@ def add(
     url: options.Url = options.LOCAL_SERVER,
 ) -> None:
     """Make a schedule, and print its id."""
-    body = _settings(url, cron, timezone, data, calibration, config, on_new_version, threshold)
-    body |= {"name": name, "hub" if is_on_hub(model) else "model_name": model}
-    body |= {} if baseline is None else {"baseline_run_id": baseline}
-    print(_told(_ask(url, "POST", "/schedules", json=body))["id"])
+    given = _given(
+        timezone=timezone,
+        on_new_version=on_new_version,
+        threshold_percent=threshold,
+        baseline_run_id=baseline,
+    )
+    with _client(url) as client:
+        given |= _uploaded(client, data, calibration, config)
+        print(_told(client.add_schedule(name, model, cron or "", **given)).id)
 
 
 @schedules.command()
@@ -71,39 +78,47 @@ def edit(
     url: options.Url = options.LOCAL_SERVER,
 ) -> None:
     """Change what is given, and keep the rest."""
-    table = None
-    if (data or calibration) and not config:  # new samples are read as its own spec says
-        table = _ask(url, "GET", f"/schedules/{schedule}")["spec"].get("table")
-    body = _settings(
-        url, cron, timezone, data, calibration, config, on_new_version, threshold, table
+    given = _given(
+        name=name or None,
+        cron=cron,
+        timezone=timezone,
+        on_new_version=on_new_version,
+        threshold_percent=threshold,
     )
-    _told(
-        _ask(url, "PATCH", f"/schedules/{schedule}", json=body | ({"name": name} if name else {}))
-    )
+    with _client(url) as client:
+        table = None
+        if (data or calibration) and not config:  # new samples are read as its own spec says
+            table = client.schedule(schedule).spec.get("table")
+        given |= _uploaded(client, data, calibration, config, table)
+        _told(client.change_schedule(schedule, **given))
 
 
 @schedules.command()
 def pause(schedule: Id, url: options.Url = options.LOCAL_SERVER) -> None:
     """Make no runs until it is resumed."""
-    _told(_ask(url, "PATCH", f"/schedules/{schedule}", json={"paused": True}))
+    with _client(url) as client:
+        _told(client.change_schedule(schedule, paused=True))
 
 
 @schedules.command()
 def resume(schedule: Id, url: options.Url = options.LOCAL_SERVER) -> None:
     """Go on from its next time."""
-    _told(_ask(url, "PATCH", f"/schedules/{schedule}", json={"paused": False}))
+    with _client(url) as client:
+        _told(client.change_schedule(schedule, paused=False))
 
 
 @schedules.command()
 def trigger(schedule: Id, url: options.Url = options.LOCAL_SERVER) -> None:
     """Run it now, and print the run's id."""
-    print(_ask(url, "POST", f"/schedules/{schedule}/trigger")["run_id"])
+    with _client(url) as client:
+        print(client.trigger_schedule(schedule))
 
 
 @schedules.command()
 def remove(schedule: Id, url: options.Url = options.LOCAL_SERVER) -> None:
     """Delete it, with its history and alerts. Its runs stay."""
-    _ask(url, "DELETE", f"/schedules/{schedule}")
+    with _client(url) as client:
+        client.delete_schedule(schedule)
 
 
 @schedules.command("list")
@@ -111,7 +126,8 @@ def list_schedules(
     url: options.Url = options.LOCAL_SERVER, as_json: options.AsJson = False
 ) -> None:
     """List them, each with its id and its next time."""
-    items = _all(url, "/schedules")
+    with _client(url) as client:
+        items = [each.model_dump(mode="json") for each in client.schedules()]
     for line in [json.dumps(items, indent=2)] if as_json else map(_in_a_line, items):
         print(line)
 
@@ -123,7 +139,9 @@ def list_alerts(
     as_json: options.AsJson = False,
 ) -> None:
     """List the active ones."""
-    items = _all(url, "/alerts", state=[] if ended else ["open", "acknowledged"])
+    with _client(url) as client:
+        found = client.alerts(state=[] if ended else ["open", "acknowledged"])
+        items = [each.model_dump(mode="json") for each in found]
     lines = (f"{x['id']}\t{x['state']}\t{x['schedule_name']}\t{x['message']}" for x in items)
     for line in [json.dumps(items, indent=2)] if as_json else lines:
         print(line)
@@ -132,27 +150,35 @@ def list_alerts(
 @alerts.command()
 def acknowledge(alert: Id, url: options.Url = options.LOCAL_SERVER) -> None:
     """Say that someone is on it."""
-    _ask(url, "POST", f"/alerts/{alert}/acknowledge")
+    with _client(url) as client:
+        client.acknowledge_alert(alert)
 
 
 @alerts.command()
 def accept(alert: Id, url: options.Url = options.LOCAL_SERVER) -> None:
     """Make its figures the new baseline."""
-    _ask(url, "POST", f"/alerts/{alert}/accept")
+    with _client(url) as client:
+        client.accept_alert(alert)
 
 
-def _settings(
-    url: str,
-    cron: str | None,
-    timezone: str | None,
+def _client(url: str) -> "Client":
+    from quantbench.client.client import Client
+
+    return Client(url)
+
+
+def _given(**settings: object) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+def _uploaded(
+    client: "Client",
     data: str | None,
     calibration: str | None,
     config: Path | None,
-    on_new_version: bool | None,
-    threshold: str | None,
     table: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
-    from quantbench.client.client import Client
+    """The settings that name files."""
     from quantbench_cli.service.submission import with_files_uploaded
 
     def id_of(samples: str) -> int:
@@ -161,40 +187,18 @@ def _settings(
         path = options.existing(Path(samples))
         return client.upload_dataset(path, table=spec.table if spec else table)
 
-    with Client(url) as client:
-        spec = with_files_uploaded(client, options.spec_from(config)) if config else None
-        given = {
-            "cron": cron,
-            "timezone": timezone,
-            "spec": spec.as_sent() if spec else None,
-            "data_id": data and id_of(data),
-            "calibration_id": calibration and id_of(calibration),
-            "on_new_version": on_new_version,
-            "threshold_percent": threshold,
-        }
-    return {key: value for key, value in given.items() if value is not None}
+    spec = with_files_uploaded(client, options.spec_from(config)) if config else None
+    return _given(
+        spec=spec, data_id=data and id_of(data), calibration_id=calibration and id_of(calibration)
+    )
 
 
-def _ask(url: str, method: str, route: str, **request: Any) -> Any:
-    from quantbench.client.connection import Connection
-
-    with closing(Connection(url)) as server:
-        return server.ask(method, route, **request)
-
-
-def _all(url: str, route: str, **parameters: Any) -> list[Any]:
-    from quantbench.client.connection import Connection
-
-    with closing(Connection(url)) as server:
-        return list(server.items(route, parameters))
-
-
-def _told(schedule: Any) -> Any:
-    print(_in_a_line(schedule), file=sys.stderr)
-    if not schedule.get("baseline_run_id"):
+def _told(schedule: "Schedule") -> "Schedule":
+    print(_in_a_line(schedule.model_dump(mode="json")), file=sys.stderr)
+    if not schedule.baseline_run_id:
         print(
             "It has no baseline, so its first run is taken for good, whatever that measures. "
-            f"To take one now: quantbench schedule trigger {schedule['id']}",
+            f"To take one now: quantbench schedule trigger {schedule.id}",
             file=sys.stderr,
         )
     return schedule

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from quantbench.errors import BadInput, QuantbenchError, suggest
 from quantbench_cli import options
 
 if TYPE_CHECKING:
@@ -115,7 +114,7 @@ def download(
 
     with Client(url) as client:
         result = client.result(run)
-        chosen = PurePosixPath(_file_of(result, variant))
+        chosen = PurePosixPath(result.file(variant))
         out.mkdir(parents=True, exist_ok=True)
         client.download(run, str(chosen), path := out / chosen.name)
         for weights in weights_of(result, str(chosen), path):
@@ -197,21 +196,6 @@ def cancel(run: Id, url: options.Url = options.LOCAL_SERVER) -> None:
     with Client(url) as client:
         client.cancel(run)
     print(f"Run {run} is cancelled.", file=sys.stderr)
-
-
-def _file_of(result: "Result", name: str | None) -> str:
-    from quantbench_frontend.views.sweep import headline
-
-    best, names = result.recommendation, {x.name.lower(): x for x in result.variants}
-    if name is None and best is None:
-        raise BadInput("This run recommends no variant.", "Name one with --variant.")
-    wanted = name or (best.variant if best else "")
-    if (variant := names.get(wanted.lower())) is None:
-        raise BadInput(f"This run has no variant '{wanted}'.", suggest(wanted, names))
-    timed = headline(result, variant, best.target) if best else None
-    if (file := (timed and timed.file) or variant.file) is None:
-        raise QuantbenchError(f"'{variant.name}' has no file.", variant.reason or "")
-    return file
 
 
 def _result_of(source: str, url: str) -> "Result":

@@ -182,7 +182,7 @@ def staged(files: Mapping[Path, Path | str]) -> Iterator[None]:
 
 def read_model(path: Path, workspace: Workspace) -> Model:
     inspector, scratch = ChildInspector(), workspace.new_folder()
-    with _showing(f"Read {_name(path)}"):
+    with showing(f"Read {_name(path)}"):
         if is_on_hub(path):
             found = inspector.hub_model(str(path), scratch)
         else:
@@ -201,9 +201,10 @@ def read_data(path: Path, spec: Spec, workspace: Workspace) -> Dataset:
 
 
 @contextmanager
-def _showing(title: str) -> Iterator[None]:
+def showing(title: str) -> Iterator[None]:
     with JobBars() as bars, progress.listening(partial(bars.update, title)):
         yield
+        bars.finish_if_shown(title)
 
 
 def _name(path: Path) -> str:

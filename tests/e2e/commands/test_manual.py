@@ -84,7 +84,7 @@ def test_the_pages_about_a_server_work_on_a_new_one(folder, tmp_path, monkeypatc
             client.cancel(int(follow(script_of(DOCS / "service.md"), folder, url).stdout))
 
         monkeypatch.chdir(folder)
-        [program], names = blocks(DOCS / "api.md", "python"), {}
+        [_, program], names = blocks(DOCS / "python.md", "python"), {}
         exec(program.replace(USUAL_SERVER, url), names)
 
     assert isinstance(names["result"], Result)

@@ -1,5 +1,6 @@
 """The build job: apply a variant's recipe, step by step, to the prepared model."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -29,6 +30,7 @@ from quantbench_workers.devices.discovery import own_cards
 from quantbench_workers.devices.lock import device_lock
 from quantbench_workers.graph.io import load_model
 from quantbench_workers.graph.passes.prepare import prepare
+from quantbench_workers.metrics.counted.custom import FUNCTION_FILE
 from quantbench_workers.process import progress
 from quantbench_workers.runtimes.forms import GPU_STYLE, Form, QdqStyle
 from quantbench_workers.runtimes.registry import RUNTIMES
@@ -45,11 +47,16 @@ class StepKind(NamedTuple):
     depends_on: Callable[[Context], object] = lambda _: None
 
 
+def _search_depends_on(context: Context) -> object:
+    # A function's file is new for each run, since its name does not say what it computes.
+    return [context.style.model_dump(), context.limits.model_dump(), os.environ.get(FUNCTION_FILE)]
+
+
 STEPS = {
     "prune": StepKind(prune, pruned_only),
     "quantize": StepKind(quantize, quantized_only, lambda context: context.style.model_dump()),
     "cast": StepKind(cast, cast_only),
-    "auto": StepKind(auto, quantized_only, lambda x: [x.style.model_dump(), x.limits.model_dump()]),
+    "auto": StepKind(auto, quantized_only, _search_depends_on),
     "adaround": StepKind(finetune, depends_on=finetuning_depends_on),
     "adaquant": StepKind(finetune, depends_on=finetuning_depends_on),
     "distill": StepKind(finetune, depends_on=finetuning_depends_on),

@@ -63,9 +63,10 @@ def _bytes_in_children() -> int:
     """Less mapped files, such as libraries and weights, which they share, and less idle forks."""
     total = 0
     for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, ProcessLookupError):
             memory = process.memory_info()
-            if process.name() != IDLE_NAME:
+            # Ours have sessions of their own. The others are a caller's, such as a DataLoader's.
+            if process.name() != IDLE_NAME and os.getsid(process.pid) != os.getsid(0):
                 total += memory.rss - getattr(memory, "shared", 0)
     return total
 

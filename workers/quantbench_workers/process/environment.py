@@ -4,6 +4,9 @@ import ctypes
 import os
 import re
 import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 _SECRET = re.compile(
     r"^(AWS_|PG|CELERY_|QUANTBENCH_\w+_URL$)"
@@ -13,14 +16,27 @@ _SECRET = re.compile(
 _URL_WITH_PASSWORD = re.compile(r"://[^/@\s]*:[^/@\s]*@")
 _FOR_THE_HUB = re.compile("HF_.*|HUGGING_?FACE_.*|(HTTPS?|ALL)_PROXY", re.IGNORECASE)
 _PR_SET_DUMPABLE = 4
+_added: ContextVar[Mapping[str, str] | None] = ContextVar("added", default=None)
 
 
 def harmless_environment() -> dict[str, str]:
-    return {
+    kept = {
         name: value
         for name, value in os.environ.items()
         if not (_SECRET.search(name) or _URL_WITH_PASSWORD.search(value))
-    } | {"PYDANTIC_DISABLE_PLUGINS": "1"}  # looking for them reads every installed package
+    }
+    # Looking for pydantic's plugins reads every installed package.
+    return {**kept, **(_added.get() or {}), "PYDANTIC_DISABLE_PLUGINS": "1"}
+
+
+@contextmanager
+def for_children(variables: Mapping[str, str]) -> Iterator[None]:
+    """The children that this block starts get these, and this process does not."""
+    token = _added.set(variables)
+    try:
+        yield
+    finally:
+        _added.reset(token)
 
 
 def hub_credentials() -> dict[str, str]:

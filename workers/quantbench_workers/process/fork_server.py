@@ -15,8 +15,9 @@ import socket
 import subprocess
 import sys
 import traceback
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from functools import cached_property
 from typing import NamedTuple, NoReturn
 
@@ -32,14 +33,32 @@ class _Server(NamedTuple):
 
 
 _server: _Server | None = None
+_of_this_block: ContextVar[_Server | None] = ContextVar("server", default=None)
 _put_off: list[str] = []
+_CAN_FORK = sys.platform == "linux"  # elsewhere, system libraries do not survive a fork
 
 
 def start(preload: str) -> None:
     """From now on this process's children are forked, once the server has imported that module."""
     global _server
-    if sys.platform != "linux":  # elsewhere, system libraries do not survive a fork
-        return
+    if _CAN_FORK:
+        _server, process = _launch(preload)
+        atexit.register(process.kill)
+
+
+@contextmanager
+def running(preload: str) -> Iterator[None]:
+    """As `start`, for a process that is not ours: the server and its forks end with the block."""
+    with ExitStack() as ending:
+        if _CAN_FORK:
+            server, process = _launch(preload)
+            for end in (process.wait, process.kill, server.channel.close):
+                ending.callback(end)
+            ending.callback(_of_this_block.reset, _of_this_block.set(server))
+        yield
+
+
+def _launch(preload: str) -> tuple[_Server, subprocess.Popen[bytes]]:
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
         process = subprocess.Popen(
@@ -51,8 +70,7 @@ def start(preload: str) -> None:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-    atexit.register(process.kill)
-    _server = _Server(ours, harmless_environment())
+    return _Server(ours, harmless_environment()), process
 
 
 def start_when_needed(preload: str) -> None:
@@ -89,12 +107,13 @@ def fork(environment: Mapping[str, str], descriptors: Sequence[int]) -> Forked |
     """None if there is no server, or its libraries were loaded under other variables."""
     with suppress(IndexError):  # only one thread gets it, and the others start afresh meanwhile
         start(_put_off.pop())
-    if _server is None or environment != _server.environment:
+    server = _of_this_block.get() or _server
+    if server is None or environment != server.environment:
         return None
     reading, writing = os.pipe()
     forked = Forked(reading)
     try:
-        socket.send_fds(_server.channel, [b"."], [writing, *descriptors])
+        socket.send_fds(server.channel, [b"."], [writing, *descriptors])
     except ConnectionError:
         return None
     finally:
