@@ -13,19 +13,21 @@ import quantbench
 
 model, samples = sys.argv[1:]
 data = dict(np.load(samples))  # an array for each of the model's inputs, and "labels"
+classes, counts = np.unique(data["labels"], return_counts=True)
+rarest = classes[counts.argmin()]
 
 
-def recall_of_threes(prediction, label):
-    """For one sample: how many threes were found, and how many there are."""
-    is_three = label == 3
-    return (is_three & (prediction == 3)).sum(), is_three.sum()
+def rare_recall(prediction, label):
+    """For one sample: how many of the rarest class were found, and how many there are."""
+    is_rare = label == rarest
+    return (is_rare & (prediction == label)).sum(), is_rare.sum()
 
 
 result = quantbench.run(
     model,
     data,
     variants=["int8", "int8-dynamic"],
-    metric=recall_of_threes,
+    metric=rare_recall,
     spec={"max_drop": 2.0, "sweep": {"batch_sizes": [1]}, "timing": {"seconds": 1, "loads": 1}},
     out="results",
 )

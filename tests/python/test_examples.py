@@ -65,7 +65,7 @@ def test_the_script_goes_by_its_own_metric_and_saves_the_timed_file(workload, tm
 
     assert done.returncode == 0, done.stderr
     result = Result.load(tmp_path / "results")
-    assert {each.quality[0].metric for each in result.variants} == {"custom:recall_of_threes"}
+    assert {each.quality[0].metric for each in result.variants} == {"custom:rare_recall"}
     assert result.recommendation.why in done.stdout
     assert "(0 of 80)" in done.stderr
     assert digest_of(tmp_path / "recommended.onnx") == result.files[result.recommended.file]
