@@ -10,6 +10,7 @@ from quantbench.errors import QuantbenchError
 from quantbench.version import __version__
 
 if TYPE_CHECKING:
+    from quantbench.bundle.exporting import export
     from quantbench.client.client import Client
     from quantbench.client.torch_export import export_module
     from quantbench.schema.result import Result
@@ -23,6 +24,7 @@ __all__ = [
     "Spec",
     "__version__",
     "compress",
+    "export",
     "export_module",
     "run",
 ]
@@ -34,6 +36,7 @@ _MODULES = {
     "Result": "quantbench.schema.result",
     "Spec": "quantbench.schema.spec",
     "compress": "quantbench_cli.python_api.calls",
+    "export": "quantbench.bundle.exporting",
     "export_module": "quantbench.client.torch_export",
     "run": "quantbench_cli.python_api.calls",
 }

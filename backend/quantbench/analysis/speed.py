@@ -36,6 +36,7 @@ def measurement_of(
         file=file,
         shapes=series.shapes,
         output_shapes=series.output_shapes,
+        inferred_shapes=series.inferred_shapes,
         **dict(series.point),
     )
     if series.status != "ok":

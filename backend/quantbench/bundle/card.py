@@ -135,6 +135,8 @@ def _quality_figures(quality: Quality | None, beside_fp32: bool) -> dict[str, st
         is_relative = quality.metric in (*ERRORS, "perplexity")
         title = f"Loss against {BASELINE}, in {'percent' if is_relative else 'percentage points'}"
         figures[title] = _figure(drop.value, drop)
+    if quality.change_count:
+        figures[f"Changed from {BASELINE}"] = quality.change_count.in_words
     if quality.agreement is not None:
         agreement = _figure(quality.agreement, quality.agreement_interval, "%")
         figures[f"Agreement with {BASELINE}"] = agreement

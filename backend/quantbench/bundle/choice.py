@@ -48,6 +48,12 @@ class Choice:
         return own.model_copy(update={"inputs": inputs, "outputs": outputs})
 
     @property
+    def classes(self) -> list[str]:
+        stated = self.result.spec.get("classes")
+        named = stated if isinstance(stated, list) else ()
+        return [str(each) for each in self.result.classes or named or self.result.model.classes]
+
+    @property
     def is_recommended(self) -> bool:
         best = self.result.recommendation
         return bool(best and (best.variant, best.target) == (self.variant.name, self.target.id))

@@ -14,7 +14,7 @@ from quantbench.bundle.choice import Choice
 from quantbench.bundle.code import code_for, requirements_in
 from quantbench.bundle.decoders import genai_config, generation_settings
 from quantbench.bundle.runtimes import requirements_of, runtime_settings
-from quantbench.bundle.triton import triton_config
+from quantbench.bundle.triton import triton_files
 from quantbench.planning.deployment import COMPANIONS
 from quantbench.schema.assets import TOKENIZER, TOKENIZER_CONFIG
 from quantbench.schema.result import Result
@@ -45,7 +45,8 @@ def bundle_of(choice: Choice, locate: Locate, form: Format = "folder") -> Bundle
     files: dict[str, Kept | str] = {}
     file = _plain_name(choice.variant.name) + source.suffix
     if form == "triton":
-        files["config.pbtxt"], file = triton_config(choice), "1/model.onnx"
+        files |= triton_files(choice)
+        file = "1/model.onnx"
 
     def kept(path: str) -> Kept:
         return Kept(locate(path), result.files[path])
@@ -112,7 +113,7 @@ def _settings(choice: Choice, file: str) -> dict[str, Any]:
         "fixed_batch": timed.batch_size if timed.library else fixed,
         "output_batch_axes": deployment.output_batch_axes,
         "task": task,
-        "classes": result.classes or result.spec.get("classes") or result.model.classes,
+        "classes": choice.classes,
     }
 
 

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def export(
-    results: str | Path,
+    result: Result | str | Path,
     out: str | Path,
     *,
     variant: str | None = None,
@@ -24,25 +24,29 @@ def export(
 ) -> Path:
     """Write a folder to deploy, by default the recommendation's. Give its predict.py.
 
-    `results` is a run's folder, or its result.json.
+    `result` is what `quantbench.run` gave, a run's folder, or its result.json.
     """
-    path = Path(results, "result.json") if Path(results).is_dir() else Path(results)
-    choice = choose(Result.model_validate_json(path.read_bytes()), variant, runtime, batch_size)
-    return write_bundle(choice, partial(in_folder, path.parent), Path(out), format)
+    loaded = result if isinstance(result, Result) else Result.load(result)
+    if loaded.folder is None:
+        raise BadInput(
+            "This result was not loaded from a folder.", "If it is a server's, use Client.export."
+        )
+    choice = choose(loaded, variant, runtime, batch_size)
+    return write_bundle(choice, partial(_in_folder, loaded.folder), Path(out), format)
 
 
 def write_bundle(choice: Choice, locate: Locate, out: Path, form: Format) -> Path:
     """Give the path of its predict.py."""
     if form not in ("folder", "triton"):
         raise BadInput(f"'{form}' is no format of a bundle.", "Choose from: folder, triton.")
-    bundle = bundle_of(choice, locate, form)
+    bundle, out = bundle_of(choice, locate, form), out.expanduser()
     write_folder(bundle, out)
     for warning in choice.warnings():
         log.warning("Warning: %s", warning)
     return out / bundle.script
 
 
-def in_folder(folder: Path, file: str) -> Path:
+def _in_folder(folder: Path, file: str) -> Path:
     if not (folder / file).is_file():
         raise NotFound(
             f"'{folder / file}' is missing.",

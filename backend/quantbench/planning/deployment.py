@@ -155,7 +155,8 @@ def _preprocessing(model: ModelSummary, plan: DatasetPlan) -> _Settings:
         return {"module": "sound", **{name: getattr(sound, name) for name in names}}
     if (table := plan.table) and table.text and model.tokenizing:
         pad_id = model.tokenizing.pad_id if table.padded else None
-        is_pair = len(table.text) == 2
+        embeds_each = isinstance(plan.decoding, Ranking) and plan.decoding.embeds
+        is_pair = len(table.text) == 2 and not embeds_each
         return {"module": "text", "max_length": table.max_length, "pad_id": pad_id, "pair": is_pair}
     return _features(table, plan.data) if table else {"module": "arrays"}
 

@@ -20,15 +20,26 @@ class Model:
         self.task: Settings = self.settings["task"]
         runtime = self.settings["runtime"]
         load = import_module(f"{__package__}.runtimes.{runtime['module']}").load
-        # One call of the file, on arrays that are just as it takes them.
-        self.call: Callable[[Tensors], Tensors] = load(self.folder / self.settings["file"], runtime)
+        if not (file := self.folder / self.settings["file"]).is_file():
+            raise FileNotFoundError(f"'{file}' is missing. Copy the whole folder.")
+        self._call: Callable[[Tensors], Tensors] = load(file, runtime)
+
+    def call(self, feeds: Tensors) -> Tensors:
+        """One call of the file, on arrays that are just as it takes them."""
+        try:
+            return self._call(feeds)
+        except Exception as error:  # a runtime's errors share no narrower base class
+            reason = " ".join(str(error).split())
+            raise ValueError(f"The model cannot run on this input. {reason}") from error
 
     def samples(self, given: Sequence[str]) -> Iterator[Tensors]:
         """Preprocess what the user gave. An .npz holds arrays that need no preprocessing."""
-        if self.reading["module"] == "arrays" or given[0].endswith(".npz"):
+        kind = self.reading["module"]
+        is_a_sentence = kind == "text" and " " in given[0]
+        if kind == "arrays" or (given[0].endswith(".npz") and not is_a_sentence):
             yield from arrays.read(self.settings["inputs"], given)
         else:
-            read = import_module(f"{__package__}.inputs.{self.reading['module']}").read
+            read = import_module(f"{__package__}.inputs.{kind}").read
             yield from read(self.folder, self.reading, given)
 
     def run(self, sample: Tensors) -> Tensors:

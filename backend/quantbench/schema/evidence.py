@@ -124,6 +124,7 @@ class Series(Record):
     reason: str | None = None
     shapes: dict[str, tuple[int, ...]] = {}
     output_shapes: dict[str, tuple[int, ...]] = {}
+    inferred_shapes: dict[str, tuple[int, ...]] | None = optional()
     loads: tuple[tuple[Turn, ...], ...] = ()
     load_ms: float | None = None
     first_call_ms: float | None = None

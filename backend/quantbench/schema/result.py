@@ -195,6 +195,8 @@ class Measurement(Point):
     library: str | None = None  # the file of a tuned target's compiled code
     shapes: dict[str, tuple[int, ...]] = {}  # as they were fed
     output_shapes: dict[str, tuple[int, ...]] = {}  # as they came back
+    # The outputs' shapes as onnxruntime infers them, with -1 for any size. Triton wants just these.
+    inferred_shapes: dict[str, tuple[int, ...]] | None = optional()
     samples: int | None = None
     latency_ms: Latency | None = None
     latency_interval_ms: Interval | None = None  # of the median

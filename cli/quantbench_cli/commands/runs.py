@@ -3,7 +3,6 @@
 import json
 import shlex
 import sys
-from functools import partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -143,9 +142,9 @@ def export(
     url: options.Url = options.LOCAL_SERVER,
 ) -> None:
     """Write a folder to deploy: the timed file, its preprocessing, predict.py and a model card."""
+    from quantbench.bundle import exporting
     from quantbench.bundle.card import example_input
     from quantbench.bundle.choice import choose
-    from quantbench.bundle.exporting import in_folder, write_bundle
     from quantbench.client.client import Client
 
     choice = choose(_result_of(run, url), variant, runtime, batch_size)
@@ -155,8 +154,9 @@ def export(
                 int(run), out, variant=variant, runtime=runtime, batch_size=batch_size, format=form
             )
     else:
-        folder = Path(run) if Path(run).is_dir() else Path(run).parent
-        path = write_bundle(choice, partial(in_folder, folder), out, form)
+        path = exporting.export(
+            choice.result, out, variant=variant, runtime=runtime, batch_size=batch_size, format=form
+        )
     needs, script = (shlex.quote(str(x)) for x in (path.with_name("requirements.txt"), path))
     print(
         f"Exported {choice.variant.name}, as measured on {choice.target.label} at batch size "

@@ -1,5 +1,6 @@
 """Results folders made without timing, and an interpreter that has only a bundle's requirements."""
 
+import hashlib
 import json
 import shutil
 import subprocess
@@ -27,6 +28,7 @@ from quantbench_workers.models.check import inspect_model
 from quantbench_workers.runtimes.onnxruntime.session import Session
 from quantbench_workers.runtimes.registry import probe
 from quantbench_workers.scoring.scorer import Scorer
+from tests.frontend.results import changed
 
 
 class Scored:
@@ -94,6 +96,25 @@ class Scored:
 
     def predict(self, *given):
         return [json.loads(line) for line in printed(self.bundle, *given)]
+
+    def refusal(self, *given):
+        """One line, and no traceback."""
+        done = run_alone(self.bundle, self.bundle / "predict.py", *given)
+        [line] = done.stderr.splitlines()
+        assert (done.returncode, done.stdout) == (1, "")
+        return line
+
+
+def stored(folder, run, contents=None):
+    """A results folder. A file holds its own name, unless `contents` says otherwise."""
+    named = {x.file for each in run.variants for x in each.measurements if x.file}
+    contents = {name: name.encode() for name in named} | (contents or {})
+    for name, content in contents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    digests = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+    (folder / "result.json").write_text(changed(run, files=digests).model_dump_json())
+    return folder
 
 
 def printed(bundle, *given):

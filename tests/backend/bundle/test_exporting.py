@@ -1,6 +1,5 @@
 """Which measurement becomes a bundle, what its files say, and what happens to the folder."""
 
-import hashlib
 import io
 import json
 import subprocess
@@ -8,33 +7,23 @@ import zipfile
 
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 
-from quantbench import QuantbenchError
+from quantbench import QuantbenchError, export
 from quantbench.bundle.choice import choose
 from quantbench.bundle.contents import bundle_of
-from quantbench.bundle.exporting import export
 from quantbench.bundle.writing import zipped
+from quantbench.portable.inputs.chat import as_chat
 from quantbench.schema.result import Result
 from quantbench_workers.models.check import inspect_model
-from tests.backend.bundle.bundles import printed
+from quantbench_workers.runtimes.onnxruntime.session import Session
+from tests.backend.bundle.bundles import printed, stored
 from tests.builders import classifier, images, run_model
 from tests.frontend.results import CPU, changed, recommend, result, timed, untimed, variant
 from tests.support import quantbench
 
 TORCH = changed(CPU, id="t2", runtime="torch-cpu")
-
-
-def stored(folder, run, contents=None):
-    """A results folder. A file holds its own name, unless `contents` says otherwise."""
-    named = {x.file for each in run.variants for x in each.measurements if x.file}
-    contents = {name: name.encode() for name in named} | (contents or {})
-    for name, content in contents.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
-    digests = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
-    (folder / "result.json").write_text(changed(run, files=digests).model_dump_json())
-    return folder
 
 
 def three(**changes):
@@ -172,3 +161,63 @@ def test_a_triton_repository_batches_as_was_timed(tmp_path, batch_size, batching
         "instance_group { kind: KIND_CPU count: 1 }",
         'parameters { key: "intra_op_thread_count" value { string_value: "2" } }',
     ]
+
+
+def triton_lines(tmp_path, graph, batch_size, output_shapes, **changes):
+    """The tensors in the config of a graph, which onnxruntime has loaded as it does in a run."""
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}')
+    onnx.save(model, file := tmp_path / "model.onnx")
+    seen = {"inferred_shapes": Session(file, 1, {}).inferred_shapes()}
+    measured = changed(timed("fp32", 1, batch_size=batch_size), output_shapes=output_shapes, **seen)
+    summary = inspect_model(file, file.name, tmp_path).summary
+    run = result(changed(variant("fp32", 1), measurements=(measured,)), model=summary, **changes)
+    script = export(stored(tmp_path / "results", run), tmp_path / "out", format="triton")
+    lines = script.with_name("config.pbtxt").read_text().splitlines()
+    return [x.replace(" data_type: TYPE_FP32", "") for x in lines if x.startswith(("max", "out"))]
+
+
+def test_triton_gets_the_shapes_that_onnxruntime_infers_and_the_class_names(tmp_path):
+    graph = """g (float[N, 3] input) => (float[N, unknown] logits, float[] most) {
+        logits = Relu(input)
+        most = ReduceMax<axes = [1], keepdims = 0>(input)
+    }"""
+    shapes, names = {"logits": (8, 3), "most": (8,)}, ("cat", "two\nlines", "dog")
+
+    assert triton_lines(tmp_path, graph, 8, shapes, classes=names) == [
+        "max_batch_size: 8",
+        'output { name: "logits" dims: [3] label_filename: "labels.txt" }',
+        'output { name: "most" dims: [1] reshape { shape: [] } }',
+    ]
+    assert (tmp_path / "out/tiny/labels.txt").read_text() == "cat\ntwo lines\ndog\n"
+
+
+@pytest.mark.parametrize(
+    ("output", "node", "shape", "dims"),
+    [
+        ("float y", "ReduceMax<keepdims = 0>(input)", (), [1]),
+        ("float[N] y", "Reshape(input, flat)", (32,), [-1]),
+    ],
+)
+def test_triton_joins_no_requests_whose_output_it_could_not_split(
+    tmp_path, output, node, shape, dims
+):
+    graph = f"g (float[N, 4] input) => ({output}) <int64[1] flat = {{-1}}> {{ y = {node} }}"
+
+    lines = triton_lines(tmp_path, graph, 8, {"y": shape})
+
+    assert lines == ["max_batch_size: 0", f'output {{ name: "y" dims: {dims} }}']
+
+
+def test_a_result_in_memory_is_exported_if_it_knows_its_folder(tmp_path):
+    script = export(Result.load(stored(tmp_path, three())), tmp_path / "out")
+
+    assert script.with_name("int8.onnx").read_bytes() == b"variants/int8.onnx"
+    with pytest.raises(QuantbenchError, match=r"use Client\.export"):
+        export(three(), tmp_path / "out")
+
+
+def test_a_chat_template_may_mark_its_replies_as_transformers_allows(tmp_path):
+    template = "{{ bos }}{%- generation %}{{ messages[0].content }}{% endgeneration -%} !"
+    (tmp_path / "chat.json").write_text(json.dumps({"template": template, "tokens": {"bos": "^"}}))
+
+    assert as_chat(tmp_path, "{{ hi }}") == "^{{ hi }}!"

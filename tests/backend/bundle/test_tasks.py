@@ -75,10 +75,13 @@ def test_arrays_are_read_as_one_sample_or_many_and_quantbench_is_not_there(tmp_p
     assert (
         "No module named 'quantbench'" in run_alone(scored.bundle, "-c", "import quantbench").stderr
     )
-    refused = run_alone(scored.bundle, scored.bundle / "predict.py", "a text")
-    assert (
-        refused.stderr == "Error: This model takes an .npz with ['image'], and 'a text' is none.\n"
+    assert scored.refusal("a text") == (
+        "Error: This model takes an .npz with ['image'], and 'a text' is not one."
     )
+    np.savez(one, image=images(1)[:, :2])
+    assert "cannot run on this input" in scored.refusal(one)
+    one.write_bytes(one.read_bytes()[:99])
+    assert "is damaged" in scored.refusal(one)
 
 
 @pytest.mark.parametrize("shape", [("batch", "sequence"), (2, 12)])
@@ -92,6 +95,7 @@ def test_a_pair_of_texts_is_cut_and_padded_as_it_was(tmp_path, shape):
 
     assert found["label"] == COLOURS[shares.argmax()]
     assert found["probability"] == pytest.approx(shares.max() / shares.sum(), abs=1e-5)
+    assert "takes pairs of texts" in scored.refusal(TEXTS[0])
     assert "torch" not in (scored.bundle / "requirements.txt").read_text()
 
 
@@ -100,7 +104,8 @@ def test_a_run_without_data_still_reads_text_and_says_that_it_did_not_check_that
     with_data = Scored(model, table(tmp_path, ["text"], *zip(TEXTS)), tmp_path / "with")
     without = Scored(model, None, tmp_path)
 
-    assert_allclose(without.predict(TEXTS[2])[0]["embedding"], with_data.outputs("embedding")[2])
+    *found, _ = without.predict(*TEXTS[1:], "cats in data.npz")  # each by itself, and not a pair
+    assert_allclose([each["embedding"] for each in found], with_data.outputs("embedding")[1:])
     cards = [(each.bundle / "README.md").read_text() for each in (with_data, without)]
     assert ["did not use it" in card for card in cards] == [False, True]
 

@@ -14,6 +14,7 @@ from quantbench import Client, Result
 from quantbench.analysis.findings.registry import KINDS
 from quantbench.schema.spec_reader import read_spec
 from quantbench_cli.main import app
+from tests.backend.bundle.bundles import stored
 from tests.e2e.commands.manual import (
     HASTY,
     PAGES,
@@ -24,6 +25,7 @@ from tests.e2e.commands.manual import (
     lines_of,
     script_of,
 )
+from tests.frontend.results import typical
 
 DOCS = ROOT / "docs"
 # What the terminal must say at the end of each. test_tune.py follows the guide to TVM.
@@ -36,6 +38,7 @@ ANSWERS = {
     "docs/guides/gaudi.md": "HPU graphs need lazy mode",
 }
 ELSEWHERE = {"docs/guides/tvm.md", "docs/guides/monitoring.md", "docs/api.md", "docs/service.md"}
+ELSEWHERE |= {"docs/deploying.md"}
 
 
 def named(page):
@@ -71,6 +74,15 @@ def test_every_page_with_commands_to_run_is_followed_by_a_test():
 @pytest.mark.parametrize("page", ANSWERS)
 def test_a_page_ends_in_its_answer(page, folder):
     assert ANSWERS[page] in follow(script_of(ROOT / page), folder).stdout
+
+
+def test_the_page_on_deploying_writes_a_bundle(tmp_path):
+    stored(tmp_path / "results", typical())
+
+    done = follow(script_of(DOCS / "deploying.md"), tmp_path)
+
+    assert "python bundle/predict.py" in done.stderr
+    assert (tmp_path / "bundle/int8.onnx").read_bytes() == b"variants/int8.onnx"
 
 
 def test_the_pages_about_a_server_work_on_a_new_one(folder, tmp_path, monkeypatch, capsys):

@@ -40,6 +40,7 @@ _STRETCHES = 2  # of a load, so that even one load gives an interval
 class WarmedUp(Record):
     shapes: dict[str, tuple[int, ...]]
     output_shapes: dict[str, tuple[int, ...]]
+    inferred_shapes: dict[str, tuple[int, ...]] | None = None
     load_ms: float
     first_call_ms: float
     peak_memory_bytes: int
@@ -131,6 +132,7 @@ class HostedVariant:
         return WarmedUp(
             shapes={name: array.shape for name, array in batches[0].items()},
             output_shapes=output_shapes,
+            inferred_shapes=self._engine.inferred_shapes(),
             load_ms=self._load_ms,
             first_call_ms=first_call_ms,
             peak_memory_bytes=max(process_stats.peak_bytes() - self._resident_before, 0),

@@ -134,6 +134,7 @@ class TimedVariant:
             loads=tuple(loads),
             shapes=warm_ups[0].shapes,
             output_shapes=warm_ups[0].output_shapes,
+            inferred_shapes=warm_ups[0].inferred_shapes,
             load_ms=statistics.median(each.load_ms for each in warm_ups),
             first_call_ms=statistics.median(each.first_call_ms for each in warm_ups),
             peak_memory_bytes=min(each.peak_memory_bytes for each in warm_ups),

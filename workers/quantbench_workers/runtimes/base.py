@@ -110,6 +110,10 @@ class Engine(ABC):
         """How it really runs, where that may differ from what was asked."""
         return {}
 
+    def inferred_shapes(self) -> dict[str, tuple[int, ...]] | None:
+        """Of its outputs, with -1 for any size. They can be narrower than the file declares."""
+        return None
+
     def compiled_file(self) -> Path | None:
         """What it has compiled, if that is worth keeping."""
         return None

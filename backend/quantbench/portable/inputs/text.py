@@ -12,9 +12,15 @@ from quantbench.portable.types import Settings, Tensors
 
 
 def read(folder: Path, settings: Settings, texts: Sequence[str]) -> Iterator[Tensors]:
-    if len(texts) > 2:
-        raise ValueError("Give one text, or a pair. Put each in quotes.")
-    yield token_inputs(tokenizer_in(folder, settings).encode(*texts))
+    """Each text is a sample, unless the model was scored on pairs."""
+    tokenizer = tokenizer_in(folder, settings)
+    if not settings["pair"]:
+        yield from (token_inputs(tokenizer.encode(text)) for text in texts)
+    elif len(texts) % 2:
+        raise ValueError("This model takes pairs of texts. Give both, each in quotes.")
+    else:
+        pairs = zip(texts[::2], texts[1::2], strict=True)
+        yield from (token_inputs(tokenizer.encode(*pair)) for pair in pairs)
 
 
 def tokenizer_in(folder: Path, settings: Settings) -> Any:

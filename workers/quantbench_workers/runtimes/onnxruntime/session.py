@@ -103,6 +103,13 @@ class Session(Engine):
         named = zip(self._names + self._sequences, values, strict=True)
         return {name: _as_array(x) if isinstance(x, list) else x for name, x in named}
 
+    def inferred_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {
+            each.name: tuple(size if isinstance(size, int) else -1 for size in each.shape)
+            for each in self._session.get_outputs()
+            if each.name in self._names
+        }
+
     def end_profile(self) -> Path:
         return Path(self._session.end_profiling())
 
