@@ -13,6 +13,9 @@ from quantbench.errors import Unsupported
 from quantbench.server.db.engine import Database, clock, database_url
 from quantbench.server.db.tables import WorkerRow
 from quantbench_migrations.migrate import migrating, upgrade
+from tests.backend.server.nights import Nights
+from tests.backend.server.test_finding_runs import finish
+from tests.frontend.results import changed, failed, untimed, variant
 
 
 @pytest.fixture
@@ -59,6 +62,30 @@ def test_a_database_from_a_newer_release_is_refused(url):
 
     with pytest.raises(Unsupported, match=r"revision 9999.*Upgrade quantbench"):
         upgrade(url)
+
+
+def test_revision_8_is_undone_and_then_finds_the_failed_variants_of_older_runs(bench):
+    def stored():
+        return bench.service.runs.listed().items, bench.service.schedules.get(nights.id)
+
+    nights = Nights(bench)
+    nights.run()
+    partly = changed(untimed("It broke."), status="failed")
+    partly = changed(variant("sparse", 5), measurements=(partly,))
+    finish(bench, "net", 4, failed("fp16", "It broke."), partly), finish(bench, "net")
+    before, url = stored(), bench.installation.database.url
+
+    with migrating(url) as config:
+        command.downgrade(config, "0007")
+        tables = inspect(config.attributes["connection"])
+        assert "failed_variants" not in {each["name"] for each in tables.get_columns("runs")}
+        assert "idempotency_key" not in {each["name"] for each in tables.get_columns("schedules")}
+    upgrade(url)
+
+    assert stored() == before
+    assert [each.failed_variants for each in before[0]] == [(), ("fp16", "sparse"), ()]
+    with migrating(url) as config:
+        command.check(config)
 
 
 def test_times_come_back_in_utc(bench):

@@ -28,6 +28,12 @@ def upgrade() -> None:
             connection.execute(sa.update(_RUNS).where(own).values(failed_variants=failed))
 
 
+def downgrade() -> None:
+    op.drop_column("runs", "failed_variants")
+    op.drop_index("ix_schedules_idempotency_key", "schedules")
+    op.drop_column("schedules", "idempotency_key")
+
+
 def _failed_variants(result: dict[str, Any] | None) -> list[str]:
     return [
         variant["name"]

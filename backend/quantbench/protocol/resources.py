@@ -113,7 +113,8 @@ class RunQuery(Record):
     q: Sought = Field(
         default="",
         description="Words that must all be in the model's name, the recommended variant, the "
-        "owner, the commit, the labels or the note. 'run 20', 'v2' and a status match exactly.",
+        "owner, the commit, the labels, the note or the failure. 'run 20', 'v2', a status and a "
+        "failed variant match exactly.",
     )
     model_name: Annotated[str, Field(pattern=r"^[^\x00]*$")] | None = None
     status: list[RunStatus] = Field(default=[], description="Any of these.")

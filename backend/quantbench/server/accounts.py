@@ -28,10 +28,10 @@ from quantbench.server.db.tables import (
 )
 
 SESSION_LENGTH = timedelta(days=14)
+PASSWORD_LENGTHS = range(10, 1025)
 THROTTLE_WINDOW = timedelta(minutes=15)
 # Failed attempts within that window. A name alone bears many, or anyone could lock its owner out.
 _MOST_AT_ONE_NAME_FROM_ONE_ADDRESS, _MOST_FROM_ONE_ADDRESS, _MOST_AT_ONE_NAME = 5, 30, 100
-_PASSWORD_LENGTHS = range(10, 1025)
 _NAME = re.compile(r"\w[\w.@+-]{0,63}")
 
 _hasher = PasswordHasher()  # Argon2id, with the parameters of RFC 9106
@@ -96,10 +96,10 @@ class Accounts:
 
     def sign_in(self, name: str, password: str, address: str) -> str:
         """Give the secret of a new session."""
-        self.check_password(name, password, address)
+        self.check_password(name, password, address, "The name or the password is wrong.")
         return self._new_secret(name, "browser", SESSION_LENGTH).secret
 
-    def check_password(self, name: str, password: str, address: str) -> None:
+    def check_password(self, name: str, password: str, address: str, refusal: str) -> None:
         name = _plain(name) if _NAME.fullmatch(_plain(name)) else ""
         # Counted before it is checked, so that many at once cannot slip past the limit.
         with self._database.writing() as session:
@@ -109,7 +109,7 @@ class Accounts:
         try:
             _hasher.verify(known or _hash_of_nobody(), _normalised(password))  # as slow either way
         except VerificationError:
-            raise Unauthorized("The name or the password is wrong.", "Try again.") from None
+            raise Unauthorized(refusal, "Try again.") from None
         with self._database.writing() as session:
             session.execute(delete(SignInRow).filter_by(name=name, address=address))
 
@@ -227,10 +227,10 @@ def _normalised(password: str) -> str:
 
 
 def _hashed(password: str) -> str:
-    if len(password) not in _PASSWORD_LENGTHS:
+    if len(password) not in PASSWORD_LENGTHS:
         raise BadInput(
             f"The password has {len(password)} characters.",
-            f"Use from {_PASSWORD_LENGTHS[0]} to {_PASSWORD_LENGTHS[-1]}.",
+            f"Use from {PASSWORD_LENGTHS[0]} to {PASSWORD_LENGTHS[-1]}.",
         )
     return _hasher.hash(_normalised(password))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
-from quantbench.protocol.resources import Worker
+from quantbench.protocol.resources import RunSummary, Worker
 from quantbench.server.api.parameters import Search, TheService
 from quantbench.server.service import Service
 from quantbench.server.uploads import UploadT
@@ -45,6 +45,11 @@ def list_workers(request: Request, service: TheService, cursor: int | None = Non
 
 def online_workers(service: Service) -> list[Worker]:
     return [worker for worker in service.fleet.workers(limit=_LARGEST_FLEET).items if worker.online]
+
+
+def wait_in_vain(service: Service, runs: Sequence[RunSummary]) -> bool:
+    """Whether any of these runs needs a worker, and none is online."""
+    return any(not each.has_ended for each in runs) and not online_workers(service)
 
 
 def newest_and(

@@ -17,7 +17,7 @@ from quantbench.schema.spec_reader import as_typed, as_yaml
 from quantbench.server.api.parameters import Search, TheCaller, TheService
 from quantbench.server.service import Service
 from quantbench_frontend.figures.history import AXES, history_charts
-from quantbench_frontend.pages.inventory import newest_and
+from quantbench_frontend.pages.inventory import newest_and, wait_in_vain
 from quantbench_frontend.pages.response import page
 
 router = APIRouter()
@@ -39,7 +39,7 @@ def list_schedules(
     if run is not None:
         watched = service.runs.get(run)
         values |= watched.model_dump(include={"model_name", "data_id", "calibration_id"})
-        values |= {"name": f"{watched.model_name} nightly", "spec": service.runs.spec_of(run)}
+        values |= {"name": f"{watched.model_name:.100} nightly", "spec": service.runs.spec_of(run)}
         values["baseline_run_id"] = run if watched.status == "succeeded" else None
     schedules = service.schedules.listed(cursor, PAGE_SIZE, q)
     return page(request, "schedules.html", schedules=schedules, **_form(service, values))
@@ -61,6 +61,7 @@ def show_schedule(
     deleted = sum(each.is_deleted for each in history.items)
     version = f"{newest}-{deleted}-{schedule.threshold_percent}"
     charted = () if version == shown_version else history.items[::-1]
+    runs = service.runs.listed(RunQuery(limit=_RUNS_LISTED, schedule_id=schedule_id))
     return page(
         request,
         "schedule.html",
@@ -71,7 +72,8 @@ def show_schedule(
         drawn=history_charts(charted, show, Rules(schedule.threshold_percent).least),
         quantities=AXES,
         shown=show,
-        runs=service.runs.listed(RunQuery(limit=_RUNS_LISTED, schedule_id=schedule_id)),
+        runs=runs,
+        is_stuck=wait_in_vain(service, runs.items),
         **_form(service, schedule.model_dump()),
     )
 

@@ -19,7 +19,7 @@ from quantbench_frontend.exports import reproduce
 from quantbench_frontend.exports.report import render_report
 from quantbench_frontend.exports.spreadsheet import as_csv
 from quantbench_frontend.exports.summary import markdown_summary
-from quantbench_frontend.pages.inventory import online_workers
+from quantbench_frontend.pages.inventory import wait_in_vain
 from quantbench_frontend.pages.response import NEVER_CACHED, page
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def show_run(
         "new_run_like": _follow_up,
         "may_retry": not statuses.isdisjoint({"failed", "cancelled"}),
         "files_url": f"/api/v1/runs/{run_id}/",
-        "has_workers": bool(online_workers(service)),
+        "is_stuck": wait_in_vain(service, [run]),
         "warnings": _for_its_uploader(service, run, request.state.caller.name),
     }
     if run.has_ended:

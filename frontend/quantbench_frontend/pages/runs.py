@@ -10,7 +10,7 @@ from quantbench.errors import Conflict, NotFound
 from quantbench.protocol.resources import RunQuery
 from quantbench.server.api.parameters import TheService
 from quantbench_frontend.figures.compare_targets import TargetComparison
-from quantbench_frontend.pages.inventory import online_workers
+from quantbench_frontend.pages.inventory import wait_in_vain
 from quantbench_frontend.pages.response import page
 from quantbench_frontend.views.compare_runs import MOST_RUNS, check_count, compare_runs
 
@@ -34,7 +34,7 @@ def list_runs(
     runs = service.runs.listed(wanted.model_copy(update={"limit": RUNS_PER_PAGE}))
     names = {each.name for each in service.uploads.models(limit=200).items} | {wanted.model_name}
     model_names = sorted(filter(None, names), key=str.lower)
-    is_stuck = any(not each.has_ended for each in runs.items) and not online_workers(service)
+    is_stuck = wait_in_vain(service, runs.items)
     return page(
         request, "runs.html", runs=runs, wanted=wanted, model_names=model_names, is_stuck=is_stuck
     )

@@ -1,6 +1,6 @@
 // Buttons and short forms that make one call to the API, as their data attributes describe it.
 
-import { post } from "./api.js";
+import { Problem, post } from "./api.js";
 import { labelsIn } from "./labels.js";
 import { refresh } from "./live.js";
 import { checkForConflicts, discard, isEdited } from "./unsaved.js";
@@ -73,9 +73,20 @@ async function submit(form) {
   }
   const entries = controls.map(entryOf);
   const body = Object.fromEntries(entries.filter(([name]) => !path.includes(`{${name}}`)));
-  const answer = await post(filledIn(path, Object.fromEntries(entries)), body, { method });
+  const sending = post(filledIn(path, Object.fromEntries(entries)), body, { method });
+  const answer = await sending.catch((problem) => Promise.reject(withLabel(problem, controls)));
   discard(form);
   return answer;
+}
+
+// The API names a key, where the form shows a label.
+function withLabel(problem, controls) {
+  const control = controls.find(({ name }) => problem.cause.startsWith(`'${name}' `));
+  if (!control) return problem;
+  control.focus();
+  const label = control.labels[0].textContent.trim();
+  const rest = problem.cause.slice(`'${control.name}'`.length);
+  return new Problem({ cause: `“${label}”${rest}`, remedy: problem.remedy });
 }
 
 // On the document, since a live page gains buttons after this script has run.

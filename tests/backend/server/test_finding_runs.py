@@ -99,24 +99,18 @@ def test_schedules_and_alerts_are_searched_in_any_case_and_with_no_wildcards(ben
         assert [each.id for each in bench.service.alerts.listed(None, 9, q=words).items] == ids
 
 
-def test_failed_variants_are_listed_and_the_migration_finds_those_of_older_runs(bench):
+def test_failed_variants_and_failures_are_listed_and_found(bench):
     partly = variant("sparse", 5)
     partly = changed(partly, measurements=(changed(untimed("It broke."), status="failed"),))
     finish(bench, "net", 4, failed("fp16", "It broke."), partly), finish(bench, "net", 4)
-    finish(bench, "net")
-    before = bench.service.runs.listed().items
-    with migrating(bench.installation.database.url) as config:
-        for undone in (
-            "ALTER TABLE runs DROP failed_variants",
-            "DROP INDEX ix_schedules_idempotency_key",
-            "ALTER TABLE schedules DROP idempotency_key",
-        ):
-            config.attributes["connection"].exec_driver_sql(undone)
-        command.stamp(config, "0007")
-        command.upgrade(config, "0008")
+    nights = Nights(bench)
+    nights.failure = "Out of memory."
+    nights.run()
 
-    assert [each.failed_variants for each in before] == [(), (), ("fp16", "sparse")]
-    assert bench.service.runs.listed().items == before
+    runs = bench.service.runs.listed().items
+    assert [each.failed_variants for each in runs] == [(), (), ("fp16", "sparse")]
+    found = {"failed": [3, 1], "failed SPARSE": [1], "out of memory": [3], "[": []}
+    assert {words: listed(bench, q=words) for words in found} == found
 
 
 def test_labels_and_a_note_change_apart_and_only_for_the_owner(bench):

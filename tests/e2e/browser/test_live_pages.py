@@ -1,8 +1,11 @@
 """On a team's server: nothing typed is lost, an action happens once, and a page stays true."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
+from benchmarks.harness.stacks import wait_for
 from quantbench.planning.dag import Concluded, Outcome
 from quantbench.protocol.monitoring import ScheduleChange
 from quantbench.protocol.resources import RunQuery
@@ -206,6 +209,28 @@ def test_ticks_last_across_pages_searches_and_refreshes(page, url, bench):
     expect(page.locator(":checked[name=run]")).to_have_count(0)
 
 
+def test_a_refused_field_is_named_as_the_form_names_it(page, url, bench, console_errors):
+    page.goto(f"{url}/schedules")
+    page.get_by_label("Model", exact=True).fill(bench.add_model("refused").name)
+    for label, wrong, words, right in (
+        ("Name", "   ", "“Name” cannot be ' '. Put a letter or digit in it.", "mine"),
+        ("Alert threshold (%)", "much", "(%)” cannot be 'much'. Give a number.", "5%"),
+        ("Alert threshold (%)", "0", "Give a number above 0.", "5%"),
+        ("Time zone", "New York", "Did you mean 'America/New_York'?", "america/new york"),
+    ):
+        field = page.get_by_label(label, exact=True)
+        field.fill(wrong)
+        press(page, "Make the schedule")
+        expect(page.locator("form .problem")).to_contain_text(words)
+        field.fill(right)
+    press(page, "Make the schedule")
+
+    (made,) = wait_for(lambda: bench.service.schedules.listed(None, 9, "refused").items)
+    expect(page.get_by_text("every day, America/New_York")).to_be_visible()
+    expect(page.locator(".facts time").first).to_contain_text(f"{made.next_times[0].year} 02:00")
+    forgive(console_errors, "status of 422")
+
+
 # Every action happens once, and shows that it did
 
 
@@ -251,7 +276,71 @@ def test_an_action_whose_answer_was_lost_can_be_tried_again(page, url, bench, co
     forgive(console_errors, "ERR_FAILED")
 
 
+def test_a_password_is_changed_and_a_role_only_after_a_question(page, url, bench, console_errors):
+    accounts, questions = bench.service.accounts, []
+    accounts.add_user("promoted", PASSWORD, "member")
+    page.on("dialog", lambda question: questions.append(question.message))
+    page.goto(f"{url}/account")
+    page.get_by_label("Current password").fill("not that one")
+    page.get_by_label("New password").fill(PASSWORD)
+    press(page, "Change it")
+    expect(page.get_by_text("Your current password is wrong.")).to_be_visible()
+    page.get_by_label("Current password").fill(PASSWORD)
+    press(page, "Change it")
+    expect_sign(page, "Your password is changed")
+
+    row = page.get_by_role("row", name="promoted")
+    row.get_by_role("button", name="Make admin").click()
+    expect(row.get_by_role("cell", name="admin", exact=True)).to_be_visible()
+    assert questions == ["Make promoted an admin, who may change users and all runs?"]
+    forgive(console_errors, "status of 401")
+
+
 # A live page stays true
+
+
+def test_an_alert_names_the_uploader_and_outlives_its_run_and_its_owner(page, url, bench):
+    service = bench.service
+    service.accounts.add_user("leaver", PASSWORD, "member")
+    nights = Nights(bench, "shared", watching=True, owner="leaver")
+    nights.upload(30, owner=USER)
+    run = nights.run()
+    # The server reviews too, and may start the confirming run after that has returned.
+    wait_for(lambda: nights.settle() or service.schedules.get(nights.id).active_alerts)
+    page.goto(f"{url}/runs/{run}")
+    expect(page.get_by_text("The schedule 'nightly' of leaver runs the newest")).to_be_visible()
+
+    page.goto(f"{url}/schedules/{nights.id}")
+    alert = page.locator(".alert")
+    expect(alert).to_contain_text(f"is 200% slower. Version 2 was uploaded by {USER}.")
+    expect(alert).to_contain_text("30 ms (")
+    expect(page.get_by_text("owned by leaver")).to_be_visible()
+
+    service.runs.delete(run)
+    service.accounts.remove_user("leaver")
+    service.accounts.add_user("leaver", PASSWORD, "member")
+    refresh(page)
+    expect(alert).to_contain_text(f"seen in run {run} (deleted)")
+    expect(page.get_by_text(f"owned by {USER}")).to_be_visible()
+    figure = json.loads(page.locator("#history0-latency").get_attribute("data-figure"))
+    assert figure["data"][0]["x"] == [str(nights.watched), str(run)]
+
+    press(page, "Accept as the new baseline")
+    expect_sign(page, "are now the baseline")
+    expect(alert).to_have_count(0)
+
+
+def test_every_page_with_a_waiting_run_says_while_there_is_no_worker(page, url, bench):
+    schedule = Nights(bench, "waiting").id
+    run = bench.service.schedules.trigger(schedule)
+    for path in ("/runs", f"/runs/{run}", f"/schedules/{schedule}"):
+        page.goto(url + path)
+        expect(page.get_by_text("No worker is connected")).to_be_visible()
+
+    check_in(bench.installation.database, "late", "cpu", {})
+    refresh(page)
+    check_out(bench.installation.database, "late")
+    expect(page.get_by_text("No worker is connected")).to_have_count(0)
 
 
 def test_every_list_follows_and_a_secret_stays(page, url, bench):

@@ -185,6 +185,12 @@ def test_a_hostile_name_stays_text_and_every_page_fits_a_phone(page, url, api, m
         assert not overflows_sideways(page), path
 
 
+def test_with_no_login_the_sign_in_page_leads_on(page, url):
+    page.goto(f"{url}/login?next=/workers")
+
+    assert page.url == f"{url}/workers"
+
+
 @pytest.mark.parametrize("path", ["/runs/999999", "/runs/first", "/nothing", "/static/none.js"])
 def test_a_wrong_address_is_a_page_for_browsers_and_a_problem_document_for_programs(url, path):
     for_browser = httpx.get(url + path, headers={"Accept": "text/html"})

@@ -29,6 +29,15 @@ FILE_BODY = {
         "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
     }
 }
+# In place of Pydantic's words, for the mistakes that are made in the dashboard's forms.
+_REMEDIES = {
+    "float_parsing": "Give a number.",
+    "int_parsing": "Give a whole number.",
+    "greater_than": "Give a number above {gt:g}.",
+    "less_than_equal": "Give a number up to {le:g}.",
+    "string_too_long": "Shorten it to {max_length} characters.",
+    "too_long": "Give at most {max_length}.",
+}
 
 
 async def chunks(request: Request, limit: int, remedy: str) -> AsyncIterator[bytes]:
@@ -73,7 +82,8 @@ def _explain(error: ValidationError, kind: type[BaseModel]) -> BadInput:
     if first["type"] == "missing":
         remedy = "Give the id that the upload answered with." if key.endswith("_id") else "Add it."
         return BadInput(f"The body lacks '{key}'.", remedy)
-    return BadInput(f"'{key}' cannot be {first['input']!r:.60}.", f"{first['msg']}.")
+    plainly = _REMEDIES.get(first["type"], "").format_map(first.get("ctx", {}))
+    return BadInput(f"'{key}' cannot be {first['input']!r:.60}.", plainly or f"{first['msg']}.")
 
 
 async def receive_upload(

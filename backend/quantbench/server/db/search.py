@@ -4,7 +4,19 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, and_, false, func, or_, select, true, tuple_
+from sqlalchemy import (
+    ColumnElement,
+    Select,
+    Text,
+    and_,
+    cast,
+    false,
+    func,
+    or_,
+    select,
+    true,
+    tuple_,
+)
 from sqlalchemy.orm import Session, contains_eager
 
 from quantbench.errors import NotFound
@@ -36,7 +48,7 @@ def matching_uploads(words: str, table: type[UploadRow]) -> Condition:
 def matching_runs(wanted: RunQuery) -> Select[RunRow]:
     query = select(RunRow).join(RunRow.model).options(contains_eager(RunRow.model))
     recommended = RunRow.recommendation["variant"].as_string()
-    columns = ModelRow.name, recommended, RunRow.owner, RunRow.keywords
+    columns = ModelRow.name, recommended, RunRow.owner, RunRow.keywords, RunRow.failure
     query = query.where(_each_term(wanted.q, columns, _is_fact_of_run))
     if wanted.model_name is not None:
         query = query.where(ModelRow.name == wanted.model_name)
@@ -79,7 +91,13 @@ def _is_fact_of_run(term: str) -> Condition:
         return RunRow.tags["commit"].as_string().istartswith(commit[1], autoescape=True)
     if ":" in term:  # a label is shown as 'team: vision', and stored as 'team=vision'
         return holding(term.replace(":", "=", 1), RunRow.keywords)
-    return (RunRow.status == term) | _is_version(term, ModelRow)
+    return (RunRow.status == term) | _is_version(term, ModelRow) | _is_failed_variant(term)
+
+
+def _is_failed_variant(term: str) -> Condition:
+    """Its name, or the word that a list puts before the names."""
+    quoted = '"' if term == "failed" else f'"{term}"'
+    return cast(RunRow.failed_variants, Text).icontains(quoted, autoescape=True)
 
 
 def _is_version(term: str, table: type[UploadRow]) -> Condition:

@@ -73,9 +73,8 @@ async def change_password(
 ) -> None:
     """It ends your other sessions, and leaves your tokens."""
     name, given = own_name(caller), await read_json(request, PasswordChange)
-    await _hashing(
-        partial(service.accounts.check_password, name, given.password, _address(request))
-    )
+    check = partial(service.accounts.check_password, refusal="Your current password is wrong.")
+    await _hashing(partial(check, name, given.password, _address(request)))
     await _hashing(partial(service.accounts.change_user, name, given.new_password))
     await _start_session(request, response, service, name, given.new_password)
 
