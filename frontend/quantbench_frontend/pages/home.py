@@ -45,10 +45,11 @@ def home(
     service: TheService,
     model: int | None = None,
     data: int | None = None,
+    variant: int | None = None,
     again: int | None = None,
     cursor: int | None = None,
 ) -> Response:
-    """The form starts with the uploads `model` and `data`, or as the run `again` was."""
+    """The form starts with the uploads `model`, `data` and `variant`, or as the run `again` was."""
     if cursor is not None:  # links to older runs once led here
         return RedirectResponse(f"/runs?cursor={cursor}")
     workers, earlier = online_workers(service), None if again is None else service.runs.get(again)
@@ -68,8 +69,8 @@ def home(
         request,
         "home.html",
         earlier=earlier,
-        chosen=chosen,
-        models=_with_chosen(uploads.models_to_offer(), uploads.model, chosen["model"]),
+        chosen=chosen | {"variant": variant},
+        models=_with_chosen(uploads.models_to_offer(), uploads.model, chosen["model"], variant),
         datasets=_with_chosen(
             uploads.datasets_to_offer(), uploads.dataset, chosen["data"], chosen["calibration"]
         ),

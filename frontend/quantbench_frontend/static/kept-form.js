@@ -1,9 +1,15 @@
 // Keeps what is typed into the form through a reload, Back or a visit to another page.
-// Each tab has its own, and so does each address, such as that of "Run again".
+// Each tab has its own, and so does each "Run again".
 
 import { forget, recall, remember } from "./storage.js";
 
-const KEY = `form ${location.search}`;
+const query = new URLSearchParams(location.search);
+const KEY = `form ${query.get("again") ?? ""}`;
+
+// Whether a link with that parameter has just been followed. After a reload, what is kept is newer.
+export function isLinkedWith(parameter) {
+  return query.has(parameter) && performance.getEntriesByType("navigation")[0]?.type === "navigate";
+}
 
 export function keptForm() {
   return recall(KEY) ?? history.state;

@@ -3,7 +3,7 @@
 import { Problem, post } from "./api.js";
 import * as settings from "./draft.js";
 import { Field } from "./fields.js";
-import { clearForm, keepForm, keepOnlyForBack, keptForm } from "./kept-form.js";
+import { clearForm, isLinkedWith, keepForm, keepOnlyForBack, keptForm } from "./kept-form.js";
 import { suitModel, touched } from "./model-defaults.js";
 import { QuarkField } from "./quark.js";
 import { READING, ReadingField } from "./reading.js";
@@ -142,12 +142,26 @@ function contents() {
   return { settings: settings.readSettings(), touched, uploads: kept };
 }
 
+// The upload that a link from Models names joins those that were kept.
+function withLinked(kept) {
+  const linked = {};
+  for (const field of [model, data]) if (isLinkedWith(field.key)) linked[field.key] = field.kept;
+  if (isLinkedWith("variant")) {
+    const variant = variantFiles[0].kept;
+    const hasRoom = ({ id, lost, hub }) => id === variant.id || !(id || lost || hub);
+    linked[(variantFiles.find(({ key }) => hasRoom(kept[key])) ?? variantFiles.at(-1)).key] = variant;
+  }
+  return { ...kept, ...linked };
+}
+
 function restore(kept) {
-  for (const field of uploads) field.kept = kept.uploads[field.key];
+  const chosen = withLinked(kept.uploads);
+  for (const field of uploads) field.kept = chosen[field.key];
   Object.assign(touched, kept.touched);
   settings.fillSettings(kept.settings);
   document.getElementById("restored").hidden = false;
   quark.import();
+  if (["model", "data", "variant"].some(isLinkedWith)) keepForm(contents());
 }
 
 function setBusy(busy) {

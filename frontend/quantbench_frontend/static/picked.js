@@ -3,6 +3,8 @@
 import { tarOf } from "./tar.js";
 
 const CHECKED_AT_ONCE = 200;
+// The server would ignore these folders, and a clone's .git holds a second copy of the weights.
+const UNWANTED = /\/\.(git|cache)(\/|$)/;
 
 export class Picked {
   // `files` is a Map from each path to its file. More than one file is sent as a tar.
@@ -33,7 +35,8 @@ export class Picked {
 }
 
 export function filesOf(list) {
-  return new Map([...list].map((file) => [file.webkitRelativePath || file.name, file]));
+  const byPath = [...list].map((file) => [file.webkitRelativePath || file.name, file]);
+  return new Map(byPath.filter(([path]) => !UNWANTED.test(path)));
 }
 
 // Call this during the event, after which the browser empties `dataTransfer`.
@@ -44,7 +47,7 @@ export function foldersIn(dataTransfer) {
 
 export async function filesWithin(entries, found = new Map()) {
   const answerTo = (call) => new Promise(call);
-  for (const entry of entries) {
+  for (const entry of entries.filter(({ fullPath }) => !UNWANTED.test(fullPath))) {
     if (entry.isFile) {
       found.set(entry.fullPath.slice(1), await answerTo(entry.file.bind(entry)));
       continue;

@@ -12,6 +12,9 @@ const STOPPED = { cause: "The upload was stopped.", remedy: "Try again when you 
 for (const kind of ["dragover", "drop"])
   addEventListener(kind, (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
 
+// Leaving the page would end an upload.
+addEventListener("beforeunload", (event) => document.querySelector(".is-sending") && event.preventDefault());
+
 // It sends `input` when the user changes it, and `stored` when an upload has ended well.
 export class UploadField extends Field {
   #picked = null;
@@ -64,7 +67,7 @@ export class UploadField extends Field {
     if (kept.id || this.#picked) return;
     if (this.hub) this.hub.value = kept.hub ?? "";
     this.name.value = kept.name;
-    if (kept.lost) this.#lose(kept.lost, "was not uploaded before this page was reloaded");
+    if (kept.lost) this.#lose(kept.lost, "had not been uploaded when this page was left or reloaded");
     else this.#show();
   }
 

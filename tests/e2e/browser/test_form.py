@@ -11,10 +11,14 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from benchmarks.harness.stacks import wait_for
+from quantbench.protocol.progress import Progress
 from quantbench_cli.service.startup import open_installation
+from quantbench_frontend.pages.home import Example
 from tests.backend.server.bench import Bench
 from tests.builders import Net, classifier, images
 from tests.e2e.browser.browsing import barriers, press, press_start, run_id_of, upload
+from tests.e2e.service.in_process import serving
 from tests.workers.models.test_hub import NAME, serving_a_hub
 from tests.workers.scoring.decoding import write_coco
 
@@ -34,12 +38,17 @@ def service(bench):
 
 
 @pytest.fixture(scope="module")
-def url(shared_embedded, service):
-    with serving_a_hub() as hub:
-        hub.files = {"model.onnx": classifier().SerializeToString()}
-        variables = {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0", "NO_PROXY": "127.0.0.1"}
-        variables |= {"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
-        yield shared_embedded.start_server("--workers=0", **variables).url
+def hub():
+    with serving_a_hub() as server:
+        server.files = {"model.onnx": classifier().SerializeToString()}
+        yield server
+
+
+@pytest.fixture(scope="module")
+def url(shared_embedded, service, hub):
+    variables = {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0", "NO_PROXY": "127.0.0.1"}
+    variables |= {"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
+    return shared_embedded.start_server("--workers=0", **variables).url
 
 
 @pytest.fixture(scope="module")
@@ -146,6 +155,7 @@ def test_the_preview_of_a_dropped_folder_follows_the_settings(form, api, tmp_pat
     runs, first = api.get("/runs").json(), form.locator(".preview .sample").first
     save_red_images(tmp_path / "shapes" / "3", count=120)
     save_red_images(tmp_path / "shapes" / "7")
+    save_red_images(tmp_path / "shapes" / ".git")
     drop(form, "#data", tmp_path / "shapes")
     expect(form.locator("[data-field=data] .chosen")).to_have_text("shapes (122 files)")
     unfold(form, "How samples are read")
@@ -281,7 +291,7 @@ def test_a_file_made_elsewhere_is_a_variant_and_cannot_then_be_deleted(
     other = form.context.new_page()
     other.goto(f"{url}/models")
     other.set_input_files("#model", tmp_path / "theirs.onnx")
-    press(other, "Upload the model")
+    press(other, "Upload")
     expect(other.locator("#action-done")).to_have_text("Stored as theirs v1.")
     [theirs] = service.uploads.models(q="theirs").items
     form.evaluate("dispatchEvent(new Event('focus'))")  # a headless tab never loses it
@@ -295,19 +305,82 @@ def test_a_file_made_elsewhere_is_a_variant_and_cannot_then_be_deleted(
     expect(other.locator("#action-problem")).to_contain_text(f"is used by runs: {run.id}")
 
 
-def test_the_hub_field_fetches_a_model_and_can_give_up(form, service):
-    hub, problem = form.get_by_label("Name on the Hugging Face hub"), form.locator("#model-problem")
-    hub.fill("hf:silent/model")
+def test_models_takes_a_model_and_data_together_and_warns_before_an_upload_is_lost(
+    form, url, workload
+):
+    held, questions = [], []
+    form.goto(f"{url}/models")
+    press(form, "Upload")
+    expect(form.locator("#model-problem")).to_contain_text("nothing to upload")
+    form.route("**/datasets?*", lambda route: held.append(route))
+    form.set_input_files("#model", workload / "model.onnx")
+    form.set_input_files("#data", workload / "evaluation.npz")
+    form.get_by_label("Store the model as").fill("quick")
+    form.get_by_label("Store the data as").fill("slow")
+    press(form, "Upload")
+    expect(form.locator("[data-field=model] .chosen")).to_contain_text("Stored as quick v1")
+
+    form.on("dialog", lambda question: (questions.append(question.type), question.dismiss()))
+    with form.expect_event("dialog"):
+        form.get_by_role("link", name="Home").click(no_wait_after=True)
+    held[0].continue_()
+    expect(form.locator("#action-done")).to_have_text("Stored as quick v1. Stored as slow v1.")
+    assert questions == ["beforeunload"]
+
+
+def test_links_from_models_add_their_uploads_to_what_was_typed(form, url, api, model_id, tmp_path):
+    def follow(row, link):
+        form.get_by_role("link", name="Models", exact=True).click()
+        form.get_by_role("row", name=row).get_by_role("link", name=link).click()
+
+    onnx.save(quantized_elsewhere(), tmp_path / "model.onnx")
+    first, second = (upload(api, "models", tmp_path / "model.onnx", x) for x in ("one", "two"))
+    form.get_by_label("Batch sizes").fill("3")
+    follow("one v1", "Add as a variant")
+    follow("two v1", "Add as a variant")
+    expect(form.get_by_label("Earlier upload for variant 2")).to_have_value(str(second))
+    form.get_by_label("Earlier upload for variant 2").select_option("")
+    form.reload()
+
+    expect(form.get_by_label("Batch sizes")).to_have_value("3")
+    for field, chosen in [("model", model_id), ("variant 1", first), ("variant 2", "")]:
+        expect(form.get_by_label(f"Earlier upload for {field}")).to_have_value(str(chosen))
+
+
+def quantized_elsewhere():
+    net = Net()
+    weight = net.op("DequantizeLinear", np.ones((4, 4), np.int8), np.float32(0.5))
+    return net.model(net.op("MatMul", net.input("x", "batch", 4), weight))
+
+
+def test_home_follows_the_example_as_it_trains(page, service):
+    example = Example(Progress(stage="Training", done=1, total=4))
+    with serving(service, example=example) as url:
+        page.goto(url)
+        bar = page.get_by_role("progressbar", name="Making the example")
+        expect(bar).to_have_attribute("value", "1")
+        expect(page.get_by_text("Nothing is running")).to_have_count(0)
+        example.report(Progress(stage="Training", done=3, total=4))
+        expect(bar).to_have_attribute("value", "3")
+        page.close()
+
+
+def test_the_hub_field_fetches_a_model_and_can_give_up(form, service, hub):
+    name = form.get_by_label("Name on the Hugging Face hub")
+    problem = form.locator("#model-problem")
+    name.fill("hf:silent/model")
     press_start(form)
     expect(form.locator(".hub-status").first).to_contain_text("Downloading")
+    assert hub.is_silent.wait(30)
     press(form, "Stop the download")
     expect(problem).to_contain_text("was stopped")
+    wait_for(lambda: not hub.is_silent.is_set(), 15)  # so the server has given up too
 
-    hub.fill("hf:broken/model")
+    name.fill("hf:broken/model")
     press_start(form)
     expect(problem).to_contain_text("(status 500). Try again in a few minutes")
 
-    hub.fill(f"hf:{NAME}")
+    name.fill(f"hf:{NAME}")
     run, _ = started(form, service)
     assert service.uploads.model(run.model_id).summary.origin.repository == NAME
 

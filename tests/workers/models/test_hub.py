@@ -6,7 +6,7 @@ import os
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from threading import Thread
+from threading import Event, Thread
 
 import huggingface_hub
 import onnx
@@ -40,7 +40,9 @@ class Hub(BaseHTTPRequestHandler):
         if self.path.startswith("/api/models/broken/"):
             self.send_error(500)
         elif self.path.startswith("/api/models/silent/"):
+            self.server.is_silent.set()
             self.rfile.read()  # until the client hangs up
+            self.server.is_silent.clear()
         else:
             self._answer()
 
@@ -71,6 +73,7 @@ def serving_a_hub():
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.files, server.commit = {"model.onnx": b"graph"}, "a" * 40
         server.on_the_way, server.url = bytes, f"http://127.0.0.1:{server.server_port}"
+        server.is_silent = Event()
         Thread(target=server.serve_forever, args=[0.01]).start()
         try:
             yield server
