@@ -51,6 +51,25 @@ def history_charts(
     ]
 
 
+def lone_figures(entry: HistoryEntry, quantity: Quantity) -> list[tuple[str, str, str]]:
+    """In place of charts of one point: each series, what was measured of it, and the value."""
+    return [
+        (each.title, _axis_title(each, quantity), parts.in_words(_interval(each, quantity), ""))
+        for each in entry.series.values()
+        if each.value(quantity) is not None
+    ]
+
+
+def _axis_title(figures: Figures, quantity: Quantity) -> str:
+    title, unit = AXES[quantity]
+    if quantity == "accuracy" and (metric := figures.metric):
+        title = "Agreement with fp32" if metric == "agreement" else wording.metric(metric)
+        title, unit = ("SQNR", "dB") if metric == "sqnr" else (title, unit)
+        unit = "the labels’ unit" if metric in ERRORS else unit
+        unit = "lower is better" if metric == "perplexity" else unit
+    return f"{title} ({unit})"
+
+
 def _figure(
     entries: Sequence[HistoryEntry],
     lines: Sequence[Line],
@@ -58,12 +77,7 @@ def _figure(
     least: float,
     looks: dict[str, Look],
 ) -> go.Figure:
-    title, unit = AXES[quantity]
-    if quantity == "accuracy" and (metric := lines[0][-1][1].metric):
-        title = "Agreement with fp32" if metric == "agreement" else wording.metric(metric)
-        title, unit = ("SQNR", "dB") if metric == "sqnr" else (title, unit)
-        unit = "the labels’ unit" if metric in ERRORS else unit
-        unit = "lower is better" if metric == "perplexity" else unit
+    title = _axis_title(lines[0][-1][1], quantity)
     every = [_interval(figures, quantity) for line in lines for _, figures in line]
     figure = parts.blank_figure(
         xaxis={
@@ -73,9 +87,9 @@ def _figure(
             "showgrid": False,
             "nticks": 12,
         },
-        yaxis={"title": f"{title} ({unit})"}
+        yaxis={"title": title}
         if quantity == "accuracy"
-        else parts.magnitude_axis(f"{title} ({unit})", [x for x in every if x.value]),
+        else parts.magnitude_axis(title, [x for x in every if x.value]),
     )
     for line in lines:
         _add_line(figure, line, quantity, least, looks[line[0][1].variant])

@@ -16,7 +16,7 @@ from quantbench.schema.spec import Spec
 from quantbench.schema.spec_reader import as_typed, as_yaml
 from quantbench.server.api.parameters import Search, TheCaller, TheService
 from quantbench.server.service import Service
-from quantbench_frontend.figures.history import AXES, history_charts
+from quantbench_frontend.figures.history import AXES, history_charts, lone_figures
 from quantbench_frontend.pages.inventory import newest_and, wait_in_vain
 from quantbench_frontend.pages.response import page
 
@@ -60,7 +60,8 @@ def show_schedule(
     newest = max((each.run_id for each in history.items), default=0)
     deleted = sum(each.is_deleted for each in history.items)
     version = f"{newest}-{deleted}-{schedule.threshold_percent}"
-    charted = () if version == shown_version else history.items[::-1]
+    is_lone = len(history.items) == 1
+    charted = () if is_lone or version == shown_version else history.items[::-1]
     runs = service.runs.listed(RunQuery(limit=_RUNS_LISTED, schedule_id=schedule_id))
     return page(
         request,
@@ -70,6 +71,7 @@ def show_schedule(
         history=history,
         version=version,
         drawn=history_charts(charted, show, Rules(schedule.threshold_percent).least),
+        lone=lone_figures(history.items[0], show) if is_lone else (),
         quantities=AXES,
         shown=show,
         runs=runs,

@@ -190,7 +190,10 @@ def test_ticks_last_across_pages_searches_and_refreshes(page, url, bench):
     newest = finish(bench, start(bench), failed("sparse", "It broke."))
     page.goto(f"{url}/runs")
     expect(page.locator(f"#run-{newest}")).to_contain_text("1 variant failed sparse")
+    place = page.locator(".runs").bounding_box()
     page.get_by_label(f"Compare run {newest}").check()
+    expect(page.get_by_role("button", name="Compare", exact=True)).to_be_in_viewport()
+    assert page.locator(".runs").bounding_box() == place
     later = start(bench)
     refresh(page)
     expect(page.locator(".runs li").first).to_have_id(f"run-{later}")
@@ -280,6 +283,7 @@ def test_a_password_is_changed_and_a_role_only_after_a_question(page, url, bench
     accounts, questions = bench.service.accounts, []
     accounts.add_user("promoted", PASSWORD, "member")
     page.on("dialog", lambda question: questions.append(question.message))
+    page.set_viewport_size({"width": 360, "height": 740})
     page.goto(f"{url}/account")
     page.get_by_label("Current password").fill("not that one")
     page.get_by_label("New password").fill(PASSWORD)
@@ -290,6 +294,8 @@ def test_a_password_is_changed_and_a_role_only_after_a_question(page, url, bench
     expect_sign(page, "Your password is changed")
 
     row = page.get_by_role("row", name="promoted")
+    button = row.get_by_role("button", name="Remove").bounding_box()
+    assert button["x"] + button["width"] < 360  # though another user has a long name
     row.get_by_role("button", name="Make admin").click()
     expect(row.get_by_role("cell", name="admin", exact=True)).to_be_visible()
     assert questions == ["Make promoted an admin, who may change users and all runs?"]
@@ -356,7 +362,7 @@ def test_every_list_follows_and_a_secret_stays(page, url, bench):
     follows("/workers", "newcomer", lambda: check_in(database, "newcomer", "cpu", {}))
     check_out(database, "newcomer")
     nights = follows("/schedules", "followed", lambda: Nights(bench, "followed"))
-    follows(f"/schedules/{nights.id}", "Bars are 95% intervals", nights.run)
+    follows(f"/schedules/{nights.id}", "A chart needs two runs", nights.run)
     nights.failure = "It broke."
     follows("/alerts", "It broke.", nights.run)
 

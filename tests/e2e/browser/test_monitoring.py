@@ -97,7 +97,8 @@ def test_a_watched_run_is_the_baseline_and_the_open_page_follows(page, url, nigh
     press(page, "Make the schedule")
     expect(page.get_by_text(f"starts from run {own.watched}")).to_be_visible()
     own.id = int(page.url.rpartition("/")[2])
-    drawn(page, "history0-latency")
+    expect(page.get_by_role("row", name="at batch size 1")).to_contain_text("(ms)10")
+    expect(page.locator("[data-figure]")).to_have_count(0)
 
     own.upload(30), own.run()
     # The server reviews too, and may start the confirming run after that has returned.

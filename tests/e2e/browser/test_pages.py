@@ -191,6 +191,12 @@ def test_with_no_login_the_sign_in_page_leads_on(page, url):
     assert page.url == f"{url}/workers"
 
 
+def test_a_wrong_item_of_a_list_is_refused_by_its_parameters_name(url):
+    answer = httpx.get(f"{url}/runs?status=done", headers={"Accept": "text/html"})
+
+    assert "The parameter &#39;status&#39; cannot be &#39;done&#39;." in answer.text
+
+
 @pytest.mark.parametrize("path", ["/runs/999999", "/runs/first", "/nothing", "/static/none.js"])
 def test_a_wrong_address_is_a_page_for_browsers_and_a_problem_document_for_programs(url, path):
     for_browser = httpx.get(url + path, headers={"Accept": "text/html"})

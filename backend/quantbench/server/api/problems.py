@@ -106,8 +106,9 @@ def _wrong_parameter(request: Request, error: RequestValidationError) -> BadInpu
     first = error.errors()[0]
     if first["loc"][0] == "path":
         return _no_such_address(request)
+    name = next(x for x in reversed(first["loc"]) if isinstance(x, str))  # not a list's index
     return BadInput(
-        f"The parameter '{first['loc'][-1]}' cannot be {first.get('input')!r:.60}.",
+        f"The parameter '{name}' cannot be {first.get('input')!r:.60}.",
         f"{first['msg'].replace('Input', 'It', 1)}.",
     )
 

@@ -36,7 +36,7 @@ class Message:
 
 
 def message_on(alert: Alert, event: Event, settings: Settings) -> Message:
-    lines = [f"Schedule: {alert.schedule_name}"]
+    lines = [f"Schedule: {alert.schedule_name}", f"Model: {alert.model_name}"]
     for title, items in alert.sections.items() if event == "raised" else ():
         lines += [f"{title}:", *(f"- {each}" for each in items)]
     if settings.public_url:
