@@ -13,7 +13,7 @@ from quantbench_frontend.pages.response import page
 router = APIRouter()
 
 _MOST_LISTED = 1000
-_ON_THIS_SERVER = re.compile(r"/(?!/)[\w/.?=&%+-]*", re.ASCII)
+_ON_THIS_SERVER = re.compile(r"/(?!/)[\w/.?=&%+*:,~-]*", re.ASCII)
 
 
 @router.get("/login")

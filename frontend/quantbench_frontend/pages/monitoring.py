@@ -35,14 +35,16 @@ def list_schedules(
     q: Search = "",
 ) -> HTMLResponse:
     """`run` is the id of one to start the form with, and to be the baseline."""
-    values = _NIGHTLY.model_dump()
+    values, following = _NIGHTLY.model_dump(), []
     if run is not None:
         watched = service.runs.get(run)
         values |= watched.model_dump(include={"model_name", "data_id", "calibration_id"})
         values |= {"name": f"{watched.model_name:.100} nightly", "spec": service.runs.spec_of(run)}
         values["baseline_run_id"] = run if watched.status == "succeeded" else None
-    schedules = service.schedules.listed(cursor, PAGE_SIZE, q)
-    return page(request, "schedules.html", schedules=schedules, **_form(service, values))
+        alike = service.schedules.listed(None, _MOST_OFFERED, watched.model_name).items
+        following = [each for each in alike if each.model_name == watched.model_name]
+    schedules, form = service.schedules.listed(cursor, PAGE_SIZE, q), _form(service, values)
+    return page(request, "schedules.html", schedules=schedules, following=following, **form)
 
 
 @router.get("/schedules/{schedule_id}")

@@ -9,6 +9,7 @@ const DOUBLE_CLICK_MS = 500;
 const NEW_RUN = { method: "POST", path: "runs", then: "/runs/{id}", done: "Run {id} is submitted." };
 
 const sign = document.getElementById("action-done");
+const pageProblem = document.getElementById("action-problem");
 const underWay = new Set(); // by name, since a live page may replace the button itself
 
 // `send` gives the answer. The button stays busy until the next page has replaced this one.
@@ -22,7 +23,7 @@ async function act({ method, path, confirm: question, then, done }, button, mess
   // The second half of a double click must find this button, and not one that takes its place.
   const doubleClick = new Promise((resolve) => setTimeout(resolve, DOUBLE_CLICK_MS));
   setBusy(true);
-  message.replaceChildren();
+  for (const earlier of [message, pageProblem]) earlier.replaceChildren();
   try {
     const answer = await send();
     await doubleClick;
@@ -95,9 +96,7 @@ document.addEventListener("click", ({ target }) => {
   if (!button) return;
   const { newRun, body = "{}" } = button.dataset;
   const action = newRun ? NEW_RUN : button.dataset;
-  const message =
-    button.closest(".finding")?.querySelector(".problem") ??
-    document.getElementById("action-problem");
+  const message = button.closest(".finding")?.querySelector(".problem") ?? pageProblem;
   const { method, path } = action;
   act(action, button, message, () => post(path, JSON.parse(newRun ?? body), { method }));
 });

@@ -5,7 +5,7 @@ import { Problem } from "./api.js";
 export function labelsIn(text) {
   const labels = new Map();
   for (const line of text.replaceAll("\t", " ").split("\n").filter((each) => each.trim())) {
-    const [, ...parts] = line.match(/(.*?)(?:=|: )(.*)/) ?? line.match(/(.*?):(.*)/) ?? [];
+    const [, ...parts] = line.match(/(.*?)(?:=|: )(.*)/) ?? line.match(/(.*?):(?!\/\/)(.*)/) ?? [];
     const [name, value] = (parts.length ? parts : [line, "yes"]).map((part) => part.trim());
     if (!name || !value) {
       const cause = `The label “${line.trim()}” has no ${name ? "value" : "name"}.`;

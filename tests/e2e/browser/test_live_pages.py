@@ -123,7 +123,7 @@ def test_a_note_lasts_through_a_refresh_a_reload_and_back(page, url, bench):
     expect(note).to_be_focused()
     expect(page.get_by_text("The label “team=” has no value.")).to_be_visible()
 
-    labels.fill("baseline\nteam: vision\nsee: http://wiki?a=b")
+    labels.fill("baseline\nteam: vision\nsee: http://wiki?a=b\nhttp://wiki")
     page.reload()
     page.get_by_role("link", name="Workers").click()
     page.go_back()
@@ -133,7 +133,8 @@ def test_a_note_lasts_through_a_refresh_a_reload_and_back(page, url, bench):
 
     expect_sign(page, "are saved")
     saved = bench.service.runs.get(run)
-    assert saved.labels == {"baseline": "yes", "team": "vision", "see": "http://wiki?a=b"}
+    words = {"baseline": "yes", "http://wiki": "yes"}
+    assert saved.labels == words | {"team": "vision", "see": "http://wiki?a=b"}
     assert saved.note == "Half a thou"
     expect(page.locator("[data-unsaved]")).to_have_count(0)
 
@@ -219,6 +220,7 @@ def test_a_refused_field_is_named_as_the_form_names_it(page, url, bench, console
         ("Name", "   ", "“Name” cannot be ' '. Put a letter or digit in it.", "mine"),
         ("Alert threshold (%)", "much", "(%)” cannot be 'much'. Give a number.", "5%"),
         ("Alert threshold (%)", "0", "Give a number above 0.", "5%"),
+        ("Model", "Refused", "Did you mean 'refused'?", "refused"),
         ("Time zone", "New York", "Did you mean 'America/New_York'?", "america/new york"),
     ):
         field = page.get_by_label(label, exact=True)
@@ -231,7 +233,7 @@ def test_a_refused_field_is_named_as_the_form_names_it(page, url, bench, console
     (made,) = wait_for(lambda: bench.service.schedules.listed(None, 9, "refused").items)
     expect(page.get_by_text("every day, America/New_York")).to_be_visible()
     expect(page.locator(".facts time").first).to_contain_text(f"{made.next_times[0].year} 02:00")
-    forgive(console_errors, "status of 422")
+    forgive(console_errors, "status of 4")
 
 
 # Every action happens once, and shows that it did
@@ -254,6 +256,8 @@ def test_a_double_click_acts_once(page, url, bench):
     click_twice(page, "Pause")
     expect_sign(page, "is paused")
     assert [x.paused for x in bench.service.schedules.listed(None, 9, "clicked").items] == [True]
+    page.go_back()
+    expect(page.get_by_text("This model is monitored already, by clicked nightly.")).to_be_visible()
 
 
 def test_an_action_whose_answer_was_lost_can_be_tried_again(page, url, bench, console_errors):

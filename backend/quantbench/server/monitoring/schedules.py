@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from quantbench.analysis.regressions.describe import changes_between
 from quantbench.analysis.regressions.judge import ACTIVE
 from quantbench.analysis.regressions.series import Figures
-from quantbench.errors import BadInput, NotFound, QuantbenchError
+from quantbench.errors import BadInput, NotFound, QuantbenchError, suggest
 from quantbench.planning.request import Controls
 from quantbench.protocol.monitoring import HistoryEntry, Schedule, ScheduleChange, ScheduleSettings
 from quantbench.protocol.resources import ANYONE_HERE, Caller, Page
@@ -239,7 +239,9 @@ def _apply(session: Session, row: ScheduleRow, settings: ScheduleSettings) -> No
     if not (
         name := settings.model_name or (settings.hub and HubReference.parse(settings.hub).name)
     ):
-        raise BadInput("The schedule names no model.", "Give a model_name, or a name on the hub.")
+        raise BadInput(
+            "The schedule names no model.", "Give an uploaded model's name, or a name on the hub."
+        )
     if row.model_name not in (None, name):
         raise BadInput(
             f"This schedule's history is of '{row.model_name}'.",
@@ -276,9 +278,9 @@ def _note_newest(session: Session, row: ScheduleRow) -> None:
 def _newest(session: Session, name: str) -> ModelRow:
     if model := queries.newest_model(session, name):
         return model
-    raise NotFound(
-        f"No model is named '{name}'.", "Upload it first. GET /api/v1/models lists them."
-    )
+    guess = suggest(name, session.scalars(select(ModelRow.name).distinct()), most=0)
+    remedy = f"{guess} If not, upload it." if guess else "Upload it first."
+    raise NotFound(f"No model is named '{name}'.", remedy)
 
 
 def _own_schedule(session: Session, schedule_id: int, caller: Caller) -> ScheduleRow:
