@@ -31,8 +31,8 @@ _EXAMPLES = {
 _GENAI = """\
 ## Run it in onnxruntime-genai
 
-That keeps the cache in place where the graph allows it, and can sample. Install it in an
-environment of its own, and start Python in this folder:
+It keeps the cache in place where the graph allows that, and can sample. Its own tokenizer may split
+some texts differently. Run `pip install onnxruntime-genai`, and start Python in this folder:
 
 ```python
 import onnxruntime_genai as og
@@ -94,7 +94,7 @@ def _how_to_run(choice: Choice, file: str, files: Collection[str], folder: str) 
         f"python {folder}predict.py {example_input(choice.deployment)}\n```"
     )
     yield (
-        f"`{folder}{file}` is the very file that was timed. `settings.json` has the "
+        f"`{folder}{file}` is the file that was timed, byte for byte. `settings.json` has the "
         "runtime's settings, the preprocessing and the class names."
         + " With `--chat`, the text is a message to reply to."
         * (CHAT in files)
@@ -110,7 +110,7 @@ def _accuracy(choice: Choice) -> Iterator[str]:
     if result.data.random or not (own := choice.variant.quality_on(choice.target.id)):
         return
     base = result.variant(BASELINE).quality_on(choice.target.id)
-    unit = "windows of text" if choice.timed.phase else "samples"
+    unit = "windows" if choice.timed.phase else "samples"
     words = f"Scored on {own.samples:,} {unit} of {result.data.name}."
     if name != BASELINE and (verdict := judge(own, result.limits)).kept:
         words += f" {name} {verdict.phrase}, which meets {verdict.limit}."
@@ -194,6 +194,8 @@ def _environment(choice: Choice) -> Iterator[tuple[str, object]]:
     target = choice.target
     yield from (("device", target.device), ("runtime", target.label))
     for name, value in target.environment.items():
+        if name == "quantbench" or value == target.device:  # both have a row already
+            continue
         yield (
             name.replace("_", " "),
             ", ".join(map(str, value)) if isinstance(value, list) else value,

@@ -100,6 +100,7 @@ def picture_plan(
         layout=layout,
         longest=None if crop else settings.longest,
         pad=settings.pad,
+        rounds_crop=bool(model.rounds_crop and not asked.preset),
         mask=mask,
     )
     _check_fit(plan, asked, count, sides)

@@ -23,6 +23,7 @@ class Framing:
     layout: str
     longest: int | None = None
     pad: int | None = None  # if set, the image keeps its shape within the crop
+    rounds_crop: bool = False  # torchvision rounds an odd margin to even; transformers, down
 
 
 @dataclass(frozen=True)

@@ -116,6 +116,7 @@ class ModelSummary(Record):
     unordered: tuple[str, ...] | None = None  # outputs whose rows the values pick or sort
     head: Open[DecodedTask] | None = None  # if its settings say so, like all that follows
     longest_side: int | None = None  # of an image. Within `pictures`, old clients would refuse it
+    rounds_crop: bool | None = optional()  # whether it centres a crop as torchvision does
     sound: Listening | None = None
     pooling: Open[Pooling] | None = None  # that its token vectors still need
     first_label: int = 0  # the number that masks give its first class

@@ -158,6 +158,7 @@ def test_a_classifier_of_spectrograms_gets_them_from_its_own_extractor(tmp_path,
 
 def test_a_timm_model_comes_with_its_own_preprocessing_and_no_other_file(tmp_path, picture):
     model = timm.create_model("test_resnet", num_classes=3).eval()
+    model.pretrained_cfg["crop_pct"] = 0.955  # from 167 to 160, with a margin that timm rounds up
     labels = {"label_names": ["cat", "dog", "fish"]}
     timm.models.save_for_hf(model, tmp_path / "model", labels, safe_serialization=True)
 

@@ -58,6 +58,7 @@ def inspect_timm(files: Files, filename: str, scratch: Path) -> Inspected[ModelS
             "task": "classes" if count else "embedding",
             "classes": _class_names(config, count),
             "pictures": _preprocessing(settings),
+            "rounds_crop": True,
         }
     except Exception as error:  # timm's errors share no narrower base class
         raise BadModel(f"timm cannot load '{filename}': {error!s:.300}", _EXPORT_IT) from error

@@ -42,7 +42,7 @@ def framed(image: Image.Image, plan: Framing) -> Framed:
     crop = np.array(plan.crop or resized)
     # Only the part that the crop keeps is computed, however long and thin the image is.
     kept = np.minimum(resized, crop)
-    start = (resized - kept) // 2
+    start = (np.rint if plan.rounds_crop else np.floor)((resized - kept) / 2).astype(int)
     (top, left), (bottom, right) = (
         np.minimum(x * sizes / resized, sizes) for x in (start, start + kept)
     )
