@@ -98,7 +98,7 @@ def _print_ranking(console: Console, table: Ranking) -> None:
         console.print(_ranked(table.rows, part, with_standing=is_first))
         left, is_first = left[len(part) :], False
     console.print()
-    for line in table.remarks:
+    for line in filter(None, [table.legend, *table.remarks]):
         _say(console, line)
 
 
@@ -148,7 +148,8 @@ def print_steps(steps: Sequence[StepReport], notes: Sequence[str]) -> None:
         lines += _by_reason("Left alone", step.skipped) + _by_reason("Weights only", step.partly)
         lines += [
             f"  {'Chose' if trial.chosen else 'Tried'} {trial.description}: {trial.speedup:.2f}×, "
-            f"{trial.sqnr_db:.1f} dB, {'keeps' if trial.kept else 'misses'} the accuracy"
+            f"{wording.error(trial.sqnr_db)} output error, "
+            f"{'keeps' if trial.kept else 'misses'} the accuracy"
             for trial in step.trials
         ]
         lines += [f"  {note}" for note in step.notes]

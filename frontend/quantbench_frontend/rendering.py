@@ -25,6 +25,7 @@ from quantbench_frontend.views.sparkline import sparkline
 from quantbench_frontend.views.sweep import describe_point, headline, only_on
 from quantbench_frontend.views.table import columns, cost
 from quantbench_frontend.views.table.ranking import ranking
+from quantbench_frontend.views.table.standing import REJECTED, standing_at
 
 STATIC = Path(__file__).parent / "static"
 PLOTLY_JS = Path(str(files("plotly") / "package_data" / "plotly.min.js"))
@@ -38,6 +39,7 @@ _environment = Environment(
 )
 _environment.globals.update(
     BASELINE=BASELINE,
+    REJECTED=REJECTED,
     TRITON_RUNTIMES=TRITON_RUNTIMES,
     charts=charts,
     columns=columns,
@@ -57,6 +59,7 @@ _environment.globals.update(
     snippet=snippet,
     side_by_side=side_by_side,
     sparkline=sparkline,
+    standing_at=standing_at,
     steps_by_form=steps_by_form,
     time_charts=time_charts,
     timedelta=timedelta,

@@ -22,6 +22,7 @@ from tests.frontend.results import (
     typical,
     untimed,
     variant,
+    within,
 )
 
 
@@ -70,6 +71,23 @@ def test_the_overview_holds_every_runtime_and_draws_the_rejected_hollow():
     hollow = [each.name for each in chart.figure.data if each.marker.symbol.endswith("-open")]
     assert (len(chart.figure.data), hollow) == (6, ["A: sparse-magnitude", "B: sparse-magnitude"])
     assert "A is onnxruntime-cpu, B is openvino-cpu." in chart.caption
+
+
+def test_a_chart_of_speed_alone_names_what_is_rejected():
+    run = result(variant("fp32", 10), variant("ruined", 2, drop=50), variant("int8", 5))
+    by_name = {each.name: each.figure for each in charts(run, CPU.id)}
+
+    for name in ("speedup", "latency", "throughput"):
+        hollow = [x.name for x in by_name[name].data if x.marker.symbol.endswith("-open")]
+        assert hollow == ["ruined (rejected)"]
+
+
+def test_one_wild_interval_does_not_flatten_the_chart():
+    wild = changed(timed("int8", 5), latency_interval_ms=within(5, 1, 5000))
+    run = result(variant("fp32", 10), changed(variant("int8", 5), measurements=(wild,)))
+
+    assert overview_chart(run).figure.layout.xaxis.range == (0, 20)
+    assert overview_chart(typical()).figure.layout.xaxis.range is None
 
 
 def test_random_inputs_are_compared_by_latency_alone():

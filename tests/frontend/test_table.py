@@ -86,6 +86,7 @@ def test_random_inputs_neither_pass_nor_reject():
     rows = ranking(changed(run, data=changed(run.data, random=True))).rows
 
     assert {row.standing for row in rows} == {"recommended", "baseline", "not judged"}
+    assert {"Top-1", "Drop", "Changed"}.isdisjoint(x for row in rows for x in row.cells)
 
 
 def test_a_rejection_that_no_column_shows_is_explained():
@@ -97,7 +98,7 @@ def test_a_rejection_that_no_column_shows_is_explained():
 
     assert ranking(run).remarks == [
         "int8 rejected: It differs from fp32's outputs in 'boxes' by 50% (SQNR 6 dB), "
-        "which misses your minimum of 20 dB."
+        "which misses your limit of 10% (20 dB)."
     ]
 
 
@@ -130,6 +131,13 @@ def test_a_call_costs_its_whole_batch_and_a_token_only_itself():
 
     assert hours_for_a_million(batch) == pytest.approx(8)
     assert hours_for_a_million(changed(batch, phase="decode")) == pytest.approx(1)
+
+
+def test_one_callers_cost_follows_the_latency_and_that_of_several_the_throughput():
+    stalled = changed(timed("fp32", 3.6), throughput=1000 / 36)
+
+    assert hours_for_a_million(stalled) == pytest.approx(1)
+    assert hours_for_a_million(changed(stalled, concurrency=4)) == pytest.approx(10)
 
 
 def test_it_goes_by_the_recommended_point_or_else_the_first():
@@ -170,11 +178,12 @@ def test_all_that_was_not_timed_is_named_with_its_reason(shown):
 
 
 def test_every_reader_says_the_same(shown):
-    run = changed(on_two_runtimes(), note="For the March release")
+    run = changed(on_two_runtimes(), note="For the March release", judged="By its top class.")
     table, text = ranking(run), shown(run)
 
     figures = [x.text for row in table.rows for x in row.cells.values()]
     expected = [*table.setups, *table.headers, *figures, "likely passes", "rejected", run.note]
+    expected += [run.judged, "95% intervals", "percentage points lost"]
     assert [each for each in expected if each not in text] == []
 
 
@@ -187,6 +196,17 @@ def test_no_finding_is_said_twice(shown):
     text = shown(changed(run, variants=[changed(x, findings=found) for x in run.variants]))
 
     assert [text.count(each) for each in ("Too small.", "Tiny.", "Batch them.")] == [1, 1, 1]
+
+
+def test_findings_that_differ_only_in_their_runtime_are_said_once(shown):
+    run = on_two_runtimes()
+    found = tuple(
+        Finding(code="no-sparse-kernels", target=x.id, message=f"{x.runtime} has none.", remedy="")
+        for x in run.targets
+    )
+    text = shown(changed(run, variants=[changed(x, findings=found) for x in run.variants]))
+
+    assert (text.count("has none."), text.count("The runtime has none.")) == (1, 1)
 
 
 def test_a_terminal_of_80_columns_breaks_no_figure_and_no_word(capsys, monkeypatch):

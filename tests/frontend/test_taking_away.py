@@ -30,6 +30,15 @@ def test_csv_has_every_measurement_and_keeps_names_as_text(name):
     assert lines[-1]["drop"] == "-0.5"  # a number is no formula
 
 
+def test_csv_says_what_is_rejected_what_changed_and_what_it_costs():
+    lines = list(csv.DictReader(io.StringIO(as_csv(on_two_runtimes()))))
+    fastest, second, best = sorted(lines, key=lambda line: float(line["p50_ms"]))[:3]
+
+    assert [x["standing"] for x in (fastest, second, best)] == [*["rejected"] * 2, "recommended"]
+    assert (best["changed"], best["changed_of"], best["load_ms"]) == ("3", "500", "1200")
+    assert float(best["cost_per_million"]) == pytest.approx(5)
+
+
 def test_a_comparison_lists_only_what_differs_and_says_what_cannot_be_compared():
     first = typical()
     [target] = first.targets

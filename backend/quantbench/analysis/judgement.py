@@ -141,12 +141,14 @@ def _held_to_its_limit(check: Check, quality: Quality, limits: Limits) -> Judgem
         case "sqnr":
             least = limits.min_sqnr_db
             phrase = f"differs from fp32's outputs{where} by {_error(value.value, least)}"
-            return Judgement(value.value >= least, True, phrase, f"your minimum of {least:g} dB")
+            limit = f"your limit of {error_in_words(least)} ({least:g} dB)"
+            return Judgement(value.value >= least, True, phrase, limit)
         case "variation" | "part-sqnr":
             what = check.part or "the differences between samples"
             least = limits.min_sqnr_db * (0.5 if check.measure == "variation" else 0.3)
             phrase = f"distorts {what}{where} by {_error(value.value, least)}"
-            return Judgement(value.value >= least, True, phrase, f"the {least:g} dB needed there")
+            limit = f"the limit there of {error_in_words(least)} ({least:g} dB)"
+            return Judgement(value.value >= least, True, phrase, limit)
     return _within_the_drop(check.measure, value, limits.max_drop, quality.samples)
 
 

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 def row_of(result: "Result", variant: "VariantResult", timed: "Measurement") -> dict[str, object]:
     target, quality = result.target(timed.target), variant.quality_on(timed.target)
     has_fp16 = any(x.speedup_over_fp16 for each in result.variants for x in each.measurements)
+    changes = quality.change_count if quality else None
     percentiles = ("p50", "p90", "p95", "p99")
     return {
         "model": result.model_name,
@@ -33,6 +34,9 @@ def row_of(result: "Result", variant: "VariantResult", timed: "Measurement") -> 
         "peak_memory_bytes": timed.peak_memory_bytes,
         **(_of_a_language_model(variant, timed) if timed.phase else {}),
         **(_of_energy(timed) if result.has_energy else {}),
+        "load_ms": timed.load_ms,
+        "changed": changes and changes.changed,
+        "changed_of": changes and changes.total,
     }
 
 

@@ -6,6 +6,7 @@ from quantbench.analysis.gates import Check
 from quantbench.schema.result import Result
 from quantbench.text import in_markdown
 from quantbench_frontend import wording
+from quantbench_frontend.views.comparisons import comparisons
 from quantbench_frontend.views.findings import finding_sections
 from quantbench_frontend.views.table.cells import Cell
 from quantbench_frontend.views.table.ranking import ranking
@@ -20,9 +21,15 @@ def markdown_summary(result: Result, checks: Sequence[Check], link: str | None =
         blocks.append(f"> Note: {in_markdown(result.note)}")
     if best := result.recommendation:
         blocks.append(in_markdown(wording.recommendation(best)))
+    elif result.failure:
+        blocks.append(f"**No recommendation.** {in_markdown(result.failure)}")
     if result.best_throughput:
         blocks.append(in_markdown(result.best_throughput.why))
-    blocks += [markdown_table(result), _list(f"Note: {in_markdown(each)}" for each in result.notes)]
+    blocks += [markdown_table(result), in_markdown(result.judged or "")]
+    blocks.append(_list(f"Note: {in_markdown(each)}" for each in result.notes))
+    for table in comparisons(result):
+        rows = ([_cell("", cell) for cell in row] for row in table.rows)
+        blocks += [f"### {table.title}", _table(table.headers[:1], table.headers[1:], rows)]
     for section in finding_sections(result):
         lines = []
         for cause in section.causes:
@@ -47,17 +54,22 @@ def markdown_table(result: Result) -> str:
     """The ranking, with what was timed and what was not."""
     table = ranking(result)
     headers, where = table.headers, ["Where"] * any(row.where for row in table.rows)
-    names = ["Variant", *where, "Verdict"]
-    lines = [_row([*names, *headers]), "|" + " --- |" * len(names) + " ---: |" * len(headers)]
+    rows = []
     for row in table.rows:
         figures = (_cell(each, row.under(each)) for each in headers)
-        lines.append(_row([row.variant, *[row.where] * len(where), row.standing, *figures]))
+        rows.append([row.variant, *[row.where] * len(where), row.standing, *figures])
     blocks = [
         in_markdown("".join(f"{each}. " for each in table.setups)),
-        "\n".join(lines) if table.rows else "",
-        *map(in_markdown, table.remarks),
+        _table(["Variant", *where, "Verdict"], headers, rows) if rows else "",
+        *map(in_markdown, [table.legend, *table.remarks]),
     ]
     return "\n\n".join(filter(None, blocks))
+
+
+def _table(names: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """The columns of names stand on the left, and those of figures on the right."""
+    rule = "|" + " --- |" * len(names) + " ---: |" * len(figures)
+    return "\n".join([_row([*names, *figures]), rule, *map(_row, rows)])
 
 
 def _cell(header: str, cell: Cell) -> str:

@@ -67,6 +67,7 @@ def accuracy_against_latency(entries: Sequence[Entry], *, frontier: bool = False
         points.append((latency.value, accuracy.value))
         _add_point(figure, entry, latency, accuracy, scale)
     figure.update_xaxes(parts.magnitude_axis("Median latency (ms)", latencies))
+    parts.keep_tags_in_sight(figure, latencies, "bottom right")
     if frontier:
         _add_frontier(figure, points)
     if scale.limit is not None:

@@ -74,9 +74,9 @@ def _by_batch_size(entries: Sequence[Entry], read: Reader, title: str, unit: str
         scattergap=0.85,
     )
     for number, (entry, setting, line) in enumerate(lines):
-        intervals, look = list(line.values()), entry.look
+        intervals, look = list(line.values()), entry.marked_look
         figure.add_scatter(
-            name=parts.literal(f"{entry.name}, {setting}" if len(settings) > 1 else entry.name),
+            name=parts.literal(entry.marked_name + f", {setting}" * (len(settings) > 1)),
             x=list(line),
             y=[interval.value for interval in intervals],
             error_y=parts.error_bars(intervals, look),

@@ -179,7 +179,7 @@ def layer_charts(result: Result) -> list[Chart]:
             "error",
             "Error along the network",
             "How close each layer's output is to float32's when all are changed. "
-            "Each 6 dB halves the error.",
+            "20 dB is an error of 10%, and 40 dB one of 1%.",
             error_by_layer(result),
         ),
     ]

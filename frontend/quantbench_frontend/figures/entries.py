@@ -24,6 +24,11 @@ class Entry:
         return f"{self.letter}: {self.variant.name}" if self.letter else self.variant.name
 
     @property
+    def marked_name(self) -> str:
+        """For a chart of speed alone, where a rejected variant could look like the winner."""
+        return f"{self.name} ({self.standing})" if self.is_rejected else self.name
+
+    @property
     def measurements(self) -> list[Measurement]:
         return measurements_on(self.variant, self.target)
 

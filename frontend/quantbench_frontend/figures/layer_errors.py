@@ -42,7 +42,7 @@ def _by_layer(result: Result, read: Callable[[LayerError], float | None], title:
                 line={"color": look.colour, "width": 1.5, "dash": "solid" if is_last else "dot"},
                 marker=parts.marker(look, size=6),
                 hovertext=[
-                    f"{parts.literal(layer)}: {wording.decibels(db)}"
+                    f"{parts.literal(layer)}: {wording.error(db)} error, {wording.decibels(db)}"
                     for layer, db in points.items()
                 ],
                 hovertemplate=parts.HOVER,

@@ -17,6 +17,7 @@ HOVER = "<b>%{fullData.name}</b><br>%{hovertext}<extra></extra>"
 GUIDE = "#888888"  # for lines that are no data
 
 _WIDEST_LINEAR_RATIO = 30
+_LONGEST_BAR = 2  # over the largest value
 _MOST_FINE_DECADES, _MOST_TICKS = 2.4, 5
 
 
@@ -54,7 +55,19 @@ def magnitude_axis(title: str, intervals: Sequence[Interval]) -> dict[str, Any]:
         ticks = "D2" if decades < _MOST_FINE_DECADES else math.ceil(decades / _MOST_TICKS)
         log = {"type": "log", "dtick": ticks, "minorloglabels": "complete"}
         return {"title": f"{title}, log scale", **log}
-    return {"title": title, "type": "linear", "rangemode": "tozero"}
+    axis = {"title": title, "type": "linear", "rangemode": "tozero"}
+    longest = _LONGEST_BAR * max(values, default=0)
+    if any(each.high > longest for each in intervals):  # it would flatten all the others
+        return axis | {"range": [0, longest]}
+    return axis
+
+
+def keep_tags_in_sight(figure: go.Figure, across: Sequence[Interval], instead: str) -> None:
+    """Move those that stand left of a point near the axis, where they would run off the chart."""
+    near = 0.4 * max((each.high for each in across), default=0)
+    for trace in figure.data:
+        if trace.textposition == "top left" and trace.x[0] < near:
+            trace.textposition = instead
 
 
 def around(value: float, interval: Interval | None) -> Interval:

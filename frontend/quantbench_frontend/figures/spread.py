@@ -27,7 +27,7 @@ def latency_spread(entries: Sequence[Entry]) -> go.Figure:
         fastest, low, median, high, slowest = np.percentile(calls, [0, 25, 50, 75, 100]).tolist()
         end = max(getattr(timed.latency_ms, tail), high) if tail else slowest
         ends += [parts.around(fastest, None), parts.around(end, None)]
-        name = parts.literal(entry.name)
+        name = parts.literal(entry.marked_name)
         box = {"lowerfence": fastest, "q1": low, "median": median, "q3": high, "upperfence": end}
         figure.add_box(
             name=name,

@@ -1,5 +1,6 @@
 """Findings arranged for reading, on the page and in the terminal alike. Nothing is said twice."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -76,13 +77,20 @@ def finding_sections(result: Result) -> list[Section]:
     for variant in result.variants:
         for each in variant.findings:
             is_slow = _kind_of(each.code).is_cause and (variant.name, each.target) != recommended
-            (slow if is_slow else asides).append(Found(variant.name, labels[each.target], each))
+            finding = _unnamed(each, result.target(each.target).runtime) if several else each
+            (slow if is_slow else asides).append(Found(variant.name, labels[each.target], finding))
     said: dict[str, Statement] = {}
     sections = [
         Section("findings", "Why the others are not faster", [*_causes(slow, said)]),
         Section("asides", "Also worth knowing", [*_causes(asides, said)]),
     ]
     return [each for each in sections if each.causes]
+
+
+def _unnamed(finding: Finding, runtime: str) -> Finding:
+    """Its subject names the runtime, so what holds for several of them can be said once."""
+    message = re.sub(f"^{re.escape(runtime)} ", "The runtime ", finding.message)
+    return finding.model_copy(update={"message": message})
 
 
 def _causes(found: Sequence[Found], said: dict[str, Statement]) -> Iterator[Cause]:

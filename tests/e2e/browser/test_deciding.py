@@ -1,16 +1,20 @@
 """Deciding from a result, taking it away, and comparing it, in Chromium."""
 
+import shutil
 from datetime import timedelta
+from pathlib import Path
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 from sqlalchemy import select
 
+from quantbench.planning.dag import Outcome
 from quantbench.schema.options.tags import Annotations
 from quantbench.server.db.tables import JobRow, RunRow
 from quantbench_cli.service.startup import open_installation
 from tests.backend.server.bench import LONG_AGO, Bench
-from tests.e2e.browser.browsing import barriers, download, drawn, overflows_sideways, press
+from tests.e2e.browser.browsing import barriers, download, drawn, overflows_sideways, press, upload
 from tests.e2e.browser.test_dashboard import TWO_TARGETS, WorkerPool
 from tests.e2e.browser.test_report import open_report
 from tests.frontend.results import (
@@ -50,6 +54,16 @@ def test_every_figure_is_in_sight_and_the_chart_follows_the_table(page, tmp_path
     assert (overflows_sideways(page), barriers(page)) == (False, {})
 
 
+def test_a_much_faster_variants_tag_stays_on_a_phones_chart(page, tmp_path):
+    page.set_viewport_size({"width": 360, "height": 800})
+    open_report(page, result(variant("fp32", 10), variant("int8", 1)), tmp_path)
+    drawn(page, "accuracy-all")
+
+    chart = page.locator("#accuracy-all")
+    tag, plot = chart.get_by_text("recommended").bounding_box(), chart.locator(".nsewdrag")
+    assert tag["x"] >= plot.bounding_box()["x"]
+
+
 def test_a_price_gives_the_cost_and_is_remembered_for_the_next_run(page, url, pool):
     first, second = (pool.finish(pool.start(TWO_TARGETS)) for _ in range(2))
     cost = page.locator(".recommended [data-cost]")
@@ -83,6 +97,34 @@ def test_the_note_is_in_the_report_and_the_markdown(page, url, pool, tmp_path):
     assert r"For \<March\>" in download(page, "Markdown", tmp_path).read_text()
     page.goto(download(page, "Report", tmp_path).as_uri())
     expect(page.get_by_text("For <March>")).to_be_visible()
+
+
+def test_the_markdown_names_every_variant_that_failed_for_one_reason(page, url, pool, tmp_path):
+    run_id = pool.start({"variants": ["int8", "int4", "fp16"]})
+    for name in ("int8", "int4"):
+        lease = pool.bench.claim(run_id, f"Build {name}")
+        pool.bench.leases.finish(lease, Outcome(failure="It broke."))
+    page.goto(f"{url}/runs/{pool.finish(run_id)}")
+
+    assert "int8, int4 failed: It broke." in download(page, "Markdown", tmp_path).read_text()
+
+
+def test_the_command_tells_apart_two_uploads_with_one_file_name(page, url, workload, tmp_path):
+    namesake = Path(shutil.copy(workload / "calibration.npz", tmp_path / "evaluation.npz"))
+    with httpx.Client(base_url=f"{url}/api/v1", timeout=60) as api:
+        ids = {
+            "model_id": upload(api, "models", workload / "model.onnx", "net"),
+            "data_id": upload(api, "datasets", workload / "evaluation.npz", "scored"),
+            "calibration_id": upload(api, "datasets", namesake, "calibrating"),
+        }
+        run_id = api.post("/runs", json=ids).raise_for_status().json()["id"]
+        api.post(f"/runs/{run_id}/cancel").raise_for_status()
+    page.goto(f"{url}/runs/{run_id}")
+
+    expect(page.get_by_label("The command", exact=True)).to_contain_text(
+        "--data evaluation.npz --calibration calibration/evaluation.npz"
+    )
+    expect(page.get_by_text("Two uploads have the same file name")).to_be_visible()
 
 
 def test_a_comparison_shows_an_added_runs_new_variant_and_outlives_a_run(page, url, pool):

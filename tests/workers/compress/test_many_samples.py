@@ -149,7 +149,7 @@ def test_the_finding_gives_both_figures_where_more_samples_would_help(lost, nois
 
     assert len(found) == bool(remedy)
     for finding in found:
-        assert "26.0 dB, against 20.0 dB on 25" in finding.message
+        assert "is 5%, against 10% on 25" in finding.message
         assert remedy in finding.remedy
 
 

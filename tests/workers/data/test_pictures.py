@@ -102,7 +102,7 @@ def test_a_table_of_labels_finds_its_pictures_and_names_those_that_it_does_not(t
     (tmp_path / "Labels.csv").write_text(rows, "utf-16")
     read = Read(tmp_path / start, NAMED)
     assert read.labels == [0, 2]
-    assert "are missing: 'gone.png'" in read.notes
+    assert "1 file in Labels.csv is missing: 'gone.png'" in read.notes
 
 
 def test_a_workbook_takes_its_pictures_along_though_it_is_a_zip(tmp_path):

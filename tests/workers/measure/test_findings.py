@@ -118,6 +118,11 @@ def test_two_of_four_on_a_processor(diagnose):
     assert "no-sparse-kernels" not in diagnose(*wide(), int8())
 
 
+def test_one_pruned_layer_is_in_the_singular(diagnose):
+    findings = diagnose(*convolutions(4, 2, layers=1), SPARSE)
+    assert "the zeros of 1 pruned layer like" in findings["no-sparse-kernels"].message
+
+
 def test_missing_sparse_kernels_outrank_what_would_only_matter_with_them(diagnose):
     findings = list(diagnose(*convolutions(4, 2), SPARSE, scan=True))
     assert (findings[0], "overhead-bound" in findings) == ("no-sparse-kernels", True)

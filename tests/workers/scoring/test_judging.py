@@ -339,7 +339,7 @@ def test_a_schedule_notices_a_loss_that_top1_does_not_show(damage):
     told = suspicion and in_figures(confirm(suspicion, [after, after], Rules())).partition(": ")[2]
     expected = {
         "boxes": "it differs from fp32's outputs in 'boxes' by 50% (SQNR 6 dB), "
-        "which misses your minimum of 20 dB",
+        "which misses your limit of 10% (20 dB)",
         "rare class": "its F1 went from 100.0 to 88.4",
         None: None,
     }

@@ -94,7 +94,7 @@ def test_damaged_and_missing_clips_are_named_and_a_long_one_is_refused(tmp_path)
 
     assert (judged.quality.samples, judged.quality.value) == (2, 0)
     assert "are damaged or empty, and were left out: '0.wav'" in judged.notes
-    assert "are missing: '1.wav'" in judged.notes
+    assert "is missing: '1.wav'" in judged.notes
     soundfile.write(tmp_path / "1.flac", np.zeros(121 * RATE), RATE)
     with pytest.raises(TooLarge, match=r"'1\.flac' lasts over 120 s"):
         Judged(MODEL, tmp_path, heard)

@@ -53,6 +53,7 @@ def _kl_against(
             hovertemplate=parts.HOVER,
         )
     figure.update_xaxes(parts.magnitude_axis(f"{title} ({unit})", across))
+    parts.keep_tags_in_sight(figure, across, "top right")
     figure.update_yaxes(title=f"KL from {BASELINE} (nats per token)", rangemode="tozero")
     if upright and len(limits := {each.result.limits.most_kl for each in entries}) == 1:
         limit, line = limits.pop(), {"width": 1.5, "dash": "dash"}

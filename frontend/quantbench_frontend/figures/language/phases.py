@@ -28,11 +28,12 @@ def tokens_a_second(entries: Sequence[Entry], phase: Phase) -> go.Figure:
         if rates:
             bars = parts.error_bars(list(rates.values()), entry.look) | {"color": parts.GUIDE}
             figure.add_bar(
-                name=parts.literal(entry.name),
+                name=parts.literal(entry.marked_name),
                 x=list(map(str, rates)),
                 y=[each.value for each in rates.values()],
                 error_y=bars,
                 marker_color=entry.look.colour,
+                marker_pattern_shape="/" if entry.is_rejected else "",
                 hovertext=[parts.in_words(each, " tokens/s") for each in rates.values()],
                 hovertemplate=parts.HOVER,
             )

@@ -19,10 +19,11 @@ class Cell(NamedTuple):
         return [line for line in (first, self.interval) if line]
 
 
-def ratio_cell(ratio: Interval) -> Cell:
+def ratio_cell(ratio: Interval, verdict: Verdict | None = None) -> Cell:
     if is_too_wide(ratio):
         if ratio.low > 1 or ratio.high < 1:
             side, bound = ("over", ratio.low) if ratio.low > 1 else ("under", ratio.high)
-            return Cell(f"{side} {wording.hundredths(bound)}×", "very noisy")
+            return Cell(f"{side} {wording.hundredths(bound)}×", "very noisy", verdict)
         return Cell("too noisy", "to tell")
-    return Cell(f"{wording.hundredths(ratio.value)}×", wording.bounds(ratio, wording.hundredths))
+    spread = wording.bounds(ratio, wording.hundredths)
+    return Cell(f"{wording.hundredths(ratio.value)}×", spread, verdict)

@@ -20,6 +20,7 @@ Cells = dict[str, Cell]
 
 _SPEED = ("Latency", "Samples/s", "Images/s", "Tokens/s", "Speed-up", "Over fp16")
 _LOSS = ("Drop", "Growth", "KL", "Changed", "Agreement", "Output error")
+_UNCLEAR = ("Drop", "Growth", "KL", "Output error")
 RESOURCES = (
     *("First token", "Size", "Memory", "GPU memory", "Load time"),
     *("mJ/sample", "mJ/image", "mJ/token", "Cost/1M calls", "Cost/1M tokens"),
@@ -33,25 +34,37 @@ def in_order(headers: Iterable[str]) -> tuple[str, ...]:
     return tuple(each for each in (*_SPEED, *metrics, *_LOSS, *RESOURCES) if each in places)
 
 
+def legend(result: Result, headers: Iterable[str]) -> str:
+    """What the ranges are, and the columns whose header does not give their unit."""
+    if not (shown := in_order(headers)):
+        return ""
+    ranges = "Ranges are of single calls" if result.imported_from else "Ranges are 95% intervals"
+    words = [ranges, *(f"{x}: {meanings(result)[x]}" for x in shown if x in _UNCLEAR)]
+    if cost_header(result) in shown:
+        words.append(f"Cost: at {price_of(result):g} an hour, with the machine always busy")
+    return " ".join(f"{each}." for each in words)
+
+
 def meanings(result: Result) -> dict[str, str]:
     language = workload_named(result.workload).language
     has_gguf = any(each.runtime == FOR_GGUF for each in result.targets)
+    has_wer = any(x.metric == "wer" for each in result.variants for x in each.quality)
     or_else = " or, for a GGUF file, on onnxruntime" if has_gguf else ""
     return {
         "Latency": "the median time of one call",
         "Tokens/s": "generated in decoding, one step at a time",
         "Speed-up": f"over {BASELINE} on the same runtime{or_else}",
         "Over fp16": "the speed-up over fp16, timed in the same rounds",
-        "Drop": "percentage points lost, or added to WER",
+        "Drop": f"percentage points {'added to WER' if has_wer else 'lost'}",
         "Growth": f"of the {'perplexity' if language else 'error'}, over {BASELINE}’s",
         "KL": f"how far its next-token distribution is from {BASELINE}’s, in nats per token",
         "Changed": f"how many differ from {BASELINE}’s",
         "Agreement": f"with {BASELINE}’s predictions, as a share or by the task’s metric",
-        "Output error": f"its distance from {BASELINE}’s outputs (relative RMS), and that as SQNR",
+        "Output error": f"how far its outputs are from {BASELINE}’s (relative RMS), and as SQNR",
         "First token": "the time to read the prompt",
         "Memory": "the peak that loading and running it added to the process",
         wording.energy_unit(result): "all that the GPU or the CPU drew, its idle draw included",
-        cost_header(result): "at the one price per hour, with the machine always busy",
+        cost_header(result): "at the price per hour, with the machine always busy",
     }
 
 
@@ -61,7 +74,9 @@ def cells_of(
     cells: Cells = {}
     if timed and timed.latency_ms:
         cells |= _speed_cells(result, variant, timed) | _resource_cells(result, timed)
-    if quality := variant.quality_on(target):
+    quality = variant.quality_on(target)
+    # On random inputs, "0 of 32 changed" would reassure for no reason.
+    if quality and (not result.data.random or quality.sqnr_db == -EXACT_DB):
         cells |= _metric_cells(quality, result.limits)
         if variant.name != BASELINE:  # which would be compared with itself
             cells |= _loss_cells(quality, result.limits)
@@ -95,9 +110,9 @@ def _speed_cells(result: Result, variant: VariantResult, timed: Measurement) -> 
         header = wording.rate_unit(result).capitalize()
         cells[header] = Cell(wording.number(rate.value), wording.bounds(rate))
     if timed.speedup and variant.name != BASELINE:
-        cells["Speed-up"] = ratio_cell(timed.speedup)._replace(verdict=timed.verdict)
+        cells["Speed-up"] = ratio_cell(timed.speedup, timed.verdict)
     if over_fp16 := timed.speedup_over_fp16:
-        cells["Over fp16"] = ratio_cell(over_fp16)._replace(verdict=verdict_of(over_fp16))
+        cells["Over fp16"] = ratio_cell(over_fp16, verdict_of(over_fp16))
     return cells
 
 

@@ -14,8 +14,17 @@ def cost_header(result: Result) -> str:
 
 
 def hours_for_a_million(timed: Measurement) -> float | None:
-    """By the throughput, which counts all concurrent callers. A call takes a whole batch."""
-    if not timed.throughput:
+    """A call takes a whole batch.
+
+    One caller's cost goes by the median that stands beside it. The throughput is a mean, which a
+    few stalled calls can halve, and so would rank the variants otherwise than their speed does.
+    """
+    if not (timed.throughput and timed.latency_ms):
         return None
-    per_second = timed.throughput if timed.phase else timed.throughput / timed.batch_size
+    if timed.phase:
+        per_second = timed.throughput
+    elif timed.concurrency > 1:
+        per_second = timed.throughput / timed.batch_size
+    else:
+        per_second = 1000 / timed.latency_ms.p50
     return 1e6 / per_second / 3600

@@ -10,12 +10,12 @@ from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import PROMPT, Measurement, Result, Status, Target, VariantResult
 from quantbench_frontend.views.sweep import describe_point, headline, measurements_on
 from quantbench_frontend.views.table.cells import Cell
-from quantbench_frontend.views.table.columns import cells_of, first_prompt, in_order
+from quantbench_frontend.views.table.columns import cells_of, first_prompt, in_order, legend
 from quantbench_frontend.views.table.cost import hours_for_a_million
 from quantbench_frontend.views.table.standing import (
     REJECTED,
     Standing,
-    accuracy_standing,
+    standing_at,
     standing_of,
 )
 
@@ -53,6 +53,7 @@ class Ranking:
     setups: list[str]  # what ran where, at which shape
     rows: list[Row]
     missing: list[Missing]
+    legend: str  # the least that a reader needs, where there is no room for all the meanings
 
     @property
     def headers(self) -> tuple[str, ...]:
@@ -99,10 +100,12 @@ def ranking(result: Result) -> Ranking:
         return row.standing != "recommended", load, row.is_rejected, own.latency_ms.p50
 
     rows = sorted(((_row(result, each, where(each)), each) for each in trials), key=place)
+    shown = [row for row, _ in rows if row.cells]
     return Ranking(
         [*_devices(trials, with_point=len(loads) == 1), *_shapes(trials)],
-        [row for row, _ in rows if row.cells],
+        shown,
         _missing(result, [(each, where(each)) for each in trials]),
+        legend(result, [header for row in shown for header in row.cells]),
     )
 
 
@@ -118,8 +121,9 @@ def _trials(result: Result) -> Iterator[_Trial]:
 
 def _row(result: Result, trial: _Trial, where: str) -> Row:
     variant, target, timed = trial
-    is_elsewhere = result.imported_from and timed != result.recommended
-    standing = (accuracy_standing if is_elsewhere else standing_of)(result, variant, target.id)
+    standing = (
+        standing_at(result, variant, timed) if timed else standing_of(result, variant, target.id)
+    )
     quality = variant.quality_on(target.id)
     # KL has a column of its own.
     is_plain = not (quality and standing in REJECTED) or "kl" in quality.metrics

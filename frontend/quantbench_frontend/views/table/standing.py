@@ -4,7 +4,7 @@ from typing import Literal
 
 from quantbench.analysis.judgement import judge
 from quantbench.schema.options.steps import BASELINE
-from quantbench.schema.result import Result, VariantResult
+from quantbench.schema.result import Measurement, Result, VariantResult
 
 Standing = Literal[
     "recommended", "baseline", "not judged",
@@ -18,6 +18,12 @@ def standing_of(result: Result, variant: VariantResult, target: str) -> Standing
     if best and (best.variant, best.target) == (variant.name, target):
         return "recommended"
     return accuracy_standing(result, variant, target)
+
+
+def standing_at(result: Result, variant: VariantResult, timed: Measurement) -> Standing:
+    """For a list of every point of the sweep, of which only one is recommended."""
+    judged = standing_of if timed is result.recommended else accuracy_standing
+    return judged(result, variant, timed.target)
 
 
 def accuracy_standing(result: Result, variant: VariantResult, target: str) -> Standing:

@@ -17,7 +17,7 @@ from quantbench.inputs.labels import plain_name
 from quantbench.inputs.tables import LABEL_COLUMNS
 from quantbench.schema.assets import TableReading
 from quantbench.schema.options.preprocessing import TableFormat
-from quantbench.text import listed
+from quantbench.text import listed, plural
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "calibration", "evaluation"}
 
@@ -116,9 +116,13 @@ def from_table(
             "must be relative, and stay within that folder. If those are no file names, call "
             "the right column 'file', or set table.delimiter or table.encoding in the spec.",
         )
-    notes = [f"{len(absent)} files in {filename} are missing: {listed(absent)}."] if absent else []
+    notes = []
+    if absent:
+        count, verb = plural(len(absent), "file"), "is" if len(absent) == 1 else "are"
+        notes.append(f"{count} in {filename} {verb} missing: {listed(absent)}.")
     if unlisted := [sample for sample in samples if sample not in labels]:
-        notes.append(f"{len(unlisted)} files have no row in {filename}: {listed(unlisted)}.")
+        files = "1 file has" if len(unlisted) == 1 else f"{len(unlisted):,} files have"
+        notes.append(f"{files} no row in {filename}: {listed(unlisted)}.")
     about_table = (f"{filename}: {note}" for note in grid.notes)
     are_transcripts = of_sound and transcript_column(grid) is not None
     labels = dict.fromkeys(unlisted) | labels

@@ -2,6 +2,7 @@
 
 from quantbench.analysis.findings.case import Case, FindingKind
 from quantbench.analysis.judgement import judge
+from quantbench.analysis.quality import error_in_words
 from quantbench.schema.result import Finding
 
 KIND = FindingKind("short-of-samples", "Training is short of samples", is_cause=False)
@@ -28,8 +29,8 @@ def find(case: Case) -> Finding | None:
         KIND,
         message=(
             f"It fits the {fit.learned_from:,} samples that it learned from much better than "
-            f"others: {fit.learned_db:.1f} dB, against {fit.set_aside_db:.1f} dB on "
-            f"{fit.set_aside:,} that were held out."
+            f"others: its output error is {error_in_words(fit.learned_db)}, against "
+            f"{error_in_words(fit.set_aside_db)} on {fit.set_aside:,} held out."
         ),
         evidence=fit.model_dump(),
         remedy=remedy,

@@ -2,7 +2,7 @@
 
 from quantbench.analysis.findings.case import Case, FindingKind
 from quantbench.analysis.findings.remedies import with_preset, with_step
-from quantbench.analysis.quality import quality_of
+from quantbench.analysis.quality import error_in_words, quality_of
 from quantbench.schema.result import Finding
 
 KIND = FindingKind("int8-saturation", "The int8 kernels overflow", is_cause=False)
@@ -20,8 +20,9 @@ def find(case: Case) -> Finding | None:
     return case.finding(
         KIND,
         message=(
-            "This processor lacks VNNI, so its int8 sums overflow on 8-bit weights: the outputs "
-            f"reach {case.quality.sqnr_db:.1f} dB, and {exact.sqnr_db:.1f} dB without the overflow."
+            "This processor lacks VNNI, so its int8 sums overflow on 8-bit weights: the output "
+            f"error is {error_in_words(case.quality.sqnr_db)}, and "
+            f"{error_in_words(exact.sqnr_db)} without the overflow."
         ),
         evidence={
             "sqnr_db": case.quality.sqnr_db,
