@@ -50,6 +50,8 @@ def print_result(
     if best := result.recommendation:
         console.print()
         _say(console, wording.recommendation(best), style="bold")
+    else:
+        console.print("\nNo recommendation.", style="bold")
 
 
 def print_tables(

@@ -177,6 +177,12 @@ def test_all_that_was_not_timed_is_named_with_its_reason(shown):
     assert [x for each in ranking(run).missing for x in each if x not in text] == []
 
 
+def test_a_run_whose_baseline_failed_says_that_it_recommends_nothing(shown):
+    text = shown(result(failed("fp32", "It crashed.")))
+
+    assert ("No recommendation" in text, "It crashed." in text) == (True, True)
+
+
 def test_every_reader_says_the_same(shown):
     run = changed(on_two_runtimes(), note="For the March release", judged="By its top class.")
     table, text = ranking(run), shown(run)

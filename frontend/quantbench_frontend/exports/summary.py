@@ -21,8 +21,8 @@ def markdown_summary(result: Result, checks: Sequence[Check], link: str | None =
         blocks.append(f"> Note: {in_markdown(result.note)}")
     if best := result.recommendation:
         blocks.append(in_markdown(wording.recommendation(best)))
-    elif result.failure:
-        blocks.append(f"**No recommendation.** {in_markdown(result.failure)}")
+    else:  # the reason follows, with all else that was not timed
+        blocks.append("**No recommendation.**")
     if result.best_throughput:
         blocks.append(in_markdown(result.best_throughput.why))
     blocks += [markdown_table(result), in_markdown(result.judged or "")]

@@ -24,6 +24,6 @@ def ratio_cell(ratio: Interval, verdict: Verdict | None = None) -> Cell:
         if ratio.low > 1 or ratio.high < 1:
             side, bound = ("over", ratio.low) if ratio.low > 1 else ("under", ratio.high)
             return Cell(f"{side} {wording.hundredths(bound)}×", "very noisy", verdict)
-        return Cell("too noisy", "to tell")
+        return Cell("too noisy")
     spread = wording.bounds(ratio, wording.hundredths)
     return Cell(f"{wording.hundredths(ratio.value)}×", spread, verdict)

@@ -19,7 +19,7 @@ from quantbench_frontend.views.table.cost import cost_header, hours_for_a_millio
 Cells = dict[str, Cell]
 
 _SPEED = ("Latency", "Samples/s", "Images/s", "Tokens/s", "Speed-up", "Over fp16")
-_LOSS = ("Drop", "Growth", "KL", "Changed", "Agreement", "Output error")
+_LOSS = ("Drop", "Growth", "Changed", "KL", "Agreement", "Output error")
 _UNCLEAR = ("Drop", "Growth", "KL", "Output error")
 RESOURCES = (
     *("First token", "Size", "Memory", "GPU memory", "Load time"),
