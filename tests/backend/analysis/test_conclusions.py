@@ -212,7 +212,7 @@ def test_a_speedup_over_an_untuned_fp32_is_set_beside_that_over_the_fastest():
 def test_an_interval_too_wide_to_mean_anything_is_shown_in_words():
     rows = ranking(result_of({"int8": seen([0.2, 0.3, 60])})).rows
     [int8] = [row.cells for row in rows if row.variant == "int8"]
-    assert int8["Speed-up"].lines() == ["too noisy unsure", "to tell"]
+    assert int8["Speed-up"].lines() == ["too noisy"]
     assert int8["Latency"].lines()[1] == "very noisy"
 
 
