@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 from quantbench.schema.options.presets import PRESETS
 from quantbench.schema.spec import MAX_VARIANTS
 from quantbench_frontend.figures.accuracy import accuracy_against_latency, frontier_of
-from quantbench_frontend.figures.batch import latency_by_batch_size, throughput_by_batch_size
 from quantbench_frontend.figures.charts import charts, overview_chart
 from quantbench_frontend.figures.compare_targets import TargetComparison
 from quantbench_frontend.figures.entries import entries_on
-from quantbench_frontend.figures.spread import latency_spread
+from quantbench_frontend.figures.speed.batch import latency_by_batch_size, throughput_by_batch_size
+from quantbench_frontend.figures.speed.spread import latency_spread
 from quantbench_frontend.palette import look_of_name, looks
 from tests.frontend.results import (
     CPU,

@@ -10,18 +10,18 @@ from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import Result
 from quantbench.schema.workloads import workload_named
 from quantbench_frontend.figures.accuracy import accuracy_against_latency, accuracy_scale
-from quantbench_frontend.figures.bars import latency_bars
-from quantbench_frontend.figures.batch import (
+from quantbench_frontend.figures.entries import Entry, entries_on
+from quantbench_frontend.figures.language.divergence import kl_against_size, kl_against_speed
+from quantbench_frontend.figures.language.phases import tokens_a_second
+from quantbench_frontend.figures.layer_errors import error_by_layer, sensitivity_by_layer
+from quantbench_frontend.figures.speed.bars import latency_bars
+from quantbench_frontend.figures.speed.batch import (
     latency_by_batch_size,
     speedup_by_batch_size,
     swept,
     throughput_by_batch_size,
 )
-from quantbench_frontend.figures.entries import Entry, entries_on
-from quantbench_frontend.figures.language.divergence import kl_against_size, kl_against_speed
-from quantbench_frontend.figures.language.phases import tokens_a_second
-from quantbench_frontend.figures.layer_errors import error_by_layer, sensitivity_by_layer
-from quantbench_frontend.figures.spread import common_tail, latency_spread
+from quantbench_frontend.figures.speed.spread import common_tail, latency_spread
 from quantbench_frontend.figures.time_spent import time_by_work
 from quantbench_frontend.views.profiles import SideBySide
 from quantbench_frontend.views.sweep import headline_point

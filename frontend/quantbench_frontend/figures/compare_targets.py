@@ -9,8 +9,8 @@ from typing import NamedTuple
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.result import Measurement, Result, Target, VariantResult
 from quantbench_frontend.figures import charts
-from quantbench_frontend.figures.batch import swept
 from quantbench_frontend.figures.entries import Entry
+from quantbench_frontend.figures.speed.batch import swept
 from quantbench_frontend.palette import Look, looks_by_name
 from quantbench_frontend.views.profiles import SideBySide
 from quantbench_frontend.views.sweep import headline, measurements_on, sizes_in_all

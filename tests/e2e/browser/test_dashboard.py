@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from quantbench.analysis.conclude import conclude
 from quantbench.planning.dag import Concluded, Outcome
 from quantbench.protocol.resources import RuntimeReport
-from quantbench.schema.evidence import Built, Measured
+from quantbench.schema.evidence import Built, Measured, Observed
 from quantbench.schema.options.tags import Annotations, Tags
 from quantbench.schema.result import StepReport
 from quantbench.schema.spec_reader import parse_spec, read_spec
@@ -81,6 +81,8 @@ class WorkerPool:
             series = [timed(sum(work.values()) * x, x, 2) for x in spec.sweep.batch_sizes]
             facts = {"score": score(noise=number * 1e-3), "profiles": profiled(NAME, **work)}
             variants[each.name] = seen(1, series=series, **facts)
+            if failure := lease.outcomes.get(f"build:{each.name}", Outcome()).failure:
+                variants[each.name] = Observed(status="failed", reason=failure)
         return Measured(device=NAME, form="one", variants=variants)
 
 

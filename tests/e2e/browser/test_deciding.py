@@ -100,13 +100,13 @@ def test_the_note_is_in_the_report_and_the_markdown(page, url, pool, tmp_path):
 
 
 def test_the_markdown_names_every_variant_that_failed_for_one_reason(page, url, pool, tmp_path):
-    run_id = pool.start({"variants": ["int8"]})
-    pool.do(run_id, "Build int8")
-    lease = pool.bench.claim(run_id, "Measure on onnxruntime-cpu")
-    pool.bench.leases.finish(lease, Outcome(failure="It broke."))
+    run_id = pool.start({"variants": ["int8", "int4", "fp16"]})
+    for name in ("int8", "int4"):
+        lease = pool.bench.claim(run_id, f"Build {name}")
+        pool.bench.leases.finish(lease, Outcome(failure="It broke."))
     page.goto(f"{url}/runs/{pool.finish(run_id)}")
 
-    assert "fp32, int8 failed: It broke." in download(page, "Markdown", tmp_path).read_text()
+    assert "int8, int4 failed: It broke." in download(page, "Markdown", tmp_path).read_text()
 
 
 def test_the_command_tells_apart_two_uploads_with_one_file_name(page, url, workload, tmp_path):

@@ -248,7 +248,7 @@ def test_time_and_error_are_shown_layer_by_layer(page, tmp_path):
     }
     assert drawn(page, "sensitivity-layers") == {"int8": ([1, 2], [45, 25])}
     assert "a 10.0 ms a-op, int8, cpu 5.00 ms a-op, int8, cpu 2.00 ms of it" in words_of(run)
-    assert "mse chosen 2.00× 0.5 95.0% 25.0 dB kept" in words_of(run)
+    assert "mse chosen 2.00× 0.5 95.0% 5.6% 25.0 dB kept" in words_of(run)
 
 
 def test_what_holds_for_several_variants_is_said_once():
