@@ -42,10 +42,7 @@ def write_folder(bundle: Bundle, out: Path) -> None:
                     "Restore it, or run the model again.",
                 )
         for name in earlier.difference(staged):
-            (out / name).unlink()
-            for folder in Path(name).parents[:-1]:
-                with suppress(OSError):  # unless it is empty
-                    (out / folder).rmdir()
+            _remove(out, Path(name))
         for name, path in staged.items():
             (out / name).parent.mkdir(parents=True, exist_ok=True)
             path.replace(out / name)
@@ -79,6 +76,17 @@ class _Pipe(io.BytesIO):
         super().seek(0)
         self.truncate()
         return written
+
+
+def _remove(out: Path, file: Path) -> None:
+    """With its bytecode and any folders that this empties, which Triton would take for models."""
+    (out / file).unlink()
+    cache = file.parent / "__pycache__"
+    for compiled in (out / cache).glob(f"{file.stem}.*.pyc") if file.suffix == ".py" else ():
+        compiled.unlink()
+    for folder in (cache, *file.parents[:-1]):
+        with suppress(OSError):  # unless it is empty
+            (out / folder).rmdir()
 
 
 def _opened(content: Kept | str) -> IO[bytes]:

@@ -1,5 +1,6 @@
 """Which measurement becomes a bundle, what its files say, and what happens to the folder."""
 
+import compileall
 import io
 import json
 import subprocess
@@ -148,8 +149,10 @@ def test_a_gpu_bundle_has_the_measured_options_and_version(tmp_path):
     [(1, ["max_batch_size: 0"], [-1, 4]), (8, ["max_batch_size: 8", "dynamic_batching {}"], [4])],
 )
 def test_a_triton_repository_batches_as_was_timed(tmp_path, batch_size, batching, dims):
-    out = tmp_path / "out"
-    export(stored(tmp_path / "results", three()), out, batch_size=batch_size, format="triton")
+    folder, out = stored(tmp_path / "results", three()), tmp_path / "out"
+    compileall.compile_dir(export(folder, out).parent, quiet=1)  # an earlier one, which was used
+
+    export(folder, out, batch_size=batch_size, format="triton")
 
     assert [each.name for each in out.iterdir() if each.is_dir()] == ["tiny"]
     assert (out / "tiny/1/model.onnx").read_bytes() == b"variants/int8.onnx"

@@ -62,6 +62,8 @@ def test_images_are_preprocessed_and_their_classes_named(tmp_path, batch, runtim
     shares = np.array([by_file[x] / by_file[x].sum() for x in ("0", "1", "10", "11")])
     assert [each["label"] for each in found] == [names[x] for x in shares.argmax(1)]
     assert_allclose([each["probability"] for each in found], shares.max(1), atol=1e-4)
+    if runtime == "onnxruntime-cpu":
+        assert f"'{model}' is damaged or too large, or is none of JPEG" in scored.refusal(model)
 
 
 def test_arrays_are_read_as_one_sample_or_many_and_quantbench_is_not_there(tmp_path):

@@ -23,8 +23,14 @@ def read(folder: Path, settings: Settings, paths: Sequence[str]) -> Iterator[Ten
 def prepared(path: str, settings: Settings) -> tuple[Tensors, "Framed", tuple[int, int]]:
     """The model's inputs, how they were cut from the image, and the image's width and height."""
     plan = Framing(**settings["framing"])
-    with Image.open(path, formats=FORMATS) as image:
-        size, frame = upright_size(image), framed(image, plan)
+    with Path(path).open("rb") as file:
+        try:
+            image = Image.open(file, formats=FORMATS)
+            size, frame = upright_size(image), framed(image, plan)
+        except (OSError, Image.DecompressionBombError) as error:
+            raise ValueError(
+                f"'{path}' is damaged or too large, or is none of {', '.join(FORMATS)}."
+            ) from error
     masks = {name: pixel_mask(frame.image, shape) for name, shape in settings["masks"].items()}
     return {settings["input"]: normalized(frame.image, plan), **masks}, frame, size
 

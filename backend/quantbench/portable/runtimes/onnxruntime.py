@@ -15,7 +15,7 @@ def load(path: Path, settings: Settings) -> Callable[[Tensors], Tensors]:
     options, providers = ort.SessionOptions(), settings["providers"]
     options.intra_op_num_threads = settings["threads"]
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, settings["optimization"])
-    options.log_severity_level = 3
+    options.log_severity_level = 4  # errors arrive as exceptions
     for key, value in settings["session"].items():
         options.add_session_config_entry(key, value)
     for library in settings["custom_op_libraries"]:
