@@ -88,7 +88,8 @@ def _is_fact_of_run(term: str) -> Condition:
     if number := re.fullmatch(r"(?:run\s+)?#?(\d{1,9})", term):
         return RunRow.id == int(number[1])
     if commit := re.fullmatch(r"commit\s+(.+)", term):
-        return RunRow.tags["commit"].as_string().istartswith(commit[1], autoescape=True)
+        stored: ColumnElement[str] = RunRow.tags["commit"].as_string()
+        return stored.istartswith(commit[1], autoescape=True)
     if ":" in term:  # a label is shown as 'team: vision', and stored as 'team=vision'
         return holding(term.replace(":", "=", 1), RunRow.keywords)
     return (RunRow.status == term) | _is_version(term, ModelRow) | _is_failed_variant(term)
