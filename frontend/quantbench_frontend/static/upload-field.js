@@ -63,8 +63,8 @@ export class UploadField extends Field {
   }
 
   set kept(kept) {
-    this.select(kept);
-    if (kept.id || this.#picked) return;
+    this.#select(kept);
+    if (kept.id || this.#picked) return this.#show();
     if (this.hub) this.hub.value = kept.hub ?? "";
     this.name.value = kept.name;
     if (kept.lost) this.#lose(kept.lost, "had not been uploaded when this page was left or reloaded");
@@ -72,7 +72,7 @@ export class UploadField extends Field {
   }
 
   // Chooses an earlier upload, even one that the list does not have.
-  select({ id = "", name, title, size, isDecoder }) {
+  #select({ id = "", name, title, size, isDecoder }) {
     this.earlier.value = id;
     if (this.earlier.selectedIndex < 0) {
       const option = element("option", { value: id, selected: true }, title);
@@ -80,7 +80,6 @@ export class UploadField extends Field {
       this.earlier.append(option);
     }
     this.earlier.hidden = this.earlier.length < 2;
-    this.#show();
   }
 
   // Takes the list of earlier uploads from a newer copy of the page.
@@ -90,7 +89,7 @@ export class UploadField extends Field {
     if (!fresh || ids(fresh) === ids(this.earlier)) return;
     const chosen = this.earlier.value ? this.facts : {};
     this.earlier.replaceChildren(...fresh.children);
-    this.select(chosen);
+    this.#select(chosen);
   }
 
   // A table is read as it is uploaded, so it goes again if the spec says to read it otherwise.

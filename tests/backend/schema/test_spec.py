@@ -89,6 +89,7 @@ def test_a_stored_spec_reads_back_the_same():
         ("variants: [{name: fp32, steps: [prune]}]", "another name"),
         ("variants: [{name: a, steps: [prune], file: b}]", "exactly one"),
         ("variants: [int8, {name: INT8, file: b}]", "own name"),
+        ("pictures: {std: [1, 0, 1]}", "pictures.std is wrong: it cannot be 0"),
         ("sweep: {batch_sizes: [0]}", r"batch_sizes\[0\] cannot be 0"),
         ("sweep: {batch_sizes: [two]}", "whole number"),
         ("sweep: {batch_sizes: []}", "is empty"),

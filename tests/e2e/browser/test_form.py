@@ -365,13 +365,16 @@ def test_home_follows_the_example_as_it_trains(page, service):
         page.close()
 
 
-def test_the_hub_field_fetches_a_model_and_can_give_up(form, service, hub):
+def test_the_hub_field_fetches_a_model_and_can_give_up(form, bench, service, hub):
     name = form.get_by_label("Name on the Hugging Face hub")
     problem = form.locator("#model-problem")
     name.fill("hf:silent/model")
     press_start(form)
     expect(form.locator(".hub-status").first).to_contain_text("Downloading")
     assert hub.is_silent.wait(30)
+    bench.add_model("meanwhile")
+    form.evaluate("dispatchEvent(new Event('focus'))")
+    expect(form.get_by_label("Earlier upload for model")).to_contain_text("meanwhile")
     press(form, "Stop the download")
     expect(problem).to_contain_text("was stopped")
     wait_for(lambda: not hub.is_silent.is_set(), 15)  # so the server has given up too

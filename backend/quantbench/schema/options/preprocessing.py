@@ -35,11 +35,12 @@ class Pictures(ConfigModel):
     def over(self, other: Self) -> Self:
         return other.model_copy(update=self.model_dump(exclude_none=True))
 
-    @model_validator(mode="after")
-    def _can_divide(self) -> Self:
-        if 0 in (self.std or ()):
-            raise ValueError("std cannot be 0. Give 1 to leave the values as they are.")
-        return self
+    @field_validator("std")
+    @classmethod
+    def _can_divide(cls, std: ByChannel | None) -> ByChannel | None:
+        if 0 in (std or ()):
+            raise ValueError("it cannot be 0. Give 1 to leave the values as they are.")
+        return std
 
 
 class ImageProcessor(Pictures):
