@@ -44,6 +44,7 @@ function fieldAtFault(problem) {
   const { field, code, cause } = problem;
   const names = ({ facts }) => facts.name && cause.startsWith(`'${facts.name}'`);
   if (field) return fields[field];
+  if (code === "not-found") return fieldOfDeleted(problem) ?? fields.run;
   if (code === "bad-model") return filesByVariant[cause.match(/^The file of '(.*?)'/)?.[1]] ?? model;
   if (code === "bad-data") return names(calibration) && !names(data) ? calibration : data;
   const [start, path] = cause.match(/^The spec's ([\w.[\]]+)/) ?? [];
@@ -59,6 +60,17 @@ function fieldAtFault(problem) {
     Object.assign(problem, { control, cause: label + cause.slice(start.length) });
   }
   return fields[control.closest("[data-field]").dataset.field];
+}
+
+// An earlier upload can be deleted while the form still has it.
+function fieldOfDeleted(problem) {
+  const [, noun, id] = problem.cause.match(/no (model|data set) with the id (\d+)/) ?? [];
+  const candidates = noun === "model" ? [model, ...variantFiles] : [data, calibration];
+  const field = candidates.find(({ facts }) => facts.id === Number(id));
+  if (!field) return null;
+  const remedy = "Choose another, or upload it again.";
+  Object.assign(problem, { cause: `'${field.facts.name}' has been deleted.`, remedy });
+  return field;
 }
 
 // Whether `work` went well. If not, its problem is shown.

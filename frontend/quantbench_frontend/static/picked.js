@@ -17,7 +17,9 @@ export class Picked {
     const count = `${paths.length.toLocaleString("en")} ${paths.length > 1 ? "files" : "file"}`;
     this.files = [...files.values()];
     this.name = isFolder ? main : main.replace(/\.[^.]*$/, "");
-    this.body = isAlone ? this.files[0] : new File([tarOf(files)], `${this.name}.tar`);
+    // A run's command names its uploads, so the tar is called what a command would be given.
+    const filename = isFolder || main.endsWith(".onnx") ? main : `${this.name}.tar`;
+    this.body = isAlone ? this.files[0] : new File([tarOf(files)], filename);
     this.title = isAlone ? main : `${main}${isFolder ? "" : ", …"} (${count})`;
   }
 

@@ -7,6 +7,8 @@ import { Picked, filesOf, filesWithin, foldersIn } from "./picked.js";
 
 const TABLE_FORMAT = ["delimiter", "encoding", "header"];
 const STOPPED = { cause: "The upload was stopped.", remedy: "Try again when you are ready." };
+// The Hugging Face cache has such folders.
+const NO_FILES = ["is empty, or holds only links, which a browser does not follow", "Choose a zip of its files."];
 
 // A file that misses its box would be opened in place of the page.
 for (const kind of ["dragover", "drop"])
@@ -152,7 +154,7 @@ export class UploadField extends Field {
     const title = entries.map((entry) => entry.name).join(", ");
     const ifCurrent = (then) => (value) => this.#listing === listing && then(value);
     const listing = filesWithin(entries).then(
-      ifCurrent((files) => (files.size ? this.#choose(files) : this.#lose(title, "holds no files"))),
+      ifCurrent((files) => (files.size ? this.#choose(files) : this.#lose(title, ...NO_FILES))),
       ifCurrent(() => this.#lose(title, "cannot be read")),
     );
     this.control.value = "";
@@ -171,12 +173,12 @@ export class UploadField extends Field {
     this.element.dispatchEvent(new Event("input", { bubbles: true }));
   }
 
-  #lose(title, why) {
+  #lose(title, why, remedy = "Choose it again, or remove it.") {
     this.#picked = this.#listing = null;
     this.#lost = title;
     this.#forgetUpload();
     const cause = `'${title}' ${why}.`;
-    this.lostProblem = new Problem({ cause, remedy: "Choose it again, or remove it.", field: this.key });
+    this.lostProblem = new Problem({ cause, remedy, field: this.key });
     this.showProblem(this.lostProblem);
   }
 

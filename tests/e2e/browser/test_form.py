@@ -193,6 +193,14 @@ def test_arrays_are_previewed_with_their_labels_and_several_files_are_one_data_s
     )
 
 
+def test_a_dropped_folder_of_links_says_why_it_cannot_be_sent(form, workload, tmp_path):
+    (tmp_path / "snapshot").mkdir()
+    (tmp_path / "snapshot" / "model.onnx").symlink_to(workload / "model.onnx")
+    drop(form, "#model", tmp_path / "snapshot")
+
+    expect(form.locator("#model-problem")).to_contain_text("'snapshot' is empty, or holds only")
+
+
 def test_nothing_is_lost_by_back_a_reload_or_a_second_tab(form, service, workload):
     sizes, chosen = form.get_by_label("Batch sizes"), form.locator("[data-field=data] .chosen")
     sizes.fill("3")
@@ -306,16 +314,17 @@ def test_a_file_made_elsewhere_is_a_variant_and_cannot_then_be_deleted(
 
 
 def test_models_takes_a_model_and_data_together_and_warns_before_an_upload_is_lost(
-    form, url, workload
+    form, url, tmp_path
 ):
     held, questions = [], []
     form.goto(f"{url}/models")
     press(form, "Upload")
     expect(form.locator("#model-problem")).to_contain_text("nothing to upload")
     form.route("**/datasets?*", lambda route: held.append(route))
-    form.set_input_files("#model", workload / "model.onnx")
-    form.set_input_files("#data", workload / "evaluation.npz")
-    form.get_by_label("Store the model as").fill("quick")
+    onnx.save(classifier(), tmp_path / "quick.onnx", save_as_external_data=True, location="weights")
+    (tmp_path / "prose.txt").write_text("It was late.\nNobody came, and nobody left.\nThe end\n")
+    form.set_input_files("#model", [tmp_path / "weights", tmp_path / "quick.onnx"])
+    form.set_input_files("#data", tmp_path / "prose.txt")
     form.get_by_label("Store the data as").fill("slow")
     press(form, "Upload")
     expect(form.locator("[data-field=model] .chosen")).to_contain_text("Stored as quick v1")
@@ -325,6 +334,8 @@ def test_models_takes_a_model_and_data_together_and_warns_before_an_upload_is_lo
         form.get_by_role("link", name="Home").click(no_wait_after=True)
     held[0].continue_()
     expect(form.locator("#action-done")).to_have_text("Stored as quick v1. Stored as slow v1.")
+    expect(form.get_by_role("row", name="quick v1")).to_contain_text("quick.onnx")
+    expect(form.get_by_role("row", name="slow v1")).to_contain_text("plain text")
     assert questions == ["beforeunload"]
 
 
@@ -345,6 +356,10 @@ def test_links_from_models_add_their_uploads_to_what_was_typed(form, url, api, m
     expect(form.get_by_label("Batch sizes")).to_have_value("3")
     for field, chosen in [("model", model_id), ("variant 1", first), ("variant 2", "")]:
         expect(form.get_by_label(f"Earlier upload for {field}")).to_have_value(str(chosen))
+
+    api.delete(f"/models/{first}").raise_for_status()
+    press_start(form)
+    expect(form.locator("#variant-1-problem")).to_contain_text("'one' has been deleted.")
 
 
 def quantized_elsewhere():
@@ -405,7 +420,8 @@ def test_a_detector_needs_only_its_coco_folder(form, service, tmp_path):
     expect(form.locator(".preview")).to_contain_text("letterboxed into 32×32")
 
     run, _ = started(form, service)
-    assert service.uploads.dataset(run.data_id).summary.annotations.kind == "boxes"
+    stored = service.uploads.dataset(run.data_id)
+    assert (stored.filename, stored.summary.annotations.kind) == ("coco", "boxes")
 
 
 def test_failed_tries_do_not_crowd_out_earlier_uploads(form, bench, api, model_id):
