@@ -143,7 +143,7 @@ class Accounts:
         with self._database.writing() as session:
             row = session.get(TokenRow, token_id) if 0 < token_id <= LARGEST_ID else None
             if row is None or not caller.may_change(session.get_one(UserRow, row.user_id).name):
-                raise NotFound(f"You have no token {token_id}.", "GET /api/v1/tokens lists yours.")
+                raise NotFound(f"You have no token {token_id}.", "Look at the list of your tokens.")
             session.delete(row)
 
     def _new_secret(self, name: str, label: str, length: timedelta | None) -> NewToken:

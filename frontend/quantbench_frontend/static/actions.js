@@ -3,7 +3,7 @@
 import { Problem, post } from "./api.js";
 import { labelsIn } from "./labels.js";
 import { refresh } from "./live.js";
-import { checkForConflicts, discard, isEdited } from "./unsaved.js";
+import { checkForConflicts, isEdited, startSaving } from "./unsaved.js";
 
 const DOUBLE_CLICK_MS = 500;
 const NEW_RUN = { method: "POST", path: "runs", then: "/runs/{id}", done: "Run {id} is submitted." };
@@ -74,9 +74,10 @@ async function submit(form) {
   }
   const entries = controls.map(entryOf);
   const body = Object.fromEntries(entries.filter(([name]) => !path.includes(`{${name}}`)));
+  const markSaved = startSaving(form);
   const sending = post(filledIn(path, Object.fromEntries(entries)), body, { method });
   const answer = await sending.catch((problem) => Promise.reject(withLabel(problem, controls)));
-  discard(form);
+  markSaved();
   return answer;
 }
 

@@ -27,8 +27,17 @@ function keep(form, edits) {
   form.toggleAttribute("data-unsaved", hasAny);
 }
 
-export function discard(form) {
-  keep(form, {});
+// Gives what to call once the save has succeeded. What is typed meanwhile stays an edit.
+export function startSaving(form) {
+  const sent = editsOf(form);
+  return () => {
+    const edits = editsOf(form);
+    for (const [name, { value }] of Object.entries(sent)) {
+      if (edits[name]?.value === value) delete edits[name];
+      else if (edits[name]) edits[name].from = value;
+    }
+    keep(form, edits);
+  };
 }
 
 // Throws once for each field that has been saved elsewhere since its edit began.
@@ -71,7 +80,7 @@ document.addEventListener("input", ({ target }) => {
 
 document.addEventListener("reset", ({ target: form }) => {
   if (!form.dataset.path) return;
-  discard(form);
+  keep(form, {});
   form.querySelector(".problem").replaceChildren();
 });
 

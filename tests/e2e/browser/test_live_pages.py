@@ -159,6 +159,24 @@ def test_an_older_tab_undoes_nothing_without_saying_so(page, url, bench):
     expect(page.locator("p.note")).to_have_text("Mine.")
 
 
+def test_what_is_typed_during_a_save_is_kept(page, url, bench):
+    runs, run, held = bench.service.runs, finish(bench, start(bench)), []
+    page.goto(f"{url}/runs/{run}")
+    page.route(f"**/api/v1/runs/{run}", lambda route: held.append(route), times=1)
+    page.get_by_text("Add labels or a note").click()
+    page.get_by_label("Note").fill("Sent")
+    with page.expect_request(lambda request: request.method == "PATCH"):
+        page.get_by_role("button", name="Save").click()
+    page.get_by_label("Note").fill("Sent, and more")
+    held.pop().continue_()
+
+    expect(page.locator("p.note")).to_have_text("Sent")
+    expect(page.get_by_label("Note")).to_have_value("Sent, and more")
+    press(page, "Save")
+    expect(page.locator("p.note")).to_have_text("Sent, and more")
+    assert runs.get(run).note == "Sent, and more"
+
+
 def test_a_schedules_form_keeps_its_edits_and_follows_the_rest(page, url, bench):
     schedules, schedule = bench.service.schedules, Nights(bench, "edited").id
     page.goto(f"{url}/schedules/{schedule}")

@@ -34,7 +34,7 @@ def find(
         noun = table.__tablename__.removesuffix("s").replace("dataset", "data set")
         raise NotFound(
             f"There is no {noun} with the id {row_id}.",
-            f"GET /api/v1/{table.__tablename__} lists those that exist.",
+            f"It may have been deleted. Look for it in the list of {noun}s.",
         )
     return row
 
