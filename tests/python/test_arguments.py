@@ -1,15 +1,18 @@
 """Whatever form a model and its samples come in, the model gets those very samples."""
 
 import copy
+import dataclasses
 import io
 import itertools
 import json
+import random
 import threading
 
 import datasets
 import numpy as np
 import pandas as pd
 import pytest
+import timm
 import torch
 import transformers
 from PIL import Image
@@ -147,6 +150,7 @@ def test_a_module_is_exported_in_eval_mode_and_float32_and_stays_as_it_was(read)
         wanted = before.float().eval()(TENSORS[0]).detach()
         np.testing.assert_allclose(found.outputs, wanted, atol=1e-5)
         assert found.request.model.name == "Sequential"
+        assert ("weights in bfloat16" in found.notes) == (each is not module)
 
 
 class Masked(nn.Module):
@@ -176,6 +180,96 @@ def test_inputs_go_by_name_and_their_length_is_free_if_any_samples_differ(read):
     assert read(module, padded(4), padded(6)).inputs["mask"] == ("batch", "sequence")
 
 
+class Calls(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.dense = nn.Embedding(9, 3), nn.Linear(4, 3)
+
+    def scores(self, ids, other, lengths, extra):
+        text = self.table(ids).sum(1) / lengths[:, None] - self.table(other).mean(1)
+        return text + self.dense(extra.mul_(2))  # in place
+
+
+class ByKeywords(Calls):
+    def forward(self, **inputs):
+        return self.scores(**inputs)
+
+
+class InADict(Calls):
+    def forward(self, batch):
+        return self.scores(*(batch[name] for name in ("ids", "other", "lengths", "extra")))
+
+
+class PartlyNamed(Calls):
+    def forward(self, extra, *, lengths, **texts):
+        return self.scores(extra=extra, lengths=lengths, **texts)
+
+
+@pytest.mark.parametrize("kind", [ByKeywords, InADict, PartlyNamed])
+def test_each_input_has_its_own_free_axes_however_forward_takes_it(kind, read):
+    module = kind()
+    batches = [
+        {
+            "ids": padded(first)["ids"],
+            "other": padded(second)["ids"],
+            "lengths": torch.tensor([first, 2]),
+            "extra": TENSORS[0][:2].clone(),
+        }
+        for first, second in [(4, 7), (6, 3)]
+    ]
+
+    found = read(module, batches)
+
+    wanted = torch.cat([module.scores(**each) for each in batches]).detach()
+    np.testing.assert_allclose(found.outputs, wanted, atol=1e-5)
+    assert found.inputs == {
+        "ids": ("batch", "sequence"),
+        "other": ("batch", "other_sequence"),
+        "lengths": ("batch",),
+        "extra": ("batch", 4),
+    }
+
+
+@dataclasses.dataclass
+class Output:
+    logits: torch.Tensor
+    parts: dict
+    loss: float = 0.0
+
+
+def test_every_tensor_that_a_module_returns_gets_a_name_of_its_own(read):
+    class Module(nn.Linear):
+        def forward(self, x):
+            y = super().forward(x)
+            return Output(y, {"x": -x, "early": {"logits": 2 * y}, "none": None})
+
+    summary = read(Module(4, 3), (X, Y)).request.model.summary
+
+    assert [each.name for each in summary.outputs] == ["logits", "x_1", "logits_1"]
+
+
+def test_a_timm_model_brings_its_preprocessing(read):
+    module = timm.create_model("test_vit")
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(200, 260, 3), dtype="B"))
+    transform = timm.data.create_transform(**timm.data.resolve_data_config(model=module))
+
+    found = read(module, [(image, 1), (image, 0)])
+
+    np.testing.assert_allclose(found.fed()[0], transform(image), atol=2.01 / 255)  # one grey level
+    assert found.request.model.summary.classes[1] == "goldfish"
+
+
+def test_the_callers_random_numbers_go_on_as_they_would_have(read, linear):
+    def draws(between):
+        torch.manual_seed(0), np.random.seed(0), random.seed(0)
+        between()
+        return torch.rand(1).item(), np.random.rand(), random.random()
+
+    noisy = ((x + np.random.rand() + random.random(), y) for x, y in loader(*TENSORS, shuffle=True))
+
+    assert draws(lambda: read(linear, noisy)) == draws(lambda: None)
+
+
 def test_a_buffer_that_a_loader_fills_again_is_copied(read, linear):
     def batches():
         buffer = torch.empty(2, 4)
@@ -188,11 +282,13 @@ def test_a_buffer_that_a_loader_fills_again_is_copied(read, linear):
 def test_an_endless_or_huge_stream_is_cut_with_a_note_and_no_other_is(read, linear, monkeypatch):
     monkeypatch.setattr(columns, "MOST_SAMPLES", 10)
     assert read(linear, loader(*TENSORS)).notes == ""
-    endless = read(linear, itertools.cycle(loader(*TENSORS)))
+    endless = read(linear, (X[0] + each for each in itertools.count()))
+    circling = read(linear, itertools.cycle(loader(*(each[:6] for each in TENSORS))))
     monkeypatch.setattr(columns, "MOST_BYTES", 48)
     huge = read(linear, loader(TENSORS[0]))
 
-    assert [len(each.batches) for each in (endless, huge)] == [10, 3]
+    assert [len(each.batches) for each in (endless, circling, huge)] == [10, 6, 3]
+    assert "repeats itself after 6 samples" in circling.notes
     assert "Only 3 samples of 'data' were read" in huge.notes
 
 
@@ -303,6 +399,8 @@ REFUSED = {
     "variants cannot be": {"variants": []},
     "needs labels": {"data": X, "metric": lambda prediction, label: 1},
     "cannot be sent": {"metric": lambda prediction, label: LOCK},
+    "cannot take two arguments": {"metric": lambda prediction: 1},
+    "gets predictions, not scores": {"metric": lambda y_true, y_score: 1},
     "is a file, not a folder": {"out": __file__},
 }
 

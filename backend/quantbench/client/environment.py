@@ -1,8 +1,10 @@
-"""Leave the user's process with the variables that it had."""
+"""Leave the user's process with the variables and the random state that it had."""
 
 import os
+import random
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 
 @contextmanager
@@ -17,3 +19,15 @@ def variables_restored() -> Iterator[None]:
                 os.environ[name] = before[name]
             else:
                 del os.environ[name]
+
+
+@contextmanager
+def random_state_restored() -> Iterator[None]:
+    """Even an unshuffled DataLoader draws a number, which would change a seeded script."""
+    with ExitStack() as restoring:
+        restoring.callback(random.setstate, random.getstate())
+        if numpy := sys.modules.get("numpy"):
+            restoring.callback(numpy.random.set_state, numpy.random.get_state())
+        if torch := sys.modules.get("torch"):
+            restoring.callback(torch.set_rng_state, torch.get_rng_state())
+        yield

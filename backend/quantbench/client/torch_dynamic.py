@@ -26,16 +26,19 @@ def dynamic_layers_exportable(module: torch.nn.Module) -> Iterator[None]:
 
 
 def traceable(
-    module: torch.nn.Module, flatten: Callable[[Any], dict[str, Tensor]]
+    module: torch.nn.Module, flatten: Callable[[Any], dict[str, Tensor]], *, is_plain: bool
 ) -> torch.nn.Module:
-    """torch first traces a quantized module, and then takes no default arguments or dicts."""
+    """torch first traces a quantized module, and then takes no default arguments or dicts.
+
+    Nor does it take an output that is not plain, such as a dataclass.
+    """
 
     class OnlyTensors(torch.nn.Module):
         def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
             return tuple(flatten(module(*inputs)).values())
 
     is_quantized = any(hasattr(each, "_packed_params") for each in module.modules())
-    if not is_quantized or isinstance(module, torch.jit.ScriptModule):
+    if (is_plain and not is_quantized) or isinstance(module, torch.jit.ScriptModule):
         return module
     wrapper = OnlyTensors()
     wrapper.add_module("model", module)

@@ -3,10 +3,14 @@
 Only this makes the package import torch and onnxruntime, and only when it is called.
 """
 
+import dataclasses
 import inspect
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +29,7 @@ _SAME_DB = 45.0
 _SAME_DB_IF_QUANTIZED = 10.0  # two libraries round and overflow differently
 
 Inputs = Mapping[str, "torch.Tensor"]
+Axes = Mapping[int, str]  # the names of those that are free
 
 
 def export_module(
@@ -78,77 +83,127 @@ def named_inputs(module: "torch.nn.Module", example: Any) -> Inputs:
 
 
 def export_checked(
-    module: "torch.nn.Module", examples: Sequence[Inputs], path: Path, free_axes: Mapping[int, str]
+    module: "torch.nn.Module",
+    examples: Sequence[Inputs],
+    path: Path,
+    free_axes: Axes,
+    own_axes: Mapping[str, Axes] | None = None,
 ) -> Path:
-    """The first example is traced. The others show whether any of its sizes was written in."""
-    import torch
+    """The first example is traced. The others show whether any of its sizes was written in.
 
+    `free_axes` are those of every input, and `own_axes` those of single ones.
+    """
     from quantbench.client.torch_dynamic import dynamic_layers_exportable, traceable
+
+    first, shared = examples[0], {0: "batch", **free_axes}
+    axes = {
+        name: {x: shared[x] for x in shared if x < each.ndim} | dict((own_axes or {}).get(name, {}))
+        for name, each in first.items()
+    }
+    flatten = partial(_outputs, taken=first.keys())
+    try:
+        with evaluating(module):
+            results = [module(*_copies(each)) for each in examples]
+            wanted = list(map(flatten, results))
+            with dynamic_layers_exportable(module):
+                traced = traceable(module, flatten, is_plain=_is_plain(results[0]))
+                _export(traced, examples, wanted, path, axes)
+    except Exception as error:  # the module's own code may raise anything
+        said = repr(error) if isinstance(error, KeyError) else str(error).strip() or repr(error)
+        gist = said.partition("\n")[0].rstrip(".")
+        raise BadModel(
+            f"torch cannot export it to ONNX: {gist:.400}.",
+            "Check that the example suits the module, and that ONNX has all its operators.",
+        ) from error
+    _check(path, examples, wanted)
+    return path
+
+
+@contextmanager
+def evaluating(module: "torch.nn.Module") -> Iterator[None]:
+    """Afterwards, each of its layers is in the mode that it was in."""
+    import torch
 
     modes = {each: getattr(each, "training", False) for each in module.modules()}
     try:
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             module.eval()
-            wanted = [_outputs(module(*each.values())) for each in examples]
-            with dynamic_layers_exportable(module):
-                _export(traceable(module, _outputs), examples[0], wanted, path, free_axes)
-    except Exception as error:  # the module's own code may raise anything
-        gist = str(error).strip().partition("\n")[0].rstrip(".")
-        raise BadModel(
-            f"torch cannot export it to ONNX: {gist:.400}.",
-            "Check that the example suits the module, and that ONNX has all its operators.",
-        ) from error
+            yield
     finally:
         for each, was_training in modes.items():
             each.training = was_training
-    _check(path, examples, wanted)
-    return path
 
 
-def _outputs(result: Any, name: str = "output") -> dict[str, "torch.Tensor"]:
-    """Flattened in the exporter's order."""
-    if isinstance(result, Mapping):
-        parts = [(str(key), each) for key, each in result.items()]
+def _copies(inputs: Inputs) -> tuple["torch.Tensor", ...]:
+    """A forward may change its inputs in place."""
+    return tuple(each.clone() for each in inputs.values())
+
+
+def _outputs(result: Any, taken: Collection[str]) -> dict[str, "torch.Tensor"]:
+    """Flattened in the exporter's order. In ONNX, no two share a name, nor one with an input."""
+    found: dict[str, torch.Tensor] = {}
+    for name, tensor in _tensors_in(result, "output"):
+        names = chain([name], (f"{name}_{number}" for number in count(1)))
+        found[next(x for x in names if x not in found and x not in taken)] = tensor
+    if not found:
+        raise TypeError("it returns no tensor")
+    return found
+
+
+def _tensors_in(result: Any, name: str) -> Iterator[tuple[str, "torch.Tensor"]]:
+    import torch
+
+    if isinstance(result, torch.Tensor):
+        yield name, result.dequantize() if result.is_quantized else result
+    elif isinstance(result, Mapping):
+        for key, each in result.items():
+            yield from _tensors_in(each, str(key))
     elif isinstance(result, list | tuple):
-        parts = [(f"{name}_{number}", each) for number, each in enumerate(result)]
-    else:
-        return (
-            {} if result is None else {name: result.dequantize() if result.is_quantized else result}
-        )
-    return {key: x for own, part in parts for key, x in _outputs(part, own).items()}
+        for number, each in enumerate(result):
+            yield from _tensors_in(each, f"{name}_{number}")
+    elif dataclasses.is_dataclass(result):
+        for field in dataclasses.fields(result):
+            yield from _tensors_in(getattr(result, field.name), field.name)
+    elif not isinstance(result, str | int | float | None):
+        raise TypeError(f"its '{name}' is a {type(result).__name__}, not a tensor")
+
+
+def _is_plain(result: Any) -> bool:
+    """Whether the exporter itself finds just those tensors in it."""
+    import torch
+
+    if isinstance(result, dict):
+        return all(isinstance(key, str) and _is_plain(each) for key, each in result.items())
+    if isinstance(result, list | tuple):
+        return all(map(_is_plain, result))
+    return isinstance(result, torch.Tensor | None)
 
 
 def _export(
     module: "torch.nn.Module",
-    inputs: Inputs,
+    examples: Sequence[Inputs],
     outputs: Sequence[Inputs],
     path: Path,
-    free_axes: Mapping[int, str],
+    axes: Mapping[str, Axes],
 ) -> None:
     import torch
 
-    axes = {0: "batch", **free_axes}
-    dynamic = {
-        name: {axis: axes[axis] for axis in axes if axis < tensor.ndim}
-        for name, tensor in inputs.items()
-    }
+    def sizes(tensors: Sequence[Inputs], name: str, axis: int) -> tuple[int, ...]:
+        return tuple(each[name].shape[axis] for each in tensors)
+
+    # Axes of one name must be of one size, which frames of sound and its samples are not.
+    known = {(x, sizes(examples, name, x)): own[x] for name, own in axes.items() for x in own}
+    dynamic = {name: dict(own) for name, own in axes.items()}
     for name, first in outputs[0].items():
-        varying = [
-            x for x in range(first.ndim) if any(o[name].shape[x] != first.shape[x] for o in outputs)
-        ]
-        # Axes of one name must be of one size, which frames of sound and its samples are not.
-        shared = {
-            x: axes[x]
-            for x in axes
-            if any(i.shape[x : x + 1] == first.shape[x : x + 1] for i in inputs.values())
-        }
-        dynamic[name] = {x: shared.get(x, f"{name}_{x}") for x in varying}
+        seen = {x: sizes(outputs, name, x) for x in range(first.ndim)}
+        varying = [x for x in seen if len(set(seen[x])) > 1]
+        dynamic[name] = {x: known.get((x, seen[x]), f"{name}_{x}") for x in varying}
     # The newer exporter takes neither TorchScript nor quantized modules.
     torch.onnx.export(
         module,
-        tuple(inputs.values()),
+        _copies(examples[0]),
         path,
-        input_names=list(inputs),
+        input_names=list(examples[0]),
         output_names=list(outputs[0]),
         dynamic_axes=dynamic,
         opset_version=_OPSET,

@@ -10,6 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from quantbench.client.environment import random_state_restored
 from quantbench.errors import BadData, BadInput, QuantbenchError
 from quantbench.planning.request import RunRequest
 from quantbench.schema.assets import Dataset, ModelSummary
@@ -23,7 +24,7 @@ from quantbench_cli.local.measuring import measure_into
 from quantbench_cli.options import check_one_recipe, existing
 from quantbench_cli.python_api.columns import gathered
 from quantbench_cli.python_api.data_files import Signature, write_columns
-from quantbench_cli.python_api.models import needs_tracing, path_of, unwrapped
+from quantbench_cli.python_api.models import needs_tracing, notes_on, path_of, unwrapped
 from quantbench_cli.python_api.specs import Function, SpecLike, Variant, spec_and_function
 from quantbench_workers.jobs import PRELOAD
 from quantbench_workers.metrics.counted.custom import FUNCTION_FILE, leave_in
@@ -53,8 +54,8 @@ def run(
     spec: any other settings, as a dict, a Spec or the path of a YAML file.
     out: the folder for the result, the report and the variants. Without it, a new one is made in
         the data directory. `result.path()` is the recommended file in either case.
-    metric: a metric's name, or a function from one sample's prediction and labels to a score
-        from 0 to 1.
+    metric: a metric's name, a function from one sample's prediction and labels to a score from
+        0 to 1, or one of scikit-learn's, which takes all samples' y_true and y_pred.
     """
     checked, function = spec_and_function(spec, variants, metric)
     folder = _path(out)
@@ -125,6 +126,7 @@ class _Given(NamedTuple):
     notes: list[str]
 
 
+@random_state_restored()
 def _read(
     model: Any, data: Any, calibration: Any, spec: Spec, workspace: Workspace, *, scored: bool
 ) -> _Given:
@@ -132,9 +134,10 @@ def _read(
     given = {"data": data, "calibration": None if calibration is data else calibration}
     samples = {name: _existing(each) for name, each in given.items() if each is not None}
     runner.brought_files(spec)
-    notes: list[str] = []
-    if needs_tracing(model := unwrapped(model)):
-        from quantbench_cli.python_api.modules import export_on, signature_of
+    notes = notes_on(model := unwrapped(model))
+    if needs_tracing(model):
+        from quantbench_cli.python_api.forward import signature_of
+        from quantbench_cli.python_api.modules import export_on, stated_by
 
         datasets = _datasets(samples, signature_of(model), spec, workspace, notes)
         with runner.showing(f"Read {type(model).__name__}"):
@@ -143,6 +146,7 @@ def _read(
                 model, list(datasets.values()), spec, workspace.store, workspace.new_folder()
             )
         stored = runner.read_model(path, workspace)
+        stored = stored.model_copy(update={"summary": stated_by(model, stored.summary)})
     else:
         stored = runner.read_model(path := path_of(model, workspace.new_folder()), workspace)
         datasets = _datasets(samples, _signature(stored.summary, spec), spec, workspace, notes)

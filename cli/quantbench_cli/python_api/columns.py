@@ -11,7 +11,7 @@ import numpy as np
 
 from quantbench.errors import BadData, QuantbenchError
 from quantbench.text import listed
-from quantbench_cli.python_api.values import as_array, is_a, is_array, plain, size_of
+from quantbench_cli.python_api.values import as_array, content_of, is_a, is_array, plain, size_of
 from quantbench_workers.process import progress
 
 Key = str | int  # a name, or a place in a tuple
@@ -19,6 +19,7 @@ Batch = Mapping[Key, Any]
 
 MOST_SAMPLES = 10_000  # of a stream, which may never end
 MOST_BYTES = 2 * 2**30
+_REPEATS_TO_TELL = 0.1  # the share of a stream, at its end, with no new sample
 _ROWS_AT_ONCE = 32
 _TORCH_DATA = "torch.utils.data"
 
@@ -95,18 +96,29 @@ def _joined(batches: Iterator[Batch], name: str, most: int) -> Columns:
             )
         for row in zip(*map(as_array, batch.values()), strict=True):
             if count >= most or size >= MOST_BYTES:
-                note = (
-                    f"Only {count:,} samples of '{name}' were read, since the limit is "
-                    f"{MOST_SAMPLES:,} samples or {MOST_BYTES // 2**30} GiB. If it is sorted by "
-                    "class, shuffle it. A file or a folder is read in full."
-                )
-                return Columns(values, notes=[note])
+                return _cut_short(values, name, count)
             for key, value in zip(batch, map(plain, row), strict=True):
                 values[key].append(value)
                 size += size_of(value)
             count += 1
         progress.report("Reading samples", count)
     return Columns(values)
+
+
+def _cut_short(values: Mapping[Key, list[Any]], name: str, count: int) -> Columns:
+    """A stream that goes round would narrow every interval, and score samples that calibrate."""
+    firsts: dict[int, int] = {}
+    for number, row in enumerate(zip(*values.values(), strict=True)):
+        firsts.setdefault(hash(tuple(map(content_of, row))), number)
+    if (new := max(firsts.values()) + 1) < count * (1 - _REPEATS_TO_TELL):
+        note = f"'{name}' repeats itself after {new:,} samples, so only those were read."
+        return Columns({key: each[:new] for key, each in values.items()}, notes=[note])
+    note = (
+        f"Only {count:,} samples of '{name}' were read, since the limit is {MOST_SAMPLES:,} "
+        f"samples or {MOST_BYTES // 2**30} GiB. If it is sorted by class, shuffle it. A file or a "
+        "folder is read in full."
+    )
+    return Columns(values, notes=[note])
 
 
 def _is_one_batch(data: Any) -> bool:
@@ -143,11 +155,13 @@ def _by_name(item: Any) -> dict[Key, Any] | None:
 
 
 def _as_batch(item: Any) -> Batch:
-    """A stream's item is one sample if any part of it is a single number, text or image."""
+    """A stream's item is one sample if it is one row, or any part is one number, text or image."""
     if isinstance(item, list) and all(isinstance(each, Number) for each in item):
         return {0: [item]}
     fields = _fields(item)
-    return fields if all(map(_is_column, fields.values())) else _alone(fields)
+    telling = plain(fields["input_ids"]) if "input_ids" in fields else item
+    is_row = is_array(telling) and telling.ndim == 1
+    return fields if not is_row and all(map(_is_column, fields.values())) else _alone(fields)
 
 
 def _alone(sample: Batch) -> Batch:

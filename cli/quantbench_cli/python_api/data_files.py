@@ -30,6 +30,8 @@ class Signature(NamedTuple):
     required: Sequence[str]
     optional: Sequence[str] = ()
     classes: Sequence[str] = ()
+    takes_any: bool = False  # further inputs by name, as **kwargs or a dict does
+    has_only_keys: bool = False  # and no parameter of its own: `required` only stands for them
 
     @property
     def names(self) -> list[str]:
@@ -49,11 +51,14 @@ def write_columns(found: Columns, model: Signature, label: str | None, stem: Pat
     media = [x for x, each in columns.items() if isinstance(each[0], Media) or named_file(each[0])]
     has_text = not all(is_numeric(each[0]) for each in others.values())
     if by_name:
-        inputs = {name: name for name in model.names if name in others}
+        wanted = [*model.names, *(arrays if model.takes_any else ())]
+        inputs = {name: name for name in wanted if name in others}
     elif media:
         return _write_media(columns, media, label, stem, found.notes)
     elif not arrays or (has_text and "input_ids" in model.required):
         return _write_table(columns, stem.with_suffix(".jsonl"))
+    elif model.has_only_keys:
+        inputs = {name: name for name, each in others.items() if is_numeric(each[0])}
     elif len(arrays) == len(model.required) == 1:
         inputs = {model.required[0]: arrays[0]}
     else:

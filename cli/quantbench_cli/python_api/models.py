@@ -38,6 +38,13 @@ def needs_tracing(model: Any) -> bool:
     )
 
 
+def notes_on(model: Any) -> list[str]:
+    weights = model.parameters() if is_a(model, "torch.nn", "Module") else ()
+    own = {str(x.dtype).removeprefix("torch.") for x in weights if x.is_floating_point()}
+    others = " and ".join(sorted(own - {"float32"}))
+    return [f"The module has weights in {others}. fp32 is a copy in float32."] if others else []
+
+
 def path_of(model: Any, scratch: Path) -> Path:
     """An object is saved in a folder that is named after it, since a run takes that name."""
     if isinstance(model, str | os.PathLike):

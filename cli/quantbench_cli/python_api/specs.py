@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,7 @@ def _chosen(variants: object, own: Sequence[Mapping[str, Any]]) -> list[object]:
 
 
 def _name_of(function: Function) -> str:
-    name = getattr(function, "__name__", "")
+    name = getattr(function.func if isinstance(function, partial) else function, "__name__", "")
     return name if re.fullmatch(r"\w{1,60}", name) else "metric"
 
 

@@ -73,6 +73,11 @@ def size_of(value: object) -> int:
     return value.nbytes if isinstance(value, np.ndarray) else sys.getsizeof(value)
 
 
+def content_of(value: object) -> bytes | str:
+    """Equal for equal values."""
+    return value.tobytes() if isinstance(value, np.ndarray) else repr(value)
+
+
 def _stacked(values: list[Any] | tuple[Any, ...]) -> Any:
     if all(type(each) in (int, float, bool) for each in values):
         return np.array(values)

@@ -9,7 +9,7 @@ from quantbench_workers.metrics.base import Accumulator
 from quantbench_workers.metrics.cosine import Cosine
 from quantbench_workers.metrics.counted.answer_f1 import AnswerF1, ExactMatch
 from quantbench_workers.metrics.counted.base import Bootstrapped, Tally
-from quantbench_workers.metrics.counted.custom import Custom
+from quantbench_workers.metrics.counted.custom import custom_tally
 from quantbench_workers.metrics.counted.entity_f1 import EntityF1
 from quantbench_workers.metrics.counted.mean_ap import MeanAveragePrecision
 from quantbench_workers.metrics.counted.miou import MeanIou, MeanIouWithoutSpecks
@@ -54,7 +54,7 @@ def accumulators_for(task: TaskName, own: str | None = None) -> dict[Metric, Acc
 
 def tallies_for(task: TaskName, own: str | None = None) -> dict[Metric, NewTally]:
     usual = {name: new for name, new in _TALLIES.items() if METRICS[name].task == task}
-    return usual | ({custom(own): partial(Custom, own)} if own else {})
+    return usual | ({custom(own): partial(custom_tally, own)} if own else {})
 
 
 def tally_against_fp32(metric: Metric) -> Tally[Any]:

@@ -82,6 +82,17 @@ def inspect_timm(files: Files, filename: str, scratch: Path) -> Inspected[ModelS
     return found.model_copy(update={"summary": found.summary.model_copy(update=facts)})
 
 
+def facts_of_module(module: Any) -> dict[str, Any]:
+    """The preprocessing and class names of a timm model in memory. Of any other, nothing."""
+    if not isinstance(stated := getattr(module, "pretrained_cfg", None), dict):
+        return {}
+    import timm
+
+    settings = timm.data.resolve_data_config(stated)  # type: ignore[attr-defined, no-untyped-call]
+    classes = _class_names(stated, stated.get("num_classes") or 0)
+    return {"pictures": _preprocessing(settings), "classes": classes}
+
+
 def is_plain_name(name: object) -> bool:
     """One of timm's own models, and no place to get one from."""
     return bool(re.fullmatch(r"\w[\w.]*", str(name)))
