@@ -58,8 +58,12 @@ class Read:
         self.inputs = {each.name: each.shape for each in self.request.model.summary.inputs}
 
     @property
+    def samples(self):
+        return stored_samples(self.request.data, self.request, self._store)
+
+    @property
     def batches(self):
-        return list(stored_samples(self.request.data, self.request, self._store).batches())
+        return list(self.samples.batches())
 
     @property
     def labels(self):
@@ -228,6 +232,45 @@ def test_each_input_has_its_own_free_axes_however_forward_takes_it(kind, read):
         "lengths": ("batch",),
         "extra": ("batch", 4),
     }
+
+
+class Attending(nn.Module):
+    def __init__(self):
+        super().__init__()
+        layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+        self.table, self.encoder = (
+            nn.Embedding(9, 8),
+            nn.TransformerEncoder(layer, 1, nn.RMSNorm(8)),
+        )
+
+    def forward(self, ids, lengths):
+        is_padding = torch.arange(ids.shape[1]) >= lengths[:, None]
+        return self.encoder(self.table(ids), src_key_padding_mask=is_padding)[:, 0]
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.lstm = nn.Embedding(9, 8), nn.LSTM(8, 3, batch_first=True)
+
+    def forward(self, ids, lengths):
+        packed = nn.utils.rnn.pack_padded_sequence(self.table(ids), lengths, True, False)
+        return self.lstm(packed)[1][0][-1]
+
+
+@pytest.mark.parametrize("kind", [Attending, Recurrent])
+def test_torchs_own_sequence_layers_are_scored_and_timed_on_padded_batches(kind, read):
+    module = kind()
+    batches = [{"ids": padded(x)["ids"], "lengths": torch.tensor([2, x])} for x in (5, 9, 7)]
+
+    found = read(module, batches)
+
+    wanted = torch.cat([module.eval()(**each) for each in batches]).detach()
+    np.testing.assert_allclose(found.outputs, wanted, atol=1e-5)
+    [timed] = found.samples.for_timing(8)
+    assert timed["lengths"].max() == timed["ids"].shape[1] == 7
+    assert torch.backends.mha.get_fastpath_enabled()
+    assert not any(x._forward_hooks or "forward" in vars(x) for x in module.modules())
 
 
 @dataclasses.dataclass

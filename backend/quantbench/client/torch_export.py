@@ -94,6 +94,7 @@ def export_checked(
     `free_axes` are those of every input, and `own_axes` those of single ones.
     """
     from quantbench.client.torch_dynamic import dynamic_layers_exportable, traceable
+    from quantbench.client.torch_layers import attention_unfused, layers_exportable
 
     first, shared = examples[0], {0: "batch", **free_axes}
     axes = {
@@ -102,10 +103,10 @@ def export_checked(
     }
     flatten = partial(_outputs, taken=first.keys())
     try:
-        with evaluating(module):
+        with evaluating(module), attention_unfused():
             results = [module(*_copies(each)) for each in examples]
             wanted = list(map(flatten, results))
-            with dynamic_layers_exportable(module):
+            with dynamic_layers_exportable(module), layers_exportable(module):
                 traced = traceable(module, flatten, is_plain=_is_plain(results[0]))
                 _export(traced, examples, wanted, path, axes)
     except Exception as error:  # the module's own code may raise anything

@@ -70,7 +70,7 @@ def run(
     print(f"The report is {folder / 'report.html'}", file=sys.stderr)
     result = Result.load(folder)
     if result.failure:
-        raise QuantbenchError("The model itself could not be measured.", result.failure)
+        raise QuantbenchError("Nothing could be measured.", result.failure)
     return result
 
 

@@ -23,6 +23,7 @@ _THEME = {
     "font": {"color": GUIDE},
     "paper_bgcolor": _CLEAR,
     "plot_bgcolor": _CLEAR,
+    "shapedefaults": {"line": {"color": GUIDE}},
     "xaxis": _AXIS,
     "yaxis": _AXIS,
 }

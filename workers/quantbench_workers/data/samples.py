@@ -203,7 +203,10 @@ class Samples:
             len(shapes) // 2
         ]
         for row in rows:
-            yield {name: _fitted(x, dict(enumerate(middling[name]))) for name, x in row.items()}
+            # A whole number among the inputs may be the sample's length, which a cut would break.
+            has_count = any(not x.ndim and x.dtype.kind in "iu" for x in row.values())
+            if not (has_count and any(np.greater(row[x].shape, middling[x]).any() for x in row)):
+                yield {x: _fitted(row[x], dict(enumerate(middling[x]))) for x in row}
 
     def _rows(self) -> Iterator[Row]:
         inputs, usable = self.binding.arrays.values(), 0
