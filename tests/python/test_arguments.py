@@ -299,7 +299,7 @@ def test_a_timm_model_brings_its_preprocessing(read):
     found = read(module, [(image, 1), (image, 0)])
 
     np.testing.assert_allclose(found.fed()[0], transform(image), atol=2.01 / 255)  # one grey level
-    assert found.request.model.summary.classes[1] == "goldfish"
+    assert found.request.model.summary.classes[1] == "goldfish, Carassius auratus"
 
 
 def test_the_callers_random_numbers_go_on_as_they_would_have(read, linear):
