@@ -70,7 +70,7 @@ class _Probe(Mapping[str, Any]):
         raise LookupError(key)
 
     def keys(self) -> NoReturn:  # as **batch does
-        self[""]
+        self.__getitem__("")
 
     def __iter__(self) -> Iterator[str]:
         raise TypeError
