@@ -14,6 +14,7 @@ _ENCODINGS = [
     "gb18030",
 ]
 _BEYOND_ASCII = re.compile(rb"[^\x01-\x7f]")
+_LONG_ASCII = re.compile(rb"[\x01-\x7f]{200,}")
 _LINES_SAMPLED = 200
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
@@ -25,6 +26,8 @@ def encoding_of(lines: Iterable[bytes]) -> str:
     sample = b"".join(islice(filter(_BEYOND_ASCII.search, lines), _LINES_SAMPLED))
     if b"\0" in sample:  # a line of UTF-16 or UTF-32 ends in mid-character
         sample = sample[: len(sample) // 4 * 4]
+    else:  # chardet reads only the start, and a whole JSON file can be one line
+        sample = _LONG_ASCII.sub(lambda run: run[0][:100] + run[0][-100:], sample)
     found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)
     return found["encoding"] or "utf-8"
 

@@ -26,6 +26,16 @@ def test_a_late_line_decides_the_encoding(encoding, text):
     assert (decoded[:9], decoded[len(ASCII_ROWS) :][:99]) == (ASCII_ROWS[:9], f"{text}\n")
 
 
+@pytest.mark.parametrize(
+    ("encoding", "text"), [("utf-8", "1.8× as fast"), ("cp1253", "Πολύ καλή ταινία, την προτείνω")]
+)
+def test_the_end_of_one_long_line_decides_the_encoding(encoding, text):
+    """As in the JSON that a server sends."""
+    line = ASCII_ROWS.replace("\n", " ") + text
+
+    assert decode(line.encode(encoding))[len(ASCII_ROWS) :] == text
+
+
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")))
 def test_utf8_always_reads_as_utf8(text):
     assert decode(text.encode()) == text
