@@ -5,6 +5,7 @@ import json
 import mmap
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, NamedTuple
@@ -59,7 +60,7 @@ def bundle_of(choice: Choice, locate: Locate, form: Format = "folder") -> Bundle
     if is_for_genai and (genai := genai_config(choice, file)):
         files["genai_config.json"] = _as_json(genai)
         if TOKENIZER in files:
-            files.setdefault(TOKENIZER_CONFIG, _as_json({"tokenizer_class": "PreTrainedTokenizer"}))
+            files[TOKENIZER_CONFIG] = _with_tokenizer_class(files.get(TOKENIZER_CONFIG))
     settings = _settings(choice, file)
     code = code_for(*(settings[part]["module"] for part in ("task", "preprocessing", "runtime")))
     requirements = *requirements_of(choice.target), *requirements_in(code)
@@ -96,6 +97,17 @@ def digest_in(content: Kept | str) -> str:
 def _length_of(text: bytes) -> bytes:
     """The last byte of it, in protobuf's seven bits to a byte."""
     return bytes([len(text) >> 7 or len(text)])
+
+
+def _with_tokenizer_class(config: Kept | str | None) -> Kept | str:
+    """GPT-2's config names none, and onnxruntime-genai then takes its tokenizer for a Unigram."""
+    named = {"tokenizer_class": "PreTrainedTokenizer"}
+    if not isinstance(config, Kept):
+        return _as_json(named)
+    with suppress(ValueError):  # a damaged file is reported by its hash, as it is written
+        if not (stated := json.loads(config.path.read_bytes())).get("tokenizer_class"):
+            return _as_json(stated | named)
+    return config
 
 
 def _settings(choice: Choice, file: str) -> dict[str, Any]:

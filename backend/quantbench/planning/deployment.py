@@ -45,7 +45,7 @@ def deployment_of(request: RunRequest, baseline: Score | None) -> Deployment:
     model, source = request.model.summary, request.scoring_source
     brought = {name: each.summary for name, each in request.brought.items()}
     if request.workload.language:
-        reading = {"module": "text", "max_length": None, "pad_id": None}
+        reading: _Settings = {"module": "text", "max_length": None, "pad_id": None}
         text = {"preprocessing": reading} if model.tokenizing else {}
         return for_token_ids().model_copy(update={"brought": brought, **text})
     scored = request.plan_for(source) if source else None

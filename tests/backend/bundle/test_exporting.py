@@ -15,7 +15,9 @@ from quantbench import QuantbenchError, export
 from quantbench.bundle.choice import choose
 from quantbench.bundle.contents import bundle_of
 from quantbench.bundle.writing import zipped
+from quantbench.planning.deployment import COMPANIONS
 from quantbench.portable.inputs.chat import as_chat
+from quantbench.schema.assets import Decoder, TensorInfo
 from quantbench.schema.result import Result
 from quantbench_workers.models.check import inspect_model
 from quantbench_workers.runtimes.onnxruntime.session import Session
@@ -224,3 +226,22 @@ def test_a_chat_template_may_mark_its_replies_as_transformers_allows(tmp_path):
     (tmp_path / "chat.json").write_text(json.dumps({"template": template, "tokens": {"bos": "^"}}))
 
     assert as_chat(tmp_path, "{{ hi }}") == "^{{ hi }}!"
+
+
+@pytest.mark.parametrize("stated", [{}, {"tokenizer_class": "LlamaTokenizer"}])
+def test_onnxruntime_genai_is_told_a_tokenizers_class_if_the_model_names_none(tmp_path, stated):
+    ids = TensorInfo(name="input_ids", dtype="int64", shape=("batch", "new"))
+    past = [
+        TensorInfo(name=f"past_key_values.0.{x}", dtype="float32", shape=("batch", 2, "past", 4))
+        for x in ("key", "value")
+    ]
+    fp32 = changed(variant("fp32", 1), measurements=(changed(timed("fp32", 1), phase="decode"),))
+    run = result(fp32)
+    model = changed(run.model, inputs=(ids, *past), decoder=Decoder(vocabulary=9))
+    config = json.dumps({"model_max_length": 8} | stated).encode()
+    kept = {COMPANIONS + "tokenizer.json": b"{}", COMPANIONS + "tokenizer_config.json": config}
+
+    script = export(stored(tmp_path, changed(run, model=model), kept), tmp_path / "out")
+
+    written = json.loads(script.with_name("tokenizer_config.json").read_text())
+    assert written == {"model_max_length": 8, "tokenizer_class": "PreTrainedTokenizer"} | stated

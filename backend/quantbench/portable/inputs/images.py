@@ -79,7 +79,7 @@ def normalized(image: Image.Image, plan: Framing) -> Array:
     pixels = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
     pixels = np.ascontiguousarray(pixels[::-1] if plan.channels == "bgr" else pixels, np.float32)
     mean, std = (np.array(each, np.float32)[:, None, None] for each in (plan.mean, plan.std))
-    values = (pixels * np.float32(plan.scale) - mean) / std
+    values: Array = (pixels * np.float32(plan.scale) - mean) / std
     return values if plan.layout == "nchw" else values.transpose(1, 2, 0)
 
 

@@ -33,7 +33,8 @@ def _classes(values: Array, task: Settings) -> tuple[Array, dict[str, Array]]:
     adds_up = values.min() >= 0 and np.allclose(values.sum(axis), 1, atol=1e-4)
     are_probabilities = task["ends_in_softmax"] or adds_up
     shares = values if are_probabilities else np.exp(values - values.max(axis, keepdims=True))
-    return values.argmax(axis), {"probability": (shares.max(axis) / shares.sum(axis)).round(6)}
+    probability = shares.max(axis) / shares.sum(axis)
+    return np.asarray(values.argmax(axis)), {"probability": probability.round(6)}
 
 
 if __name__ == "__main__":
