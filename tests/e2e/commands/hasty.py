@@ -14,8 +14,11 @@ def main():
     options.LOCAL_SERVER = os.environ.get("MANUAL_SERVER", options.LOCAL_SERVER)
     spec_from = options.spec_from
 
-    def with_few_trials(*flags, tune=None):
-        return spec_from(*flags, tune=tune and tune | {"trials": TRIALS})
+    def with_few_trials(
+        config, variants=None, runtimes=None, sizes=None, tune=None, *more, **named
+    ):
+        tune = tune and tune | {"trials": TRIALS}
+        return spec_from(config, variants, runtimes, sizes, tune, *more, **named)
 
     options.spec_from = with_few_trials
     from quantbench_cli.main import main
