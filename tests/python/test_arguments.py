@@ -293,7 +293,7 @@ def test_every_tensor_that_a_module_returns_gets_a_name_of_its_own(read):
 
 def test_a_timm_model_brings_its_preprocessing(read):
     module = timm.create_model("test_vit")
-    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(200, 260, 3), dtype="B"))
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(200, 261, 3), dtype="B"))
     transform = timm.data.create_transform(**timm.data.resolve_data_config(model=module))
 
     found = read(module, [(image, 1), (image, 0)])

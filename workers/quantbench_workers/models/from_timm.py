@@ -90,7 +90,7 @@ def facts_of_module(module: Any) -> dict[str, Any]:
 
     settings = timm.data.resolve_data_config(stated)  # type: ignore[attr-defined, no-untyped-call]
     classes = _class_names(stated, stated.get("num_classes") or 0)
-    return {"pictures": _preprocessing(settings), "classes": classes}
+    return {"pictures": _preprocessing(settings), "rounds_crop": True, "classes": classes}
 
 
 def is_plain_name(name: object) -> bool:
