@@ -90,6 +90,12 @@ def test_one_wild_interval_does_not_flatten_the_chart():
     assert overview_chart(typical()).figure.layout.xaxis.range is None
 
 
+def test_compared_runs_are_tagged_by_their_letters_alone():
+    chart, *_ = TargetComparison({"a": typical(), "b": typical()}).charts(comparable=False)
+
+    assert [each.text for each in chart.figure.data] == ["A", "B", "A", "B"]
+
+
 def test_random_inputs_are_compared_by_latency_alone():
     chart = overview_chart(changed(typical(), data=changed(typical().data, random=True)))
 

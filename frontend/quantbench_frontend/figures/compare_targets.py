@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from string import ascii_uppercase
 from typing import NamedTuple
 
@@ -77,8 +77,9 @@ class TargetComparison:
 
     @cached_property
     def entries(self) -> list[Entry]:
+        entry = partial(Entry, among_runs=len(self.runs) > 1)
         return [
-            Entry(x.result, x.target.id, variant, self.looks[name], self._at(variant, x), x.letter)
+            entry(x.result, x.target.id, variant, self.looks[name], self._at(variant, x), x.letter)
             for name in self.variants
             for x in self.sites
             for variant in x.result.variants

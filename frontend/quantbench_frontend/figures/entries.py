@@ -18,6 +18,7 @@ class Entry:
     look: Look
     timed: Measurement | None  # at the one point of the sweep that most charts show
     letter: str = ""  # of its target, where there are several
+    among_runs: bool = False  # whose recommendations often lie on one spot, and would overprint
 
     @property
     def name(self) -> str:
@@ -45,15 +46,19 @@ class Entry:
         return self.standing in REJECTED
 
     @property
+    def _is_singled_out(self) -> bool:
+        return self.standing == "recommended" and not self.among_runs
+
+    @property
     def tag(self) -> str:
         """What to write beside its marker."""
-        is_telling = self.standing == "recommended" or (self.is_rejected and not self.letter)
+        is_telling = self._is_singled_out or (self.is_rejected and not self.letter)
         return ": ".join(filter(None, [self.letter, self.standing if is_telling else ""]))
 
     @property
     def tag_position(self) -> str:
         """Clear of both bars. The recommended one's is long, and keeps off its neighbours' too."""
-        return "top left" if self.standing == "recommended" else "top right"
+        return "top left" if self._is_singled_out else "top right"
 
     @property
     def marked_look(self) -> Look:
