@@ -59,7 +59,7 @@ def _drops(result: Result, variant: VariantResult, most: float) -> Iterator[Chec
             which = "rarer predictions" if main.measure == "rare-agreement" else "predictions"
             words = f"{name} changes {changed:.2f}% of the {which}; the most is {most:g}."
             if main.measure == "agreement" and main.part:
-                apart = f"{changed:.2f} points of {main.part} from {BASELINE}"
+                apart = f"{changed:.2f} percentage points of {main.part} from {BASELINE}"
                 words = f"{name} is {apart}; the most is {most:g}."
             yield Check(changed <= most, words)
         elif main.measure == "sqnr":

@@ -166,7 +166,8 @@ def _within_the_drop(metric: str, drop: Interval, most: float, samples: int) -> 
         lost = f"{math.ceil(drop.value * 100) / 100:.2f}"
     certain = drop.high <= most if kept else drop.low > most
     loses = "adds" if metric in LOWER_IS_BETTER else "loses"
-    phrase = f"{loses} {lost} points of {name}" if drop.value > 0 else f"{loses} no {name}"
+    amount = f"{lost} percentage points of" if drop.value > 0 else "no"
+    phrase = f"{loses} {amount} {name}"
     limit = f"your limit of {most:g} point{'' if most == 1 else 's'}"
     if metric in ERRORS:
         phrase = f"has {drop.value:.1f}% more {name}" if drop.value > 0 else phrase

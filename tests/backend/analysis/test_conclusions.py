@@ -23,7 +23,7 @@ from tests.backend.analysis.runs import MODEL, SAMPLES, dataset, result_of, scor
         (seen(5, score=score(lost=2, gained=1)), "int8", True, "2.0× as fast"),
         (seen(5, score=score(lost=14, gained=6)), "int8", False, "more samples"),
         (seen(5, score=score(lost=18, gained=6)), "fp32", False, "more samples"),
-        (seen(5, score=score(lost=60)), "fp32", True, "loses 6.0 points"),
+        (seen(5, score=score(lost=60)), "fp32", True, "loses 6.0 percentage points"),
         (seen(9.9), "fp32", True, "no variant is faster"),
         (seen(20), "fp32", True, "no variant is faster"),
         (seen([7, 9, 11]), "fp32", False, "clearly faster"),
@@ -234,5 +234,5 @@ def test_the_recommendation_counts_the_changed_predictions_before_it_gives_the_d
         scored = score(lost=lost).model_copy(update={"change_count": count})
         return result_of({"int8": seen(5, score=scored)}).recommendation.why
 
-    assert "It changes 3 of 1,000 predictions and loses 0.2 points of top-1" in why(2)
-    assert "but changes 61 of 1,000 predictions and loses 6.0 points of top-1" in why(60)
+    assert "It changes 3 of 1,000 predictions and loses 0.2 percentage points of top-1" in why(2)
+    assert "but changes 61 of 1,000 predictions and loses 6.0 percentage points of top-1" in why(60)

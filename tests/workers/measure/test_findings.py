@@ -92,6 +92,13 @@ def test_thin_convolutions_on_which_real_int8_is_slower(diagnose):
     assert "slow-int8-kernels" not in diagnose(*wide(), int8(), speedup=1.2)
 
 
+def test_dynamic_convolutions_are_sent_to_static_int8(diagnose):
+    found = diagnose(*convolutions(8, 112, size=5), int8(activations="dynamic"), speedup=0.3)
+
+    assert "ConvInteger" in found["slow-int8-kernels"].message
+    assert parse_spec(found["slow-int8-kernels"].spec).variants[-1].name == "int8"
+
+
 def test_quantizing_a_large_input_for_a_layer_that_reads_little_of_it(diagnose):
     net = Net()
     model = net.model(net.conv(net.input("x", "batch", 3, 512, 512), 3, 16, 1, strides=[16, 16]))

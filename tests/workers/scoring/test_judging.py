@@ -128,7 +128,10 @@ def test_a_measure_that_cannot_see_damage_gives_way_to_one_that_can():
     wanted, got = scores_for(answers, 2), scores_for(answers * (np.arange(1000) < 5), 2)
     labelled, bare = Scored(wanted, got, answers), Scored(wanted, got)
 
-    assert (labelled.quality.drop.value, labelled.phrase) == (0.3, "loses 11.6 points of F1")
+    assert (labelled.quality.drop.value, labelled.phrase) == (
+        0.3,
+        "loses 11.6 percentage points of F1",
+    )
     assert "since a constant prediction would pass top-1" in labelled.judged
     assert bare.phrase == "agrees with fp32 on 62.5% of the predictions other than 0"
     assert [each.passed for each in Gates(drop=1).check(concluded(labelled))] == [False]
@@ -376,7 +379,7 @@ def test_labels_do_not_excuse_losing_a_quarter_of_a_rare_class():
     scored = Scored(scores_for(answers, 2), got, answers)
 
     assert scored.quality.drop.value == pytest.approx(0.5)
-    assert (scored.kept, scored.phrase) == (False, "loses 7.3 points of F1")
+    assert (scored.kept, scored.phrase) == (False, "loses 7.3 percentage points of F1")
 
 
 def test_heatmaps_are_values():
@@ -416,7 +419,7 @@ def test_a_near_miss_is_not_rounded_down_to_the_limit():
 
     scored = Scored(scores_for(labels, 2), scores_for(one_wrong, 2), labels)
 
-    assert (scored.kept, scored.phrase) == (False, "loses 1.04 points of top-1")
+    assert (scored.kept, scored.phrase) == (False, "loses 1.04 percentage points of top-1")
 
 
 def test_changed_predictions_and_labels_are_counted():

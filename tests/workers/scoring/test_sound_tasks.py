@@ -65,7 +65,7 @@ def test_sound_in_any_form_is_transcribed_and_compared_by_its_words(tmp_path, fo
 
     assert (judged.baseline.metric, judged.baseline.value) == ("wer", 0)
     assert judged.quality.value == judged.quality.drop.value == pytest.approx(90)
-    assert (judged.kept, judged.phrase) == (False, "adds 90.0 points of WER")
+    assert (judged.kept, judged.phrase) == (False, "adds 90.0 percentage points of WER")
     assert judged.quality.drop.low > 1
     assert judged.quality.change_count.in_words == "9 of 10 words"
 

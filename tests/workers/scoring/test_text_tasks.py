@@ -68,7 +68,7 @@ def test_entities_are_whole_and_go_by_each_words_first_piece(tmp_path, name):
 
     assert (judged.baseline.metric, judged.baseline.value) == ("entity-f1", 100)
     assert (judged.quality.samples, judged.quality.value) == (24, pytest.approx(100 * 2 / 3))
-    assert (judged.kept, judged.phrase) == (False, "loses 33.3 points of entity F1")
+    assert (judged.kept, judged.phrase) == (False, "loses 33.3 percentage points of entity F1")
     assert judged.quality.change_count.in_words == "8 of 24 entities"
     marks = [(x.text, x.mark) for x in judged.quality.differences[0].after.pieces if x.mark]
     assert marks == [("ann lee", "PER"), ("new", "LOC")]
@@ -303,7 +303,7 @@ def test_a_teams_own_metric_decides(tmp_path):
         100,
         True,
     )
-    assert (strict.kept, strict.phrase) == (False, "loses 100.0 points of people")
+    assert (strict.kept, strict.phrase) == (False, "loses 100.0 percentage points of people")
     assert of_classes.quality.drop.low < of_classes.quality.drop.value == 20
     with pytest.raises(BadSpec, match=r"'faulty' gave 7.*from 0 to 1"):
         tagger(path, task={"custom_metric": "faulty"})

@@ -14,7 +14,9 @@ def find(case: Case) -> Finding | None:
     focus = case.focus
     if case.variant.name == BASELINE or not focus or not focus.speedup or focus.verdict == "faster":
         return None
-    message, slower = "There is no known cause for its not being faster.", []
+    # A language model may be recommended for one phase, and gain nothing in the other.
+    subject = f"Its {focus.phase}" if focus.phase else "It"
+    message, slower = f"{subject} was not shown to be faster, and no cause was found.", []
     if case.profile and case.baseline_profile:
         slower = slower_layers(case.baseline_profile, case.profile)
         layers = named(pair.after.layer for pair in slower)
