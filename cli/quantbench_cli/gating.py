@@ -26,9 +26,12 @@ def _option(*names: str, metavar: str, help: str) -> object:
 Drop = Annotated[
     float | None, _option(metavar="POINTS", help="The most accuracy that a variant may lose.")
 ]
-Speedup = Annotated[float | None, _option(metavar="X", help="The least speed-up of each variant.")]
+Speedup = Annotated[
+    float | None, _option(metavar="X", help="The speed-up that each variant must reach.")
+]
 Slowdown = Annotated[
-    float | None, _option(metavar="PERCENT", help="The most slowdown against --baseline.")
+    float | None,
+    _option(metavar="PERCENT", help="The largest slowdown allowed against --baseline."),
 ]
 Baseline = Annotated[
     str | None,
@@ -37,10 +40,10 @@ Baseline = Annotated[
 Summary = Annotated[
     Path | None, _option(metavar="FILE", help="Add a Markdown summary to this file.")
 ]
-Commit = Annotated[str | None, _option(metavar="TEXT", help="Note a commit on the run.")]
+Commit = Annotated[str | None, _option(metavar="TEXT", help="Record a commit on the run.")]
 Labels = Annotated[
     list[str] | None,
-    _option("--label", metavar="NAME=VALUE", help="Note this on the run. It may be repeated."),
+    _option("--label", metavar="NAME=VALUE", help="Add this label to the run. It may be repeated."),
 ]
 
 

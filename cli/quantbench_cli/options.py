@@ -23,7 +23,7 @@ DataPath = Annotated[
     Path | None,
     typer.Option(
         metavar="PATH",
-        help="Samples to score on: a folder or zip of images, a table, text, or arrays.",
+        help="Samples to score on: a folder or zip of images or audio, a table, text, or arrays.",
     ),
 ]
 CalibrationPath = Annotated[
@@ -49,7 +49,7 @@ BatchSizes = Annotated[
     str | None,
     typer.Option(
         metavar="1,8",
-        help="The recommendation goes by the first size.",
+        help="The sizes to time. The recommendation uses the first.",
         show_default="1,8; for a language model 1",
     ),
 ]
@@ -57,18 +57,18 @@ Device = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="The accelerator to use: cuda:0, rocm:0, hpu:0 or a UUID. Several take commas.",
+        help="The accelerator: cuda:0, rocm:0, hpu:0 or a UUID. Separate several with commas.",
         show_default="the first of each runtime's kind",
     ),
 ]
 Price = Annotated[
     float | None,
     typer.Option(
-        metavar="PRICE", help="Of the machine. Adds the cost of a million calls or tokens."
+        metavar="PRICE", help="The machine's price. Adds the cost of a million calls or tokens."
     ),
 ]
 Out = Annotated[
-    Path, typer.Option(metavar="DIR", help="Gets result.json, report.html and variants/.")
+    Path, typer.Option(metavar="DIR", help="The folder for result.json, report.html and variants/.")
 ]
 Url = Annotated[
     str, typer.Option("--url", metavar="URL", help="The server, as http://127.0.0.1:8000.")

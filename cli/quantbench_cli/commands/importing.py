@@ -64,7 +64,9 @@ def trtexec(
         list[Path],
         typer.Argument(metavar="FILE…", help="Its logs, and its timing, profile and layer files."),
     ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets result.json and report.html.")],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="The folder for result.json and report.html.")
+    ],
 ) -> None:
     """Write a result and a report from what trtexec measured."""
     from quantbench.importers.trtexec.result import MAX_FILE_BYTES, import_trtexec

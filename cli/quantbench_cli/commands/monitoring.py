@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from quantbench.client.client import Client
     from quantbench.protocol.monitoring import Schedule
 
-schedules = typer.Typer(no_args_is_help=True, help="Measure a model again and again, on a server.")
+schedules = typer.Typer(no_args_is_help=True, help="Benchmark a model regularly, on a server.")
 alerts = typer.Typer(no_args_is_help=True, help="See and handle what a server's schedules found.")
 
 Id = Annotated[int, typer.Argument(metavar="ID")]
@@ -29,7 +29,7 @@ OnNewVersion = Annotated[
 ]
 Threshold = Annotated[
     str | None,
-    typer.Option(metavar="PERCENT", help="The least change to alert on.", show_default="5"),
+    typer.Option(metavar="PERCENT", help="The smallest change to alert on.", show_default="5"),
 ]
 
 
@@ -48,7 +48,7 @@ def add(
     threshold: Threshold = None,
     baseline: Annotated[
         int | None,
-        typer.Option(metavar="RUN", help="A finished run, to judge its first run against."),
+        typer.Option(metavar="RUN", help="A finished run to compare the first run with."),
     ] = None,
     url: options.Url = options.LOCAL_SERVER,
 ) -> None:
@@ -77,7 +77,7 @@ def edit(
     threshold: Threshold = None,
     url: options.Url = options.LOCAL_SERVER,
 ) -> None:
-    """Change what is given, and keep the rest."""
+    """Change a schedule's settings. Those that you leave out stay as they are."""
     given = _given(
         name=name or None,
         cron=cron,
@@ -95,28 +95,28 @@ def edit(
 
 @schedules.command()
 def pause(schedule: Id, url: options.Url = options.LOCAL_SERVER) -> None:
-    """Make no runs until it is resumed."""
+    """Start no runs of a schedule until it is resumed."""
     with _client(url) as client:
         _told(client.change_schedule(schedule, paused=True))
 
 
 @schedules.command()
 def resume(schedule: Id, url: options.Url = options.LOCAL_SERVER) -> None:
-    """Go on from its next time."""
+    """Resume a paused schedule, from its next due time."""
     with _client(url) as client:
         _told(client.change_schedule(schedule, paused=False))
 
 
 @schedules.command()
 def trigger(schedule: Id, url: options.Url = options.LOCAL_SERVER) -> None:
-    """Run it now, and print the run's id."""
+    """Run a schedule now, and print the run's id."""
     with _client(url) as client:
         print(client.trigger_schedule(schedule))
 
 
 @schedules.command()
 def remove(schedule: Id, url: options.Url = options.LOCAL_SERVER) -> None:
-    """Delete it, with its history and alerts. Its runs stay."""
+    """Delete a schedule, with its history and alerts. Its runs stay."""
     with _client(url) as client:
         client.delete_schedule(schedule)
 
@@ -125,7 +125,7 @@ def remove(schedule: Id, url: options.Url = options.LOCAL_SERVER) -> None:
 def list_schedules(
     url: options.Url = options.LOCAL_SERVER, as_json: options.AsJson = False
 ) -> None:
-    """List them, each with its id and its next time."""
+    """List the schedules, each with its id and its next due time."""
     with _client(url) as client:
         items = [each.model_dump(mode="json") for each in client.schedules()]
     for line in [json.dumps(items, indent=2)] if as_json else map(_in_a_line, items):
@@ -134,11 +134,11 @@ def list_schedules(
 
 @alerts.command("list")
 def list_alerts(
-    ended: Annotated[bool, typer.Option("--all", help="Those that have ended too.")] = False,
+    ended: Annotated[bool, typer.Option("--all", help="Include alerts that have ended.")] = False,
     url: options.Url = options.LOCAL_SERVER,
     as_json: options.AsJson = False,
 ) -> None:
-    """List the active ones."""
+    """List the active alerts."""
     with _client(url) as client:
         found = client.alerts(state=[] if ended else ["open", "acknowledged"])
         items = [each.model_dump(mode="json") for each in found]
@@ -149,14 +149,14 @@ def list_alerts(
 
 @alerts.command()
 def acknowledge(alert: Id, url: options.Url = options.LOCAL_SERVER) -> None:
-    """Say that someone is on it."""
+    """Mark an alert as being worked on."""
     with _client(url) as client:
         client.acknowledge_alert(alert)
 
 
 @alerts.command()
 def accept(alert: Id, url: options.Url = options.LOCAL_SERVER) -> None:
-    """Make its figures the new baseline."""
+    """Make an alert's figures the new baseline."""
     with _client(url) as client:
         client.accept_alert(alert)
 

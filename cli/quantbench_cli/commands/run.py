@@ -96,7 +96,9 @@ def tune(
     ] = None,
     patience: Annotated[
         int | None,
-        typer.Option(metavar="N", help="A task stops after this many trials without a gain."),
+        typer.Option(
+            metavar="N", help="Stop tuning a kernel after this many trials without a gain."
+        ),
     ] = None,
     data: options.DataPath = None,
     calibration: options.CalibrationPath = None,

@@ -19,12 +19,15 @@ _SOURCE = "A run's id on the server, or a result.json or its folder."
 
 
 def list_runs(
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="Only this model's.")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only runs of this model.")
+    ] = None,
     status: Annotated[
         Literal["queued", "running", "succeeded", "failed", "cancelled"] | None, typer.Option()
     ] = None,
     search: Annotated[
-        str, typer.Option(metavar="WORDS", help="In its model's name, its labels or its note.")
+        str,
+        typer.Option(metavar="WORDS", help="Words in the model's name, the labels or the note."),
     ] = "",
     labels: Annotated[
         list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="It may be repeated.")
@@ -85,7 +88,7 @@ def compare(
     as_json: options.AsJson = False,
     url: options.Url = options.LOCAL_SERVER,
 ) -> None:
-    """Set runs side by side, with what differs in their specs and machines."""
+    """Compare runs, and show what differs in their specs and machines."""
     from quantbench_cli.terminal import print_tables
     from quantbench_frontend.views.compare_runs import check_count, compare_runs
 
@@ -104,10 +107,12 @@ def download(
     variant: Annotated[
         str | None, typer.Option(metavar="NAME", show_default="the recommended one")
     ] = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets NAME.onnx.")] = Path(),
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="The folder to save NAME.onnx in.")
+    ] = Path(),
     url: options.Url = options.LOCAL_SERVER,
 ) -> None:
-    """Save a variant's file, in the form that the recommended target ran, and print its path."""
+    """Save a variant's file, as it was timed on the recommended target, and print its path."""
     from quantbench.bundle.contents import weights_of
     from quantbench.client.client import Client
 
@@ -129,11 +134,17 @@ def export(
     ] = None,
     runtime: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="One that it was timed on.", show_default="recommended"),
+        typer.Option(
+            metavar="NAME",
+            help="A runtime that the variant was timed on.",
+            show_default="recommended",
+        ),
     ] = None,
     batch_size: Annotated[
         int | None,
-        typer.Option(metavar="N", min=1, help="One that was timed.", show_default="recommended"),
+        typer.Option(
+            metavar="N", min=1, help="A batch size that was timed.", show_default="recommended"
+        ),
     ] = None,
     form: Annotated[
         Literal["folder", "triton"],
@@ -168,10 +179,12 @@ def export(
 
 def note(
     run: Id,
-    text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="Replaces its note.")] = None,
+    text: Annotated[
+        str | None, typer.Argument(metavar="[TEXT]", help="The run's new note.")
+    ] = None,
     labels: Annotated[
         list[str] | None,
-        typer.Option("--label", metavar="NAME=VALUE", help="Adds one. NAME= removes it."),
+        typer.Option("--label", metavar="NAME=VALUE", help="Add a label. NAME= removes it."),
     ] = None,
     url: options.Url = options.LOCAL_SERVER,
 ) -> None:

@@ -11,10 +11,10 @@ from quantbench_cli.options import Home
 
 def serve(
     host: Annotated[
-        str, typer.Option(metavar="H", help="Any but a loopback address needs accounts.")
+        str, typer.Option(metavar="H", help="Addresses other than loopback need a login.")
     ] = "127.0.0.1",
     port: Annotated[
-        int, typer.Option(metavar="P", min=0, max=65535, help="0 picks a free one.")
+        int, typer.Option(metavar="P", min=0, max=65535, help="0 picks a free port.")
     ] = 8000,
     home: Home = None,
     workers: Annotated[
@@ -51,7 +51,9 @@ def worker(
     ] = "cpu",
     check: Annotated[
         bool,
-        typer.Option("--check", help="Start none. Exit with 1 unless this host has one online."),
+        typer.Option(
+            "--check", help="Start nothing. Exit with 1 unless this host has a worker online."
+        ),
     ] = False,
     in_pool: Annotated[
         bool, typer.Option("--crew", hidden=True, help="Started by another, and ends with it.")

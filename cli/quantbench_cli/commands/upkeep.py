@@ -21,7 +21,7 @@ AdoptStore = Annotated[
     bool,
     typer.Option(
         "--adopt-store",
-        help="Take the store for this database's alone. A clean-up then deletes any other's files.",
+        help="Reassign the store to this database. cleanup then deletes other databases' files.",
     ),
 ]
 
@@ -72,7 +72,7 @@ def backup(
     file: BackupFile,
     home: Home = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Replace FILE even if it is the better backup.")
+        bool, typer.Option("--force", help="Replace FILE even if the new backup lacks something.")
     ] = False,
 ) -> None:
     """Write the database and all its files to FILE, while the service goes on."""
@@ -117,7 +117,9 @@ def restore(
     adopt_store: AdoptStore = False,
     mend: Annotated[
         bool,
-        typer.Option("--mend", help="Only replace the damaged and missing files of one in use."),
+        typer.Option(
+            "--mend", help="Only replace a live installation's damaged and missing files."
+        ),
     ] = False,
 ) -> None:
     """Fill an empty installation from a backup. It may be on another database and store."""
