@@ -64,6 +64,8 @@ class Choice:
         verdict = judge(quality, result.limits) if quality and name != BASELINE else None
         if result.data.random and name != BASELINE:
             yield f"The accuracy of {name} is unknown: the run had no real samples."
+        elif verdict is None and name != BASELINE:
+            yield f"The accuracy of {name} is unknown: it was not scored on {self.target.label}."
         elif verdict and not verdict.is_measured:
             yield f"The accuracy of {name} {verdict.phrase}."
         elif verdict and not verdict.kept:

@@ -16,14 +16,20 @@ from quantbench.bundle.code import code_for, requirements_in
 from quantbench.bundle.decoders import genai_config, generation_settings
 from quantbench.bundle.runtimes import requirements_of, runtime_settings
 from quantbench.bundle.triton import triton_files
-from quantbench.planning.deployment import COMPANIONS
+from quantbench.errors import Damaged
+from quantbench.planning.deployment import COMPANION_NAMES, COMPANIONS
 from quantbench.schema.assets import TOKENIZER, TOKENIZER_CONFIG
 from quantbench.schema.result import Result
+from quantbench.storage.hashes import digest_of
 
 Format = Literal["folder", "triton"]
 Locate = Callable[[str], Path]  # finds one of a result's `files` on this machine
 
 CHECKSUMS = "SHA256SUMS"
+# All that a run writes. Any other path could lead out of the folder, or put code beside predict.py.
+_OF_A_RUN = re.compile(
+    r"variants(/\w[\w.+ -]*)+\.(onnx|gguf|so|weights|json|jinja)",
+)
 
 
 class Kept(NamedTuple):
@@ -50,12 +56,17 @@ def bundle_of(choice: Choice, locate: Locate, form: Format = "folder") -> Bundle
         file = "1/model.onnx"
 
     def kept(path: str) -> Kept:
+        if not (path in result.files and _OF_A_RUN.fullmatch(path)):
+            raise Damaged(
+                f"The result names {path!r:.100}, which is no file of its run.",
+                "Restore result.json, or run the model again.",
+            )
         return Kept(locate(path), result.files[path])
 
     files[file] = graph = kept(choice.file)
     for path in weights_of(result, choice.file, graph.path):
         files[str(PurePosixPath(file).with_name(PurePosixPath(path).name))] = kept(path)
-    files |= {PurePosixPath(x).name: kept(x) for x in result.files if x.startswith(COMPANIONS)}
+    files |= {x: kept(COMPANIONS + x) for x in COMPANION_NAMES if COMPANIONS + x in result.files}
     is_for_genai = choice.timed.phase and form == "folder" and source.suffix == ".onnx"
     if is_for_genai and (genai := genai_config(choice, file)):
         files["genai_config.json"] = _as_json(genai)
@@ -80,9 +91,12 @@ def weights_of(result: Result, file: str, graph: Path) -> list[str]:
     folder = PurePosixPath(file).parent
     weights = (PurePosixPath(each) for each in result.files if each.endswith(".weights"))
     beside = [each for each in weights if each.parent == folder]
-    if not beside:
+    if not (beside and graph.stat().st_size):
         return []
-    with graph.open("rb") as opened, mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ) as content:
+    with (
+        graph.open("rb") as opened,
+        mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content,
+    ):
         # Protobuf writes a text after its length, which tells 'int8' from 'sparse-int8'.
         names = {str(each): each.name.encode() for each in beside}
         return [path for path, x in names.items() if content.find(_length_of(x) + x) >= 0]
@@ -104,15 +118,18 @@ def _with_tokenizer_class(config: Kept | str | None) -> Kept | str:
     named = {"tokenizer_class": "PreTrainedTokenizer"}
     if not isinstance(config, Kept):
         return _as_json(named)
-    with suppress(ValueError):  # a damaged file is reported by its hash, as it is written
-        if not (stated := json.loads(config.path.read_bytes())).get("tokenizer_class"):
+    if digest_of(config.path) != config.digest:  # which is reported as it is written
+        return config
+    with suppress(ValueError):
+        stated = json.loads(config.path.read_bytes())
+        if isinstance(stated, dict) and not stated.get("tokenizer_class"):
             return _as_json(stated | named)
     return config
 
 
 def _settings(choice: Choice, file: str) -> dict[str, Any]:
     result, deployment, timed = choice.result, choice.deployment, choice.timed
-    runtime = runtime_settings(result, choice.target, timed)
+    runtime = runtime_settings(result, choice.summary, choice.target, timed)
     types = {each.name: each.dtype for each in choice.summary.inputs}
     # At another size than the model's own, it was timed as a copy that takes any.
     fixed = deployment.fixed_batch if deployment.fixed_batch == timed.batch_size else None

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from quantbench.schema.assets import ModelSummary
 from quantbench.schema.options.targets import FOR_GGUF, is_torch
 from quantbench.schema.result import Measurement, Result, Target
 
@@ -53,7 +54,9 @@ def requirements_of(target: Target) -> list[str]:
     return [f"{package}=={version[0]}" if version else package, *others]
 
 
-def runtime_settings(result: Result, target: Target, timed: Measurement) -> dict[str, Any]:
+def runtime_settings(
+    result: Result, file: ModelSummary, target: Target, timed: Measurement
+) -> dict[str, Any]:
     """Its "module" is one of `quantbench.portable.runtimes`, which gets the rest."""
     family, _, device = target.runtime.partition("-")
     threads = timed.threads or 0
@@ -64,9 +67,9 @@ def runtime_settings(result: Result, target: Target, timed: Measurement) -> dict
             context = (result.model.decoder and result.model.decoder.context) or _LLAMA_CONTEXT
             context = min(context, _LLAMA_CONTEXT)
             return {"module": "llama_cpp", "threads": threads, "context": context}
-        case "tvm":
-            shapes = {each.name: timed.shapes[each.name] for each in result.model.inputs}
-            outputs = [each.name for each in result.model.outputs]
+        case "tvm":  # it goes by their order, and a file made elsewhere has its own
+            shapes = {each.name: timed.shapes[each.name] for each in file.inputs}
+            outputs = [each.name for each in file.outputs]
             own = {"threads": threads, "device": device, "shapes": shapes, "outputs": outputs}
             return {"module": family, **own}
     keeps_fp32 = device == "tensorrt" and not target.options.get("tf32")

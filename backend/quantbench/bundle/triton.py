@@ -63,13 +63,15 @@ def _config(choice: Choice, labelled_output: object) -> Iterator[str]:
 
 def _as_timed(tensor: TensorInfo, choice: Choice) -> TensorInfo:
     """Triton refuses an output whose shape is not exactly the one that onnxruntime infers."""
-    timed, fixed, shape = choice.timed, choice.deployment.fixed_batch, tensor.shape
+    timed, shape = choice.timed, tensor.shape
+    fixed = choice.deployment.fixed_batch or 1  # a file made elsewhere may fix a free batch at 1
+    seen = (timed.shapes | timed.output_shapes).get(tensor.name, ())
     inferred = (timed.inferred_shapes or {}).get(tensor.name)
     # onnxruntime gives () for an unknown rank too.
     if inferred or (inferred == () and timed.output_shapes.get(tensor.name) == ()):
         shape = inferred
-    elif shape and shape[0] == fixed != timed.batch_size:  # timed as a copy that takes any batch
-        shape = (-1, *shape[1:])
+    elif shape and shape[0] == fixed != timed.batch_size and seen[:1] != (fixed,):
+        shape = (-1, *shape[1:])  # it was timed as a copy that takes any batch
     dims = shape and tuple(axis if isinstance(axis, int) else -1 for axis in shape)
     return tensor.model_copy(update={"shape": dims})
 

@@ -25,7 +25,7 @@ def write_folder(bundle: Bundle, out: Path) -> None:
         raise BadInput(f"'{out}' is a file, not a folder.", "Choose another place to write to.")
     earlier = set(_written_earlier(out))
     taken = (x for x in bundle.files if x not in earlier and (out / x).exists())
-    if own := [x for x in taken if not _has(out / x, digest_in(bundle.files[x]))]:
+    if own := [x for x in taken if not _can_be_made_again(out / x, bundle.files[x])]:
         raise BadInput(
             f"The bundle would overwrite {listed(own)} in '{out}', which you made or changed.",
             "Export into another folder, or move those away.",
@@ -102,6 +102,11 @@ def _written_earlier(out: Path) -> Iterator[str]:
     if any(name.endswith("predict_lib/model.py") for name in digests):
         inside = (x for x in digests if (out / x).resolve().is_relative_to(out.resolve()))
         yield from (CHECKSUMS, *(name for name in inside if _has(out / name, digests[name])))
+
+
+def _can_be_made_again(path: Path, content: Kept | str) -> bool:
+    """Not so an equal copy of the run's file: the next export would take it for ours to delete."""
+    return isinstance(content, str) and _has(path, digest_in(content))
 
 
 def _has(path: Path, digest: str) -> bool:

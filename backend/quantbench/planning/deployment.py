@@ -37,6 +37,7 @@ from quantbench.schema.options.preprocessing import NAMED_DELIMITERS
 from quantbench.schema.result import Deployment
 
 COMPANIONS = "variants/preprocessing/"  # among a result's files
+COMPANION_NAMES = (TOKENIZER, TOKENIZER_CONFIG, CHAT_TEMPLATE, CHAT)
 
 _Settings = dict[str, Any]
 
@@ -64,9 +65,9 @@ def deployment_of(request: RunRequest, baseline: Score | None) -> Deployment:
 
 def companions_of(request: RunRequest, deployment: Deployment) -> dict[str, str]:
     """The model's own files that the preprocessing needs, by their paths in the result."""
-    names = [TOKENIZER] if deployment.preprocessing["module"] == "text" else []
-    if names and request.workload.language:
-        names += [TOKENIZER_CONFIG, CHAT_TEMPLATE, CHAT]
+    if deployment.preprocessing["module"] != "text":
+        return {}
+    names = COMPANION_NAMES if request.workload.language else (TOKENIZER,)
     kept = request.model.manifest.companions
     return {COMPANIONS + name: kept[name] for name in names if name in kept}
 

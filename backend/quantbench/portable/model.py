@@ -22,15 +22,17 @@ class Model:
         load = import_module(f"{__package__}.runtimes.{runtime['module']}").load
         if not (file := self.folder / self.settings["file"]).is_file():
             raise FileNotFoundError(f"'{file}' is missing. Copy the whole folder.")
-        self._call: Callable[[Tensors], Tensors] = load(file, runtime)
+        try:
+            self._call: Callable[[Tensors], Tensors] = load(file, runtime)
+        except Exception as error:  # a runtime's errors share no narrower base class
+            raise OSError(f"The model cannot be loaded. {_one_line(error)}") from error
 
     def call(self, feeds: Tensors) -> Tensors:
         """One call of the file, on arrays that are just as it takes them."""
         try:
             return self._call(feeds)
-        except Exception as error:  # a runtime's errors share no narrower base class
-            reason = " ".join(str(error).split())
-            raise ValueError(f"The model cannot run on this input. {reason}") from error
+        except Exception as error:
+            raise ValueError(f"The model cannot run on this input. {_one_line(error)}") from error
 
     def samples(self, given: Sequence[str]) -> Iterator[Tensors]:
         """Preprocess what the user gave. An .npz holds arrays that need no preprocessing."""
@@ -54,6 +56,10 @@ class Model:
 
     def name_of(self, number: int) -> str:
         return self.classes[number] if 0 <= number < len(self.classes) else str(number)
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())
 
 
 def _batch_of(values: Array, size: int, wanted: Settings) -> Array:

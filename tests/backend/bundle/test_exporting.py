@@ -5,6 +5,7 @@ import io
 import json
 import subprocess
 import zipfile
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -15,13 +16,14 @@ from quantbench import QuantbenchError, export
 from quantbench.bundle.choice import choose
 from quantbench.bundle.contents import bundle_of
 from quantbench.bundle.writing import zipped
-from quantbench.planning.deployment import COMPANIONS
+from quantbench.planning.deployment import COMPANIONS, for_arrays
 from quantbench.portable.inputs.chat import as_chat
+from quantbench.portable.scripts import classes
 from quantbench.schema.assets import Decoder, TensorInfo
 from quantbench.schema.result import Result
 from quantbench_workers.models.check import inspect_model
 from quantbench_workers.runtimes.onnxruntime.session import Session
-from tests.backend.bundle.bundles import printed, stored
+from tests.backend.bundle.bundles import printed, run_alone, stored
 from tests.builders import classifier, images, run_model
 from tests.frontend.results import CPU, changed, recommend, result, timed, untimed, variant
 from tests.support import quantbench
@@ -245,3 +247,90 @@ def test_onnxruntime_genai_is_told_a_tokenizers_class_if_the_model_names_none(tm
 
     written = json.loads(script.with_name("tokenizer_config.json").read_text())
     assert written == {"model_max_length": 8, "tokenizer_class": "PreTrainedTokenizer"} | stated
+    (tmp_path / COMPANIONS / "tokenizer_config.json").write_text('{"another": "file"}')
+    with pytest.raises(QuantbenchError, match="its hash differs"):
+        export(tmp_path, tmp_path / "out")
+
+
+def with_file(run, path):
+    """int8's measurements name that file."""
+    *others, int8 = run.variants
+    measurements = tuple(changed(each, file=path) for each in int8.measurements)
+    return changed(run, variants=(*others, changed(int8, measurements=measurements)))
+
+
+@pytest.mark.parametrize(
+    "path", ["../x.onnx", "variants/../../x.onnx", "{}/x.onnx", "variants/x.py"]
+)
+def test_a_result_from_elsewhere_names_only_a_model_in_its_own_folder(tmp_path, path):
+    folder = stored(tmp_path / "results", with_file(three(), path.format(tmp_path)))
+
+    with pytest.raises(QuantbenchError, match="which is no file of its run"):
+        export(folder, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_result_from_elsewhere_adds_no_code_and_no_card_of_its_own(tmp_path):
+    planted = {COMPANIONS + name: b"planted" for name in ("numpy.py", "README.md")}
+
+    out = export(stored(tmp_path / "results", three(), planted), tmp_path / "out").parent
+
+    assert b"planted" not in listing(out).values()
+
+
+def test_the_users_own_copy_of_a_variant_never_becomes_a_bundles_to_delete(tmp_path):
+    folder = stored(tmp_path, three())
+    before = listing(folder)
+
+    with pytest.raises(QuantbenchError, match=r"would overwrite 'int8\.onnx'"):
+        export(folder, folder / "variants")
+    assert listing(folder) == before
+
+
+def test_a_variant_that_was_not_scored_says_so(tmp_path):
+    run = result(variant("fp32", 10), changed(variant("int8", 5), quality=()))
+
+    card = export(stored(tmp_path, run), tmp_path / "out").with_name("README.md").read_text()
+
+    assert "The accuracy of int8 is unknown: it was not scored on onnxruntime-cpu." in card
+
+
+def test_a_tvm_library_gets_its_tensors_in_the_order_of_the_file_that_was_brought(tmp_path):
+    a, b = (TensorInfo(name=name, dtype="float32", shape=("batch", 4)) for name in "ab")
+    tvm, library = changed(CPU, runtime="tvm-cpu"), "variants/compiled/own.t1.batch-1.0123abcd.so"
+    seen = {"library": library, "shapes": {"a": (1, 4), "b": (1, 4)}}
+    own = changed(variant("own", 5), measurements=(changed(timed("own", 5, target=tvm), **seen),))
+    run = result(variant("fp32", 10), own, targets=(tvm,))
+    model, theirs = (changed(run.model, inputs=x, outputs=x) for x in ((a, b), (b, a)))
+    run = changed(run, model=model, deployment=changed(for_arrays(model), brought={"own": theirs}))
+
+    script = export(stored(tmp_path, run, {library: b""}), tmp_path / "out")
+
+    runtime = json.loads(script.with_name("settings.json").read_text())["runtime"]
+    assert list(runtime["shapes"]) == runtime["outputs"] == ["b", "a"]
+
+
+def test_triton_batches_the_copy_of_a_brought_file_that_fixed_its_batch(tmp_path):
+    run = result(variant("fp32", 10), variant("own", 5))
+    fixed = (changed(run.model.inputs[0], shape=(1, 4)),)
+    brought = {"own": changed(run.model, inputs=fixed, outputs=fixed)}
+    run = changed(run, deployment=changed(for_arrays(run.model), brought=brought))
+
+    script = export(stored(tmp_path, run), tmp_path / "out", batch_size=8, format="triton")
+
+    assert "max_batch_size: 8" in script.with_name("config.pbtxt").read_text()
+
+
+def test_predict_names_a_file_that_does_not_load_in_one_line(tmp_path):
+    out = export(stored(tmp_path, three()), tmp_path / "out").parent
+
+    [line] = run_alone(out, out / "predict.py", "x.npz").stderr.splitlines()
+
+    assert line.startswith("Error: The model cannot be loaded.")
+
+
+def test_logits_get_a_softmax_even_if_the_original_model_has_its_own():
+    task = {"threshold": None, "class_axis": None, "ends_in_softmax": True, "output": "y"}
+    model = Mock(task=task, name_of=str, samples=list, run=lambda _: {"y": np.log([[3, 1 / 3]])})
+
+    assert [x["probability"] for x in classes.predict(model, "sample")] == [0.9]

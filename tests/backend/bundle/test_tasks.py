@@ -98,6 +98,7 @@ def test_a_pair_of_texts_is_cut_and_padded_as_it_was(tmp_path, shape):
     assert found["label"] == COLOURS[shares.argmax()]
     assert found["probability"] == pytest.approx(shares.max() / shares.sum(), abs=1e-5)
     assert "takes pairs of texts" in scored.refusal(TEXTS[0])
+    assert "is not UTF-8" in scored.refusal(b"caf\xe9".decode(errors="surrogateescape"), "cats")
     assert "torch" not in (scored.bundle / "requirements.txt").read_text()
 
 

@@ -18,7 +18,8 @@ def load(path: Path, settings: Settings) -> Callable[[Tensors], Tensors]:
     def call(feeds: Tensors) -> Tensors:
         if (shapes := {x: list(each.shape) for x, each in feeds.items()}) != settings["shapes"]:
             raise ValueError(f"The library takes only {settings['shapes']}, and not {shapes}.")
-        outputs = machine["main"](*(tvm.runtime.tensor(each, device) for each in feeds.values()))
+        given = (tvm.runtime.tensor(feeds[name], device) for name in settings["shapes"])
+        outputs = machine["main"](*given)
         values = outputs if len(names) > 1 else [outputs]
         return {name: each.numpy() for name, each in zip(names, values, strict=True)}
 

@@ -30,8 +30,8 @@ def _classes(values: Array, task: Settings) -> tuple[Array, dict[str, Array]]:
     if task["threshold"] is not None:  # one score, for the second of two classes
         return (values > task["threshold"]).astype(int), {"score": values.round(6)}
     axis = task["class_axis"] or (1 if values.ndim > 3 else -1)
-    adds_up = values.min() >= 0 and np.allclose(values.sum(axis), 1, atol=1e-4)
-    are_probabilities = task["ends_in_softmax"] or adds_up
+    adds_up = task["ends_in_softmax"] or np.allclose(values.sum(axis), 1, atol=1e-4)
+    are_probabilities = adds_up and values.min() >= 0  # a file made elsewhere may lack the Softmax
     shares = values if are_probabilities else np.exp(values - values.max(axis, keepdims=True))
     probability = shares.max(axis) / shares.sum(axis)
     return np.asarray(values.argmax(axis)), {"probability": probability.round(6)}
