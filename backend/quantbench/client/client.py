@@ -267,8 +267,11 @@ class Client(Monitoring):
     def _upload(
         self, route: str, path: Path, files: Files | None, name: str | None, **settings: str | int
     ) -> int:
-        with packed(path, files) as (filename, content):
-            params = {"name": name or "", "filename": filename, **settings}
+        # As it would be typed, since a run's command to reproduce it names its uploads.
+        filename = path.resolve().name if path.is_dir() else path.name
+        name = name or (filename if path.is_dir() else "")  # a folder's name has no suffix to drop
+        with packed(path, files) as content:
+            params = {"name": name, "filename": filename, **settings}
             return _id_of_upload(self._server.ask("POST", route, params=params, content=content))
 
 

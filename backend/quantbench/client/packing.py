@@ -1,7 +1,7 @@
 """Make one upload of a model or a data set, with all the files that it needs."""
 
+import tarfile
 import tempfile
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,16 +39,16 @@ def data_files(path: Path, table: TableFormat = GUESS) -> Files | None:
 
 
 @contextmanager
-def packed(path: Path, files: Files | None) -> Iterator[tuple[str, IO[bytes]]]:
-    """Give the upload's file name and its content: a zip of the files, or else the file itself."""
+def packed(path: Path, files: Files | None) -> Iterator[IO[bytes]]:
+    """A tar of the files, or else the file itself. A zip of arrays would pass for an .npz."""
     if files is None:
         with path.open("rb") as file:
-            yield path.name, file
+            yield file
         return
-    with tempfile.TemporaryFile() as zipped:
-        with zipfile.ZipFile(zipped, "w", strict_timestamps=False) as archive:
+    with tempfile.TemporaryFile() as tar:
+        with tarfile.open(fileobj=tar, mode="w", dereference=True) as archive:
             for name, source in files.items():
                 if source.exists():  # a link may be dead
-                    archive.write(source, name)
-        zipped.seek(0)
-        yield f"{path.resolve().name if path.is_dir() else path.stem}.zip", zipped
+                    archive.add(source, name)
+        tar.seek(0)
+        yield tar

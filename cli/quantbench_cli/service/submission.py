@@ -60,4 +60,5 @@ def _with_file_uploaded(client: Client, variant: Variant) -> Variant:
         return variant
     # Under a name of its own: as "model", it would pass for a new version of the model itself.
     name = f"{Path(variant.file).stem} ({variant.name})"
-    return Variant(name=variant.name, model_id=client.upload_model(Path(variant.file), name))
+    model_id = client.upload_model(Path(variant.file), name)
+    return variant.model_copy(update={"file": None, "model_id": model_id})

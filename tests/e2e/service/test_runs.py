@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import onnx
 import pytest
 from PIL import Image
@@ -10,7 +11,9 @@ from PIL import Image
 from benchmarks.harness.stacks import is_alive, wait_for, worker_of, working
 from quantbench import Client, Result
 from quantbench.errors import Conflict
+from quantbench.schema.spec_reader import parse_spec
 from quantbench.storage.hashes import digest_of
+from quantbench_cli.service.submission import with_files_uploaded
 from tests.builders import QUICK_TIMING, Net, classifier
 from tests.e2e.service.calls import problem, upload
 
@@ -110,6 +113,22 @@ def test_submit_sends_the_pictures_that_a_table_names_and_no_others(
     assert (sent["kind"], sent["samples"], sent["label_names"]) == ("pictures", 2, ["3", "7"])
 
 
+def test_a_folder_is_sent_under_its_own_name_and_a_brought_variant_with_its_notes(
+    api, client, workload, tmp_path
+):
+    (folder := tmp_path / "set-1.2").mkdir()
+    np.save(tmp_path / "stored.npy", np.zeros((4, 3), np.float32))
+    (folder / "anything.npy").symlink_to(tmp_path / "stored.npy")
+    brought = {"name": "own", "file": str(workload / "model.onnx"), "notes": ["by hand"]}
+
+    data = api.get(f"/datasets/{client.upload_dataset(folder)}").json()
+    spec = with_files_uploaded(client, parse_spec({"variants": [brought]}))
+
+    assert data["name"] == data["filename"] == "set-1.2"
+    assert (data["summary"]["samples"], data["summary"]["unnamed"]) == (4, True)
+    assert (spec.variant("own").file, spec.variant("own").notes) == (None, ("by hand",))
+
+
 def test_the_client_sends_external_weights_and_a_tables_pictures(
     api, client, table_of_two_pictures, tmp_path
 ):
@@ -119,7 +138,7 @@ def test_the_client_sends_external_weights_and_a_tables_pictures(
     model = api.get(f"/models/{client.upload_model(path)}").json()
     data = api.get(f"/datasets/{client.upload_dataset(table_of_two_pictures)}").json()
 
-    assert model["name"] == "split"
+    assert (model["name"], model["filename"]) == ("split", "split.onnx")
     assert model["summary"]["size_bytes"] > (tmp_path / "weights.bin").stat().st_size
     assert (data["summary"]["kind"], data["summary"]["samples"]) == ("pictures", 2)
 
