@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from quantbench.bundle.runtimes import file_to_load, why_no_bundle
 from quantbench.bundle.triton import TRITON_RUNTIMES
+from quantbench.files.archives import MAX_ENTRIES
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.spec_reader import as_yaml
 from quantbench.schema.workloads import workload_named
@@ -39,6 +40,7 @@ _environment = Environment(
 )
 _environment.globals.update(
     BASELINE=BASELINE,
+    MAX_ENTRIES=MAX_ENTRIES,
     REJECTED=REJECTED,
     TRITON_RUNTIMES=TRITON_RUNTIMES,
     charts=charts,

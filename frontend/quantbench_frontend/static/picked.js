@@ -47,16 +47,18 @@ export function foldersIn(dataTransfer) {
   return entries.some((entry) => entry.isDirectory) ? entries : null;
 }
 
-export async function filesWithin(entries, found = new Map()) {
+// It stops once it has found more than `most`, since the folder may be a whole disk.
+export async function filesWithin(entries, most, found = new Map()) {
   const answerTo = (call) => new Promise(call);
   for (const entry of entries.filter(({ fullPath }) => !UNWANTED.test(fullPath))) {
+    if (found.size > most) break;
     if (entry.isFile) {
       found.set(entry.fullPath.slice(1), await answerTo(entry.file.bind(entry)));
       continue;
     }
     const reader = entry.createReader(); // it gives a hundred entries at a time
-    for (let some; (some = await answerTo(reader.readEntries.bind(reader))).length; )
-      await filesWithin(some, found);
+    for (let some; found.size <= most && (some = await answerTo(reader.readEntries.bind(reader))).length; )
+      await filesWithin(some, most, found);
   }
   return found;
 }

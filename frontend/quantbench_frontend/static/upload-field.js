@@ -122,6 +122,10 @@ export class UploadField extends Field {
     return this.hub?.value.trim();
   }
 
+  get #mostFiles() {
+    return Number(this.element.dataset.mostFiles);
+  }
+
   #takeFiles(box) {
     const folder = element("input", { type: "file", webkitdirectory: true });
     this.control.addEventListener("change", () => this.#choose(filesOf(this.control.files)));
@@ -153,7 +157,7 @@ export class UploadField extends Field {
   #list(entries) {
     const title = entries.map((entry) => entry.name).join(", ");
     const ifCurrent = (then) => (value) => this.#listing === listing && then(value);
-    const listing = filesWithin(entries).then(
+    const listing = filesWithin(entries, this.#mostFiles).then(
       ifCurrent((files) => (files.size ? this.#choose(files) : this.#lose(title, ...NO_FILES))),
       ifCurrent(() => this.#lose(title, "cannot be read")),
     );
@@ -165,12 +169,17 @@ export class UploadField extends Field {
 
   #choose(files) {
     const before = this.#picked?.title ?? this.#lost;
-    this.#picked = files.size ? new Picked(files) : null;
+    const isTooMany = files.size > this.#mostFiles;
+    this.#picked = files.size && !isTooMany ? new Picked(files) : null;
     if (this.#picked?.title !== before) this.name.value = this.#picked ? this.nameFor(this.#picked.name) : "";
     this.#lost = this.earlier.value = "";
     this.#listing = null;
     this.#forgetUpload();
     this.element.dispatchEvent(new Event("input", { bubbles: true }));
+    if (!isTooMany) return;
+    const [first] = files.keys();
+    const why = `holds over ${this.#mostFiles.toLocaleString("en")} files`;
+    this.#lose(first.split("/")[0], why, "Bring only what is needed.");
   }
 
   #lose(title, why, remedy = "Choose it again, or remove it.") {

@@ -433,3 +433,12 @@ def test_failed_tries_do_not_crowd_out_earlier_uploads(form, bench, api, model_i
     offered = form.get_by_label("Earlier upload for model")
     expect(offered.locator("[label='Used in a run']")).to_contain_text("net v1")
     expect(offered.locator("[label='Other uploads']")).to_contain_text("for later v1")
+
+
+def test_a_dropped_folder_of_too_many_files_is_refused_before_it_is_sent(form, tmp_path):
+    field = form.locator("[data-field=data]")
+    expect(field).to_have_attribute("data-most-files", "200000")
+    field.evaluate("field => (field.dataset.mostFiles = 2)")
+    drop(form, "#data", save_red_images(tmp_path / "disk", count=5))
+
+    expect(form.locator("#data-problem")).to_contain_text("'disk' holds over 2 files")
