@@ -27,6 +27,8 @@ from quantbench_cli.python_api.models import path_of
 from quantbench_cli.python_api.specs import spec_and_function
 from quantbench_workers.data.checks.detect import inspect_data
 from quantbench_workers.data.splits import stored_samples
+from quantbench_workers.jobs.metric_trial import try_metric
+from quantbench_workers.metrics.counted import custom
 from quantbench_workers.models.check import inspect_model
 from tests.builders import classifier, images, run_model
 from tests.language import prose
@@ -55,6 +57,7 @@ class Read:
             " ".join(given.notes),
             workspace.store,
         )
+        self.workspace = workspace
         self.inputs = {each.name: each.shape for each in self.request.model.summary.inputs}
 
     @property
@@ -459,6 +462,14 @@ def test_a_mistake_is_named_in_pythons_terms(words, linear, monkeypatch):
     assert "--" not in str(refusal.value)
 
 
+@pytest.mark.usefixtures("read")
+def test_a_metric_that_raises_is_reported_before_anything_is_built(monkeypatch):
+    monkeypatch.delattr(calls, "measure_into")
+
+    with pytest.raises(QuantbenchError, match="failed: ZeroDivisionError"):
+        quantbench.run(classifier(), (images(10), Y), metric=lambda prediction, label: 1 / 0)
+
+
 def test_compressing_without_samples_names_the_argument():
     with pytest.raises(QuantbenchError, match="Give calibration=, or use int8-dynamic"):
         quantbench.compress(classifier(), "int8")
@@ -482,3 +493,19 @@ def test_a_released_result_loads_and_says_where_its_files_should_be(tmp_path):
     for wrong in (tmp_path / "absent", __file__):
         with pytest.raises(QuantbenchError, match="Give a run's folder"):
             Result.load(wrong)
+
+
+def test_a_metric_is_not_refused_because_a_few_samples_lack_its_class(read, monkeypatch):
+    def recall(y_true, y_pred):
+        return float(np.any(y_true == 1))
+
+    labels = np.zeros(200, int)
+    labels[0], seen = 1, []
+    monkeypatch.setattr(custom, "installed_metric", lambda _: seen.append(1) or recall)
+    given = read(
+        classifier(), (images(200), labels), variants=["fp32"], task={"custom_metric": "x"}
+    )
+
+    try_metric(given.request, given.workspace)
+
+    assert len(seen) == 4  # before and after, on a few samples and then on all

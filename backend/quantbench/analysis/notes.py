@@ -100,7 +100,7 @@ def notes_on(
     plan = request.plan_for(source)
     if baseline and not plan.text:
         yield from _on_the_baseline(baseline, plan, data.scored)
-        yield from _on_the_labels(baseline, plan)
+        yield from _on_the_labels(baseline, plan, request.spec)
         yield from _on_the_task(baseline, plan, request.spec)
     if also_calibrated:
         remedy = "Take them out of one of the two."
@@ -149,7 +149,7 @@ def _on_the_baseline(score: Score, plan: DatasetPlan, scored: int) -> Iterator[s
         yield f"This runtime does not give {listed(unseen)} as numbers, so that was not compared."
 
 
-def _on_the_labels(score: Score, plan: DatasetPlan) -> Iterator[str]:
+def _on_the_labels(score: Score, plan: DatasetPlan, spec: Spec) -> Iterator[str]:
     """At most one note says that they were not used."""
     were_read = score.labelled or any(
         name in METRICS and METRICS[name].needs_labels for name in score.figures
@@ -160,6 +160,12 @@ def _on_the_labels(score: Score, plan: DatasetPlan) -> Iterator[str]:
         cause = (
             "" if hint else " That nearly always means wrong preprocessing, or the wrong labels."
         )
+        if others := _other_candidates(plan, spec):
+            hint += (
+                f" They were compared with '{main.name}'. If they are for another output "
+                f"({listed(others)}), name that as the spec's task.output."
+            )
+            cause = cause and " Otherwise, check the preprocessing and the labels."
         yield (
             f"{_UNUSED} to judge, since {score.labels_unfit}. fp32's own outputs decide in their "
             f"place.{hint}{cause}"
@@ -177,6 +183,13 @@ def _on_the_labels(score: Score, plan: DatasetPlan) -> Iterator[str]:
         yield f"{_UNUSED}: {score.labels_unfit or why}. The spec's task can say what they are for."
     if score.metric in ("top5", "recall") and score.metric not in score.figures:
         yield f"The {METRIC_NAMES[score.metric]} was not used: too few classes or samples."
+
+
+def _other_candidates(plan: DatasetPlan, spec: Spec) -> list[str]:
+    """Outputs that the labels may be for, if the main one was only inferred."""
+    if spec.task.output or plan.decoding:
+        return []
+    return [each.name for each in plan.task_spec.outputs[1:]]
 
 
 def _on_the_task(score: Score, plan: DatasetPlan, spec: Spec) -> Iterator[str]:

@@ -27,8 +27,10 @@ from quantbench_cli.python_api.data_files import Signature, write_columns
 from quantbench_cli.python_api.models import needs_tracing, notes_on, path_of, unwrapped
 from quantbench_cli.python_api.specs import Function, SpecLike, Variant, spec_and_function
 from quantbench_workers.jobs import PRELOAD
+from quantbench_workers.jobs.metric_trial import try_metric
 from quantbench_workers.metrics.counted.custom import FUNCTION_FILE, leave_in
 from quantbench_workers.process import fork_server, progress
+from quantbench_workers.process.child import Child
 from quantbench_workers.process.environment import for_children
 from quantbench_workers.workspace import Workspace
 
@@ -65,6 +67,7 @@ def run(
         given = _read(model, data, calibration, checked, workspace, scored=True)
         if function:
             _check_labelled(given.request)
+            _check_scores(given.request, workspace)
         folder = folder or _new_folder(given.request)
         measure_into(folder, given.request, workspace, given.model, given.notes)
     print(f"The report is {folder / 'report.html'}", file=sys.stderr)
@@ -194,6 +197,15 @@ def _check_labelled(request: RunRequest) -> None:
             "that suit the model's output.",
             "Add them as 'labels', or as the last part of each batch.",
         )
+
+
+def _check_scores(request: RunRequest, workspace: Workspace) -> None:
+    if request.workload.runs_graph and any(each.steps for each in request.spec.variants):
+        with (
+            runner.showing("Try the metric"),
+            Child(on_tick=runner.limits_in(workspace).check) as child,
+        ):
+            child.call(try_metric, request, workspace)
 
 
 def _path(out: object) -> Path | None:

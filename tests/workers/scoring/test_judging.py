@@ -170,6 +170,16 @@ def test_labels_that_fp32_fails_do_not_judge(labels, hint):
     assert Scored(SCORES, SCORES, labels).phrase == "gives fp32's prediction 100.0% of the time"
 
 
+def test_labels_that_may_be_for_another_output_are_not_blamed():
+    outputs = {"output_0": np.random.default_rng(0).random((120, 32)), "output_1": SCORES}
+
+    [note] = Scored(outputs, outputs, CLASSES).notes
+
+    assert "another output ('output_1'), name that as the spec's task.output" in note
+    assert "wrong" not in note
+    assert Scored(outputs, outputs, CLASSES, task={"output": "output_1"}).notes == []
+
+
 def test_quantities_that_fp32_does_not_predict_do_not_judge():
     wanted, labels = {"price": VALUES[:, :1]}, VALUES[:, 1]
     scored = Scored(wanted, {"price": VALUES[:, :1] / 2}, labels)
