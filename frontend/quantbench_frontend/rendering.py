@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from quantbench.bundle.runtimes import file_to_load, why_no_bundle
 from quantbench.bundle.triton import TRITON_RUNTIMES
-from quantbench.files.archives import MAX_ENTRIES
+from quantbench.schema.assets import MAX_ENTRIES
 from quantbench.schema.options.steps import BASELINE
 from quantbench.schema.spec_reader import as_yaml
 from quantbench.schema.workloads import workload_named

@@ -12,8 +12,8 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from quantbench.errors import BadInput, TooLarge
+from quantbench.schema.assets import MAX_ENTRIES
 
-MAX_ENTRIES = 200_000
 MAX_UNPACKED_BYTES = 64 * 2**30
 
 # What zipfile raises for damage, a password, or a compression method that it lacks.

@@ -16,6 +16,7 @@ TOKENIZER = "tokenizer.json"  # among a model's companions, like the next
 TOKENIZER_CONFIG, CHAT_TEMPLATE = "tokenizer_config.json", "chat_template.jinja"
 CHAT = "chat.json"  # its chat template, and the special tokens that this names
 PLAIN_TEXT = "text.txt"  # among a data set's companions: a text file, whole and in UTF-8
+MAX_ENTRIES = 200_000  # files in a folder or an archive
 PAST = "past_key_values"  # the names of a decoder's cache start with it
 
 # Their values decide which rows they give, or in which order.
