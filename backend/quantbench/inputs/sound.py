@@ -35,13 +35,13 @@ def sound_plan(model: ModelSummary, asked: Sound) -> SoundPlan:
     if not (is_fed and "float" in wave.dtype and (is_wave or own.spectrogram)):
         takes = ", ".join(f"'{each.name}' {each.describe_shape()}" for each in model.inputs)
         raise BadData(
-            f"it holds sound, but the model takes {takes}.",
+            f"it holds audio, but the model takes {takes}.",
             "Put the model's preprocessor_config.json beside it, or bring its inputs as arrays.",
         )
     rate = asked.rate or own.rate
     normalize = own.normalize if asked.normalize is None else asked.normalize
     length = shape[-1] if isinstance(shape[-1], int) and not own.spectrogram else None
-    steps = [f"Sound is mixed to one channel, and resampled to {rate:,} Hz."]
+    steps = [f"Audio is mixed to one channel, and resampled to {rate:,} Hz."]
     if own.spectrogram:
         steps.append("The model's own feature extractor makes its input from that.")
     elif normalize:

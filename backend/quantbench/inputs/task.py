@@ -142,8 +142,8 @@ def _inferred(model: ModelSummary, data: DataSummary, labels: TensorInfo | None)
     shape = axes.batch_first(output, model)
     if _is_ranking(model, output) and data.label_range:
         if "float" in output.dtype:
-            return OutputSpec(output.name, "values", "it holds the best few scores")
-        return OutputSpec(output.name, "classes", "it holds the best few classes")
+            return OutputSpec(output.name, "values", "it holds top-k scores")
+        return OutputSpec(output.name, "classes", "it holds top-k classes")
     # A model may pick some of its tokens or experts on the way, and still be a classifier.
     classifies = label_range and model.class_count and model.ends_in not in SELECTING
     if _is_unordered(model, shape) and not classifies:

@@ -179,5 +179,5 @@ def no_such_file(digest: str) -> NotFound:
 def damaged_file(digest: str) -> Damaged:
     return Damaged(
         f"The store's file {digest:.12} is damaged: it does not have that hash.",
-        "Upload or build it again, which mends it. 'quantbench verify' says what it belongs to.",
+        "Upload or build it again, to repair it. 'quantbench verify' says what it belongs to.",
     )

@@ -27,7 +27,7 @@ AdoptStore = Annotated[
 
 _HOW_TO_REPLACE = "Restore a whole backup into a new database."
 _HOW_TO_MEND = (
-    "To mend a file, upload or build it again, or run 'quantbench restore BACKUP --mend'."
+    "To repair a file, upload or build it again, or run 'quantbench restore BACKUP --mend'."
 )
 
 

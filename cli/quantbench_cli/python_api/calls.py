@@ -51,7 +51,7 @@ def run(
 
     model: a path, a name on the Hugging Face hub, an ONNX model or a torch module.
     data: a path, a dict of arrays, a data frame, a `datasets` data set or a DataLoader.
-    calibration: more samples, in any of those forms. Without it, part of the data is held out.
+    calibration: more samples, in any of those forms. Without it, part of the data calibrates.
     variants: presets or recipes, such as ["int8", "sparse"] or "int8,sparse".
     spec: any other settings, as a dict, a Spec or the path of a YAML file.
     out: the folder for the result, the report and the variants. Without it, a new one is made in

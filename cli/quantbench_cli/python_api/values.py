@@ -104,5 +104,5 @@ def _media_in(record: Mapping[str, Any]) -> Media | None:
         is_sound = content.startswith((b"fLaC", b"OggS", b"ID3")) or content[8:12] == b"WAVE"
         return Media(file.suffix if file else ".wav" if is_sound else ".png", content)
     if not file:
-        raise BadData(f"'{record['path']}' is no image or sound.", "Leave its column out.")
+        raise BadData(f"'{record['path']}' is neither an image nor audio.", "Leave its column out.")
     return file

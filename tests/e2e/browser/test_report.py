@@ -151,7 +151,7 @@ def test_whatever_was_skipped_is_listed_with_its_reason():
 
     assert "tensorrt skipped No worker has a GPU." in words
     assert "8 2 1 skipped Out of memory." in words
-    assert "1 layer left alone conv1 Excluded." in words
+    assert "1 layer skipped conv1 Excluded." in words
     assert "1 of them with activations left in float fc Wide." in words
 
 

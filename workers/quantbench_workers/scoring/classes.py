@@ -124,7 +124,7 @@ class Classes(Task):
         yield from self._lost_parts(given, kept)
         if self._ranked:
             kept_share = exactly(100 * self._still_ranked / self._ranked)
-            yield self._check("part-agreement", kept_share, part="the best few", is_guard=True)
+            yield self._check("part-agreement", kept_share, part="the top k", is_guard=True)
 
     def _lost_parts(self, given: Counter[int], kept: Counter[int]) -> Iterator[Check]:
         for (label, before, after), count in self._cases.items():

@@ -80,7 +80,7 @@ class Supervisor:
                     minutes = _LONGEST_OUTAGE_SECONDS // 60
                     raise QuantbenchError(
                         f"It gave up after {minutes} minutes. {why}",
-                        "Retry it once that is mended.",
+                        "Retry it once that is fixed.",
                     ) from error
                 stage = f"Waiting to try again. {why}"
             self.note(Progress(stage=stage))

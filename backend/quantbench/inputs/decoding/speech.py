@@ -12,7 +12,7 @@ _BLANKS = ("<blank>", "<blk>", "[blank]", "<pad>", "[pad]", "_", "")
 @dataclass(frozen=True, kw_only=True)
 class Speech(Decoding):
     task = "speech"
-    needs = "a CTC model, and a folder of sound files"
+    needs = "a CTC model, and a folder of audio files"
 
     reading: SoundPlan | None
     blank: int

@@ -38,7 +38,7 @@ from quantbench_workers.data.checks.pictures import inspect_pictures
 from quantbench_workers.data.checks.plain_text import TEXT_SUFFIXES, with_plain_text
 from quantbench_workers.data.checks.table import inspect_table
 
-_BRING = "Bring a folder or zip of images or sound, a table, or .npz, .npy or safetensors arrays."
+_BRING = "Bring a folder or zip of images or audio, a table, or .npz, .npy or safetensors arrays."
 _WELCOME = ("json", "npy", "gzip", "parquet", "xlsx", "safetensors")
 _DOCUMENT = re.compile(
     r".*\.(txt|md|json|xml|ya?ml|pdf|html|names|cache)|(.*/)?obj\.data|(.*/)?(readme|licen[cs]e)",

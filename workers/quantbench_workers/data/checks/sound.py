@@ -29,7 +29,7 @@ def inspect_sound(
                 member.write(content)
     if not pack.entries:
         raise BadData(
-            f"No sound in '{filename}' can be read: {listed(unreadable)}.",
+            f"No audio in '{filename}' can be read: {listed(unreadable)}.",
             "Save it as WAV, FLAC, MP3 or Ogg, in clips of at least a tenth of a second.",
         )
     if unreadable:

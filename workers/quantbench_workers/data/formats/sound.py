@@ -33,7 +33,7 @@ def decoded(content: bytes, name: str) -> tuple[Array, int]:
                 f"'{name}' lasts over {MAX_SECONDS} s.", "Cut it into clips, or leave it out."
             )
         if len(wave) < _LEAST_SECONDS * file.samplerate or not np.isfinite(wave).all():
-            raise ValueError("it holds no sound")
+            raise ValueError("it holds no audio")
         return wave.mean(axis=1), file.samplerate
 
 
@@ -58,7 +58,7 @@ def _extractor(settings: str) -> Any:
     kind = getattr(transformers, name := str(stated.get("feature_extractor_type")), None)
     if not (isinstance(kind, type) and issubclass(kind, transformers.SequenceFeatureExtractor)):
         raise BadModel(
-            f"Its {name:.60} is no feature extractor of sound that transformers knows.",
+            f"Its {name:.60} is not an audio feature extractor that transformers knows.",
             "Bring its inputs as arrays.",
         )
     return kind.from_dict(stated)

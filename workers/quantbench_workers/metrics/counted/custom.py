@@ -44,7 +44,7 @@ def installed_metric(name: str) -> Callable[[Any, Any], Any]:
         function: Callable[[Any, Any], Any] = found[name].load()
     except Exception as error:  # its code may raise anything
         raise BadSpec(
-            f"The metric '{name}' cannot be imported: {error!r:.300}.", "Mend its package."
+            f"The metric '{name}' cannot be imported: {error!r:.300}.", "Fix its package."
         ) from error
     return function
 

@@ -46,7 +46,7 @@ def _remedy(case: Case, baseline: Profile, gaining_ms: float) -> str:
         return "To gain more than that, make those other operators cheaper in the model itself."
     costliest = max(spared, key=spared.__getitem__)
     return (
-        f"More time is in the layers that it left alone, such as {costliest}: {why[costliest]}. "
+        f"More time is in the layers that it skipped, such as {costliest}: {why[costliest]}. "
         "The result gives the reason for each."
     )
 
