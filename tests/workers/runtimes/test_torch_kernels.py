@@ -98,6 +98,17 @@ def test_integer_products_are_exact_at_any_size_on_a_processor_and_by_cudas_rule
     assert cuda.calls == ["int8"]
 
 
+@pytest.mark.parametrize("sizes", [(1, 7, 3), (3, 1, 7), (7, 3, 1), (1, 1, 2)])
+def test_an_integer_product_is_exact_whatever_the_stride_of_a_single_row(sizes):
+    rows, inputs, outputs = sizes
+    x = torch.arange(1, rows * inputs + 1, dtype=torch.int8).view(inputs, rows).T
+    weight = torch.arange(1, outputs * inputs + 1, dtype=torch.int8).view(outputs, inputs)
+
+    sums = products.IntegerProduct(weight, AnyProcessor({}))(x)
+
+    assert_array_equal(sums, x.int() @ weight.int().T)
+
+
 @settings(max_examples=30)
 @given(KINDS, SIZES, st.booleans(), st.sampled_from([np.float32, np.float16]))
 def test_fp8_products_give_what_their_emulation_gives(kind, sizes, by_channel, floats):

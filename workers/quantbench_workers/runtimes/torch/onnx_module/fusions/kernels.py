@@ -28,10 +28,10 @@ class IntegerProduct:
     def __init__(self, weight: Tensor, device: Device) -> None:
         self._rows, self._sides = (1, 1) if device.type == "cpu" else (_INTEGER_ROWS, _SIDES)
         self._outputs = len(weight)
-        self._weight = _padded(weight, self._sides, self._sides).to(device.type).T
+        self._weight = _restrided(_padded(weight, self._sides, self._sides).to(device.type).T)
 
     def __call__(self, x: Tensor) -> Tensor:
-        sums = torch._int_mm(_padded(x, self._rows, self._sides), self._weight)
+        sums = torch._int_mm(_restrided(_padded(x, self._rows, self._sides)), self._weight)
         return _cut(sums, len(x), self._outputs)
 
 
@@ -126,6 +126,11 @@ def _padded(matrix: Tensor, rows: int, columns: int) -> Tensor:
     if matrix.dtype == torch.float8_e4m3fn:  # which few operators take
         return functional.pad(matrix.view(torch.uint8), more).contiguous().view(matrix.dtype)
     return functional.pad(matrix, more).contiguous()
+
+
+def _restrided(matrix: Tensor) -> Tensor:
+    """A single row is contiguous with any stride, but with VNNI `_int_mm` then sums garbage."""
+    return matrix[0].unsqueeze(0) if len(matrix) == 1 else matrix
 
 
 def _cut(matrix: Tensor, rows: int, columns: int) -> Tensor:
