@@ -142,12 +142,12 @@ def _print_findings(
 
 
 def print_steps(steps: Sequence[StepReport], notes: Sequence[str]) -> None:
-    """Say what each step changed, and why it left the other layers alone."""
+    """Say what each step changed, and why it skipped the other layers."""
     lines = []
     for step in steps:
         layers = wording.plural(len(step.changed), "layer")
         lines.append(f"{step.step}: {layers}, with {step.weight_share:.1%} of the weights.")
-        lines += _by_reason("Left alone", step.skipped) + _by_reason("Weights only", step.partly)
+        lines += _by_reason("Skipped", step.skipped) + _by_reason("Weights only", step.partly)
         lines += [
             f"  {'Chose' if trial.chosen else 'Tried'} {trial.description}: {trial.speedup:.2f}×, "
             f"{wording.error(trial.sqnr_db)} output error, "

@@ -343,6 +343,7 @@ def test_links_from_models_add_their_uploads_to_what_was_typed(form, url, api, m
     def follow(row, link):
         form.get_by_role("link", name="Models", exact=True).click()
         form.get_by_role("row", name=row).get_by_role("link", name=link).click()
+        expect(form.locator("#restored")).to_be_visible()
 
     onnx.save(quantized_elsewhere(), tmp_path / "model.onnx")
     first, second = (upload(api, "models", tmp_path / "model.onnx", x) for x in ("one", "two"))

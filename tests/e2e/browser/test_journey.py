@@ -26,9 +26,8 @@ def url(shared_embedded):
 
 def expect_charts_to_show(page, result):
     target = result["targets"][0]["id"]
-    accuracy, latency, throughput = (
-        drawn(page, f"{chart}-{target}") for chart in ("accuracy", "latency", "throughput")
-    )
+    accuracy = drawn(page, "accuracy-all")
+    latency, throughput = (drawn(page, f"{chart}-{target}") for chart in ("latency", "throughput"))
     assert list(latency) == ["fp32", "int8"]
     for variant in result["variants"]:
         name, measurements = variant["name"], variant["measurements"]

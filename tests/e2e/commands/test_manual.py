@@ -32,9 +32,9 @@ DOCS = ROOT / "docs"
 ANSWERS = {
     "README.md": "no-sparse-kernels",
     "docs/reference.md": "onnxruntime-cpu",
-    "docs/guides/int8.md": "int8 on onnxruntime-cpu (optimization: none): int8-not-executed",
+    "docs/guides/int8.md": "(int8-not-executed)\n  int8 on onnxruntime-cpu (optimization: none)",
     "docs/guides/sparsity.md": "no-sparse-kernels",
-    "docs/guides/quark.md": "step by step: quantize",
+    "docs/guides/quark.md": "output error after each step: quantize",
     "docs/guides/gaudi.md": "HPU graphs need lazy mode",
 }
 ELSEWHERE = {"docs/guides/tvm.md", "docs/guides/monitoring.md", "docs/api.md", "docs/service.md"}

@@ -1,5 +1,7 @@
 """Short forms of `soak` and benchmarks/service_load.py. They count, and time nothing."""
 
+import re
+
 import pytest
 from sqlalchemy import Engine, event
 
@@ -10,7 +12,7 @@ from tests.e2e.service.load import add_finished_runs, busy_shares, fuzz
 def test_more_runs_take_no_more_queries_and_a_list_reads_no_result(bench):
     def queries():
         def note(_connection, _cursor, statement, *_):
-            statements.append(statement)
+            statements.append(re.sub(r" IN \(.*?\)(?= ORDER)", " IN (the page's ids)", statement))
 
         statements = []
         event.listen(Engine, "before_cursor_execute", note)
