@@ -128,6 +128,16 @@ def test_a_table_gives_its_features_by_name_in_any_form(tmp_path):
     first, second = (each.item() for each in scored.outputs("price"))
     assert [each["price"] for each in found] == pytest.approx([first, second, second, first])
 
+    rows = tmp_path / "rows.csv"
+    rows.write_text("größe;rooms\n  \n;\n80,25;1\n")
+    assert scored.predict(rows) == [found[1]]
+    rows.write_text("größe;rooms\n;1\n")
+    assert "line 2: '' in the column 'größe' is not a number" in scored.refusal(rows)
+    rows.write_text("größe,rooms\n80,1\n")
+    assert "split by ';'" in scored.refusal(rows)
+    rows.write_text("größe;rooms\n")
+    assert "has no rows" in scored.refusal(rows)
+
 
 @pytest.mark.parametrize("is_one_hot", [False, True])
 def test_multiple_labels_are_those_above_the_threshold(tmp_path, is_one_hot):

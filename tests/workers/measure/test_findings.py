@@ -36,22 +36,34 @@ def wide():
 
 @pytest.fixture
 def diagnose(tmp_path_factory):
-    def diagnose(model, data, steps, speedup=1.0, runtime="onnxruntime-cpu", scan=False, **facts):
+    def diagnose(
+        model,
+        data,
+        steps,
+        speedup=1.0,
+        runtime="onnxruntime-cpu",
+        scan=False,
+        options=None,
+        **facts,
+    ):
+        setup = Setup(threads=1, options=options or {})
         folder, engine = tmp_path_factory.mktemp("diagnosis"), RUNTIMES[runtime]
         samples, built = samples_of(model, data, folder), compress(model, data, steps)
         onnx.save(built.model, folder / "tried.onnx")
         before, after = (
-            [profile_file(engine, folder / name, SETUP, POINT, samples, folder)]
+            [profile_file(engine, folder / name, setup, POINT, samples, folder)]
             for name in ("model.onnx", "tried.onnx")
         )
         sizes = (
-            scan_batch_sizes(engine, folder / "model.onnx", SETUP, POINT, samples) if scan else None
+            scan_batch_sizes(engine, folder / "model.onnx", setup, POINT, samples) if scan else None
         )
         observed = {
             "fp32": seen(10, score=score(noise=0), profiles=before, scan=sizes),
             "tried": seen(10 / speedup, profiles=after),
         }
-        measured = Measured(variants=observed, environment=engine.probe().environment | facts)
+        measured = Measured(
+            variants=observed, options=setup.options, environment=engine.probe().environment | facts
+        )
         result = result_of(
             {},
             steps={"tried": [built.report]},
@@ -82,6 +94,13 @@ def test_int8_weights_that_are_widened_before_every_layer(diagnose, runtime):
     assert finding.evidence["share_of_time"] > 0.5
     assert parse_spec(finding.spec).variants[-1].steps[0].quantize.activations == "auto"
     assert "int8-not-executed" not in diagnose(*wide(), int8(), runtime=runtime)
+
+
+def test_int8_that_ran_unoptimized_is_told_to_optimize(diagnose):
+    finding = diagnose(*wide(), int8(), options={"optimization": "none"})["int8-not-executed"]
+
+    assert "Set optimization: all" in finding.remedy
+    assert [x.options["optimization"] for x in parse_spec(finding.spec).targets] == ["none", "all"]
 
 
 def test_thin_convolutions_on_which_real_int8_is_slower(diagnose):

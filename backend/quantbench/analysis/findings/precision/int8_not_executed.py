@@ -48,6 +48,9 @@ def find(case: Case) -> Finding | None:
             f"this shows int8's accuracy and not its speed. Measure it on {instead}."
         )
         spec = with_runtime(case, instead)
+    if (level := case.target.options.get("optimization")) in ("none", "basic") and case.is_on_cpu:
+        remedy = "onnxruntime fuses Q/DQ layers only when it optimizes. Set optimization: all."
+        spec = with_option(case, optimization=[level, "all"])
     if case.target.options.get("graph") == "naive":
         remedy = "TVM's own import computes Q/DQ layers in float. Set graph: lowered."
         spec = with_option(case, graph=["naive", "lowered"])
