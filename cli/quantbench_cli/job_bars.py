@@ -58,7 +58,7 @@ class JobBars:
         self._has_bars = self._is_live or self._console.is_jupyter
         self._bars = _Bars(
             TextColumn("{task.description}", markup=False),
-            BarColumn(bar_width=24),
+            BarColumn(bar_width=24, style="grey62"),  # rich's dark grey looks full on white
             TimeElapsedColumn(),
             TextColumn("{task.fields[stage]}", markup=False, style="dim"),
             console=self._console,
@@ -122,14 +122,13 @@ class JobBars:
     def _show(self, title: str, stage: str, done: int, total: int, detail: str = "") -> None:
         if title not in self._tasks:
             self._tasks[title] = self._bars.add_task(title, stage=stage)
-        self._bars.update(
-            self._tasks[title], completed=done, total=total, stage=f"{stage} {detail}"
-        )
+        state = f"{stage} ({detail})" if detail else stage
+        self._bars.update(self._tasks[title], completed=done, total=total, stage=state)
         if self._has_bars:
             self._draw_in_notebook(at_once=done == total)
         elif self._is_due(line := f"{title}: {stage}", self._stages.get(title) if detail else None):
             self._printed[line] = time.monotonic()
-            self._console.print(f"{line} ({detail})" if detail else line, soft_wrap=True)
+            self._console.print(f"{title}: {state}", soft_wrap=True)
 
     def _is_due(self, line: str, stage: _Stage | None) -> bool:
         """Again each time that the stage has lasted twice as long, and then once a minute."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from quantbench.analysis.notes import is_routine
 from quantbench.bundle.runtimes import file_to_load, why_no_bundle
 from quantbench.bundle.triton import TRITON_RUNTIMES
 from quantbench.schema.assets import MAX_ENTRIES
@@ -72,6 +73,7 @@ _environment.globals.update(
     zip=zip,
 )
 _environment.filters["yaml"] = as_yaml
+_environment.tests["routine"] = is_routine
 
 
 def render(template: str, **context: object) -> str:

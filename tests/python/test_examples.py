@@ -97,6 +97,8 @@ def test_the_notebook_shows_its_result_and_goes_on_after_an_interrupt(tmp_path):
     shown = [each.data for each in outputs if "data" in each]
     html = "".join(each.get("text/html", "") for each in shown)
     assert all(each in html for each in ("Build int8", "━", "<small>recommended</small>"))
+    assert "<b>Accuracy against latency</b>" in html
+    assert [x.name for x in outputs if "The report is" in x.get("text", "")] == ["stdout"]
     figures = [x["application/vnd.plotly.v1+json"] for x in shown if "text/html" not in x]
     assert {"fp32", "int8", "sparse"} <= {each.get("name") for each in figures[0]["data"]}
     assert len(json.dumps(outputs)) < 200_000

@@ -1,6 +1,7 @@
 """What a reader must know about the samples before trusting a run's figures."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 
 from quantbench.analysis.judgement import deciding_checks
@@ -34,6 +35,19 @@ _MEASURES = {
 }
 _MOST_NAMED = 3
 _LOW_BIT = {"MatMulNBits", "MatMulBnb4", "MatMulInteger", "DequantizeLinear"}
+# Stored results keep their notes as plain text, so the routine ones are known by their words.
+_ROUTINE = re.compile(
+    r"\d+ of the \d+ samples were held out|A sample is a window|A call (is|makes) one|Decode is one"
+    r"|Images are |Audio is mixed|(Text is|Features are|Detections are) read |Each word takes"
+    r"|Transcripts are compared|The labels' classes were matched to the model's by name"
+    r"|The .*, and cut into windows"
+)
+_ASKS_TO_CHECK = re.compile(r"[.:] [Ii]f ")
+
+
+def is_routine(note: str) -> bool:
+    """Whether it only says how the samples were read, split or timed. Any other is a warning."""
+    return bool(_ROUTINE.match(note)) and not _ASKS_TO_CHECK.search(note)
 
 
 def what_was_judged(request: RunRequest, baseline: Score | None) -> str | None:

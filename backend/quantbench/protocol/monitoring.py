@@ -80,7 +80,7 @@ class Schedule(Record):
     created_at: datetime
     skipped: int  # due times that passed while its last run was unfinished
     active_alerts: int
-    # The first of its history. With none, its next run is taken for good, whatever it measures.
+    # The first of its history. With none, its next run becomes it, whatever that measures.
     baseline_run_id: int | None = None
 
 

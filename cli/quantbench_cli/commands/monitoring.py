@@ -197,7 +197,7 @@ def _told(schedule: "Schedule") -> "Schedule":
     print(_in_a_line(schedule.model_dump(mode="json")), file=sys.stderr)
     if not schedule.baseline_run_id:
         print(
-            "It has no baseline, so its first run is taken for good, whatever that measures. "
+            "It has no baseline, so its first run becomes the baseline, whatever it measures. "
             f"To take one now: quantbench schedule trigger {schedule.id}",
             file=sys.stderr,
         )

@@ -10,6 +10,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rich.console import Console
+
 from quantbench.client.environment import random_state_restored
 from quantbench.errors import BadData, BadInput, QuantbenchError
 from quantbench.planning.request import RunRequest
@@ -70,7 +72,7 @@ def run(
             _check_scores(given.request, workspace)
         folder = folder or _new_folder(given.request)
         measure_into(folder, given.request, workspace, given.model, given.notes)
-    print(f"The report is {folder / 'report.html'}", file=sys.stderr)
+    _tell(f"The report is {folder / 'report.html'}")
     result = Result.load(folder)
     if result.failure:
         raise QuantbenchError("Nothing could be measured.", result.failure)
@@ -101,6 +103,11 @@ def compress(
     for note in given.notes:
         print(note, file=sys.stderr)
     return file
+
+
+def _tell(news: str) -> None:
+    """A script's stdout is its own, but a notebook shows stderr in red, like an error."""
+    print(news, file=sys.stdout if Console().is_jupyter else sys.stderr)
 
 
 @contextmanager

@@ -4,23 +4,22 @@ Plotly's own extension for Jupyter draws the charts, so a notebook stores only t
 """
 
 import json
-import textwrap
 from collections.abc import Iterator
-
-import plotly.graph_objects as go
+from html import escape
 
 from quantbench.schema.result import Result
-from quantbench_frontend.figures.charts import Chart, charts, overview_chart
-from quantbench_frontend.figures.parts import GUIDE, literal
+from quantbench_frontend.figures.charts import charts, overview_chart
+from quantbench_frontend.figures.parts import GUIDE
 from quantbench_frontend.rendering import render
 
 _MOST_CHARTS = 3  # the report has the others
-_CAPTION_WIDTH = 100
 _CLEAR = "rgba(0, 0, 0, 0)"
 _AXIS = {"automargin": True, "gridcolor": "rgba(136, 136, 136, 0.25)", "zerolinecolor": GUIDE}
 # In colours that suit a light and a dark notebook alike.
 _THEME = {
     "font": {"color": GUIDE},
+    "legend": {"orientation": "h", "x": 0, "y": 1.03, "yanchor": "bottom"},
+    "margin": {"l": 56, "r": 16, "t": 28, "b": 44},
     "paper_bgcolor": _CLEAR,
     "plot_bgcolor": _CLEAR,
     "shapedefaults": {"line": {"color": GUIDE}},
@@ -34,18 +33,16 @@ def result_html(result: Result) -> str:
 
 
 def chart_outputs(result: Result) -> Iterator[dict[str, object]]:
-    """The overview, and the first charts of the recommended target."""
+    """The overview, and the first charts of the recommended target, each under its heading."""
     own = charts(result, result.recommendation.target) if result.recommendation else []
     for chart in [*filter(None, [overview_chart(result)]), *own][:_MOST_CHARTS]:
-        figure = json.loads(_captioned(chart).to_json())
+        # As HTML, since Plotly's own titles do not wrap.
+        heading = f"<p><b>{escape(chart.title)}</b><br><small>{escape(chart.caption)}</small></p>"
+        yield {"text/html": heading, "text/plain": ""}
+        themed = chart.figure.update_layout(template={"layout": _THEME}, height=340)
+        figure = json.loads(themed.to_json())
         config = {"displaylogo": False, "showSendToCloud": False}
         yield {
             "application/vnd.plotly.v1+json": figure | {"config": config},
             "text/plain": f"[{chart.title}: Plotly's extension for Jupyter would draw this chart.]",
         }
-
-
-def _captioned(chart: Chart) -> go.Figure:
-    caption = "<br>".join(map(literal, textwrap.wrap(chart.caption, _CAPTION_WIDTH)))
-    title = {"text": literal(chart.title), "subtitle": {"text": caption}, "x": 0, "xref": "paper"}
-    return chart.figure.update_layout(template={"layout": _THEME}, title=title, height=400)

@@ -140,7 +140,9 @@ export class UploadField extends Field {
     });
     box.querySelector(".folder").addEventListener("click", () => folder.click());
     folder.addEventListener("change", () => {
-      this.#choose(filesOf(folder.files));
+      const files = filesOf(folder.files);
+      this.#choose(files);
+      if (!files.size) this.#lose("Empty folder", ...NO_FILES, "That folder"); // only a file tells its name
       folder.value = this.control.value = "";
     });
     for (const kind of ["dragover", "dragleave", "drop"])
@@ -182,11 +184,11 @@ export class UploadField extends Field {
     this.#lose(first.split("/")[0], why, "Bring only what is needed.");
   }
 
-  #lose(title, why, remedy = "Choose it again, or remove it.") {
+  #lose(title, why, remedy = "Choose it again, or remove it.", subject = `'${title}'`) {
     this.#picked = this.#listing = null;
     this.#lost = title;
     this.#forgetUpload();
-    const cause = `'${title}' ${why}.`;
+    const cause = `${subject} ${why}.`;
     this.lostProblem = new Problem({ cause, remedy, field: this.key });
     this.showProblem(this.lostProblem);
   }

@@ -193,12 +193,18 @@ def test_arrays_are_previewed_with_their_labels_and_several_files_are_one_data_s
     )
 
 
-def test_a_dropped_folder_of_links_says_why_it_cannot_be_sent(form, workload, tmp_path):
+def test_a_folder_of_links_says_why_it_cannot_be_sent(form, workload, tmp_path):
     (tmp_path / "snapshot").mkdir()
     (tmp_path / "snapshot" / "model.onnx").symlink_to(workload / "model.onnx")
     drop(form, "#model", tmp_path / "snapshot")
 
     expect(form.locator("#model-problem")).to_contain_text("'snapshot' is empty, or holds only")
+
+    with form.expect_file_chooser() as chooser:
+        form.get_by_role("button", name="Choose a folder for data").click()
+    # What Chromium sends for it. Playwright would wait for a file to arrive.
+    chooser.value.element.evaluate("input => input.dispatchEvent(new Event('change'))")
+    expect(form.locator("#data-problem")).to_contain_text("That folder is empty, or holds only")
 
 
 def test_nothing_is_lost_by_back_a_reload_or_a_second_tab(form, service, workload):

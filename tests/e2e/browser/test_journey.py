@@ -119,7 +119,7 @@ def test_one_click_runs_a_remedy(page, url, workload):
         first = api.post("/runs", json=ids | {"spec": spec}).json()["id"]
         page.goto(f"{url}/runs/{first}")
 
-        crowded = page.locator(".cause", has_text="restricted-cores")
+        crowded = page.locator(".entry", has_text="restricted-cores")
         crowded.get_by_role("button", name="Try this").click(timeout=A_WHOLE_RUN_MS)
         page.wait_for_url(f"**/runs/{first + 1}")
 
@@ -169,7 +169,9 @@ def test_a_folder_of_pictures_is_previewed_and_run_with_a_quark_configuration(pa
     expect(page.locator(".changes img")).to_have_count(
         len(result["variants"][1]["quality"][0]["changed"])
     )
-    expect(page.locator(".notes")).to_contain_text("near chance")
+    expect(page.locator(".notice.notes")).to_contain_text("near chance")
+    expect(page.locator(".notice.notes li")).to_have_count(1)
+    expect(page.locator(".routine li")).to_contain_text(["were held out", "Images are"])
 
     page.get_by_role("link", name="Models").click()
     page.get_by_role("link", name="model", exact=True).first.click()

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from quantbench.analysis.judgement import judge
-from quantbench.analysis.notes import notes_on, what_was_judged
+from quantbench.analysis.notes import is_routine, notes_on, what_was_judged
 from quantbench.analysis.quality import quality_of
 from quantbench.planning.request import RunRequest
 from quantbench.planning.splits import data_use
@@ -77,7 +77,9 @@ class Judged:
         self.baseline, self.quality = (quality_of(x, "t1", "cpu") for x in (baseline, score))
         verdict = judge(self.quality, request.spec.limits)
         self.kept, self.phrase = verdict.kept, verdict.phrase
-        self.notes = " ".join(notes_on(request, data_use(request), baseline, 0))
+        notes = list(notes_on(request, data_use(request), baseline, 0))
+        self.notes = " ".join(notes)
+        self.warnings = " ".join(each for each in notes if not is_routine(each))
         self.judged = what_was_judged(request, baseline)
 
     def _score(self, *functions):

@@ -127,6 +127,7 @@ def test_boxes_in_each_layout_are_mapped_back_to_the_picture(coco, layout):
     assert (judged.quality.metric, judged.quality.value) == ("map", pytest.approx(100))
     assert judged.kept
     assert ("letterboxed into 64×64" in judged.notes) == layout.startswith("yolo")
+    assert "Detections are read" not in judged.warnings
 
 
 def test_yolo_labels_are_read_with_their_names_and_only_the_validation_part(tmp_path):

@@ -68,6 +68,8 @@ def test_sound_in_any_form_is_transcribed_and_compared_by_its_words(tmp_path, fo
     assert (judged.kept, judged.phrase) == (False, "adds 90.0 percentage points of WER")
     assert judged.quality.drop.low > 1
     assert judged.quality.change_count.in_words == "9 of 10 words"
+    assert "Audio is mixed" in judged.notes
+    assert not judged.warnings
 
 
 def test_the_table_may_be_brought_by_itself(tmp_path):
@@ -105,7 +107,7 @@ def test_a_bare_file_needs_its_letters_and_its_rate_from_the_spec(tmp_path):
 
     with pytest.raises(BadData, match="does not name its letters"):
         Judged(bare, clips(tmp_path), heard)
-    assert "set sound.rate" in Judged(bare, tmp_path, heard, classes=LETTERS).notes
+    assert "set sound.rate" in Judged(bare, tmp_path, heard, classes=LETTERS).warnings
     assert Judged(bare, tmp_path, heard, classes=LETTERS, sound={"rate": RATE}).quality.value == 0
 
 

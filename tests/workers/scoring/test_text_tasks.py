@@ -80,6 +80,7 @@ def test_a_sentence_longer_than_the_model_takes_is_read_in_parts(tmp_path, model
 
     assert (judged.quality.samples, judged.quality.value) == (24, 100)
     assert "left out" not in judged.notes
+    assert not judged.warnings
 
 
 def test_without_labels_fp32s_entities_stand_in_and_finding_none_is_rejected(tmp_path):
@@ -97,7 +98,7 @@ def test_tags_that_do_not_fit_are_named_or_refused_with_their_line(tmp_path):
     other = tagger(written(tmp_path, "a.conll", conll().replace("-LOC", "-GPE")))
 
     assert "24 words have a tag that the model lacks ('GPE')" in other.notes
-    assert "The labels have no 'LOC'" in other.notes
+    assert "The labels have no 'LOC'" in other.warnings
     with pytest.raises(BadData, match=r"Line 3 of 'b\.conll' is no word with its tag: 'met'"):
         tagger(written(tmp_path, "b.conll", conll().replace("met O", "met", 1)))
     with pytest.raises(BadData, match=r"Line 1 of 'c\.jsonl' has 2 words and 1 tags"):
