@@ -52,16 +52,18 @@ def show_schedule(
     request: Request,
     service: TheService,
     schedule_id: int,
-    show: Quantity = "latency",
+    show: Quantity | None = None,
     cursor: int | None = None,
     shown_version: Annotated[str | None, Header()] = None,
 ) -> HTMLResponse:
     """The page says which history it shows, so that its charts are not drawn at each refresh."""
     schedule = service.schedules.get(schedule_id)
+    alerts = service.alerts.listed(None, PAGE_SIZE, ACTIVE, schedule_id)
+    show = show or next((x.quantity for each in alerts.items for x in each.regressions), "latency")
     history = service.schedules.history(schedule_id, cursor, _RUNS_CHARTED)
     newest = max((each.run_id for each in history.items), default=0)
     deleted = sum(each.is_deleted for each in history.items)
-    version = f"{newest}-{deleted}-{schedule.threshold_percent}"
+    version = f"{newest}-{deleted}-{schedule.threshold_percent}-{show}"
     is_lone = len(history.items) == 1
     charted = () if is_lone or version == shown_version else history.items[::-1]
     runs = service.runs.listed(RunQuery(limit=_RUNS_LISTED, schedule_id=schedule_id))
@@ -69,7 +71,7 @@ def show_schedule(
         request,
         "schedule.html",
         schedule=schedule,
-        alerts=service.alerts.listed(None, PAGE_SIZE, ACTIVE, schedule_id),
+        alerts=alerts,
         history=history,
         version=version,
         drawn=history_charts(charted, show, Rules(schedule.threshold_percent).least),

@@ -109,6 +109,16 @@ def test_a_watched_run_is_the_baseline_and_the_open_page_follows(page, url, nigh
     expect(page.locator("#history0-latency .annotation-text")).to_have_text("v2")
 
 
+def test_a_schedule_opens_on_the_quantity_that_regressed(page, url, nights):
+    own = Nights(nights.bench, "blunted")
+    own.run(), own.upload(10, drop=3), own.run()
+    wait_for(lambda: own.settle() or [x for x in own.alerts if x.schedule_id == own.id])
+    page.goto(f"{url}/schedules/{own.id}")
+
+    [(_, (before, after))] = drawn(page, "history0-accuracy").values()
+    assert before - after == pytest.approx(3)
+
+
 def test_the_command_line_makes_edits_and_lists(shared_embedded, url, nights):
     def command(*arguments):
         finished = shared_embedded.command(*arguments, "--url", url)
