@@ -233,7 +233,11 @@ def self_test(planned: PlannedTarget, found: Available, workspace: Workspace) ->
     setup = replace(context.common, threads=usable_cores())
     uuids = [card.uuid for card in context.cards]
     try:
-        with holding(workspace.lock_dir, uuids, to_time=True), Child(env=context.env) as child:
+        with (
+            holding(workspace.lock_dir, uuids, to_time=True),
+            context.importing_once(),
+            Child(env=context.env) as child,
+        ):
             return child.call(conform, context.runtime, found, setup, not context.cards, workspace)
     except QuantbenchError as error:
         return [Check(name="it runs", status="failed", detail=str(error))]

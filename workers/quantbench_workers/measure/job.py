@@ -56,7 +56,7 @@ def measure_target(
     if tuning:
         context = replace(context, runtime=context.runtime.tuned(_best_schedules(tuning, outcomes)))
     hold = partial(holding, workspace.lock_dir, [card.uuid for card in context.cards])
-    with Helper(context.env) as helper:
+    with context.importing_once(), Helper(context.env) as helper:
         with hold(to_time=False), context.briefly(helper) as prober:
             found = prober.call(probe, planned.runtime)
         if isinstance(found, Unavailable):

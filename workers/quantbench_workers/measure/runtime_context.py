@@ -1,7 +1,7 @@
 """Where a target's variants run: its runtime and devices, and what each process starts with."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,10 +15,13 @@ from quantbench_workers.arrays import Tensors
 from quantbench_workers.data.samples import Samples
 from quantbench_workers.devices.discovery import Card, cards_of, pins
 from quantbench_workers.devices.energy import Meter, meter_for
+from quantbench_workers.process import fork_server
 from quantbench_workers.process.child import Child, Helper
 from quantbench_workers.runtimes.base import Runtime, Setup, Shapes
 from quantbench_workers.runtimes.registry import RUNTIMES
 from quantbench_workers.workspace import Workspace
+
+_HOSTED = "quantbench_workers.measure.hosted"
 
 
 class ModelToLoad(NamedTuple):
@@ -48,13 +51,18 @@ class RuntimeContext:
     def able_to_load(self, model: ModelToLoad) -> "RuntimeContext":
         return self if model.kind == "gguf" else self.for_onnx()
 
+    def importing_once(self) -> AbstractContextManager[None]:
+        """In the block, untimed children are forked from a process that has the slow imports."""
+        if not (slow := self.runtime.slow_imports(self.common.workload)):
+            return nullcontext()
+        return fork_server.running(_HOSTED, *slow, env=self.env)
+
     def start_host(self, *, timed: bool) -> Child:
         """A child for a HostedVariant. The vendor's library is no part of the load time.
 
         Forks share one memory layout, whose luck would then be the same in every timed load.
         """
-        imports = ["quantbench_workers.measure.hosted", self.runtime.library]
-        return Child(env=self.env, imports=imports, fresh=timed)
+        return Child(env=self.env, imports=[_HOSTED, self.runtime.library], fresh=timed)
 
     def setup(
         self, model: ModelToLoad, threads: int, calls: Callable[[], Iterable[Tensors]]

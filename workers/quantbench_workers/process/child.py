@@ -46,7 +46,7 @@ class Reply(Record):
 class Child:
     """A child process that ends, with all its descendants, when the `with` block does.
 
-    It is forked from a warm process if there is one, unless it is `fresh` or has an `env`.
+    It is forked from a warm process if one has the same `env`, unless it is `fresh`.
     While a call waits, `on_tick` runs five times a second; raising from it abandons the call.
     On Linux a fresh child also dies with the thread that started it, so keep it on one thread.
     """

@@ -12,8 +12,9 @@ if __name__ == "__main__":
     from quantbench_workers.process.responder import answer_calls
 
     if sys.argv[1] == "serve":
-        with suppress(Exception):  # the child that needs what is broken will say so
-            importlib.import_module(sys.argv[3])
+        for module in sys.argv[3:]:
+            with suppress(Exception):  # the child that needs what is broken will say so
+                importlib.import_module(module)
         fork_server.serve(socket.socket(fileno=int(sys.argv[2])), answer_calls)
     else:
         parent, *descriptors = map(int, sys.argv[1:])

@@ -42,35 +42,37 @@ def start(preload: str) -> None:
     """From now on this process's children are forked, once the server has imported that module."""
     global _server
     if _CAN_FORK:
-        _server, process = _launch(preload)
+        _server, process = _launch([preload], harmless_environment())
         atexit.register(process.kill)
 
 
 @contextmanager
-def running(preload: str) -> Iterator[None]:
-    """As `start`, for a process that is not ours: the server and its forks end with the block."""
+def running(*preload: str, env: Mapping[str, str] | None = None) -> Iterator[None]:
+    """As `start`, for children with that `env`. The server and its forks end with the block."""
     with ExitStack() as ending:
         if _CAN_FORK:
-            server, process = _launch(preload)
+            server, process = _launch(preload, harmless_environment() | dict(env or {}))
             for end in (process.wait, process.kill, server.channel.close):
                 ending.callback(end)
             ending.callback(_of_this_block.reset, _of_this_block.set(server))
         yield
 
 
-def _launch(preload: str) -> tuple[_Server, subprocess.Popen[bytes]]:
+def _launch(
+    preload: Sequence[str], environment: Mapping[str, str]
+) -> tuple[_Server, subprocess.Popen[bytes]]:
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
         process = subprocess.Popen(
-            [*child_command(), "serve", str(theirs.fileno()), preload],
-            env=harmless_environment(),
+            [*child_command(), "serve", str(theirs.fileno()), *preload],
+            env=environment,
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-    return _Server(ours, harmless_environment()), process
+    return _Server(ours, environment), process
 
 
 def start_when_needed(preload: str) -> None:
@@ -104,11 +106,11 @@ class Forked:
 
 
 def fork(environment: Mapping[str, str], descriptors: Sequence[int]) -> Forked | None:
-    """None if there is no server, or its libraries were loaded under other variables."""
+    """None if no server has loaded its libraries under these variables."""
     with suppress(IndexError):  # only one thread gets it, and the others start afresh meanwhile
         start(_put_off.pop())
-    server = _of_this_block.get() or _server
-    if server is None or environment != server.environment:
+    suited = (x for x in (_of_this_block.get(), _server) if x and x.environment == environment)
+    if (server := next(suited, None)) is None:
         return None
     reading, writing = os.pipe()
     forked = Forked(reading)

@@ -138,6 +138,10 @@ class Runtime(ABC):
         """Variables that must be set before the library loads."""
         return {}
 
+    def slow_imports(self, workload: Workload) -> tuple[str, ...]:
+        """Modules for a job to import once, and fork its untimed children from. Not a driver's."""
+        return ()
+
     @abstractmethod
     def load(self, model: Path, setup: Setup) -> AbstractContextManager[Engine]:
         """Load for exactly this runtime and device, or raise; never substitute another."""

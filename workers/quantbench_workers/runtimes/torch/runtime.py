@@ -10,6 +10,7 @@ from pathlib import Path
 from quantbench.errors import Unsupported
 from quantbench.extras import how_to_add
 from quantbench.schema.kernels import Executed
+from quantbench.schema.workloads import Workload
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.devices import cpu
 from quantbench_workers.runtimes import forms
@@ -23,6 +24,7 @@ from quantbench_workers.runtimes.base import (
     Unavailable,
 )
 
+_OF_PIPELINES = "diffusers.pipelines.pipeline_utils", "diffusers.loaders.lora_pipeline"
 _OPERATOR_LISTS = {
     "bf16": "PT_HPU_AUTOCAST_LOWER_PRECISION_OPS_LIST",
     "fp32": "PT_HPU_AUTOCAST_FP32_OPS_LIST",
@@ -57,6 +59,11 @@ class _Torch(Runtime):
 
 class TorchCpu(_Torch):
     device_type, form = "cpu", forms.TORCH_CPU
+
+    def slow_imports(self, workload: Workload) -> tuple[str, ...]:
+        # Tracing a graph, transformers and diffusers all load torch's compiler.
+        always = "quantbench_workers.runtimes.torch.engines", "torch._dynamo"
+        return (*always, *_OF_PIPELINES) if workload.makes_images else always
 
     def probe(self) -> Available | Unavailable:
         """Without importing it, which would cost every worker seconds at its start."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from quantbench.errors import Unsupported
 from quantbench.extras import how_to_add
 from quantbench.schema.kernels import Executed
+from quantbench.schema.workloads import Workload
 from quantbench_workers.arrays import Tensors
 from quantbench_workers.devices import cpu
 from quantbench_workers.runtimes import forms
@@ -56,6 +57,9 @@ class _Tvm(Runtime):
 
 class TvmCpu(_Tvm):
     name = "tvm-cpu"
+
+    def slow_imports(self, workload: Workload) -> tuple[str, ...]:
+        return (self.library,)
 
     def probe(self) -> Available | Unavailable:
         """Without importing it, which takes seconds of every worker's start."""

@@ -34,7 +34,8 @@ _PROFILE_SECONDS, _MOST_PROFILED_CALLS = 0.5, 30
 class RelaxEngine(Engine):
     def __init__(self, runtime: str, model: Path, setup: Setup, schedules: Schedules) -> None:
         # Read when a thread first calls a parallel kernel. Each caller gets a pool of its own.
-        os.environ["TVM_NUM_THREADS"] = str(setup.threads)
+        # Not in os.environ, where a change would keep the children below from being forked.
+        os.putenv("TVM_NUM_THREADS", str(setup.threads))
         self._runtime, self._model, self._setup = runtime, model, setup
         self._machine = Machine.here(runtime, setup.threads)
         self._digest, self._schedules = digest_of(model), dict(schedules)
