@@ -10,14 +10,18 @@ import pytest
 from alembic.script import ScriptDirectory
 
 from benchmarks.harness.stacks import open_stack
+from quantbench.server.background import duties
+from quantbench.server.reconciler import reconcile
 from quantbench.settings import Settings
 from quantbench_cli.service.startup import open_installation
+from quantbench_frontend.pages.home import Example
 from quantbench_migrations.backup.restoring import restore
 from quantbench_migrations.backup.writing import back_up
 from quantbench_migrations.migrate import migrating
 from tests.backend.server.bench import Bench
 from tests.e2e.service.backends import s3_server
 from tests.e2e.service.calls import problem
+from tests.e2e.service.in_process import serving
 from tests.migrations.stored_home import answer
 from tests.release.breaks import within
 
@@ -30,8 +34,7 @@ def unpack(home, stack):
     return json.loads((stack.settings.home / "answers.json").read_text())
 
 
-def check_served(stack, answers):
-    url = stack.start_server("--workers=0").url
+def check_served(url, answers):
     with closing(httpx.Client(base_url=f"{url}/api/v1", trust_env=False, timeout=60)) as api:
         assert within({path: answer(api, path) for path in answers}, answers) == answers
         for page in ("/", "/models", "/models/1", "/runs/1", "/runs/2", "/runs/1/report.html"):
@@ -50,7 +53,14 @@ def test_there_is_a_home_of_every_revision(embedded):
 
 @pytest.mark.parametrize("home", HOMES, ids=lambda path: path.name)
 def test_a_stored_home_says_all_that_it_said(embedded, home):
-    check_served(embedded, unpack(home, embedded))
+    answers = unpack(home, embedded)
+    with open_installation(embedded.settings) as installation:
+        service = Bench(installation, embedded.folder).service
+        reconcile(installation)
+        for duty in duties(service):
+            duty()
+        with serving(service, example=Example()) as url:
+            check_served(url, answers)
 
 
 def test_a_backup_moves_the_oldest_home_to_postgres_and_a_bucket(embedded, tmp_path):
@@ -61,7 +71,7 @@ def test_a_backup_moves_the_oldest_home_to_postgres_and_a_bucket(embedded, tmp_p
     with s3_server(elsewhere) as s3, open_stack("fleet", elsewhere) as fleet:
         fleet.values |= s3 | {"store_url": "s3://moved"}
         assert fleet.command("restore", backup).returncode == 0
-        check_served(fleet, answers)
+        check_served(fleet.start_server("--workers=0").url, answers)
 
 
 def test_a_backup_of_either_database_restores_its_runs_and_ids(bench, tmp_path):

@@ -44,6 +44,20 @@ def test_a_timed_child_and_one_with_variables_of_its_own_are_not_forked(start_me
 
 
 @only_forked
+def test_a_blocks_own_server_forks_the_untimed_children_that_have_its_variables(start_method):
+    def server_of(**how):
+        with Child(**how) as child:
+            return child.call(doubles.is_forked) and psutil.Process(child._process.pid).parent()
+
+    env, usual = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}, server_of()
+    with fork_server.running("no_such_module", doubles.__name__, env=env):
+        own = server_of(env=env)
+        assert own not in (False, usual)
+        assert (server_of(), server_of(env=env, fresh=True)) == (usual, False)
+    assert (is_alive(own), server_of(env=env)) == (False, False)
+
+
+@only_forked
 def test_a_fork_keeps_nothing_of_its_parents_work_or_an_earlier_childs(start_method):
     with Child() as first:
         assert first.call(doubles.count_calls) == 1

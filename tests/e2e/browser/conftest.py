@@ -33,7 +33,8 @@ def console_errors():
 
 @pytest.fixture
 def page(browser, console_errors):
-    context = browser.new_context()
+    # A bar that sweeps is painted 60 times a second, for as long as a test waits for a run.
+    context = browser.new_context(reduced_motion="reduce")
     page, requested = context.new_page(), []
     page.on("request", lambda request: requested.append(request.url))
     page.on("pageerror", lambda error: console_errors.append(str(error)))

@@ -147,7 +147,9 @@ def test_a_batch_that_cannot_be_shared_out_is_refused(tmp_path):
 def test_a_pipeline_is_timed_by_precision_and_its_pictures_are_set_side_by_side(pipeline, tmp_path):
     prompt = "a <b>fox</b>, running"
     spec = {"generation": {"prompts": prompt, "images_per_prompt": 2, "steps": 2}}
-    (tmp_path / "spec.json").write_text(json.dumps(spec | {"timing": QUICK_TIMING}))
+    # Two threads on shared cores time so unevenly that more loads follow, of ten seconds each.
+    spec |= {"timing": QUICK_TIMING, "sweep": {"threads": [1]}}
+    (tmp_path / "spec.json").write_text(json.dumps(spec))
     flags = "--runtimes", CPU, "--variants", "bf16,int8", "--batch-sizes", "2"
 
     done = quantbench(
