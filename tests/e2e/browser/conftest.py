@@ -19,8 +19,10 @@ def browser():
     executable = next(filter(None, map(shutil.which, names)), None)
     if not executable:
         missing("Chromium")
+    # No page lives long enough to repay V8's optimizing compilers.
+    flags = ["--disable-gpu", "--js-flags=--no-turbofan,--no-maglev"]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=executable)
+        yield playwright.chromium.launch(executable_path=executable, args=flags)
 
 
 @pytest.fixture

@@ -41,7 +41,7 @@ def test_two_workers_share_a_run_and_a_killed_one_loses_and_repeats_no_trial(
     api.post("/runs", json={"model_id": model_id, "spec": spec | {"tune": {"trials": TRIALS}}})
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto(f"{url}/runs/1")
-    wait_for(both_have_trials, 280)
+    wait_for(both_have_trials, 280, pause=0.3)
     slices = [x for x in api.get("/runs/1").json()["jobs"] if x["kind"] == "tune"]
     running = (each for each in slices if each["progress"])
     busy = min(running, key=lambda each: each["progress"]["done"])
