@@ -124,3 +124,11 @@ def test_a_result_is_a_short_line_and_a_table_of_text_in_a_notebook():
     assert "<b>&lt;b&gt;</b>" in run._repr_html_()
     assert "int8<br><small>recommended</small>" in run._repr_html_()
     assert run.recommendation.why in str(run)
+
+
+def test_a_notebook_puts_warnings_before_the_table_and_routine_notes_after_it():
+    notes = ("Images are cropped to 8×8.", "The labels were not used.")
+    before, after = changed(typical(), notes=notes)._repr_html_().split("<table")
+
+    assert [each in before for each in notes] == [False, True]
+    assert [each in after for each in notes] == [True, False]
