@@ -169,8 +169,7 @@ def test_a_folder_of_pictures_is_previewed_and_run_with_a_quark_configuration(pa
     expect(page.locator(".changes img")).to_have_count(
         len(result["variants"][1]["quality"][0]["changed"])
     )
-    expect(page.locator(".notice.notes")).to_contain_text("near chance")
-    expect(page.locator(".notice.notes li")).to_have_count(1)
+    expect(page.locator(".notice.notes li")).to_contain_text(["Not honoured", "near chance"])
     expect(page.locator(".routine li")).to_contain_text(["were held out", "Images are"])
 
     page.get_by_role("link", name="Models").click()
