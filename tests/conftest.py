@@ -149,11 +149,11 @@ def pytest_collection():
 
 # By `pytest --durations`. One of these that started last would run alone for minutes.
 HEAVY = (
-    *("test_first_card", "test_cuda_provider"),
-    *("test_conformance", "test_torch", "test_tune", "test_manual", "test_run", "test_tvm"),
-    *("test_dashboard", "test_tuning", "test_runs", "test_finetune", "test_chaos", "test_faults"),
-    *("test_compose", "test_journey", "test_stored_homes", "test_example", "test_stored"),
-    *("test_generated_graphs", "test_judging", "test_gaudi", "test_search", "test_auto"),
+    *("test_tvm", "test_dashboard", "test_faults", "test_chaos", "test_finetune", "test_journey"),
+    *("test_tune", "test_run", "test_generated_graphs", "test_runs", "test_form", "test_manual"),
+    *("test_first_card", "test_tuning", "test_torch", "test_stored_homes", "test_deciding"),
+    *("test_cuda_provider", "test_live_pages", "test_example", "test_stored", "test_conformance"),
+    *("test_language", "test_judging", "test_compose", "test_gaudi", "test_auto", "test_search"),
 )
 
 
