@@ -120,12 +120,12 @@ class JobBars:
         self._show(title, "failed" if failure else "done", 1, 1)
 
     def _show(self, title: str, stage: str, done: int, total: int, detail: str = "") -> None:
-        if title not in self._tasks:
+        if is_new := title not in self._tasks:
             self._tasks[title] = self._bars.add_task(title, stage=stage)
         state = f"{stage} ({detail})" if detail else stage
         self._bars.update(self._tasks[title], completed=done, total=total, stage=state)
         if self._has_bars:
-            self._draw_in_notebook(at_once=done == total)
+            self._draw_in_notebook(at_once=is_new or done == total)
         elif self._is_due(line := f"{title}: {stage}", self._stages.get(title) if detail else None):
             self._printed[line] = time.monotonic()
             self._console.print(f"{title}: {state}", soft_wrap=True)

@@ -37,8 +37,8 @@ def chart_outputs(result: Result) -> Iterator[dict[str, object]]:
     own = charts(result, result.recommendation.target) if result.recommendation else []
     for chart in [*filter(None, [overview_chart(result)]), *own][:_MOST_CHARTS]:
         # As HTML, since Plotly's own titles do not wrap.
-        heading = f"<p><b>{escape(chart.title)}</b><br><small>{escape(chart.caption)}</small></p>"
-        yield {"text/html": heading, "text/plain": ""}
+        heading = f"<b>{escape(chart.title)}</b><br><small>{escape(chart.caption)}</small>"
+        yield {"text/html": f'<p style="margin-top: 24px">{heading}</p>', "text/plain": ""}
         themed = chart.figure.update_layout(template={"layout": _THEME}, height=340)
         figure = json.loads(themed.to_json())
         config = {"displaylogo": False, "showSendToCloud": False}
