@@ -22,7 +22,10 @@ def add_finished_runs(bench: Bench, count: int) -> None:
     """One goes through the service. The others are copies of its rows."""
     run_id, names = bench.start_run("a", "b", "c"), ("fp32", "a", "b", "c")
     sizes = range(1, MEASUREMENTS_IN_A_RUN // len(names) + 1)
-    concluded = Concluded(result=result(*(variant(x, 10, batch_sizes=sizes) for x in names)))
+    (file := bench.installation.settings.home / "variant.onnx").write_bytes(b"stands for a model")
+    files = dict.fromkeys((f"variants/{x}.onnx" for x in names), bench.installation.store.add(file))
+    variants = (variant(x, 10, batch_sizes=sizes) for x in names)
+    concluded = Concluded(result=result(*variants, files=files))
     while lease := bench.leases.claim_next("filler", ["onnxruntime-cpu"]):
         output = concluded if lease.job.kind == "conclude" else Measured()
         bench.leases.finish(lease, Outcome(output=output))
