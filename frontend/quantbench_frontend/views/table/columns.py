@@ -39,7 +39,8 @@ def legend(result: Result, headers: Iterable[str]) -> str:
     if not (shown := in_order(headers)):
         return ""
     ranges = "Ranges are of single calls" if result.imported_from else "Ranges are 95% intervals"
-    words = [ranges, *(f"{x}: {meanings(result)[x]}" for x in shown if x in _UNCLEAR)]
+    meaning = meanings(result)
+    words = [ranges, *(f"{x}: {meaning[x]}" for x in shown if x in _UNCLEAR)]
     if cost_header(result) in shown:
         words.append(f"Cost: at {price_of(result):g} an hour, with the machine always busy")
     return " ".join(f"{each}." for each in words)

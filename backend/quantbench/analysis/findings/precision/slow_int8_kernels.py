@@ -23,8 +23,6 @@ def find(case: Case) -> Finding | None:
     in_float, in_int8 = (sum(pair[side] for pair in times.values()) for side in (0, 1))
     if in_int8 - in_float < _TELLING_SHARE * case.profile.ms:
         return None
-    why = "That is usual where there is little arithmetic, as in thin, grouped or depthwise layers."
-    remedy, spec = leave_in_float(case, list(times))
     kernels = (
         each for layer in case.profile.layers if layer.layer in times for each in layer.kernels
     )
@@ -32,6 +30,12 @@ def find(case: Case) -> Finding | None:
         why = "Dynamic quantization runs convolutions as ConvInteger, which is a slow kernel."
         remedy = "Use the int8 preset, which calibrates convolutions for a faster kernel."
         spec = with_preset(case, "int8")
+    else:
+        why = (
+            "That is usual where there is little arithmetic, "
+            "as in thin, grouped or depthwise layers."
+        )
+        remedy, spec = leave_in_float(case, list(times))
     return case.finding(
         KIND,
         f"int8 really ran in {named(times)}, but took {in_int8 / in_float:.1f}× as long as float. "
